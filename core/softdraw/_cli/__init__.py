@@ -1,0 +1,1 @@
+"""The `softdraw` program: one module for each command."""

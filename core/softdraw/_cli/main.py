@@ -1,0 +1,67 @@
+"""The `softdraw` program: finds commands, and turns errors and warnings into single lines."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from softdraw import __version__
+from softdraw._descriptors import CommandPlugin
+from softdraw._errors import SoftdrawError
+from softdraw._registry import load_target, registry
+
+_SUMMARIES = {
+    "audit": "Measure a backend's error and speed against the dense model.",
+    "backends": "List plugins and their state.",
+    "build": "Index a vector file and save the index in a folder.",
+    "demo": "Build a seeded catalogue, draw from it and check the draws.",
+    "fit": "Learn a query from observed items.",
+    "info": "Describe a saved index.",
+    "partition": "Estimate log Z.",
+    "sample": "Draw items from a softmax over a vector file or a saved index.",
+}
+
+
+def _commands() -> dict[str, CommandPlugin]:
+    own = {name: CommandPlugin(name, f"softdraw._cli.{name}:{name}", summary=text) for name, text in _SUMMARIES.items()}
+    return registry().of_kind(CommandPlugin) | own
+
+
+class _Program(click.Group):
+    """Imports a command only when it runs, so that help is quick and survives a broken one."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_commands())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        plugin = _commands().get(cmd_name)
+        return None if plugin is None else load_target(plugin)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, plugin.summary) for name, plugin in sorted(_commands().items())])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                ctx.exit(0)
+            except (SoftdrawError, OSError, MemoryError) as error:
+                _say("error", str(error) or "out of memory")
+                ctx.exit(2)
+
+
+def _say(kind: str, message: object) -> None:
+    line = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(message))
+    click.echo(f"softdraw: {kind}: {line}", err=True)
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="softdraw")
+def main() -> None:
+    """Sample from, normalise and train large softmax models."""

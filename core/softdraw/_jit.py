@@ -1,0 +1,43 @@
+"""The one way that softdraw compiles a function with Numba."""
+
+import contextlib
+import functools
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, release the GIL, and cache on disk where a folder is writable.
+
+    Never fastmath: masked logits are −inf, and that flag makes comparisons with them answer wrongly.
+    """
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
+        dispatcher.enable_caching()
+        _watch_callees(dispatcher, function)
+    return cast(F, dispatcher)
+
+
+def inline(function: F) -> F:
+    """Compile a small helper into the kernels that call it."""
+    return cast(F, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
+
+
+def _watch_callees(dispatcher: Any, function: Callable[..., Any]) -> None:
+    """Make a cached kernel expire when code that it may inline changes: Numba watches only the kernel's own file."""
+    folders = {Path(function.__code__.co_filename).parent, Path(__file__).parent / "_kernels"}
+    with contextlib.suppress(AttributeError, OSError):
+        cache = dispatcher._cache._cache_file
+        cache._source_stamp = (cache._source_stamp, sorted(stamp for folder in folders for stamp in _stamps(folder)))
+
+
+@functools.cache
+def _stamps(folder: Path) -> list[tuple[str, int]]:
+    sources = ((path.name, path.read_bytes()) for path in folder.glob("*.py"))
+    return [(name, zlib.crc32(text)) for name, text in sources if b"softdraw._jit" in text or b"numba" in text]

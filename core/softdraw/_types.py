@@ -1,0 +1,13 @@
+"""Names for the array types that recur in signatures."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Float32: TypeAlias = NDArray[np.float32]
+Float64: TypeAlias = NDArray[np.float64]
+Int64: TypeAlias = NDArray[np.int64]
+Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | Sequence[int] | Array | None

@@ -1,0 +1,40 @@
+"""The dense product as a backend: exact, with nothing to build."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from softdraw import BuildContext, MIPSIndex, Neighbors
+from softdraw._dense_search import dense_search
+from softdraw._threads import blas_threads
+from softdraw._types import Float32, Float64
+
+if TYPE_CHECKING:
+    from softdraw._engine.envelope import Bounds
+
+
+class NaiveIndex(MIPSIndex):
+    """Scores every row."""
+
+    def __init__(self, features: Float32, threads: int) -> None:
+        self._features, self._threads = features, threads
+
+    @classmethod
+    def build(cls, features: Float32, context: BuildContext) -> Self:
+        context.with_defaults()
+        return cls(features, context.threads)
+
+    def search(self, queries: Float32, k: int) -> Neighbors:
+        with blas_threads(self._threads):
+            return dense_search(self._features, queries, k)
+
+    def save(self, folder: Path) -> None:
+        """Write nothing: the features are the whole index."""
+
+    @classmethod
+    def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
+        return cls(features, context.threads)
+
+    def bounds(self, bias: Float64 | None) -> "Bounds":
+        from softdraw._engine.envelope import Bounds
+
+        return Bounds(len(self._features))
