@@ -16,11 +16,39 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that listing plugins or printing help does not wait for Numba.
 _LAZY = {
+    "AuditReport": "_model.audit",
+    "CandidateIndex": "_candidate_index",
+    "FitResult": "_learning.fitting",
+    "GumbelMIPS": "_gumbel_mips",
     "LogLinear": "_model.loglinear",
+    "RecursiveSampler": "_structured.recursion",
+    "StructuredDraws": "_structured.sampler",
+    "StructuredSampler": "_structured.sampler",
+    "Vectors": "_files.vectors",
+    "estimate_gradient": "_structured.estimators",
+    "fit": "_learning.fitting",
+    "load": "_storage.folder",
+    "model_average": "_learning.averaging",
+    "read_vectors": "_files.read",
+    "structure": "_structured.lookup",
 }
 
 if TYPE_CHECKING:
+    from softdraw._gumbel_mips import GumbelMIPS
     from softdraw._model.loglinear import LogLinear
+    from softdraw._candidate_index import CandidateIndex
+    from softdraw._files.vectors import Vectors
+    from softdraw._files.read import read_vectors
+    from softdraw._structured.sampler import StructuredSampler
+    from softdraw._structured.recursion import RecursiveSampler
+    from softdraw._structured.sampler import StructuredDraws
+    from softdraw._structured.lookup import structure
+    from softdraw._structured.estimators import estimate_gradient
+    from softdraw._learning.fitting import fit
+    from softdraw._learning.fitting import FitResult
+    from softdraw._learning.averaging import model_average
+    from softdraw._storage.folder import load
+    from softdraw._model.audit import AuditReport
 else:
 
     def __getattr__(name: str) -> Any:
@@ -40,7 +68,21 @@ __all__ = [
     "Draws",
     "Estimate",
     "IndexPlugin",
+    "GumbelMIPS",
     "LogLinear",
+    "CandidateIndex",
+    "Vectors",
+    "read_vectors",
+    "StructuredSampler",
+    "RecursiveSampler",
+    "StructuredDraws",
+    "structure",
+    "estimate_gradient",
+    "fit",
+    "FitResult",
+    "model_average",
+    "load",
+    "AuditReport",
     "MIPSIndex",
     "Neighbors",
     "PluginStatus",

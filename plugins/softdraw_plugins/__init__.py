@@ -19,7 +19,30 @@ _INDEXES = (
     ),
 )
 
-_STRUCTURES: tuple[StructurePlugin, ...] = ()
+_STRUCTURES = (
+    StructurePlugin(
+        "top_k",
+        "softdraw_plugins.structures.top_k:TopK",
+        summary="an ordered subset of k items",
+        check_options=({"k": 2},),
+    ),
+    StructurePlugin(
+        "permutation", "softdraw_plugins.structures.permutation:Permutation", summary="a Plackett-Luce ranking"
+    ),
+    StructurePlugin(
+        "spanning_tree", "softdraw_plugins.structures.spanning_tree:SpanningTree", summary="Kruskal's spanning tree"
+    ),
+    StructurePlugin(
+        "arborescence",
+        "softdraw_plugins.structures.arborescence:Arborescence",
+        summary="a rooted directed tree, by Chu-Liu-Edmonds",
+        check_options=({}, {"root": 1, "single_root": True}),
+    ),
+    StructurePlugin("matching", "softdraw_plugins.structures.matching:Matching", summary="a greedy perfect matching"),
+    StructurePlugin(
+        "binary_tree", "softdraw_plugins.structures.binary_tree:BinaryTree", summary="a binary tree over positions"
+    ),
+)
 
 
 @hookimpl
