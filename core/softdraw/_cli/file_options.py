@@ -1,0 +1,124 @@
+"""The flags that say how to read a file, shared by every command that takes one."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from softdraw._errors import InputError
+from softdraw._files.options import FORMATS, ReadOptions
+from softdraw._files.read import read_file, read_id_list
+from softdraw._files.source import PathLike
+from softdraw._files.vectors import Vectors
+
+Command = Callable[..., Any]
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "format": {"type": click.Choice(FORMATS), "metavar": "NAME", "help": f"Force one of {', '.join(FORMATS)}."},
+    "key": {"metavar": "NAME", "help": "The array to read from a .npz, safetensors or HDF5 file."},
+    "id_column": {"metavar": "COLUMN", "help": "The column (name, or position from 0) or array of ids."},
+    "no_id_column": {"is_flag": True, "help": "The file has no ids: number its rows."},
+    "vector_columns": {"metavar": "COLUMNS", "help": "The vector's columns, such as 'x,y,z', 'dim_*' or 'first:last'."},
+    "bias_column": {"metavar": "COLUMN", "help": "The column or array of biases."},
+    "header": {"is_flag": True, "help": "The table starts with a row of names."},
+    "no_header": {"is_flag": True, "help": "The table has no row of names."},
+    "delimiter": {"metavar": "CHAR", "help": "The character between a table's cells, or 'tab'."},
+    "decimal": {"metavar": "CHAR", "help": "The decimal mark of a text file: '.' or ','."},
+    "encoding": {"metavar": "NAME", "help": "The encoding of a text file, such as cp1251."},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class FileOptions:
+    """How to read a vector file, as the command line gave it."""
+
+    options: ReadOptions = dataclasses.field(default_factory=lambda: ReadOptions(flag_prefix="--"))
+    ids_path: str | None = None
+    # The flags that were set, for commands that must refuse them beside a saved index.
+    given: tuple[str, ...] = ()
+
+    def read(self, path: PathLike) -> Vectors:
+        vectors = read_file(path, self.options)
+        if self.ids_path is None:
+            return vectors
+        return dataclasses.replace(vectors, ids=read_id_list(self.ids_path))
+
+
+@dataclasses.dataclass(frozen=True)
+class QueryOptions:
+    """A query file and how to read it. `path` is None if the flag was not given."""
+
+    path: str | None
+    options: ReadOptions
+
+    def read(self, width: int | None = None) -> Vectors:
+        """Return the queries as `.features` of shape (B, width), labelled by `.ids`."""
+        if self.path is None:
+            raise InputError(f"give a file of queries with {(self.options.flag_prefix or '').rstrip('-')}")
+        queries = read_file(self.path, self.options)
+        if width is not None and (found := queries.features.shape[1]) != width:
+            raise InputError(f"{self.path}: the queries have width {found}, but the model has width {width}")
+        return queries
+
+
+def file_options(command: Command) -> Command:
+    """Add the reading flags to a command, which receives them as `reading: FileOptions`."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **values: Any) -> Any:
+        ids_path = values.pop("reading_ids")
+        options, given = _gather(values, "reading", "--", queries=False)
+        given += () if ids_path is None else ("--ids",)
+        return command(*arguments, reading=FileOptions(options, ids_path, given), **values)
+
+    ids_help = "A list of ids, one for each row, for a bare matrix."
+    decorated = click.option("--ids", "reading_ids", metavar="FILE", help=ids_help)(run)
+    for name, settings in reversed(_FLAGS.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", f"reading_{name}", **settings)(decorated)
+    return decorated
+
+
+def query_options(
+    flag: str = "queries", *, required: bool = False, help: str = "A file of queries, one a row."
+) -> Callable[[Command], Command]:
+    """Add `--FLAG FILE`, `--FLAG-key` and so on to a command, which receives them as `FLAG: QueryOptions`."""
+    parameter = flag.replace("-", "_")
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(*arguments: Any, **values: Any) -> Any:
+            options, given = _gather(values, parameter, f"--{flag}-", queries=True)
+            if given and values[parameter] is None:
+                raise InputError(f"{given[0]} needs --{flag}")
+            values[parameter] = QueryOptions(values[parameter], options)
+            return command(*arguments, **values)
+
+        decorated: Command = run
+        for name, settings in reversed(_FLAGS.items()):
+            if name != "bias_column":
+                # One line of help stands for them all.
+                text = f"As --key, for this file. The other reading flags take the prefix --{flag}- too."
+                shown = settings | {"help": text, "hidden": name != "key"}
+                decorated = click.option(f"--{flag}-{name.replace('_', '-')}", f"{parameter}_{name}", **shown)(
+                    decorated
+                )
+        return click.option(f"--{flag}", parameter, metavar="FILE", required=required, help=help)(decorated)
+
+    return decorate
+
+
+def _gather(values: dict[str, Any], owner: str, prefix: str, *, queries: bool) -> tuple[ReadOptions, tuple[str, ...]]:
+    """Take one file's flags out of `values`. Return them as options, with the names of those that were set."""
+    popped = {name: values.pop(f"{owner}_{name}", None) for name in _FLAGS}
+    chosen = {name: value for name, value in popped.items() if value not in (None, False)}
+    flags = {name: prefix + name.replace("_", "-") for name in chosen}
+    for name in ("id_column", "header"):
+        if chosen.pop(f"no_{name}", False):
+            if name in chosen:
+                raise InputError(f"give {flags[name]} or {flags[f'no_{name}']}, not both")
+            chosen[name] = False
+    if chosen.get("delimiter") in ("tab", "\\t"):
+        chosen["delimiter"] = "\t"
+    return ReadOptions(**chosen, queries=queries, flag_prefix=prefix), tuple(flags.values())

@@ -1,0 +1,132 @@
+"""Write rows as an aligned table, JSON lines or CSV. Ids come from other people's files, so they stay inert text."""
+
+import functools
+import itertools
+import json
+import math
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TextIO, TypeAlias
+
+import click
+import numpy as np
+
+from softdraw._errors import InputError
+
+Style: TypeAlias = Literal["table", "json", "csv"]
+
+# A table's columns are sized on this many rows, so that a long result streams.
+_MEASURED_ROWS = 10_000
+_WIDEST_PADDING = 60
+# JavaScript and jq round integers beyond this.
+_LARGEST_SAFE_INTEGER = 2**53 - 1
+_FORMULA = re.compile(r"""(^|;)(?=[\s"']*[-=+@＝＋－＠])""")
+
+
+def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --json and --csv to a command, which receives the choice as `style: Style`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON lines instead of a table.")
+    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
+    @functools.wraps(command)
+    def run(*arguments: Any, as_json: bool, as_csv: bool, **values: Any) -> Any:
+        if as_json and as_csv:
+            raise InputError("give --json or --csv, not both")
+        return command(*arguments, style="json" if as_json else "csv" if as_csv else "table", **values)
+
+    return run
+
+
+def write_rows(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], style: Style = "table", file: TextIO | None = None
+) -> None:
+    """Write `rows`, each a value for every column, to `file` or standard output.
+
+    Values are str, bool, None or numbers, from Python or NumPy, or lists of them. JSON gives one object a row.
+    """
+    file = file or sys.stdout
+    lines = {"table": _table_lines, "json": _json_lines, "csv": _csv_lines}[style](columns, rows)
+    encoding = file.encoding or "utf-8"
+    for line in lines:
+        file.write((line if line.isascii() else line.encode(encoding, "backslashreplace").decode(encoding)) + "\n")
+    file.flush()
+
+
+def json_line(record: Mapping[str, Any]) -> str:
+    """Return strict, ASCII-only JSON: null for NaN and infinities, and a string for an integer past 2^53."""
+    return json.dumps(_json_value(record), allow_nan=False)
+
+
+def printable(text: str) -> str:
+    """Return `text` with control, direction-changing and other invisible characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.float32 | np.float16):
+        return float(str(value))  # its shortest spelling, without the digits that widening adds
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _json_value(value: Any) -> Any:
+    value = _plain(value)
+    if isinstance(value, Mapping):
+        return {str(name): _json_value(one) for name, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(one) for one in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_SAFE_INTEGER else value
+
+
+def _json_lines(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    return (json_line(dict(zip(columns, row, strict=True))) for row in rows)
+
+
+def _csv_lines(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    return (",".join(map(_csv_cell, row)) or '""' for row in itertools.chain([columns], rows))
+
+
+def _csv_cell(value: Any) -> str:
+    value = _plain(value)
+    if value is None or isinstance(value, int | float):
+        return "" if value is None else str(value)
+    text = json.dumps(_json_value(value)) if isinstance(value, list | tuple) else printable(str(value))
+    # Also after a semicolon, where spreadsheets in much of Europe start a new cell.
+    text = _FORMULA.sub(r"\1'", text)
+    return '"' + text.replace('"', '""') + '"' if re.search('[,;"]|^ | $', text) else text
+
+
+def _table_lines(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    rows = iter(rows)
+    first = list(itertools.islice(rows, _MEASURED_ROWS))
+    measured = [[_table_cell(value) for value in row] for row in (columns, *first)]
+    widths = [min(_WIDEST_PADDING, max(map(_screen_width, cells))) for cells in zip(*measured, strict=True)]
+    numeric = [any(isinstance(row[at], int | float | np.number) for row in first) for at in range(len(columns))]
+    for cells in itertools.chain(measured, ([_table_cell(value) for value in row] for row in rows)):
+        padded = []
+        for cell, width, to_right in zip(cells, widths, numeric, strict=True):
+            padding = " " * (width - _screen_width(cell))
+            padded.append(padding + cell if to_right else cell + padding)
+        yield "  ".join(padded).rstrip(" ")
+
+
+def _table_cell(value: Any) -> str:
+    value = _plain(value)
+    if isinstance(value, list | tuple):
+        return " ".join(map(_table_cell, value))
+    if value is None or isinstance(value, float):
+        return "-" if value is None else f"{value:.6g}"
+    text = printable(str(value))
+    return f'"{text}"' if text != text.strip() else text
+
+
+def _screen_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)

@@ -1,0 +1,88 @@
+"""The choices that settle how a file is read."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from softdraw._errors import InputError
+
+Column: TypeAlias = str | int
+
+FORMATS = (
+    "word2vec",
+    "word2vec-binary",
+    "glove",
+    "csv",
+    "tsv",
+    "npy",
+    "npz",
+    "safetensors",
+    "parquet",
+    "fvecs",
+    "hdf5",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """The arguments of `read_vectors`, checked, and how the caller spells them."""
+
+    key: str | None = None
+    format: str | None = None
+    id_column: Column | bool | None = None
+    vector_columns: Column | Sequence[Column] | None = None
+    bias_column: Column | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    # Query files may hold one bare vector, and may repeat an id.
+    queries: bool = False
+    # "--" or "--queries-" on the command line, so that advice names a flag that exists.
+    flag_prefix: str | None = None
+
+    def __post_init__(self) -> None:
+        self._require("key", isinstance(self.key, str), "the name of an array")
+        self._require("format", self.format in FORMATS, f"one of {', '.join(FORMATS)}")
+        self._require("id_column", self.id_column is False or _is_column(self.id_column), "a name, a position or False")
+        self._require("bias_column", _is_column(self.bias_column), "a name or a position")
+        columns = self.vector_column_list
+        self._require("vector_columns", bool(columns) and all(map(_is_column, columns)), "names or positions")
+        self._require("header", isinstance(self.header, bool), "True or False")
+        mark = self.delimiter
+        is_mark = isinstance(mark, str) and len(mark) == 1 and mark not in '"\r\n' and not mark.isalnum()
+        self._require("delimiter", is_mark, "one character, such as ';'")
+        self._require("decimal", self.decimal in (".", ","), "'.' or ','")
+        self._require("encoding", _is_encoding(self.encoding), "a text encoding, such as 'cp1252'")
+
+    @property
+    def vector_column_list(self) -> list[Column]:
+        columns = self.vector_columns
+        if columns is None:
+            return []
+        return [columns] if isinstance(columns, str | int) or not np.iterable(columns) else list(columns)
+
+    def spell(self, name: str) -> str:
+        """Return an option's name as the caller would type it."""
+        if self.flag_prefix is None:
+            return f"{name[3:]}=False" if name.startswith("no_") else name
+        return self.flag_prefix + name.replace("_", "-")
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds and (value := getattr(self, name)) is not None:
+            raise InputError(f"{self.spell(name)} must be {wanted}, not {value!r}")
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, str | int | np.integer) and not isinstance(value, bool)
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name or "")
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True

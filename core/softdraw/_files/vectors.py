@@ -1,0 +1,26 @@
+"""What reading a file gives."""
+
+from dataclasses import dataclass
+
+from softdraw._types import Array, Float32, Float64
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Vectors:
+    """The rows of a vector file, ready for `LogLinear(vectors.features, ids=vectors.ids, bias=vectors.bias)`.
+
+    Attributes
+    ----------
+    ids
+        Shape (N,), all distinct: an object array of str, or int64 (uint64 if the file needs it). Row numbers when
+        the file has no ids.
+    features
+        Shape (N, d), finite, C-ordered float32. A read-only memory map where the file stores exactly that; the file
+        must then stay unchanged while the array is in use.
+    bias
+        Shape (N,), float64, finite or −inf. None unless a bias column was chosen.
+    """
+
+    ids: Array
+    features: Float32
+    bias: Float64 | None = None
