@@ -17,6 +17,42 @@ _INDEXES = (
         summary="low-bit codes as upper bounds, then rejection; certified",
         capabilities=Capabilities(bounds=True, additive_error=0.0, miss_rate=1e-6),
     ),
+    IndexPlugin(
+        "faiss",
+        "softdraw_plugins.faiss_index:FaissIndex",
+        summary="Faiss: an inverted file, or any factory string; approximate",
+        requires=("faiss",),
+        extra="faiss",
+        capabilities=Capabilities(check_options={"effort": 2.0}),
+    ),
+    IndexPlugin(
+        "scann",
+        "softdraw_plugins.scann_index:ScannIndex",
+        summary="ScaNN: a partition with 4-bit codes; approximate",
+        requires=("scann",),
+        extra="scann",
+        capabilities=Capabilities(check_options={"effort": 2.0}),
+    ),
+    IndexPlugin(
+        "nmslib",
+        "softdraw_plugins.nmslib_index:NmslibIndex",
+        summary="NMSLIB: an HNSW graph; approximate",
+        requires=("nmslib",),
+        extra="nmslib",
+        capabilities=Capabilities(check_options={"effort": 2.0}),
+    ),
+    IndexPlugin(
+        "hskm",
+        "softdraw_plugins.hskm:HskmIndex",
+        summary="hierarchical spherical k-means; approximate",
+        capabilities=Capabilities(check_options={"effort": 2.0}),
+    ),
+    IndexPlugin(
+        "lsh",
+        "softdraw_plugins.lsh:LshIndex",
+        summary="signed random projections; approximate",
+        capabilities=Capabilities(check_options={"effort": 2.0}),
+    ),
 )
 
 _STRUCTURES = (
