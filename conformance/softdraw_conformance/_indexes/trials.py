@@ -137,7 +137,9 @@ class Subject:
 
     def _search(self, seed: int, role: str) -> list[Array]:
         features, random, builds = catalogue(seed), generator(seed, role), []
-        for number in range(_BUILDS[role]):
+        measured = not self.capabilities.exact and self.capabilities.additive_error is None
+        # A declared band needs no held-out builds, so their time goes into testing it harder.
+        for number in range(_BUILDS[role] + (_BUILDS["held out"] if role == "tested" and not measured else 0)):
             pool = self.model(features, derive(seed, role, number), {} if role == "defaults" else None)._pool
             queries = draw_queries(random, pool.n_columns)
             found = pool.winners(queries, np.arange(pool.n_columns)[:, None], 1.0)
