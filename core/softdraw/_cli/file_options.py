@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import numpy as np
 
 from softdraw._errors import InputError
 from softdraw._files.options import FORMATS, ReadOptions
-from softdraw._files.read import read_file, read_id_list
+from softdraw._files.read import read_file, read_row_ids
 from softdraw._files.source import PathLike
 from softdraw._files.vectors import Vectors
 
@@ -43,7 +44,7 @@ class FileOptions:
         vectors = read_file(path, self.options)
         if self.ids_path is None:
             return vectors
-        return dataclasses.replace(vectors, ids=read_id_list(self.ids_path))
+        return dataclasses.replace(vectors, ids=read_row_ids(self.ids_path, len(vectors.ids), path))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,8 @@ class QueryOptions:
         if self.path is None:
             raise InputError(f"give a file of queries with {(self.options.flag_prefix or '').rstrip('-')}")
         queries = read_file(self.path, self.options)
+        if width != 1 and queries.features.shape == (width, 1):  # one vector, as numpy.savetxt writes it
+            return Vectors(ids=np.zeros(1, np.int64), features=queries.features.reshape(1, -1))
         if width is not None and (found := queries.features.shape[1]) != width:
             raise InputError(f"{self.path}: the queries have width {found}, but the model has width {width}")
         return queries

@@ -1,17 +1,36 @@
 """Read vectors, queries and lists of ids from a file of any supported format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from softdraw._files.lines import head_text, numbered_lines
+from softdraw._files.arrays import read_arrays, read_id_array
+from softdraw._files.delimited import read_delimited
+from softdraw._files.detect import binary_format, detect_format
+from softdraw._files.fvecs import read_fvecs
+from softdraw._files.hdf5 import hdf5_arrays, read_hdf5
+from softdraw._files.id_lists import read_text_ids
+from softdraw._files.npy import npy_arrays, npz_arrays
 from softdraw._files.options import ReadOptions
-from softdraw._files.source import PathLike, Source, opened
+from softdraw._files.parquet import read_parquet, read_parquet_ids
+from softdraw._files.rows import repeated_rows
+from softdraw._files.safetensors import safetensors_arrays
+from softdraw._files.source import PathLike, Source, opened, quoted
 from softdraw._files.vectors import Vectors
 from softdraw._files.word_binary import read_word2vec_binary
-from softdraw._files.word_text import HEADER, read_glove, read_word2vec
+from softdraw._files.word_text import read_glove, read_word2vec
 from softdraw._types import Array
+
+_READERS: dict[str, Callable[[Source], Vectors]] = {
+    "word2vec": read_word2vec,
+    "word2vec-binary": read_word2vec_binary,
+    "glove": read_glove,
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "parquet": read_parquet,
+    "fvecs": read_fvecs,
+    "hdf5": read_hdf5,
+}
+_CONTAINERS = {"npy": npy_arrays, "npz": npz_arrays, "safetensors": safetensors_arrays, "hdf5": hdf5_arrays}
 
 
 def read_vectors(
@@ -91,13 +110,36 @@ def read_queries(path: PathLike, key: str | None = None, **options: Any) -> Vect
 def read_id_list(path: PathLike, *, column: str | None = None, encoding: str | None = None) -> Array:
     """Return the ids in a file, in order and with any repeats: str from text, integers from typed formats."""
     with opened(path, ReadOptions(id_column=column, encoding=encoding)) as source:
-        return np.array([line for _, line in numbered_lines(source) if line], dtype=object)
+        return _read_ids(source, None)[0]
+
+
+def read_row_ids(path: PathLike, n_rows: int, owner: PathLike) -> Array:
+    """Return a distinct id for each of the `n_rows` rows of the vector file `owner`."""
+    with opened(path, ReadOptions()) as source:
+        ids, lines = _read_ids(source, n_rows)
+        if len(ids) != n_rows:
+            raise source.error(f"holds {len(ids):,} ids, but {owner} has {n_rows:,} rows")
+        for row, first in repeated_rows(ids).items():
+            here, there = (f"line {lines[at]}" if lines else f"row {at}" for at in (row, first))
+            raise source.error(f"repeats the id {quoted(ids.item(row))} of {there}", here)
+        return ids
 
 
 def _read(source: Source) -> Vectors:
-    if source.head.startswith(b"\x93NUMPY"):
-        features = np.ascontiguousarray(np.atleast_2d(np.load(source.path, mmap_mode="r")), np.float32)
-        return Vectors(ids=np.arange(len(features)), features=features)
-    if source.suffix == ".bin":
-        return read_word2vec_binary(source)
-    return (read_word2vec if HEADER.fullmatch(head_text(source).partition("\n")[0]) else read_glove)(source)
+    name = detect_format(source)
+    if name in _READERS:
+        return _READERS[name](source)
+    with _CONTAINERS[name](source) as arrays:
+        return read_arrays(source, arrays)
+
+
+def _read_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:
+    name = binary_format(source) if source.path.is_dir() or source.head else None
+    if name is None:
+        return read_text_ids(source, n_rows)
+    if name == "parquet":
+        return read_parquet_ids(source), None
+    if name not in _CONTAINERS:
+        raise source.error("holds vectors, not a list of ids")
+    with _CONTAINERS[name](source) as arrays:
+        return read_id_array(source, arrays), None

@@ -53,7 +53,8 @@ def repeated_rows(ids: Array) -> dict[int, int]:
 def require_distinct(source: Source, ids: Array, place: Place) -> None:
     if not source.options.queries:
         for row, first in repeated_rows(ids).items():
-            raise source.error(f"repeats the id {quoted(ids.item(row))} of {place(first)}", place(row))
+            advice = f"to number the rows instead, set {source.options.spell('no_id_column')}"
+            raise source.error(f"repeats the id {quoted(ids.item(row))} of {place(first)}; {advice}", place(row))
 
 
 class Rows:
@@ -102,7 +103,8 @@ class Rows:
         if not self.count:
             raise self.source.error("holds no vectors")
         self._resize(self.count)
-        ids = np.array(self._ids, dtype=object) if self._ids else np.arange(self.count, dtype=np.int64)
+        has_ids = self._ids and self.source.options.id_column is not False
+        ids = np.array(self._ids, dtype=object) if has_ids else np.arange(self.count, dtype=np.int64)
         self._ids = []
         if not keep_first:
             require_distinct(self.source, ids, self.place)

@@ -74,8 +74,12 @@ class Source:
     def refuse_options(self, kind: str, *names: str) -> None:
         """Raise if one of the options `names` was set, since ignoring it would hide a misunderstanding."""
         for name in names:
-            if getattr(self.options, name) is not None:
+            if (value := getattr(self.options, name)) is not None and not (name == "id_column" and value is False):
                 raise self.error(f"{self.options.spell(name)} does not apply to {kind}")
+
+    def refuse_gzip(self, kind: str) -> None:
+        if self.is_gzip:
+            raise self.error(f"is gzipped {kind}, which is not read from start to end; decompress it first")
 
     def check_shape(self, n_rows: int, width: int, place: str | None = None) -> None:
         if n_rows < 1 or width < 1:

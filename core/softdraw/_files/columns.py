@@ -1,0 +1,174 @@
+"""Decide which of a table's columns are the id, the vector and the bias."""
+
+import collections
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from softdraw._files.options import Column
+from softdraw._files.source import Source, listed, quoted
+
+Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "other"]
+
+# From the surest sign of an id to the weakest.
+_ID_NAMES = (
+    re.compile(r"_?ids?", re.IGNORECASE),
+    re.compile(r"(?i:.*[ _.-]ids?|(?:item|user|product|movie|doc)ids?)|.*[a-z](?:Id|ID)"),
+    re.compile(r"(?:word|token|term|item|key|sku|uuid|identifier)s?|vocab|vocabulary", re.IGNORECASE),
+)
+_INDEX_NAME = re.compile(r"|unnamed: \d+(?:\.\d+)?|__index_level_\d+__|index|idx|level_0|row|#", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?", re.ASCII)
+_NUMERIC = ("integer", "number")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of columns. `vector` is one column of lists, or one column for each dimension."""
+
+    id: int | None
+    vector: list[int]
+    bias: int | None
+
+
+def is_id_name(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in _ID_NAMES) or name.lower() in ("name", "label")
+
+
+def is_index_name(name: str) -> bool:
+    return bool(_INDEX_NAME.fullmatch(name))
+
+
+def find_column(source: Source, names: Sequence[str], column: Column, option: str) -> int:
+    """Return a column's position. Text is a name first, and a position only if no column has that name."""
+    if (found := _lookup(source, names, column)) is None:
+        cause = f"has no column {quoted(column)} for {source.options.spell(option)}"
+        raise source.error(f"{cause}; its columns are {_describe(names, range(len(names)))}")
+    return found
+
+
+def named_roles(source: Source, names: Sequence[str]) -> Roles:
+    """Return the roles that the options give outright. `vector` is empty if they give none."""
+    options = source.options
+    id_at = bias_at = None
+    if options.id_column is not None and options.id_column is not False:
+        id_at = find_column(source, names, options.id_column, "id_column")
+    if options.bias_column is not None:
+        bias_at = find_column(source, names, options.bias_column, "bias_column")
+    vector = [at for column in options.vector_column_list for at in _expand(source, names, column)]
+    for at, count in collections.Counter([id_at, bias_at, *vector]).items():
+        if at is not None and count > 1:
+            raise source.error(f"column {quoted(names[at])} is chosen twice")
+    return Roles(id_at, vector, bias_at)
+
+
+def choose_roles(source: Source, names: Sequence[str], kinds: Sequence[Kind]) -> Roles:
+    """Return the roles in a table with named columns, working out those that the options leave open."""
+    given = named_roles(source, names)
+    taken = {given.id, given.bias, *given.vector}
+    free = [at for at, name in enumerate(names) if at not in taken and (name or kinds[at] != "empty")]
+    id_at = given.id
+    if source.options.id_column is None:
+        id_at = guess_id(source, names, kinds, free)
+    labels = {at for at in free if is_id_name(names[at]) or (is_index_name(names[at]) and kinds[at] != "number")}
+    rest = [at for at in free if at != id_at and (at not in labels or kinds[at] == "list")]
+    return Roles(id_at, given.vector or _guess_vector(source, names, kinds, rest), given.bias)
+
+
+def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) -> int | None:
+    scalars = [at for at in free if kinds[at] != "list"]
+    numbered = {at for family in _families(names, kinds, scalars) for at in family}
+    texts = [at for at in scalars if kinds[at] == "text" and at not in numbered]
+    advice = f"set {source.options.spell('id_column')}, or {source.options.spell('no_id_column')}"
+    for candidates in (
+        *([at for at in scalars if pattern.fullmatch(names[at])] for pattern in _ID_NAMES),
+        [at for at in texts if is_index_name(names[at])],
+        [at for at in scalars if names[at].lower() == "name"],
+        [at for at in texts if at == free[0]],
+        [at for at in scalars if names[at].lower() == "label"],
+        texts,
+        [at for at in scalars if is_index_name(names[at]) and kinds[at] == "integer"][-1:],
+    ):
+        if len(candidates) > 1:
+            raise source.error(f"any of the columns {_describe(names, candidates)} may hold the ids; {advice}")
+        if candidates:
+            return candidates[0]
+    if len(free) > 1 and kinds[first := free[0]] == "integer" and first not in numbered:
+        if numbered or "list" in kinds or source.options.vector_columns is not None:
+            return first
+        if all(kinds[at] == "number" for at in free[1:]):
+            raise source.error(f"the whole numbers in column {quoted(names[first])} may be ids or values; {advice}")
+    return None
+
+
+def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
+    option = source.options.spell("vector_columns")
+    lists = [at for at in free if kinds[at] == "list"]
+    numeric = [at for at in free if kinds[at] in _NUMERIC and names[at].lower() != "bias"]
+    families = _families(names, kinds, free)
+    if len(lists) + len(families) > 1 or (families and 2 * len(families[0]) < len(numeric)):
+        groups = [quoted(names[at]) for at in lists] + [quoted(f"{names[f[0]]}:{names[f[-1]]}") for f in families]
+        raise source.error(f"it is unclear which columns are the vector; set {option}, such as to {listed(groups)}")
+    if not (lists or numeric or families):
+        raise source.error(f"has no column of numbers; its columns are {_describe(names, range(len(names)))}")
+    # Among plain columns, one that fails to parse is a fault to report, not a note to pass over.
+    plain = [at for at in free if numeric and numeric[0] <= at <= numeric[-1] and names[at].lower() != "bias"]
+    vector = lists or (families[0] if families else plain)
+    for name, count in collections.Counter(names[at] for at in vector).items():
+        if count > 1:
+            raise source.error(f"{count} columns are called {quoted(name)}; set {option} by position")
+    chosen = set(vector)
+    doubted = ("empty", "text", *_NUMERIC) if vector is plain else () if lists else _NUMERIC
+    if left := [at for at in free if at not in chosen and (kinds[at] in doubted or names[at].lower() == "bias")]:
+        advice = f"see {option} and {source.options.spell('bias_column')}"
+        source.warn(f"left out of the vector: {_describe(names, left)} ({advice})")
+    return vector
+
+
+def _families(names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) -> list[list[int]]:
+    """Return the groups of numeric columns that differ only in a final number, each in the order of that number."""
+    groups = collections.defaultdict(list)
+    for at in free:
+        if kinds[at] != "list" and not is_index_name(names[at]) and (match := _NUMBERED.fullmatch(names[at])):
+            groups[match[1].lower()].append(at)
+    families = [group for group in groups.values() if len(group) > 1 and any(kinds[at] in _NUMERIC for at in group)]
+    return [_in_number_order(names, family) for family in families]
+
+
+def _in_number_order(names: Sequence[str], columns: list[int]) -> list[int]:
+    """Undo an alphabetical sort, which puts dim_10 before dim_2."""
+    numbered = [(match[1].lower(), int(match[2]), at) for at in columns if (match := _NUMBERED.fullmatch(names[at]))]
+    is_family = len(numbered) == len(columns) and len({stem for stem, _, _ in numbered}) == 1
+    return [at for _, _, at in sorted(numbered)] if is_family else columns
+
+
+def _lookup(source: Source, names: Sequence[str], column: Column) -> int | None:
+    if isinstance(column, str):
+        found = [at for at, name in enumerate(names) if name == column]
+        found = found or [at for at, name in enumerate(names) if name.casefold() == column.strip().casefold()]
+        if len(found) > 1:
+            raise source.error(f"{len(found)} columns are called {quoted(column)}; give a position, such as {found[0]}")
+        if found or not re.fullmatch(r"-?[0-9]{1,9}", column.strip()):
+            return found[0] if found else None
+    return int(column) % len(names) if -len(names) <= int(column) < len(names) else None
+
+
+def _expand(source: Source, names: Sequence[str], column: Column) -> list[int]:
+    if isinstance(column, str) and _lookup(source, names, column) is None:
+        if "," in column:
+            return [at for part in column.split(",") for at in _expand(source, names, part.strip())]
+        if matches := [at for at, name in enumerate(names) if fnmatch.fnmatchcase(name, column)]:
+            return _in_number_order(names, matches)
+        if ":" in column:
+            first, _, last = column.partition(":")
+            start = find_column(source, names, first or 0, "vector_columns")
+            stop = find_column(source, names, last or -1, "vector_columns")
+            if start > stop:
+                raise source.error(f"the range of columns {quoted(column)} runs backwards")
+            return list(range(start, stop + 1))
+    return [find_column(source, names, column, "vector_columns")]
+
+
+def _describe(names: Sequence[str], columns: Sequence[int]) -> str:
+    return listed(quoted(names[at]) for at in columns)

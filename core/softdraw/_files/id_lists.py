@@ -1,0 +1,103 @@
+"""Lists of ids: one a line, a column of a table, a JSON list or vocabulary, or an array."""
+
+import itertools
+import json
+from typing import Any
+
+import numpy as np
+
+from softdraw._errors import InputError
+from softdraw._files import limits
+from softdraw._files.cells import kind_of
+from softdraw._files.columns import find_column, guess_id, is_id_name, is_index_name
+from softdraw._files.delimited import id_text
+from softdraw._files.lines import head_text, numbered_lines
+from softdraw._files.records import Record, find_delimiter, records
+from softdraw._files.source import Source, listed, quoted
+from softdraw._ids import as_ids
+from softdraw._types import Array
+
+_SAMPLE_ROWS = 100
+
+
+def read_text_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:
+    """Return the ids, and the line of each unless the file is JSON. `n_rows` helps to recognise a header."""
+    start = head_text(source).lstrip()
+    if source.suffix == ".json" or start.startswith(("[", "{")):
+        try:
+            return _json_ids(source, json.loads("\n".join(line for _, line in numbered_lines(source)))), None
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            if source.suffix == ".json":  # otherwise it is a list that starts with a token such as [PAD]
+                place = f"line {error.lineno}" if isinstance(error, json.JSONDecodeError) else None
+                raise source.error(f"is not valid JSON: {getattr(error, 'msg', error)}", place) from None
+    if source.suffix in (".csv", ".tsv") or source.options.id_column is not None:
+        numbered = _table_ids(source, n_rows)
+    else:
+        numbered = [(number, line) for number, line in numbered_lines(source) if line.strip(" \t")]
+        if n_rows is not None and len(numbered) == n_rows + 1 and is_id_name(numbered[0][1].strip()):
+            del numbered[0]
+    ids = [text for _, text in numbered]
+    # Spaces around ids are dirt, unless they tell ids apart, as " the" and "the" in a vocabulary.
+    stripped = [text.strip(" \t") for text in ids]
+    if stripped != ids and len(set(stripped)) == len(set(ids)):
+        ids = stripped
+    for number, text in numbered:
+        if not 0 < len(text) <= limits.MAX_ID_LENGTH:
+            fault = f"past the limit of {limits.MAX_ID_LENGTH:,} characters" if text else "empty"
+            raise source.error(f"the id is {fault}", f"line {number}")
+    return np.array(ids, dtype=object), [number for number, _ in numbered]
+
+
+def _json_ids(source: Source, content: Any) -> Array:
+    if isinstance(content, dict):
+        if not all(type(row) is int for row in content.values()) or set(content.values()) != set(range(len(content))):
+            raise source.error("a JSON object must map each id to its row, using every row from 0 once")
+        content = sorted(content, key=content.__getitem__)
+    for row, one in enumerate(content if isinstance(content, list) else [None]):
+        if type(one) not in (str, int) or type(one) is not type(content[0]):
+            raise source.error("a JSON list of ids must be all strings or all whole numbers", f"item {row}")
+    try:
+        return as_ids(content, "the list")
+    except InputError as error:
+        raise source.error(str(error)) from None
+
+
+def _table_ids(source: Source, n_rows: int | None) -> list[tuple[int, str]]:
+    delimiter = find_delimiter(source)
+    rows = list(records(source, "," if delimiter == " " else delimiter))
+    rows = rows[_header_row(rows) :]
+    if not rows:
+        return []
+    names, column = [cell.strip() for cell in rows[0][1]], source.options.id_column
+    is_named = isinstance(column, str) and not column.lstrip("-").isdigit()
+    has_header = is_named or any(map(is_id_name, names)) or (len(names) > 1 and is_index_name(names[0]))
+    if n_rows is not None and not is_named:
+        has_header = len(rows) == n_rows + 1 and (has_header or len(names) > 1 or names == ["0"])
+    body = rows[1:] if has_header else rows
+    at: int | None = 0
+    if column is not None:
+        at = find_column(source, names if has_header else [str(at) for at in range(len(names))], column, "id_column")
+    elif has_header and len(names) == 2 and not names[0]:  # a pandas Series under its index
+        at = 1
+    elif has_header and any(names[1:]):
+        sample = [cells for _, cells in body[:_SAMPLE_ROWS]]
+        kinds = [kind_of([cells[at] for cells in sample if at < len(cells)]) for at in range(len(names))]
+        at = guess_id(source, names, kinds, range(len(names)))
+    elif any(names[1:]):
+        at = None
+    if at is None:
+        raise source.error(f"it is unclear which column holds the ids; call it 'id': {listed(map(quoted, names))}")
+    for number, cells in body:
+        if len(cells) <= at or any(map(str.strip, cells[len(names) :])):
+            raise source.error(f"has {len(cells):,} cells, but the first row has {len(names):,}", f"line {number}")
+    return [(number, id_text(cells[at], False)) for number, cells in body if not has_header or cells != rows[0][1]]
+
+
+def _header_row(rows: list[Record]) -> int:
+    """Return the position of a header that stands under titles in a table of several columns, or 0."""
+    for at, (_, cells) in enumerate(itertools.islice(rows, 10)):
+        if sum(1 for cell in cells if cell.strip()) > 1 and any(is_id_name(cell.strip()) for cell in cells):
+            return at
+    return 0
