@@ -1,0 +1,36 @@
+"""The checks that every structure passes."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from softdraw import StructurePlugin
+from softdraw_conformance._check import Check, describe
+from softdraw_conformance._structures import draws, laws
+from softdraw_conformance._structures.subject import Subject
+
+_CHECKS: tuple[Callable[[Subject], str | None], ...] = (
+    draws.draws_are_valid,
+    draws.masks_are_respected,
+    draws.padding_changes_nothing,
+    draws.large_scores_change_nothing,
+    draws.winners_have_the_best_noise,
+    laws.traces_follow_their_probabilities,
+    laws.score_is_the_gradient,
+    laws.estimators_are_unbiased,
+    laws.conditional_noise_gives_its_trace,
+    laws.conditional_noise_is_gumbel,
+)
+
+
+def structure_checks(plugin: StructurePlugin) -> Iterator[Check]:
+    """Yield every check once for each of the plugin's `check_options`."""
+    for options in plugin.check_options:
+        variant = f"[{describe(options).replace(' ', '')}]" if options else ""
+        # The checks of one seed share a subject, which enumerates its traces once.
+        subject = functools.cache(functools.partial(Subject, plugin.name, options))
+        for check in _CHECKS:
+            yield Check(check.__name__ + variant, functools.partial(_run, check, subject))
+
+
+def _run(check: Callable[[Subject], str | None], subject: Callable[[int], Subject], seed: int) -> str | None:
+    return check(subject(seed))

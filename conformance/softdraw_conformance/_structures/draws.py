@@ -1,0 +1,112 @@
+"""Checks that hold for every single draw."""
+
+import numpy as np
+
+from softdraw import StructuredDraws, StructuredSampler
+from softdraw._errors import InputError
+from softdraw._types import Array, Float64
+from softdraw_conformance._check import require
+from softdraw_conformance._structures.subject import Subject
+
+
+def draws_are_valid(subject: Subject) -> str:
+    for n in subject.sizes:
+        scores = 3 * subject.scores(n, "valid")
+        _require_valid(subject.sampler, scores, subject.sampler.sample(scores, 10, subject.seed("valid")))
+    return f"sizes {subject.sizes[0]} to {subject.sizes[-1]}"
+
+
+def masks_are_respected(subject: Subject) -> str:
+    """A mask may leave no structure, so an input error is a fair answer to some of them."""
+    sampler, accepted = subject.sampler, 0
+    rng = np.random.default_rng(subject.seed("masks"))
+    for scores in subject.scores(subject.sizes[-1], "masked", 20):
+        scores[rng.random(scores.shape) < rng.uniform(0, 0.3)] = -np.inf
+        try:
+            drawn = sampler.sample(scores, 2, subject.seed("masked"))
+        except InputError:
+            continue
+        accepted += 1
+        _require_valid(sampler, scores, drawn)
+        forbidden = (scores == -np.inf) | ~sampler.key_mask(len(scores))
+        score = sampler.trace_log_prob_grad(scores, drawn.trace)
+        require(np.isfinite(score).all(), "the gradient is not finite under a mask")
+        require(not score[:, forbidden].any(), "a forbidden key has a gradient")
+        noise = sampler.conditional_noise(scores, drawn.trace, subject.seed("masked noise"))
+        require((noise[:, forbidden] == -np.inf).all(), "a forbidden key has conditional noise above -inf")
+        require(np.isfinite(noise[:, ~forbidden]).all(), "conditional noise is not finite under a mask")
+    return f"{accepted} of 20 masks left a structure"
+
+
+def padding_changes_nothing(subject: Subject) -> None:
+    sampler, lengths = subject.sampler, subject.sizes[::3]
+    inputs = [subject.scores(n, "padding") for n in lengths]
+    padded = np.array([np.pad(one, (0, subject.sizes[-1] - len(one)), constant_values=50) for one in inputs])
+    seeds = [subject.seed(f"padding {n}") for n in lengths]
+    together = sampler.sample(padded, 4, seeds, lengths=lengths)
+    for index, scores in enumerate(inputs):
+        alone = sampler.sample(scores, 4, seeds[index])
+        error = np.abs(together.trace_log_prob[index] - alone.trace_log_prob).max()
+        require(error < 1e-9, "padding changes a seeded draw's log-probability", difference=error, n=len(scores))
+
+
+def large_scores_change_nothing(subject: Subject) -> None:
+    sampler, scores = subject.sampler, subject.scores(subject.sizes[-1], "shift")
+    drawn = sampler.sample(scores, 5, subject.seed("shift"))
+    for shift in (8e5, -8e5):
+        error = np.abs(sampler.trace_log_prob(scores + shift, drawn.trace) - drawn.trace_log_prob).max()
+        require(error < 1e-6, "adding a constant to the scores changes log p(trace)", shift=shift, difference=error)
+    _require_valid(sampler, 1e4 * scores, sampler.sample(1e4 * scores, 5, subject.seed("spread")))
+
+
+def winners_have_the_best_noise(subject: Subject) -> str:
+    """Rerun the races with plain subtraction, and compare a tree with an independent optimum."""
+    sampler, n = subject.sampler, subject.sizes[-1]
+    is_key = sampler.key_mask(n)
+    noises = np.random.default_rng(subject.seed("noise")).gumbel(size=(10, *is_key.shape))
+    # Strong pairs of opposite keys make cycles, and cycles of cycles.
+    noises[::2] += noises[::2].swapaxes(1, -1)
+    noises += subject.scores(n, "noise", 10)
+    for noise, value, trace in zip(noises, *sampler.solve(noises), strict=True):
+        times = np.exp(-noise)
+        winners = [int(key) if noise.ndim == 1 else divmod(int(key), n) for key in trace[trace >= 0]]
+        for step, (winner, runners) in enumerate(zip(winners, sampler.races(is_key, winners), strict=True)):
+            least = times[winner]
+            for key in runners:
+                times[key] -= least
+            require(times.min() > -1e-9 * least, "a winner does not have its race's best noise", race=step)
+        if sampler.optimum is not None:
+            costs = np.where(is_key, np.exp(-noise), np.inf)
+            seen = costs[(sampler.to_dense(value, n) > 0) & is_key].sum()
+            if sampler.optimum == "spanning_tree":
+                due = _cheapest_tree(np.minimum(costs, costs.T), root=0)
+            else:
+                due = _cheapest_tree(costs, root=int(sampler.to_dense(value, n).sum(axis=0).argmin()))
+            require(abs(seen - due) < 1e-9 * due, "the tree is not the optimum of its noise", seen=seen, due=due)
+    return f"n={n}" + (f", equal to the optimal {sampler.optimum}" if sampler.optimum else "")
+
+
+def _cheapest_tree(costs: Float64, root: int) -> float:
+    """Return the least cost of a tree of arcs from the root, by adding one leaf at a time over all vertex subsets."""
+    n = len(costs)
+    require(n <= 16, "the independent solver needs a structure that accepts 16 vertices or fewer", n=n)
+    subsets = np.arange(1 << n)
+    member = (subsets[:, None] >> np.arange(n)) & 1 == 1
+    cheapest_arc = np.where(member[:, :, None], costs, np.inf).min(axis=1)
+    best = np.where(subsets == 1 << root, 0.0, np.inf)
+    for size in range(2, n + 1):
+        grown = subsets[member.sum(axis=1) == size]
+        without = grown[:, None] ^ (1 << np.arange(n))
+        best[grown] = np.where(member[grown], best[without] + cheapest_arc[without, np.arange(n)], np.inf).min(axis=1)
+    return float(best[-1])
+
+
+def _require_valid(sampler: StructuredSampler, scores: Float64, drawn: StructuredDraws) -> None:
+    n = len(scores)
+    allowed: Array = (scores > -np.inf) & sampler.key_mask(n)
+    for value in drawn.value:
+        require(sampler.is_valid(value, allowed), "a draw is not a valid structure", value=value.tolist(), n=n)
+    require(allowed.ravel()[drawn.trace[drawn.trace >= 0]].all(), "a forbidden key won a race", n=n)
+    log_probs = drawn.trace_log_prob
+    require(np.isfinite(log_probs).all() and log_probs.max() <= 0, "log p(trace) is positive or not finite", n=n)
+    require(np.isin(sampler.to_dense(drawn.value, n), (0, 1)).all(), "the dense form holds more than 0 and 1", n=n)

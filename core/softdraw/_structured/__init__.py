@@ -1,0 +1,1 @@
+"""Combinatorial structures drawn by the recursive Gumbel-max trick."""

@@ -1,0 +1,93 @@
+"""Unbiased score-function estimators of ∇θ E[L(X)], in NumPy alone."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from softdraw._errors import InputError
+from softdraw._structured.batch import Batch
+from softdraw._structured.likelihood import Likelihood
+from softdraw._structured.noise import perturb, standard_gumbel
+from softdraw._structured.sampler import StructuredSampler
+from softdraw._types import Float64, Int64, Seed
+from softdraw._validate import as_count, as_real
+
+Estimator: TypeAlias = Literal["e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus"]
+ESTIMATORS: tuple[Estimator, ...] = ("e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus")
+
+
+def estimate_gradient(
+    sampler: StructuredSampler,
+    scores: ArrayLike,
+    loss: Callable[[Int64], ArrayLike],
+    *,
+    estimator: Estimator = "t_reinforce_plus",
+    n_samples: int = 4,
+    lengths: ArrayLike | None = None,
+    seed: Seed = None,
+) -> Float64:
+    """Return an unbiased estimate of ∇θ E[L(X)] for each input, in the shape of `scores`.
+
+    Parameters
+    ----------
+    sampler
+        The structure, from `softdraw.structure`.
+    loss
+        Called once, with values of shape (*batch, n_samples, ...). Returns each draw's loss, (*batch, n_samples).
+    estimator
+        "t_reinforce" is the mean of L · ∇log p(trace). "e_reinforce" uses ∇log p(noise), and never has less variance.
+        The "_plus" forms subtract from each loss the mean of the others, and need at least two samples.
+    """
+    if not isinstance(sampler, StructuredSampler):
+        raise InputError(f"sampler must come from softdraw.structure(name), not be {sampler!r}")
+    n_samples = checked_sample_count(estimator, n_samples, ESTIMATORS)
+    batch = sampler._batch(scores, lengths)
+    values, score = draw_with_score(sampler, batch, estimator, n_samples, seed)
+    axes = (*batch.shape, n_samples)
+    losses = as_real(loss(values.reshape(axes + values.shape[1:])), "the result of loss")
+    if losses.shape != axes:
+        raise InputError(f"loss must return one number for each draw, in shape {axes}, not {losses.shape}")
+    return weighted_score(estimator, losses.reshape(-1, n_samples), score).reshape(batch.shape + batch.event)
+
+
+def checked_sample_count(estimator: str, n_samples: int, known: tuple[str, ...]) -> int:
+    """Check an estimator's name, and that it has enough samples."""
+    if estimator not in known:
+        raise InputError(f"unknown estimator {estimator!r}: choose from {', '.join(known)}")
+    return as_count(n_samples, f"n_samples of {estimator}", minimum=2 if estimator.endswith("_plus") else 1)
+
+
+def draw_with_score(
+    sampler: StructuredSampler, batch: Batch, estimator: str, n_samples: int, seed: Seed
+) -> tuple[Int64, Float64]:
+    """Return B·S values, and the gradient of the log-density of each one's trace or noise, as (B, S, K)."""
+    if isinstance(seed, np.random.Generator) or seed is None:
+        seed = int(np.random.default_rng(seed).integers(2**63))  # the stream is read twice
+    values, traces = sampler._solve(batch, perturb(batch, n_samples, seed))
+    if estimator.startswith("t_"):
+        score = Likelihood(batch, sampler._races(batch, traces)).gradient()
+    else:
+        # The same Gumbels again: subtracting large scores from the noise would lose their digits.
+        gumbel = standard_gumbel(batch, n_samples, seed, "structure")
+        score = np.where(gumbel > -np.inf, -np.expm1(-gumbel), 0.0)
+    return values, score.reshape(len(batch.scores), n_samples, score.shape[1])
+
+
+def weighted_score(estimator: str, losses: Float64, score: Float64) -> Float64:
+    """Return the (B, K) estimate from (B, S) losses and (B, S, K) scores."""
+    losses, n_samples = finite_losses(losses), losses.shape[1]
+    if estimator.endswith("_plus"):
+        weights = (losses - losses.mean(axis=1, keepdims=True)) / (n_samples - 1)
+    else:
+        weights = losses / n_samples
+    estimate: Float64 = np.einsum("bs,bsk->bk", weights, score)
+    return estimate
+
+
+def finite_losses(losses: Float64) -> Float64:
+    """Return the losses in float64, having checked them: one NaN would spread to every gradient."""
+    if not np.isfinite(losses).all():
+        raise InputError("loss returned NaN or an infinite value")
+    return losses.astype(np.float64)

@@ -1,0 +1,36 @@
+"""Make a structure's sampler from its name."""
+
+import functools
+import inspect
+from typing import Any
+
+from softdraw._descriptors import StructurePlugin
+from softdraw._errors import InputError, PluginError
+from softdraw._registry import load_target, registry
+from softdraw._structured.sampler import StructuredSampler
+
+# Training loops make a sampler at every step, and reading a signature takes longer than a small draw.
+_signature = functools.lru_cache(maxsize=64)(inspect.signature)
+
+
+def structure(name: str, **options: Any) -> StructuredSampler:
+    """Return the exact sampler of a structure.
+
+    Parameters
+    ----------
+    name
+        "top_k", "permutation", "spanning_tree", "arborescence", "matching", "binary_tree", or a plugin's.
+    **options
+        `k` for "top_k"; `root` (0) and `single_root` (False) for "arborescence".
+    """
+    target = load_target(registry().find(StructurePlugin, name))
+    if not (isinstance(target, type) and issubclass(target, StructuredSampler)):
+        raise PluginError(f"structure {name!r} is {target!r}, which is not a StructuredSampler subclass")
+    if inspect.isabstract(target):
+        raise PluginError(f"structure {name!r} does not define {', '.join(sorted(target.__abstractmethods__))}")
+    try:
+        _signature(target).bind(**options)
+    except TypeError as error:
+        known = ", ".join(_signature(target).parameters) or "none"
+        raise InputError(f"structure {name!r}: {error}; its options are: {known}") from None
+    return target(**options)

@@ -1,0 +1,31 @@
+"""softdraw for PyTorch. It needs the extra `torch`."""
+
+from softdraw._registry import import_extra
+
+import_extra("torch", "torch", "softdraw.torch")
+
+from softdraw.torch._critic import RelaxCritic  # noqa: E402
+from softdraw.torch._estimators import surrogate_loss  # noqa: E402
+from softdraw.torch._structures import (  # noqa: E402
+    Arborescence,
+    BinaryTree,
+    Matching,
+    Permutation,
+    SpanningTree,
+    Structure,
+    TensorDraws,
+    TopK,
+)
+
+__all__ = [
+    "Arborescence",
+    "BinaryTree",
+    "Matching",
+    "Permutation",
+    "RelaxCritic",
+    "SpanningTree",
+    "Structure",
+    "TensorDraws",
+    "TopK",
+    "surrogate_loss",
+]

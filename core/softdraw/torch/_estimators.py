@@ -1,0 +1,128 @@
+"""Gradient estimators as surrogate losses."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from softdraw._errors import InputError
+from softdraw._structured.conditional import ConditionalNoise
+from softdraw._structured.estimators import (
+    ESTIMATORS,
+    Estimator,
+    checked_sample_count,
+    draw_with_score,
+    finite_losses,
+    weighted_score,
+)
+from softdraw._structured.noise import seed_keys
+from softdraw._types import Seed
+from softdraw.torch._rows import Layout, as_float64, resolve_seed, with_gradient
+from softdraw.torch._structures import Structure
+
+
+def surrogate_loss(
+    distribution: Structure,
+    loss: Callable[[Tensor], Tensor],
+    *,
+    estimator: Estimator | Literal["relax"] = "t_reinforce_plus",
+    n_samples: int = 4,
+    critic: Callable[[Tensor], Tensor] | None = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Return each input's mean loss over fresh draws, such that `backward()` gives an unbiased gradient of E[L(X)].
+
+    The result has the shape of the batch axes; reduce it as any other loss. Parameters that `loss` uses get their
+    ordinary gradient.
+
+    Parameters
+    ----------
+    loss
+        Called once, with values of shape (n_samples, *batch, ...). Returns each draw's loss, (n_samples, *batch).
+    estimator
+        One of `softdraw.estimate_gradient`'s, or "relax": (L − c(G̃)) · ∇log p(T) − ∇c(G̃) + ∇c(G), where G is the
+        noise behind the trace T and G̃ is fresh noise given T. It is unbiased for any critic c.
+    critic
+        For "relax" only, such as a `RelaxCritic`. Maps noise (n_samples, *scores.shape), with 0 at forbidden entries, to
+        (n_samples, *batch), each draw by itself. `backward()` gives whatever it depends on the gradient of the
+        estimate's squared norm, which trains it to cut the variance: detach any features of the model that it reads.
+    """
+    if not isinstance(distribution, Structure):
+        raise InputError(f"distribution must be a softdraw.torch structure, not a {type(distribution).__name__}")
+    n_samples = checked_sample_count(estimator, n_samples, (*ESTIMATORS, "relax"))
+    if (estimator == "relax") != (critic is not None):
+        raise InputError("the estimator 'relax' needs a critic, and no other estimator takes one")
+    layout, seed = distribution._layout((n_samples,)), resolve_seed(seed)
+    if critic is not None:
+        return _relax(distribution, layout, loss, critic, seed)
+    values, score = draw_with_score(distribution.sampler, layout.batch, estimator, n_samples, seed)
+    losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
+    estimate = weighted_score(estimator, layout.rows(losses).reshape(-1, n_samples), score)
+    return losses.mean(0) + _carrying(distribution, layout.like_scores(estimate))
+
+
+def _relax(
+    distribution: Structure,
+    layout: Layout,
+    loss: Callable[[Tensor], Tensor],
+    critic: Callable[[Tensor], Tensor],
+    seed: Seed,
+) -> Tensor:
+    values, traces = distribution._draw(layout, seed)
+    losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
+    finite_losses(layout.rows(losses))
+    if not torch.is_grad_enabled():
+        return losses.mean(0)
+
+    # Noise given the trace has the law of the noise that made the trace, so one kernel draws both.
+    likelihood, event = distribution._likelihood(traces), layout.batch.event
+    original, fresh = (ConditionalNoise(likelihood, _branch(seed, layout, name)) for name in ("original", "fresh"))
+    allowed = layout.tensor(original.noise > -np.inf, event)
+
+    def consult(drawn: ConditionalNoise) -> tuple[Tensor, Tensor]:
+        noise = layout.tensor(drawn.noise, event).masked_fill(~allowed, 0).requires_grad_()
+        prediction = _per_draw(critic(noise), layout, "critic")
+        if not prediction.requires_grad:
+            return prediction, torch.zeros_like(noise)
+        (slope,) = torch.autograd.grad(prediction.sum(), noise, create_graph=True, materialize_grads=True)
+        return prediction, slope.masked_fill(~allowed, 0)
+
+    (_, original_slope), (prediction, fresh_slope) = consult(original), consult(fresh)
+    advantage = (losses.detach() - prediction).reshape(layout.axes + (1,) * len(event))
+    through_fresh = with_gradient(
+        fresh_slope,
+        lambda: layout.tensor(fresh.pull(as_float64(layout.rows(fresh_slope))), event),
+        lambda gradient: layout.tensor(fresh.push(as_float64(layout.rows(gradient))), event),
+    )
+    estimates = advantage * layout.tensor(likelihood.gradient(), event) - through_fresh + original_slope
+    # The estimate's mean does not depend on the critic, so its squared norm has the variance's gradient.
+    squared_norm = estimates.square().flatten(-len(event)).sum(-1).mean(0)
+    for_critic = with_gradient(squared_norm, lambda: torch.zeros_like(squared_norm), lambda gradient: gradient)
+    return losses.mean(0) + _carrying(distribution, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
+
+
+def _branch(seed: Seed, layout: Layout, name: str) -> Seed:
+    keys = seed_keys(seed, layout.batch, name).tolist()
+    branched: Seed = keys[0] if len(keys) == 1 else keys
+    return branched
+
+
+def _per_draw(result: Any, layout: Layout, name: str) -> Tensor:
+    if not isinstance(result, Tensor) or tuple(result.shape) != layout.axes:
+        found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        raise InputError(
+            f"{name} must return a tensor with a number for each draw, in shape {layout.axes}, not {found}"
+        )
+    return result if result.is_floating_point() else result.to(layout.dtype)
+
+
+def _carrying(distribution: Structure, estimate: Tensor) -> Tensor:
+    """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf would give NaN."""
+    scores, shape = distribution.scores, distribution.batch_shape
+    return with_gradient(
+        scores,
+        lambda: scores.new_zeros(shape),
+        lambda gradient: gradient.reshape(*shape, *(1,) * distribution.sampler.score_ndim) * estimate,
+    )

@@ -1,0 +1,223 @@
+"""Structures as distributions in the manner of `torch.distributions`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from softdraw._errors import InputError
+from softdraw._results import Guarantee
+from softdraw._structured.batch import as_indices, as_trace
+from softdraw._structured.conditional import ConditionalNoise
+from softdraw._structured.likelihood import Likelihood
+from softdraw._structured.lookup import structure
+from softdraw._structured.noise import perturb
+from softdraw._structured.sampler import StructuredSampler
+from softdraw._types import Int64, Seed
+from softdraw._validate import as_count
+from softdraw.torch._rows import Layout, as_float64, on_cpu, resolve_seed, with_gradient
+
+
+@dataclass(frozen=True, eq=False)
+class TensorDraws:
+    """`softdraw.StructuredDraws` as tensors of shape (*sample_shape, *batch, ...).
+
+    `trace_log_prob` is differentiable in the scores.
+    """
+
+    value: Tensor
+    trace: Tensor
+    trace_log_prob: Tensor
+    guarantee: Guarantee = "exact"
+
+
+class Structure(Distribution):
+    """The exact law of any registered structure, given scores of shape (*batch, n) or (*batch, n, n).
+
+    As everywhere in `torch.distributions`, sample axes come first. Kernels run on the CPU in float64, on the scores
+    as they were at construction, and results take the scores' device and dtype. Without a `seed`, randomness comes
+    from PyTorch's generator.
+
+    Parameters
+    ----------
+    sampler
+        A structure's name, or a `softdraw.StructuredSampler`.
+    scores
+        Higher is likelier, and −inf forbids.
+    lengths
+        The size of each input, in the shape of the batch axes.
+    **options
+        The named structure's options.
+    """
+
+    def __init__(
+        self, sampler: str | StructuredSampler, scores: Tensor, *, lengths: Any = None, **options: Any
+    ) -> None:
+        if not isinstance(scores, Tensor) or not scores.is_floating_point():
+            raise InputError(f"scores must be a floating-point tensor, not {getattr(scores, 'dtype', type(scores))}")
+        if not isinstance(sampler, StructuredSampler):
+            sampler = structure(sampler, **options)
+        elif options:
+            raise InputError(f"options go with a structure's name, not with a sampler: got {', '.join(options)}")
+        self.sampler, self.scores = sampler, scores
+        self._batch = sampler._batch(scores.cpu(), on_cpu(lengths))
+        event_shape = torch.Size(sampler.value_shape(self._batch.n))
+        super().__init__(torch.Size(self._batch.shape), event_shape, validate_args=False)
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        """Scores are real or −inf."""
+        return {"scores": constraints.independent(constraints.real, self.sampler.score_ndim)}
+
+    @property
+    def greedy(self) -> Tensor:
+        """The structure in which every race goes to its highest score. It need not be the likeliest one."""
+        return self._layout(()).tensor(self.sampler._solve(self._batch, self._batch.scores)[0])
+
+    def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> Tensor:
+        """Draw values, of shape (*sample_shape, *batch, *event)."""
+        layout = self._layout(sample_shape)
+        return layout.tensor(self._draw(layout, seed)[0])
+
+    def draw(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> TensorDraws:
+        """Draw values with their traces and each trace's differentiable log-probability."""
+        layout = self._layout(sample_shape)
+        values, traces = self._draw(layout, seed)
+        log_prob = self._log_prob(layout, self._likelihood(traces.copy()))
+        return TensorDraws(layout.tensor(values), layout.tensor(traces), log_prob)
+
+    def trace_log_prob(self, trace: Tensor) -> Tensor:
+        """Return log p(trace), differentiable in the scores, for traces of shape (*sample_shape, *batch, races)."""
+        return self._log_prob(*self._replay(trace))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Return log p(value) where a value has one trace: an ordered top-k, a permutation or a binary tree.
+
+        For the others p(value) is a sum over many traces, and this raises `NotImplementedError`.
+        """
+        layout, rows = self._rows(value, "value", tuple(self.event_shape))
+        if (traces := self.sampler._trace_of(self._batch, rows)) is None:
+            name = type(self.sampler).__name__
+            raise NotImplementedError(f"{name} has no log_prob, which is a sum over traces; see trace_log_prob")
+        return self._log_prob(layout, self._checked_likelihood(layout, traces))
+
+    def conditional_noise(self, trace: Tensor, *, seed: Seed = None) -> Tensor:
+        """Draw G = scores + Gumbel given the trace, reparameterised: it is differentiable in the scores.
+
+        Its shape is (*sample_shape, *scores.shape), with −inf at forbidden and unread entries.
+        """
+        layout, likelihood = self._replay(trace)
+        drawn = ConditionalNoise(likelihood, resolve_seed(seed))
+        return with_gradient(
+            self.scores,
+            lambda: layout.tensor(drawn.noise, self._batch.event),
+            lambda gradient: layout.per_input(drawn.pull(as_float64(layout.rows(gradient)))),
+        )
+
+    def solve(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the value and the trace for noise of shape (*sample_shape, *scores.shape), under the scores' masks."""
+        batch = self._batch
+        layout = self._layout(self._sample_shape(np.shape(noise), "noise", batch.event))
+        masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
+        rows = np.where(masks, layout.rows(noise), -np.inf).reshape(*batch.shape, layout.n_samples, *batch.event)
+        noisy = self.sampler._batch(rows, batch.lengths.reshape(batch.shape), "noise")
+        values, traces = self.sampler._solve(noisy, noisy.scores)
+        return layout.tensor(values), layout.tensor(traces)
+
+    def to_dense(self, value: Tensor) -> Tensor:
+        """Return values as tensors of 0 and 1, in the dtype of the scores, for use in a network."""
+        return torch.from_numpy(self.sampler.to_dense(on_cpu(value), self._batch.n)).to(self.scores)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Structure":
+        """Return the same law with its batch axes broadcast to `batch_shape`."""
+        expanded = object.__new__(type(self)) if _instance is None else _instance
+        scores = self.scores.expand(*batch_shape, *self._batch.event)
+        lengths = np.broadcast_to(self._batch.lengths.reshape(self._batch.shape), tuple(batch_shape))
+        Structure.__init__(expanded, self.sampler, scores, lengths=lengths)
+        return expanded
+
+    def _layout(self, sample_shape: Sequence[int]) -> Layout:
+        if not isinstance(sample_shape, Sequence):
+            raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
+        return Layout(self._batch, tuple(as_count(size, "a sample size", 0) for size in sample_shape), self.scores)
+
+    def _draw(self, layout: Layout, seed: Seed) -> tuple[Int64, Int64]:
+        return self.sampler._solve(self._batch, perturb(self._batch, layout.n_samples, resolve_seed(seed)))
+
+    def _likelihood(self, traces: Int64) -> Likelihood:
+        return Likelihood(self._batch, self.sampler._races(self._batch, traces))
+
+    def _checked_likelihood(self, layout: Layout, traces: Int64) -> Likelihood:
+        length = traces.shape[1]
+        return self._likelihood(
+            as_trace(traces.reshape(*self._batch.shape, layout.n_samples, length), self._batch, length)[0]
+        )
+
+    def _replay(self, trace: Tensor) -> tuple[Layout, Likelihood]:
+        layout, rows = self._rows(trace, "trace", (self.sampler.trace_length(self._batch.n),))
+        return layout, self._checked_likelihood(layout, rows)
+
+    def _rows(self, values: Tensor, name: str, event: tuple[int, ...]) -> tuple[Layout, Int64]:
+        indices = as_indices(on_cpu(values), name)
+        layout = self._layout(self._sample_shape(indices.shape, name, event))
+        return layout, np.ascontiguousarray(layout.rows(indices))
+
+    def _sample_shape(self, shape: Sequence[int], name: str, event: tuple[int, ...]) -> tuple[int, ...]:
+        tail = self._batch.shape + event
+        sample_shape = tuple(shape[: max(len(shape) - len(tail), 0)])
+        if sample_shape + tail != tuple(shape):
+            raise InputError(f"{name} must end in shape {tail}, after any sample axes, not {tuple(shape)}")
+        return sample_shape
+
+    def _log_prob(self, layout: Layout, likelihood: Likelihood) -> Tensor:
+        return with_gradient(
+            self.scores,
+            lambda: layout.tensor(likelihood.log_prob),
+            lambda gradient: layout.per_input(likelihood.gradient(layout.rows(gradient)[:, 0])),
+        )
+
+
+class TopK(Structure):
+    """k of n items, in drawn order. Scores (*batch, n) give values (*batch, k), and a k-hot dense form."""
+
+    def __init__(self, scores: Tensor, k: int, *, lengths: Any = None) -> None:
+        super().__init__("top_k", scores, lengths=lengths, k=k)
+
+
+class Permutation(Structure):
+    """A Plackett-Luce ranking. Scores (*batch, n) give the items in drawn order; the dense form is [place, item]."""
+
+    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+        super().__init__("permutation", scores, lengths=lengths)
+
+
+class SpanningTree(Structure):
+    """Kruskal's tree. The upper triangle of scores (*batch, n, n) gives edges (*batch, n − 1, 2), with i < j."""
+
+    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+        super().__init__("spanning_tree", scores, lengths=lengths)
+
+
+class Arborescence(Structure):
+    """A rooted directed tree. scores[..., i, j] is the arc i→j; values are parents (*batch, n), −1 at the root."""
+
+    def __init__(self, scores: Tensor, *, root: int = 0, single_root: bool = False, lengths: Any = None) -> None:
+        super().__init__("arborescence", scores, lengths=lengths, root=root, single_root=single_root)
+
+
+class Matching(Structure):
+    """A greedy perfect matching. Scores (*batch, n, n) give each row's column, (*batch, n)."""
+
+    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+        super().__init__("matching", scores, lengths=lengths)
+
+
+class BinaryTree(Structure):
+    """A binary tree over positions. Scores (*batch, n) give parents (*batch, n), −1 at the root."""
+
+    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+        super().__init__("binary_tree", scores, lengths=lengths)

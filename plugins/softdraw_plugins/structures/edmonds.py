@@ -1,0 +1,281 @@
+"""The Chu-Liu-Edmonds algorithm as kernels, in time linear in the n² arcs.
+
+Groups 0 to n−1 are the vertices, and each contraction makes the next. The kernels share rows of an int scratch array.
+"""
+
+import math
+
+import numpy as np
+
+from softdraw._jit import inline, kernel
+from softdraw._structured.elementary import vector_exp
+from softdraw._types import Array, Float64, Int64
+
+SCRATCH_ROWS = 8
+(
+    _GROUP,  # of each vertex
+    _SOURCE,  # the vertex that each group's winning arc leaves
+    _TARGET,  # and the vertex that it enters
+    _MERGED_INTO,  # the group that each group became part of, or −1
+    _MARK,  # the last search that passed through each group, or _ROOTED
+    _CYCLE,  # the groups of the cycle just found
+    _NODE,  # each vertex's latest node in the forest of races
+    _MEMBERS,  # the vertices of the group being merged
+) = range(SCRATCH_ROWS)
+_ROOTED = -2
+# Noise within this range is handled as plain times exp(−G), and otherwise as their logarithms.
+_LINEAR_SPAN = 600.0
+
+
+@inline
+def _reset(state: Int64, root: int, child: int) -> None:
+    for label in range(state.shape[1]):
+        state[_GROUP, label], state[_MERGED_INTO, label], state[_MARK, label] = label, -1, -1
+    state[_MARK, root] = state[_MARK, child] = _ROOTED
+
+
+@kernel
+def _next_cycle(state: Int64, length: int, label: int) -> int:
+    """Find the cycle behind the lowest vertex not joined to the root, assign it to `label` and return its size."""
+    for vertex in range(length):
+        group = state[_GROUP, vertex]
+        while state[_MARK, group] != _ROOTED and state[_MARK, group] != label:
+            state[_MARK, group] = label
+            group = state[_GROUP, state[_SOURCE, group]]
+        if state[_MARK, group] == label:
+            size = 0
+            while state[_MERGED_INTO, group] < 0:
+                state[_CYCLE, size], state[_MERGED_INTO, group] = group, label
+                size, group = size + 1, state[_GROUP, state[_SOURCE, group]]
+            return size
+        group = state[_GROUP, vertex]
+        while state[_MARK, group] != _ROOTED:
+            state[_MARK, group] = _ROOTED
+            group = state[_GROUP, state[_SOURCE, group]]
+    return 0
+
+
+@inline
+def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int) -> bool:
+    """Record the group's earliest entering arc, and say whether it has one."""
+    source, least = 0, np.inf
+    for i in range(length):
+        if times[group, i] < least:
+            source, least = i, times[group, i]
+    state[_SOURCE, group], state[_TARGET, group] = source, targets[group, source]
+    return least < np.inf
+
+
+@inline
+def _remainder(time: float, least: float, linear: bool) -> float:
+    if linear:
+        return time - least
+    return time + math.log(-math.expm1(least - time)) if time > least else -np.inf
+
+
+@kernel
+def solve(
+    noise: Float64,
+    lengths: Int64,
+    root: int,
+    single_root: bool,
+    children: Array,
+    times: Float64,
+    targets: Int64,
+    state: Int64,
+    parents: Int64,
+    traces: Int64,
+) -> tuple[int, int]:
+    """Fill in parents and traces, or return a row and a vertex that its root cannot reach.
+
+    times[g, i] is what is left of the earliest arc from vertex i into group g, and targets[g, i] is where it ends.
+    """
+    n = parents.shape[1]
+    for row in range(len(noise)):
+        index = row // (len(noise) // len(lengths))
+        length = lengths[index]
+        if length < 2:
+            continue
+        child, count = root, 0
+        if single_root:
+            for j in range(length):
+                if children[index, j] and noise[row, root * n + j] > noise[row, root * n + child]:
+                    child = j
+            parents[row, child], traces[row, 0], count = root, root * n + child, 1
+        _reset(state, root, child)
+
+        high, low = -np.inf, np.inf
+        for i in range(length):
+            for j in range(length):
+                value = noise[row, np.uint64(i * n + j)]
+                times[j, i], targets[j, i] = -value, j
+                if value > -np.inf:
+                    high, low = max(high, value), min(low, value)
+        linear = high - low <= _LINEAR_SPAN
+        for j in range(length):
+            if linear:
+                for i in range(length):
+                    time = vector_exp(times[j, i] + high)
+                    times[j, i] = time if times[j, i] < np.inf else np.inf
+            if single_root:
+                times[j, root] = np.inf
+            if j != root and j != child:
+                if not _race(times, targets, state, length, j):
+                    return row, j
+                traces[row, count], count = state[_SOURCE, j] * n + j, count + 1
+
+        label = length
+        while True:
+            size = _next_cycle(state, length, label)
+            if size == 0:
+                break
+            for i in range(length):
+                times[label, i], targets[label, i] = np.inf, 0
+            for place in range(size):
+                member = state[_CYCLE, place]
+                least = times[member, state[_SOURCE, member]]
+                for i in range(length):
+                    time, target = _remainder(times[member, i], least, linear), targets[member, i]
+                    best, best_target = times[label, i], targets[label, i]
+                    better = (time < best) | ((time == best) & (target < best_target))
+                    times[label, i], targets[label, i] = (time, target) if better else (best, best_target)
+            inside = 0
+            for i in range(length):
+                if state[_MERGED_INTO, state[_GROUP, i]] == label:
+                    state[_GROUP, i], times[label, i], inside = label, np.inf, i
+            if not _race(times, targets, state, length, label):
+                return row, inside
+            traces[row, count] = state[_SOURCE, label] * n + state[_TARGET, label]
+            count, label = count + 1, label + 1
+
+        # Last group first: an arc that is kept displaces the winners of the groups inside that it enters.
+        for group in range(label - 1, -1, -1):
+            if group != root and group != child and state[_SOURCE, group] >= 0:
+                inner = state[_TARGET, group]
+                parents[row, inner] = state[_SOURCE, group]
+                while inner != group:
+                    state[_SOURCE, inner], inner = -1, state[_MERGED_INTO, inner]
+    return -1, -1
+
+
+@kernel
+def list_races(
+    lengths: Int64,
+    root: int,
+    single_root: bool,
+    children: Array,
+    state: Int64,
+    traces: Int64,
+    key_node: Array,
+    parent: Array,
+    race: Array,
+    n_nodes: Int64,
+) -> int:
+    """An arc runs in the races of the groups that hold its head, until it wins or a group holds its tail too."""
+    n = children.shape[1]
+    for row in range(len(traces)):
+        index = row // (len(traces) // len(lengths))
+        length, child, step, nodes = lengths[index], root, 0, 0
+        for key in range(n * n):
+            key_node[row, key] = -1
+        if length >= 2:
+            if single_root:
+                source, child = divmod(traces[row, 0], n)
+                if source != root or not children[index, child]:
+                    return row
+                parent[row, 0], race[row, 0], step, nodes = -1, 0, 1, 1
+            _reset(state, root, child)
+            for j in range(length):
+                state[_NODE, j] = -1
+
+            label, n_members = 0, 0
+            while True:
+                if label < length:
+                    state[_MEMBERS, 0], n_members = label, 1
+                else:
+                    size = _next_cycle(state, length, label)
+                    if size == 0:
+                        break
+                    n_members = _merge(state, length, label, size, n, key_node, row)
+                if label != root and label != child:
+                    if step == traces.shape[1] or traces[row, step] < 0:
+                        return row
+                    i, j = divmod(traces[row, step], n)
+                    if state[_GROUP, j] != label or state[_GROUP, i] == label or (single_root and i == root):
+                        return row
+                    for slot in range(n_members):
+                        vertex = state[_MEMBERS, slot]
+                        parent[row, nodes], race[row, nodes] = state[_NODE, vertex], step
+                        state[_NODE, vertex], nodes = nodes, nodes + 1
+                    state[_SOURCE, label], key_node[row, i * n + j], step = i, state[_NODE, j], step + 1
+                label += 1
+
+            for i in range(length):
+                for j in range(length):
+                    known = key_node[row, np.uint64(i * n + j)]
+                    key_node[row, np.uint64(i * n + j)] = known if known >= 0 else state[_NODE, j]
+            if single_root:
+                for j in range(length):
+                    key_node[row, root * n + j] = 0 if children[index, j] else -1
+        if step < traces.shape[1] and traces[row, step] >= 0:
+            return row
+        n_nodes[row] = nodes
+    return -1
+
+
+@inline
+def _merge(state: Int64, length: int, label: int, size: int, n: int, key_node: Array, row: int) -> int:
+    """List the new group's vertices, end the runs of the arcs between its parts, and return how many it has."""
+    count = 0
+    for place in range(size):
+        earlier = count
+        for i in range(length):
+            if state[_GROUP, i] == state[_CYCLE, place]:
+                state[_GROUP, i], state[_MEMBERS, count], count = label, i, count + 1
+                for slot in range(earlier):
+                    j = state[_MEMBERS, slot]
+                    if key_node[row, i * n + j] < 0:
+                        key_node[row, i * n + j] = state[_NODE, j]
+                    if key_node[row, j * n + i] < 0:
+                        key_node[row, j * n + i] = state[_NODE, i]
+    return count
+
+
+@kernel
+def _flood(scores: Float64, length: int, start: int, backwards: bool, stack: Int64, seen: Array) -> int:
+    """Mark the unseen vertices that `start` reaches, or that reach it, and return how many there are."""
+    n = len(seen)
+    stack[0], seen[start], depth, count = start, True, 1, 1
+    while depth and count < length - 1:
+        vertex, depth = stack[depth - 1], depth - 1
+        for other in range(length):
+            if not seen[other] and scores[other * n + vertex if backwards else vertex * n + other] > -np.inf:
+                stack[depth], seen[other], depth, count = other, True, depth + 1, count + 1
+    return count
+
+
+@kernel
+def find_children(scores: Float64, lengths: Int64, root: int, stack: Int64, children: Array) -> None:
+    """Mark the vertices that have an arc from the root and reach all the others.
+
+    If any vertex reaches all, the last one to start a flood does, and then so do just those that reach it.
+    """
+    n = children.shape[1]
+    for index in range(len(scores)):
+        length = lengths[index]
+        if length < 2:
+            continue
+        seen, last = children[index], 0
+        seen[root] = True
+        for vertex in range(length):
+            if not seen[vertex]:
+                last = vertex
+                _flood(scores[index], length, last, np.bool_(False), stack, seen)
+        spans = True
+        for backwards in (np.bool_(False), np.bool_(True)):
+            for vertex in range(length):
+                seen[vertex] = vertex == root
+            count = _flood(scores[index], length, last, backwards, stack, seen)
+            spans = spans and (backwards or count == length - 1)
+        for vertex in range(length):
+            seen[vertex] = spans and seen[vertex] and scores[index, root * n + vertex] > -np.inf
