@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
+_BARE = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
@@ -27,6 +28,16 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a small helper into the kernels that call it."""
     return cast(F, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
+
+
+def bare(function: F) -> F:
+    """Compile a helper that allocates nothing. It then counts no references, which would be atomic and slow."""
+    return cast(F, numba.njit(**_BARE)(function))
+
+
+def bare_inline(function: F) -> F:
+    """Compile a `bare` helper into the kernels that call it."""
+    return cast(F, numba.njit(forceinline=True, **_BARE)(function))
 
 
 def _watch_callees(dispatcher: Any, function: Callable[..., Any]) -> None:

@@ -48,9 +48,13 @@ class Estimate:
         tested coverage. "approximate": the same, with no promise of coverage.
     version
         The version of the catalogue that it describes.
+    served
+        An estimate always describes the softmax. This says whether the model's draws follow that law too, as exact
+        and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
     """
 
     value: Any
     stderr: Any
     guarantee: Guarantee
     version: int = 0
+    served: bool = False

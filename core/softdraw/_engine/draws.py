@@ -1,0 +1,134 @@
+"""Draws and slates, as the first arrivals of a race; and the best rows, as its limit at temperature 0."""
+
+import math
+
+import numpy as np
+
+from softdraw._engine.envelope import NO_ROWS, Query
+from softdraw._engine.inquiry import Inquiry
+from softdraw._engine.job import Job, Restriction
+from softdraw._kernels.arrivals import take_arrivals
+from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
+from softdraw._types import Array, Float64, Int64
+
+
+class DrawJob(Job):
+    """Draw `count` rows. If fewer are possible, `taken` ends up short.
+
+    Attributes
+    ----------
+    rows, logits, log_times
+        The draws in order, and their arrival times on a clock where row i has rate exp(logits[i]).
+    """
+
+    def __init__(self, query: Query, restriction: Restriction, key: int, count: int, distinct: bool) -> None:
+        super().__init__(query, restriction, key)
+        self.rows, self._results = np.empty(count, np.int64), np.empty((2, count))
+        self.taken, self._distinct, self._clock = 0, distinct, -math.inf
+
+    @property
+    def logits(self) -> Float64:
+        return self._results[0]  # type: ignore[no-any-return]
+
+    @property
+    def log_times(self) -> Float64:
+        return self._results[1]  # type: ignore[no-any-return]
+
+    def barred(self) -> Int64:
+        excluded = self.restriction.excluded
+        return np.concatenate([excluded, self.rows[: self.taken]]) if self._distinct and self.taken else excluded
+
+    def pursue(self, inquiry: Inquiry) -> bool:
+        log_z, stretch = -math.inf, 0.0
+        while True:
+            need = len(self.rows) - self.taken
+            log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
+            wanted = log_z - log_demand
+            limit = math.inf if self._distinct and need > 1 else log_demand
+            played = inquiry.approach(self.stream, POISSON, wanted, 64 + 6 * need, limit)
+            if played is None:
+                return False
+            rows, logits, bounds, n_heavy, level, log_z = played
+            self._take(rows, logits, bounds, n_heavy, level, inquiry.envelope.mask)
+            if self.taken == len(self.rows):
+                return True
+            if level == -math.inf:
+                return False
+            self._clock = float(np.logaddexp(self._clock, -level))
+            if self._distinct:
+                left = inquiry.envelope.mask[rows[:n_heavy]] == 0
+                log_z = _log_z_without(logits[:n_heavy][left], logits[n_heavy:] - bounds[n_heavy:] + level)
+            # A window of the length that was asked for fell short: the likeliest rows keep arriving again.
+            stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
+
+    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        rows = np.arange(len(logits)) if rows is None else rows
+        mask = np.zeros(rows.max(initial=0) + 1, np.uint8)
+        self._take(rows, logits, logits, len(rows), -math.inf, mask)
+
+    def _take(self, rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> None:
+        self.taken = take_arrivals(
+            *(rows, logits, bounds, n_heavy, level, self.stream, mask),
+            *(self._distinct, self._clock, self.taken, self.rows, self._results),
+        )
+
+
+def _log_z_without(heavy: Float64, light: Float64) -> float:
+    terms = np.concatenate([heavy, light])
+    peak = terms.max(initial=-np.inf)
+    return float(peak + np.log(np.exp(terms - peak).sum())) if peak > -np.inf else -math.inf
+
+
+class TopJob(Job):
+    """Find the k best rows, and any that tie with the last of them.
+
+    Attributes
+    ----------
+    rows, logits
+        Best first, and by row among equals. Shorter than k if fewer rows are possible.
+    """
+
+    def __init__(self, query: Query, restriction: Restriction, k: int) -> None:
+        super().__init__(query, restriction, 0)
+        self._k, self.rows, self.logits = k, NO_ROWS, np.empty(0)
+
+    def pursue(self, inquiry: Inquiry) -> bool:
+        wanted = -math.inf
+        while played := inquiry.approach(self.stream, HEAVY_ONLY, wanted, 64 + 4 * self._k, math.inf):
+            self.settle(played.rows, played.logits, 0.0)
+            last = self.logits[-1] if len(self.rows) >= self._k else -math.inf
+            if last > played.level or played.level == -math.inf:
+                return len(self.rows) >= self._k
+            wanted = last - abs(last) * 1e-6 - 1e-20
+        return False
+
+    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        last = np.partition(logits, -self._k)[-self._k] if len(logits) > self._k else -np.inf
+        kept = np.flatnonzero((logits >= last) & (logits > -np.inf))
+        rows = kept if rows is None else rows[kept]
+        order = np.lexsort((rows, -logits[kept]))
+        self.rows, self.logits = rows[order], logits[kept][order]
+
+
+class ColdDrawJob(TopJob):
+    """`DrawJob` at temperature 0: the best rows, with ties broken at random. `log_times` orders equal logits."""
+
+    def __init__(self, query: Query, restriction: Restriction, key: int, count: int, distinct: bool) -> None:
+        super().__init__(query, restriction, count if distinct else 1)
+        self._key, self._count, self._distinct = key, count, distinct
+        self.taken, self.log_times = 0, np.empty(0)
+
+    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        super().settle(rows, logits, rounding)
+        if (n_found := len(self.rows)) == 0:
+            return
+        rng = np.random.default_rng(self._key)
+        if self._distinct:
+            times = rng.standard_exponential(n_found)
+            order = np.lexsort((times, -self.logits))[: self._count]
+            times = times[order]
+        else:
+            order = rng.integers(n_found, size=self._count)
+            times = rng.standard_exponential(self._count).cumsum() / n_found
+        self.rows, self.logits, self.log_times = self.rows[order], self.logits[order], np.log(times + 1e-300)
+        self.taken = len(order)

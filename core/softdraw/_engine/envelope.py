@@ -1,0 +1,120 @@
+"""The envelope interface, between an index and the sampler. Provisional: see docs/architecture.md."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from softdraw._kernels.masses import ROUNDING, TILE, Envelope
+from softdraw._results import Guarantee
+from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._validate import read_only
+
+_PLAIN_BLOCK_TILES = 32
+_IN_ROW_ORDER = read_only(np.empty(0, np.int32))
+NO_ROWS = np.empty(0, np.int64)
+
+
+class Query(NamedTuple):
+    """A query as bounds see it: row i has the logit (θ·x_i + b_i) · scale."""
+
+    theta: Float64
+    scale: float  # 1 / temperature
+    magnitude: float  # at least |θ·x_i| · scale for every row
+
+
+class Layout(NamedTuple):
+    """How an index lays its rows out in slots; the fields are those of `Envelope`."""
+
+    n_rows: int
+    slot_rows: Array
+    block_tiles: Int64
+
+    @classmethod
+    def in_row_order(cls, n_rows: int) -> "Layout":
+        return cls(n_rows, _IN_ROW_ORDER, _plain_blocks(n_rows))
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.block_tiles) - 1
+
+    def envelope(self, n_listed: int, mask: Array) -> Envelope:
+        """Allocate an unfilled envelope, with room for `n_listed` rows from outside the index."""
+        n_tiles = int(self.block_tiles[-1])
+        listed_blocks = _plain_blocks(n_listed)
+        block_tiles = np.concatenate([self.block_tiles, n_tiles + listed_blocks[1:]])
+        return Envelope(
+            slot_rows=self.slot_rows,
+            n_indexed=self.n_rows,
+            first_listed=n_tiles * TILE,
+            listed_rows=np.empty(listed_blocks[-1] * TILE, np.int64),
+            block_tiles=block_tiles,
+            upper=aligned_zeros(block_tiles[-1] * TILE, np.float32),
+            tile_mass=np.zeros(block_tiles[-1] + 8, np.float32),
+            block_mass=np.zeros(len(block_tiles) + 7, np.float32),
+            block_flat=np.zeros(len(block_tiles) - 1, np.float32),
+            mask=mask,
+        )
+
+
+class Bounds:
+    """A source of envelopes for one index and one bias. This base has none to give: it asks for the dense product.
+
+    One object serves many threads, so whatever a query changes belongs in its `workspace`.
+    """
+
+    guarantee: Guarantee = "exact"
+    n_listed = 0
+    """The most rows that `fill` returns."""
+    fill_cost = math.inf
+    """The time of one `fill`, as the number of bytes that could be read from memory in that time."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.layout = Layout.in_row_order(n_rows)
+
+    def workspace(self) -> Any:
+        """Return scratch space, which is reused from query to query but never shared between threads."""
+        return None
+
+    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
+        """Bound every block of the layout, by row or flat, and return rows to be scored and listed apart.
+
+        Each bound may be up to `leeway` too low, in return for following the logits more closely. Return None if
+        bounds would be useless for this query.
+        """
+        return None
+
+    def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
+        """Lower bounds wherever that costs less than the rows it saves at `level`; return the cost, in bytes.
+
+        Return infinity, having done nothing, if it would cost more than `allowance`.
+        """
+        return 0.0
+
+    def settings(self) -> list[dict[str, Any]]:
+        """List cheaper, approximate modes for `LogLinear.tuned` to choose from, as JSON values."""
+        return []
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return bounds over the same index, in one of the modes of `settings`."""
+        return self
+
+
+def _plain_blocks(n_rows: int) -> Int64:
+    n_tiles = -(-n_rows // TILE)
+    return np.append(np.arange(0, n_tiles, _PLAIN_BLOCK_TILES), n_tiles)
+
+
+def aligned_zeros(size: int, dtype: Any) -> Array:
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
+    n_bytes = int(size) * np.dtype(dtype).itemsize
+    buffer = np.zeros(n_bytes + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + n_bytes].view(dtype)
+
+
+def bias_above(bias: Float64) -> Float32:
+    """Round a bias up to float32, by enough to cover the few float32 operations that it will go through."""
+    finite = np.clip(bias, -1e12, 1e12)
+    return np.where(bias == -np.inf, -np.inf, finite + np.abs(finite) * ROUNDING).astype(np.float32)

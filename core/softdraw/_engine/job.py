@@ -1,0 +1,45 @@
+"""What the scheduler needs from any computation on one query."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from softdraw._engine.envelope import NO_ROWS, Query
+from softdraw._engine.inquiry import Inquiry
+from softdraw._types import Array, Float64, Int64
+
+
+class Restriction(NamedTuple):
+    """The rows that one query may return."""
+
+    excluded: Int64 = NO_ROWS
+    allowed: Int64 | None = None  # distinct and in order; None allows every row
+
+
+class Job(ABC):
+    """One query's work. It may start on the index and end on the dense product, and keeps its progress between."""
+
+    leeway = 0.0
+    """How far the bounds may fall short: see `Bounds.fill`."""
+    dense_passes = 1
+    """How many times the dense way reads the features."""
+    rounding_allowed: float | None = None
+    """If set, the dense way is to `settle` on float32 products, provided that their error is under this."""
+    needs_every_row = False
+
+    def __init__(self, query: Query, restriction: Restriction, key: int) -> None:
+        self.query, self.restriction = query, restriction
+        self.stream = np.array([key], np.uint64)
+
+    def barred(self) -> Int64:
+        """Return the rows that are out of the running by now."""
+        return self.restriction.excluded
+
+    @abstractmethod
+    def pursue(self, inquiry: Inquiry) -> bool:
+        """Play rounds, and say whether that finished the job."""
+
+    @abstractmethod
+    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        """Finish, given every logit that matters (−inf where barred), and their error. `rows` None means all rows."""

@@ -1,0 +1,233 @@
+"""Run jobs by the cheapest way that finishes them: the index, then the dense product, then every logit in float64."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softdraw._engine.envelope import NO_ROWS, Bounds, Query, bias_above
+from softdraw._engine.inquiry import Inquiry, row_cost
+from softdraw._engine.job import Job, Restriction
+from softdraw._kernels.masses import EXCLUDED, LISTED, TILE, Envelope, adopt, drop_masked
+from softdraw._kernels.scoring import Table, list_rows, products_into, score, score_range
+from softdraw._threads import blas_threads, map_threads
+from softdraw._types import Array, Float32, Float64, Int64
+
+# Bounds are float32, so past this size only float64 logits will do.
+_MAX_MAGNITUDE = 1e20
+_PRODUCTS_AT_ONCE = 1 << 26
+# If the index fails most of a batch's first few queries, the others do not try it.
+_TRIAL_QUERIES = 4
+# Below about this cost in bytes, a query is mostly Python, and a second thread would only wait for the GIL.
+_WORTH_A_THREAD = 1 << 21
+_NO_BIAS = np.empty(0, np.float32)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a model may spend its effort. Tests forbid `dense_fallback`, to be sure that they reach the index."""
+
+    threads: int
+    dense_fallback: bool = True
+
+
+class _Scratch(NamedTuple):
+    envelope: Envelope
+    workspace: Any
+
+
+class _Pool:
+    """Envelopes that are not in use. Fresh memory costs more than a query does, so each thread borrows one."""
+
+    def __init__(self, bounds: Bounds, table: Table) -> None:
+        self.bounds, self._free = bounds, list[_Scratch]()
+        self._n_rows, self._n_added = len(table.features) + len(table.added), len(table.added)
+
+    def take(self, restriction: Restriction, barred: Int64) -> _Scratch:
+        try:
+            scratch = self._free.pop()
+        except IndexError:
+            envelope = self.bounds.layout.envelope(
+                self.bounds.n_listed + self._n_added, np.zeros(self._n_rows, np.uint8)
+            )
+            scratch = _Scratch(envelope, self.bounds.workspace())
+        if restriction.allowed is not None:
+            scratch.envelope.mask.fill(EXCLUDED)
+            scratch.envelope.mask[restriction.allowed] = 0
+        if len(barred):
+            scratch.envelope.mask[barred] = EXCLUDED
+        return scratch
+
+    def give_back(self, scratch: _Scratch, restriction: Restriction, *masked: Int64) -> None:
+        """Clear the mask and keep the envelope. One that an error interrupted is never given back."""
+        if restriction.allowed is not None:
+            scratch.envelope.mask.fill(0)
+        for rows in masked:
+            if len(rows):
+                scratch.envelope.mask[rows] = 0
+        self._free.append(scratch)
+
+
+class Solver:
+    """One version of a catalogue with one source of bounds. Any number of threads may use it."""
+
+    def __init__(self, table: Table, bounds: Bounds, max_norm: float) -> None:
+        self.table, self.bounds, self._max_norm = table, bounds, max_norm
+        self._n_base, self._width = table.features.shape
+        self._added_rows = np.arange(self._n_base, self._n_base + len(table.added))
+        self._indexed, self._dense = _Pool(bounds, table), _Pool(Bounds(self._n_base), table)
+
+    def query(self, theta: Float64, scale: float) -> Query:
+        return Query(theta, scale, math.sqrt(theta @ theta) * self._max_norm * scale)
+
+    def solve(self, jobs: Sequence[Job], policy: Policy, independent: bool) -> None:
+        """Finish every job. If `independent`, no job's result depends on the others or on the threads."""
+        if not jobs:
+            return
+        together = 1 if independent else len(jobs)
+        allowance = self._dense_cost(together) * jobs[0].dense_passes if policy.dense_fallback else math.inf
+        threads = policy.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
+        attempt = functools.partial(self._attempt, allowance=allowance)
+        trial = _TRIAL_QUERIES if together > 1 else len(jobs)
+        finished = map_threads(attempt, jobs[:trial], threads)
+        if trial < len(jobs):
+            rest = jobs[trial:]
+            if 2 * sum(finished) < trial:
+                attempt = functools.partial(self._attempt, allowance=allowance, use_index=False)
+            finished += map_threads(attempt, rest, threads)
+        if not all(finished):
+            left = [job for job, done in zip(jobs, finished, strict=True) if not done]
+            self._solve_densely(left, policy.threads, independent)
+
+    def products(self, queries: Sequence[Query], threads: int) -> Float32:
+        """Return the float32 products θ·x · scale over the indexed rows, shape (B, N)."""
+        thetas = np.array([query.theta * query.scale for query in queries], np.float32)
+        with blas_threads(threads):
+            return (thetas[0] @ self.table.features.T)[None] if len(thetas) == 1 else thetas @ self.table.features.T
+
+    @contextlib.contextmanager
+    def envelope(self, query: Query) -> Iterator[Envelope | None]:
+        """Lend the index's envelope for a query, before any tightening; None if the index declines."""
+        scratch = self._indexed.take(Restriction(), NO_ROWS)
+        listed = self._fill(scratch, query, 0.0) if self._fits_float32(query) else None
+        yield None if listed is None else scratch.envelope
+        self._indexed.give_back(scratch, Restriction(), NO_ROWS if listed is None else listed)
+
+    def _dense_cost(self, together: int) -> float:
+        """The cost in bytes of one query's share of a dense product: reading alone, or arithmetic in a batch."""
+        per_row = min(4.0 * self._width, 6.0 * self._width / together + 0.45 * self._width)
+        return self._n_base * (per_row + 12)
+
+    def _fits_float32(self, query: Query) -> bool:
+        return max(query.magnitude, query.scale, query.magnitude / (self._max_norm or 1.0)) < _MAX_MAGNITUDE
+
+    def _attempt(self, job: Job, allowance: float, use_index: bool = True) -> bool:
+        """Try every way that needs no dense product."""
+        allowed, cost = job.restriction.allowed, self.bounds.fill_cost
+        few = allowed is not None and len(allowed) * row_cost(self._width) < min(
+            2 * (cost or math.inf) + 4 * self._n_base, self._dense_cost(1)
+        )
+        if few or job.needs_every_row or not self._fits_float32(job.query):
+            self._settle_exactly(job)
+            return True
+        if not use_index or cost >= allowance:
+            return False
+        scratch = self._indexed.take(job.restriction, job.barred())
+        listed = self._fill(scratch, job.query, job.leeway)
+        finished = listed is not None and self._pursue(job, self._indexed, scratch, allowance)
+        self._indexed.give_back(scratch, job.restriction, job.barred(), NO_ROWS if listed is None else listed)
+        return finished
+
+    def _fill(self, scratch: _Scratch, query: Query, leeway: float) -> Int64 | None:
+        listed = self.bounds.fill(scratch.envelope, scratch.workspace, query, leeway)
+        if listed is not None:
+            self._list(scratch.envelope, self.bounds, listed, query)
+        return listed
+
+    def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
+        """Score the rows that the index's slots do not stand for: those that a search found, and added ones."""
+        if len(envelope.listed_rows):
+            envelope.mask[listed] |= LISTED
+            rows = np.concatenate([listed, self._added_rows]) if len(listed) else self._added_rows
+            list_rows(envelope, bounds.layout.n_blocks, rows, score(self.table, rows, query.theta, query.scale))
+
+    def _pursue(self, job: Job, pool: _Pool, scratch: _Scratch, allowance: float) -> bool:
+        if job.restriction.allowed is not None:
+            drop_masked(scratch.envelope)
+        return job.pursue(Inquiry(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance))
+
+    def _solve_densely(self, jobs: list[Job], threads: int, independent: bool) -> None:
+        spread = threads if self._n_base * 16 > _WORTH_A_THREAD else 1
+        if independent:
+            map_threads(lambda job: self._finish(job, self._own_products(job.query)), jobs, threads)
+            return
+        step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
+        for start in range(0, len(jobs), step):
+            some = jobs[start : start + step]
+            pairs = list(zip(some, self.products([job.query for job in some], threads), strict=True))
+            map_threads(lambda pair: self._finish(*pair), pairs, spread)
+
+    def _own_products(self, query: Query) -> Float32:
+        products = np.empty(self._n_base, np.float32)
+        products_into(self.table.features, query.theta * query.scale, products)
+        return products
+
+    def _finish(self, job: Job, products: Float32) -> None:
+        """Finish a job from its float32 products, which it may overwrite."""
+        query = job.query
+        if job.rounding_allowed is not None:
+            self._settle_on_products(job, products, job.rounding_allowed)
+            return
+        # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
+        margin = (self._width + 8) * 2.0**-24 * query.magnitude + 1e-9
+        scratch = self._dense.take(job.restriction, job.barred())
+        bounds = self._dense.bounds
+        adopt(scratch.envelope, bounds.layout.n_blocks, products, self._bias_above, query.scale, margin)
+        self._list(scratch.envelope, bounds, NO_ROWS, query)
+        finished = self._pursue(job, self._dense, scratch, math.inf)
+        self._dense.give_back(scratch, job.restriction, job.barred())
+        if not finished:
+            self._settle_exactly(job)
+
+    def _settle_on_products(self, job: Job, logits: Float32, rounding_allowed: float) -> None:
+        theta, scale, magnitude = job.query
+        if len(self.table.bias):
+            logits += self._bias_nearest * np.float32(scale)
+        if len(self._added_rows):
+            logits = np.append(logits, score(self.table, self._added_rows, theta, scale).clip(-1e37, 1e37).astype("f4"))
+        if (allowed := job.restriction.allowed) is not None:
+            kept = logits[allowed]
+            logits.fill(-np.inf)
+            logits[allowed] = kept
+        logits[job.barred()] = -np.inf
+        rounding = 2.0**-23 * (magnitude + abs(float(logits.max())) + 4)
+        if rounding < rounding_allowed:
+            job.settle(None, logits, rounding)
+        else:
+            self._settle_exactly(job)
+
+    def _settle_exactly(self, job: Job) -> None:
+        theta, scale, _ = job.query
+        rows, barred = job.restriction.allowed, job.barred()
+        if rows is None:
+            logits = score_range(self.table, 0, self._n_base + len(self._added_rows), theta, scale)
+            logits[barred] = -np.inf
+        else:
+            rows = rows[~np.isin(rows, barred)] if len(barred) else rows
+            logits = score(self.table, rows, theta, scale)
+        job.settle(rows, logits, 0.0)
+
+    @functools.cached_property
+    def _bias_above(self) -> Float32:
+        if not len(self.table.bias):
+            return _NO_BIAS
+        return np.pad(bias_above(self.table.bias[: self._n_base] - self.table.shift), (0, -self._n_base % TILE))
+
+    @functools.cached_property
+    def _bias_nearest(self) -> Array:
+        shifted = self.table.bias[: self._n_base] - self.table.shift
+        return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)

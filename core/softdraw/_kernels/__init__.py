@@ -1,0 +1,1 @@
+"""Numba kernels over plain arrays. Checking input is their callers' job."""

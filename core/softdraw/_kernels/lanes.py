@@ -1,0 +1,241 @@
+"""Short vectors as Numba values, so that hot loops are vector code by construction and not by the optimiser's grace.
+
+They are LLVM's portable vectors, which it splits to fit any CPU; only `lookup` names an instruction. Arithmetic
+operators work lane by lane, and a scalar on their right is spread over the lanes. Arrays are C-ordered and indexed
+flat, with no bounds checks.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+_I32 = ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """The Numba type of `count` values of one `dtype`."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+extending.register_model(Lanes)(_LanesModel)
+
+
+def _intrinsic(define: Callable[..., Any]) -> Any:
+    return extending.intrinsic(prefer_literal=True)(define)
+
+
+def _shuffle(builder: Any, first: Any, picks: Any, second: Any = None) -> Any:
+    mask = ir.Constant(ir.VectorType(_I32, len(picks)), list(picks))
+    return builder.shuffle_vector(first, first if second is None else second, mask)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), _I32(0))
+    return _shuffle(builder, first, [0] * lanes.count)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Read `count` values, a constant, from `array` at a flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
+
+    if isinstance(count, types.IntegerLiteral):
+        return Lanes(array.dtype, count.literal_value)(array, index, count), emit
+    return None
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write `lanes` to `array` at a flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=1)
+
+    return (types.void(array, index, lanes), emit) if array.mutable and array.dtype == lanes.dtype else None
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line at a flat index. An index past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, index), emit
+
+
+@_intrinsic
+def splat(_: Any, value: Any, count: Any) -> Any:
+    """Repeat a scalar `count` times."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[0], value, signature.return_type)
+
+    if isinstance(count, types.IntegerLiteral):
+        return Lanes(types.unliteral(value), count.literal_value)(value, count), emit
+    return None
+
+
+@_intrinsic
+def convert(_: Any, lanes: Any, dtype: Any) -> Any:
+    """Convert by value: float32 to float64 or int32, or a signed or a narrow unsigned integer to float32."""
+    target = Lanes(dtype.instance_type, lanes.count)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, vector = values[0], context.get_value_type(target)
+        if isinstance(lanes.dtype, types.Float):
+            return builder.fpext(value, vector) if target.dtype == types.float64 else builder.fptosi(value, vector)
+        return builder.sitofp(value, vector) if lanes.dtype.signed else builder.uitofp(value, vector)
+
+    return target(lanes, dtype), emit
+
+
+@_intrinsic
+def reinterpret(_: Any, lanes: Any, dtype: Any) -> Any:
+    """View the same bits as another dtype."""
+    target = Lanes(dtype.instance_type, lanes.count * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(target))
+
+    return target(lanes, dtype), emit
+
+
+@_intrinsic
+def concatenate(_: Any, first: Any, second: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], range(2 * first.count), values[1])
+
+    return Lanes(first.dtype, 2 * first.count)(first, second), emit
+
+
+@_intrinsic
+def floor(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.floor.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, values[0])
+
+    return lanes(lanes), emit
+
+
+@_intrinsic
+def multiply_add(_: Any, lanes: Any, factor: Any, term: Any) -> Any:
+    """Return lanes · factor + term, fused where the CPU can."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        spread = [_spread(context, builder, *pair, lanes) for pair in zip(values, signature.args, strict=True)]
+        return _call(builder, f"llvm.fmuladd.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, *spread)
+
+    return lanes(lanes, factor, term), emit
+
+
+@_intrinsic
+def lookup(_: Any, table: Any, indices: Any) -> Any:
+    """Return table[indices], for a table of 16 bytes and 32 byte indices under 16."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        entries, picks = values
+        triple, _, features = context.codegen().magic_tuple()
+        enabled = features.split(",")
+        if "+avx2" in enabled:
+            doubled = _shuffle(builder, entries, [*range(16)] * 2)
+            return _call(builder, "llvm.x86.avx2.pshuf.b", picks.type, doubled, picks)
+        if "+ssse3" in enabled or triple.startswith(("aarch64", "arm64")):
+            name = "llvm.x86.ssse3.pshuf.b.128" if "+ssse3" in enabled else "llvm.aarch64.neon.tbl1.v16i8"
+            halves = [_shuffle(builder, picks, range(start, start + 16)) for start in (0, 16)]
+            low, high = (_call(builder, name, entries.type, entries, half) for half in halves)
+            return _shuffle(builder, low, range(32), high)
+        found = picks
+        for lane in map(_I32, range(32)):
+            entry = builder.extract_element(entries, builder.extract_element(picks, lane))
+            found = builder.insert_element(found, entry, lane)
+        return found
+
+    return indices(table, indices), emit
+
+
+def _lanewise(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
+    def define(_: Any, lanes: Any, other: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            second = _spread(context, builder, values[1], other, lanes)
+            return combine(builder, values[0], second, isinstance(lanes.dtype, types.Float))
+
+        return lanes(lanes, other), emit
+
+    return _intrinsic(define)
+
+
+def _reduction(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
+    def define(_: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value, half = values[0], lanes.count // 2
+            while half:
+                low, high = _shuffle(builder, value, range(half)), _shuffle(builder, value, range(half, 2 * half))
+                value, half = combine(builder, low, high, True), half // 2
+            return builder.extract_element(value, _I32(0))
+
+        return lanes.dtype(lanes), emit
+
+    return _intrinsic(define)
+
+
+def _instruction(on_floats: str, on_integers: str) -> Callable[[Any, Any, Any, bool], Any]:
+    return lambda builder, first, second, real: getattr(builder, on_floats if real else on_integers)(first, second)
+
+
+def _choice(comparison: str) -> Callable[[Any, Any, Any, bool], Any]:
+    return lambda builder, first, second, _: builder.select(
+        builder.fcmp_ordered(comparison, first, second), first, second
+    )
+
+
+def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:
+    apply = _lanewise(_instruction(on_floats, on_integers))
+
+    def choose(lanes, other):  # type: ignore[no-untyped-def]  # Numba wants this signature and the lambda's equal
+        return (lambda lanes, other: apply(lanes, other)) if isinstance(lanes, Lanes) else None
+
+    extending.overload(symbol, jit_options={"forceinline": True})(choose)
+
+
+# Where the first argument is NaN, these two return the second.
+maximum = _lanewise(_choice(">"))
+minimum = _lanewise(_choice("<"))
+largest = _reduction(_choice(">"))
+total = _reduction(_instruction("fadd", "add"))
+
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.sub, "fsub", "sub")
+_define_operator(operator.mul, "fmul", "mul")
+_define_operator(operator.and_, "", "and_")
+_define_operator(operator.lshift, "", "shl")
+_define_operator(operator.rshift, "", "lshr")

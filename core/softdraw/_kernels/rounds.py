@@ -1,0 +1,237 @@
+"""One round of the lazy race, the step that draws, estimates and top-k are all made of.
+
+At a *level* ℓ, a row with bound u has rate exp(u − ℓ). Rows with a rate above 1 are *heavy*, and are all scored.
+The *light* rest are proposed at their rates, in one sweep from the first slot to the last.
+"""
+
+import math
+
+import numpy as np
+
+from softdraw._jit import bare, kernel
+from softdraw._kernels import lanes
+from softdraw._kernels.masses import (
+    MAX_BLOCK_TILES,
+    TILE,
+    Envelope,
+    exp_above,
+    load_before,
+    log_mass,
+    open_block,
+    round_up,
+    row_in,
+    weigh_block,
+    weigh_tile,
+)
+from softdraw._kernels.scoring import Table, score_into
+from softdraw._kernels.streams import exponential, uniform
+from softdraw._types import Array, Float32, Float64, Int64
+
+# How light rows are proposed: as a Poisson process, once in each unit of rate, or not at all.
+POISSON, STRATIFIED, HEAVY_ONLY = 0, 1, 2
+
+
+@bare
+def _collect(envelope: Envelope, level: np.float32, slots: Int64) -> int:
+    """List the heavy slots in order, and return their number; −1 if they do not fit."""
+    count = 0
+    for block in range(len(envelope.block_flat)):
+        if not envelope.block_mass[block] > level or envelope.block_flat[block] <= level:
+            continue
+        if envelope.block_flat[block] > level:
+            open_block(envelope, block)
+        for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
+            if (
+                envelope.tile_mass[tile] > level
+                and lanes.largest(lanes.load(envelope.upper, tile * TILE, TILE)) > level
+            ):
+                if count + TILE > len(slots):
+                    return -1
+                for slot in range(tile * TILE, (tile + 1) * TILE):
+                    slots[count] = slot
+                    count += envelope.upper[slot] > level
+    return count
+
+
+@bare
+def _reweigh(envelope: Envelope, slots: Int64) -> None:
+    """Renew the sums above these slots, which are in order."""
+    block = 0
+    for at in range(len(slots)):
+        tile = slots[at] // TILE
+        following = slots[at + 1] // TILE if at + 1 < len(slots) else envelope.block_tiles[-1]
+        if following != tile:
+            weigh_tile(envelope, tile)
+            while envelope.block_tiles[block + 1] <= tile:
+                block += 1
+            if following >= envelope.block_tiles[block + 1]:
+                weigh_block(envelope, block)
+
+
+@bare
+def _write_rates(masses: Float32, start: int, stop: int, level: np.float32, rates: Float32) -> None:
+    for at in range(start, stop, 8):
+        lanes.store(rates, at - start, exp_above(load_before(masses, at, stop) - level))
+
+
+@bare
+def _find_tiles(
+    envelope: Envelope, level: np.float32, rates: Float32, points: Float64, slots: Int64, bounds: Float64
+) -> None:
+    """Follow each point through the blocks' rates, which start `rates`, and then its block's tiles.
+
+    A point in a flat block gets its slot and bound. One in a tile gets the tile's first slot and a NaN bound, and
+    becomes its offset in that tile. One that falls in the rounding at the end of a sum gets slot −1.
+    """
+    n_blocks = len(envelope.block_flat)
+    tile_rates = rates[n_blocks + 8 :]
+    block, before, entered = 0, 0.0, -1
+    tile, tiles_before = 0, 0.0
+    for at in range(len(points)):
+        while block < n_blocks and before + rates[block] <= points[at]:
+            before += rates[block]
+            block += 1
+        slots[at], bounds[at] = -1, np.nan
+        if block == n_blocks:
+            continue
+        first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
+        offset = points[at] - before
+        if not math.isnan(envelope.block_flat[block]):
+            bounds[at] = envelope.block_flat[block]
+            place = offset / math.exp(bounds[at] - level)
+            if place < (stop - first) * TILE:
+                slots[at] = first * TILE + int(place)
+            continue
+        if entered != block:
+            _write_rates(envelope.tile_mass, first, stop, level, tile_rates)
+            entered, tile, tiles_before = block, 0, 0.0
+        while first + tile < stop and tiles_before + tile_rates[tile] <= offset:
+            tiles_before += tile_rates[tile]
+            tile += 1
+        if first + tile < stop:
+            slots[at], points[at] = (first + tile) * TILE, offset - tiles_before
+
+
+@bare
+def _find_slots(
+    envelope: Envelope, level: np.float32, rates: Float32, points: Float64, slots: Int64, bounds: Float64
+) -> None:
+    """Finish `_find_tiles`: find each point's slot in its tile, and the bound that its rate really stood for."""
+    for at in range(len(points)):
+        if at + 4 < len(points):
+            lanes.prefetch(envelope.upper, slots[at + 4])
+            lanes.prefetch(envelope.upper, slots[at + 4] + TILE - 1)
+        first = slots[at]
+        if first < 0 or not math.isnan(bounds[at]):
+            continue
+        lanes.store(rates, 0, exp_above(lanes.load(envelope.upper, first, TILE) - level))
+        lane, reached = 0, 0.0
+        for step in range(TILE):
+            reached += rates[step]
+            lane += reached <= points[at]
+        if lane < TILE:
+            slots[at], bounds[at] = first + lane, level + math.log(np.float64(rates[lane]))
+            lanes.prefetch(envelope.slot_rows, first + lane)
+        else:
+            slots[at] = -1
+
+
+@bare
+def _to_rows(envelope: Envelope, slots: Int64, rows: Int64) -> None:
+    for at in range(len(slots)):
+        rows[at] = row_in(envelope, slots[at]) if slots[at] >= 0 else -1
+
+
+@bare
+def _log_sum(values: Float64) -> float:
+    peak, total = -np.inf, 0.0
+    for value in values:
+        peak = max(peak, value)
+    for value in values:
+        total += math.exp(value - peak)
+    return peak + math.log(total) if peak > -np.inf else peak
+
+
+@kernel
+def _points(stream: Array, length: float, mode: int) -> Float64:
+    """Return increasing points on [0, length), one for each unit of length on average."""
+    points, count, position = np.empty(int(length) + 16), 0, 0.0
+    while mode != HEAVY_ONLY:
+        position = position + exponential(stream) if mode == POISSON else count + uniform(stream)
+        if position >= length:
+            break
+        if count == len(points):
+            full, points = points, np.empty(2 * count)
+            for at in range(count):
+                points[at] = full[at]
+        points[count] = position
+        count += 1
+    return points[:count]
+
+
+@kernel
+def play_round(
+    envelope: Envelope,
+    table: Table,
+    theta: Float64,
+    scale: float,
+    stream: Array,
+    mode: int,
+    wanted: float,
+    budget: float,
+    reach: float,
+    log_demand: float,
+) -> tuple[Int64, Float64, Float64, int, float, float]:
+    """Score the heavy rows, propose light ones, and lower the heavy rows' bounds to their logits.
+
+    The level is `wanted`, unless that would score more than about `budget` rows; `reach` is how far to try below
+    the level that is sure to fit. It also rises if heavy rows alone would arrive over exp(`log_demand`) times.
+
+    Returns rows (−1 for a proposal that found none), their logits and their bounds, with the heavy ones first;
+    the number of heavy ones; the level, −inf if no light row is left; and an estimate of log Z.
+    """
+    n_blocks = len(envelope.block_flat)
+    safe = log_mass(envelope.block_mass, 0, n_blocks) - math.log(budget)
+    heavy = np.empty(int(min(2 * budget, len(envelope.upper))) + 2 * TILE, np.int64)
+    while True:
+        level = round_up(max(safe - reach, wanted))
+        n_heavy = _collect(envelope, level, heavy)
+        if n_heavy >= 0:
+            break
+        reach = min(reach, safe - wanted) / 2 if reach > 0.25 else min(reach, 0.0) * 2 - 0.25
+    heavy = heavy[:n_heavy]
+    heavy_rows, heavy_logits, heavy_bounds = np.empty(n_heavy, np.int64), np.empty(n_heavy), np.empty(n_heavy)
+    _to_rows(envelope, heavy, heavy_rows)
+    score_into(table, heavy_rows, theta, scale, heavy_logits)
+    for at in range(n_heavy):
+        heavy_bounds[at], envelope.upper[heavy[at]] = envelope.upper[heavy[at]], -np.inf
+    _reweigh(envelope, heavy)
+
+    heavy_mass, light_mass = _log_sum(heavy_logits), log_mass(envelope.block_mass, 0, n_blocks)
+    if light_mass == -np.inf:
+        level = np.float32(-np.inf)
+    elif mode != HEAVY_ONLY:
+        level = max(level, round_up(max(light_mass - math.log(budget), heavy_mass - log_demand)))
+    rates, length = np.empty(n_blocks + 16 + MAX_BLOCK_TILES, np.float32), 0.0
+    if mode != HEAVY_ONLY:
+        _write_rates(envelope.block_mass, 0, n_blocks, level, rates)
+        for block in range(n_blocks):
+            length += rates[block]
+    points = _points(stream, length, mode)
+
+    size = n_heavy + len(points)
+    rows, logits, bounds = np.empty(size, np.int64), np.empty(size), np.empty(size)
+    light_rows, light_logits, light_bounds = rows[n_heavy:], logits[n_heavy:], bounds[n_heavy:]
+    _find_tiles(envelope, level, rates, points, light_rows, light_bounds)
+    _find_slots(envelope, level, rates, points, light_rows, light_bounds)
+    _to_rows(envelope, light_rows, light_rows)
+    score_into(table, light_rows, theta, scale, light_logits)
+    for at in range(len(points)):
+        light_bounds[at] = light_bounds[at] if light_rows[at] >= 0 else 0.0
+        points[at] = light_logits[at] - light_bounds[at] + level
+
+    for at in range(n_heavy):
+        rows[at], logits[at], bounds[at] = heavy_rows[at], heavy_logits[at], heavy_bounds[at]
+        envelope.upper[heavy[at]] = min(np.float32(bounds[at]), round_up(logits[at]))
+    _reweigh(envelope, heavy)
+    return rows, logits, bounds, n_heavy, np.float64(level), np.logaddexp(heavy_mass, _log_sum(points))

@@ -1,0 +1,153 @@
+"""Exact logits and weighted sums of stored rows, in float64."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from softdraw._jit import bare, bare_inline, kernel
+from softdraw._kernels import lanes
+from softdraw._kernels.masses import TILE, Envelope, round_up, weigh_block, weigh_tile
+from softdraw._types import Float32, Float64, Int64
+
+_LINE = 16  # float32 values in a cache line
+_LINES_AHEAD = 64
+
+
+class Table(NamedTuple):
+    """A catalogue's rows: first those of `features`, then those of `added`."""
+
+    features: Float32
+    added: Float32
+    bias: Float64  # by row, −inf for a removed one; empty if there is none
+    shift: float  # taken from every bias, so that a large common part costs no precision
+
+
+@bare_inline
+def dot(matrix: Float32, row: int, vector: Float64) -> float:
+    """Return matrix[row] · vector, summed in float64 in an order that depends on the width alone."""
+    width = matrix.shape[1]
+    start, column, result = row * width, 0, 0.0
+    if width >= 16:
+        wide = lanes.splat(0.0, 16)
+        while column + 16 <= width:
+            values = lanes.convert(lanes.load(matrix, start + column, 16), np.float64)
+            wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
+            column += 16
+        result = lanes.total(wide)
+    if column + 4 <= width:
+        narrow = lanes.splat(0.0, 4)
+        while column + 4 <= width:
+            values4 = lanes.convert(lanes.load(matrix, start + column, 4), np.float64)
+            narrow = lanes.multiply_add(values4, lanes.load(vector, column, 4), narrow)
+            column += 4
+        result += lanes.total(narrow)
+    while column < width:
+        result += matrix[row, column] * vector[column]
+        column += 1
+    return result
+
+
+@bare_inline
+def _logit(table: Table, row: int, theta: Float64, scale: float) -> float:
+    n_base = len(table.features)
+    product = dot(table.features, row, theta) if row < n_base else dot(table.added, row - n_base, theta)
+    return (product + (table.bias[row] - table.shift) if len(table.bias) else product) * scale
+
+
+@bare_inline
+def _fetch(table: Table, row: int) -> None:
+    width = table.features.shape[1]
+    if 0 <= row < len(table.features):
+        for column in range(0, width + _LINE - 1, _LINE):
+            lanes.prefetch(table.features, row * width + column)
+        if len(table.bias):
+            lanes.prefetch(table.bias, row)
+
+
+@bare
+def score_into(table: Table, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
+    """Write each row's logit, or −inf for row −1. Rows are fetched well ahead, since waiting for them is the cost."""
+    ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
+    for at in range(-ahead, len(rows)):
+        if at + ahead < len(rows):
+            _fetch(table, rows[at + ahead])
+        if at >= 0:
+            logits[at] = _logit(table, rows[at], theta, scale) if rows[at] >= 0 else -np.inf
+
+
+@kernel
+def score(table: Table, rows: Int64, theta: Float64, scale: float) -> Float64:
+    """Return (θ·x + b − shift) · scale for each of `rows`."""
+    logits = np.empty(len(rows))
+    score_into(table, rows, theta, scale, logits)
+    return logits
+
+
+@kernel
+def score_range(table: Table, start: int, stop: int, theta: Float64, scale: float) -> Float64:
+    """Return `score` for a run of rows."""
+    logits = np.empty(stop - start)
+    for row in range(start, stop):
+        logits[row - start] = _logit(table, row, theta, scale)
+    return logits
+
+
+@kernel
+def products_into(features: Float32, theta: Float64, products: Float32) -> None:
+    """Write features · θ. Unlike BLAS, this rounds the same way whatever the batch and the threads."""
+    for row in range(len(features)):
+        products[row] = dot(features, row, theta)
+
+
+@kernel
+def list_rows(envelope: Envelope, first_block: int, rows: Int64, logits: Float64) -> None:
+    """Fill the listed slots, from `first_block` on, with rows whose logits are known."""
+    for at in range(len(envelope.listed_rows)):
+        envelope.listed_rows[at] = rows[at] if at < len(rows) else -1
+        envelope.upper[envelope.first_listed + at] = round_up(logits[at] if at < len(rows) else -np.inf)
+    for tile in range(envelope.first_listed // TILE, envelope.block_tiles[-1]):
+        weigh_tile(envelope, tile)
+    for block in range(first_block, len(envelope.block_flat)):
+        weigh_block(envelope, block)
+
+
+@bare_inline
+def _copy_row(table: Table, row: int, values: Float64) -> None:
+    n_base = len(table.features)
+    source = table.features[row] if row < n_base else table.added[row - n_base]
+    for column in range(len(values)):
+        values[column] = source[column]
+
+
+@kernel
+def weighted_sum(table: Table, rows: Int64, weights: Float64) -> Float64:
+    """Return Σ weights[j] · x[rows[j]]."""
+    width = table.features.shape[1]
+    result, values = np.zeros(width), np.empty(width)
+    for at in range(len(rows)):
+        if at + 2 < len(rows):
+            _fetch(table, rows[at + 2])
+        weight = weights[at]
+        if weight != 0:
+            _copy_row(table, rows[at], values)
+            for column in range(width):
+                result[column] += weight * values[column]
+    return result
+
+
+@kernel
+def stratified_variance(table: Table, rows: Int64, weights: Float64, centre: Float64) -> Float64:
+    """Estimate the variance of Σ weights[j] · (x[rows[j]] − centre), one term a stratum, from successive differences."""
+    width = table.features.shape[1]
+    result, values, previous = np.zeros(width), np.zeros(width), np.zeros(width)
+    for at in range(len(rows)):
+        weight = weights[at]
+        if weight != 0:
+            _copy_row(table, rows[at], values)
+        for column in range(width):
+            term = weight * (values[column] - centre[column])
+            result[column] += 0.5 * (term - previous[column]) ** 2
+            previous[column] = term
+    for column in range(width):
+        result[column] += 0.5 * previous[column] ** 2
+    return result

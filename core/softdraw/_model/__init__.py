@@ -1,0 +1,1 @@
+"""`LogLinear`: its catalogue, its arguments and its results."""

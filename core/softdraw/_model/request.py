@@ -1,0 +1,88 @@
+"""One call's checked arguments, tied to the version of the catalogue that will answer it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from softdraw._engine.draws import ColdDrawJob, DrawJob, TopJob
+from softdraw._engine.envelope import Query
+from softdraw._engine.job import Job, Restriction
+from softdraw._engine.solver import Policy, Solver
+from softdraw._errors import InputError
+from softdraw._model.catalogue import Catalogue
+from softdraw._results import Guarantee
+
+_MAX_LOGIT = 1e300
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """
+    Attributes
+    ----------
+    single
+        Whether the user gave one query, and so gets results with no batch axis.
+    cold
+        Whether the temperature is 0, or so near that logits overflow. The queries then have scale 1.
+    offset
+        Add this to the engine's logits and log masses to get the user's.
+    """
+
+    catalogue: Catalogue
+    solver: Solver
+    policy: Policy
+    queries: list[Query]
+    restrictions: list[Restriction]
+    keys: list[int]
+    independent: bool
+    single: bool
+    cold: bool
+    offset: float
+
+    def solve(self, jobs: Sequence[Job]) -> None:
+        self.solver.solve(jobs, self.policy, self.independent)
+
+    def draw(self, count: int, distinct: bool) -> list[DrawJob | ColdDrawJob]:
+        """Return a finished job for each query. One with fewer possible rows than it needs has a short `taken`."""
+        kind = ColdDrawJob if self.cold else DrawJob
+        count = min(count, self.catalogue.n_rows) if distinct else count
+        jobs = [kind(*given, count, distinct) for given in zip(self.queries, self.restrictions, self.keys, strict=True)]
+        self.solve(jobs)
+        return jobs
+
+    def top(self, k: int) -> list[TopJob]:
+        k = min(k, self.catalogue.n_rows)
+        jobs = [TopJob(*given, k) for given in zip(self.queries, self.restrictions, strict=True)]
+        self.solve(jobs)
+        return jobs
+
+    def estimate_guarantee(self, rtol: float) -> Guarantee:
+        if rtol == 0 or self.solver.bounds.fill_cost == math.inf:
+            return "exact"
+        return "approximate" if self.solver.bounds.guarantee == "approximate" else "certified"
+
+    def require_warm(self) -> None:
+        if self.cold:
+            raise InputError("temperature must be above 0, and not so small that logits overflow, for an estimate")
+
+    def require_support(self, position: int, found: int, asked: int, name: str = "n_samples") -> None:
+        if found < asked:
+            raise short_of_items(found, asked, name, None if self.single else position)
+
+    def shaped(self, batch: Any) -> Any:
+        """Drop the batch axis if the user gave none."""
+        return batch[0] if self.single else batch
+
+
+def short_of_items(found: int, asked: int, name: str, position: int | None) -> InputError:
+    where = "" if position is None else f" for query {position}"
+    if found == 0:
+        return InputError(f"no item is possible{where} ({name} is {asked}, but exclude, allow and the bias leave 0)")
+    return InputError(f"{name} is {asked}, but only {found} distinct items are possible{where}")
+
+
+def scale_for(temperature: float, largest_score: float) -> tuple[float, bool]:
+    """Return 1 / temperature, and whether it must be treated as 0."""
+    cold = temperature * _MAX_LOGIT <= max(largest_score, 1.0)
+    return (1.0 if cold else 1 / temperature), cold

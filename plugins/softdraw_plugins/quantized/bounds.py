@@ -1,0 +1,120 @@
+"""The envelopes of the `quantized` index."""
+
+import copy
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, aligned_zeros, bias_above
+from softdraw._kernels.masses import TILE, Envelope
+from softdraw._types import Float32, Float64, Int64
+from softdraw._validate import read_only
+from softdraw_plugins.quantized import scan
+from softdraw_plugins.quantized.codes import DEPTHS, Codes
+
+MISS_RATE = 0.99e-6
+"""The chance, over the rotation, that any of a row's bounds is too low."""
+_PROBE_ROWS = 64
+# With less slack than this at the deepest code, bounds are never useless.
+_HARMLESS_SLACK = 4.0
+
+
+@functools.cache
+def tail_share(n_dimensions: int, miss_rate: float) -> float:
+    """Return t such that a uniform unit vector's first coordinate exceeds t with probability at most `miss_rate`.
+
+    Its density is c (1 − s²)^((n−3)/2). Multiplying that by s / t ≥ 1 bounds the tail by c (1 − t²)^((n−1)/2) / ((n−1) t).
+    """
+    n = n_dimensions
+    log_c = math.lgamma(n / 2) - math.lgamma((n - 1) / 2) - math.log(math.pi) / 2
+    low, high = 0.0, 1.0
+    for _ in range(40):
+        t = (low + high) / 2
+        log_tail = log_c + (n - 1) / 2 * math.log1p(-t * t) - math.log((n - 1) * t)
+        low, high = (t, high) if log_tail > math.log(miss_rate) else (low, t)
+    return high
+
+
+class QuantizedBounds(Bounds):
+    """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
+
+    guarantee = "certified"
+
+    def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, miss_rate: float = MISS_RATE) -> None:
+        self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
+        self.layout = Layout(len(features), codes.slot_rows, codes.block_tiles)
+        self._share, self._spread = 1.0, 0.0
+        self._scan_cost = 0.8 * (codes.planes[0].nbytes + (12 if bias is None else 16) * len(codes.slot_rows))
+        self._fixed_cost = 0.5 * (codes.query_map.nbytes + codes.centres.nbytes)
+        self.fill_cost = self._scan_cost + self._fixed_cost
+        errors = codes.factors[-1, :: 1 + codes.factors.shape[1] // 64, 1, 0]
+        self._deepest_error = float(np.median(errors))
+
+    @functools.cached_property
+    def _extras(self) -> scan.Extras:
+        """Made on first use, so that a saved model opens without a pass over its bias."""
+        codes = self._codes
+        tail = tail_share(len(codes.query_map) - 1, self._miss_rate / len(DEPTHS))
+        if self._bias is None:
+            return scan.Extras(np.empty(0, np.float32), np.zeros(len(codes.block_clusters), np.float32), tail)
+        by_slot = aligned_zeros(len(codes.slot_rows), np.float32)
+        np.take(np.append(bias_above(self._bias), np.float32(-np.inf)), codes.slot_rows, out=by_slot, mode="wrap")
+        return scan.Extras(by_slot, np.maximum.reduceat(by_slot, codes.block_tiles[:-1] * TILE), tail)
+
+    def workspace(self) -> scan.Workspace:
+        codes, width = self._codes, len(self._codes.query_map)
+        return scan.Workspace(
+            rotated=np.empty(width),
+            tables=aligned_zeros(4 * width, np.uint8).reshape(-1, 16),
+            numbers=np.empty(scan.N_NUMBERS),
+            centre_logits=np.empty(len(codes.centres)),
+            block_scanned=np.zeros(len(codes.block_clusters), bool),
+            tile_levels=np.zeros(codes.planes.shape[1], np.uint8),
+        )
+
+    def fill(self, envelope: Envelope, workspace: scan.Workspace, query: Query, leeway: float) -> Int64 | None:
+        scan.prepare(self._codes, workspace, *query, leeway)
+        # The query's own rounding adds about half as much again.
+        slack = 1.5 * self._extras.tail * workspace.numbers[scan.LENGTH] * self._deepest_error
+        if slack > _HARMLESS_SLACK and slack > self._room(query):
+            return None
+        scan.fill(self._codes, self._extras, workspace, envelope, self._share, self._spread)
+        return NO_ROWS
+
+    def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
+        given = (self._codes, self._extras, workspace, envelope, level, row_cost)
+        price = scan.tighten(*given, True)
+        return math.inf if price > allowance else price and scan.tighten(*given, False)
+
+    def settings(self) -> list[dict[str, Any]]:
+        return [
+            {"scan": share, "spread": spread}
+            for share in (0.0, 0.01, 0.03, 0.1, 0.3)
+            for spread in (2.5, 3.0, 3.5, 4.0, 4.5, 5.0, 6.0, 7.0)
+        ]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        changed = copy.copy(self)
+        changed._share, changed._spread = float(settings["scan"]), float(settings["spread"])
+        changed.fill_cost = self._fixed_cost + changed._share * self._scan_cost
+        changed.guarantee = "approximate"
+        return changed
+
+    def _room(self, query: Query) -> float:
+        """Guess, from a few rows, the slack at which one row in twenty would have to be scored anyway."""
+        rows, bias = self._probe
+        deviation = float(((rows * query.theta).sum(axis=1) + bias).std()) * query.scale
+        log_n = math.log(len(self._features))
+        # log Z above the mean, for normal logits: the best row decides it once they spread widely.
+        edge = math.sqrt(2 * log_n)
+        log_z = log_n + deviation**2 / 2 if deviation < edge else edge * deviation
+        return log_z - 2 * deviation - 3
+
+    @functools.cached_property
+    def _probe(self) -> tuple[Float32, Float64]:
+        spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
+        rows = read_only(self._features[spaced].copy())
+        return rows, np.zeros(len(rows)) if self._bias is None else np.maximum(self._bias[spaced], -1e4)

@@ -1,0 +1,104 @@
+"""Build the codes: cluster, lay rows out in tiles, rotate and encode. Features are only ever read in chunks."""
+
+import numpy as np
+
+from softdraw import BuildContext
+from softdraw._engine.envelope import aligned_zeros
+from softdraw._errors import InputError
+from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
+from softdraw._progress import progress
+from softdraw._threads import blas_threads, map_threads
+from softdraw._types import Array, Float32, Float64, Int64
+from softdraw_plugins.quantized.clusters import Space, cluster, means
+from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, WIDTH_STEP, Codes, encode
+from softdraw_plugins.quantized.metric import balance, rotated_maps
+
+_MAX_ROWS = 2**31 - 2**20
+_CLUSTERING_WIDTH = 160
+_CHUNK_VALUES = 1 << 17
+# A block ends where its rows have become this much shorter, since one radius must stand for them all.
+_RADIUS_RATIO = 0.8
+
+
+def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Codes:
+    n_rows, width = features.shape
+    if n_rows > _MAX_ROWS:
+        raise InputError(f"features has {n_rows} rows, but one quantized index holds {_MAX_ROWS}: use shards")
+    unit = max(max_norm, 1e-30)
+    # BLAS rounds differently on different numbers of threads. With ours instead, any number builds the same index.
+    with blas_threads(1):
+        labels, distances, centres, metric = _describe(features, unit, context)
+        shape = (-(-width // WIDTH_STEP) * WIDTH_STEP, width)
+        query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
+        slots, cluster_tiles = _assign_slots(labels, distances)
+        n_slots = int(cluster_tiles[-1]) * TILE
+        planes, factors, radii, lengths = _encode(features, centres, labels, row_map, slots, n_slots, context.threads)
+    slot_rows = np.full(n_slots, -1, np.int32)
+    slot_rows[slots] = np.arange(n_rows, dtype=np.int32)
+    blocks = _split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
+    return Codes(query_map, centres, *blocks, slot_rows, planes, factors, lengths)
+
+
+def _describe(features: Float32, unit: float, context: BuildContext) -> tuple[Array, Float32, Float32, Float64 | None]:
+    """Return the rows' clusters, their distances in them, the centres and the metric. None depends on the rotation."""
+    n_rows, width = features.shape
+    rng = np.random.default_rng([context.seed, 0])
+    n_sampled = min(n_rows, max(4 * width, min(n_rows // 16, 32 * width + 8192)))
+    chosen = np.sort(rng.choice(n_rows, n_sampled, replace=False))
+    sample = features[chosen]
+    mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+    sample -= mean
+    metric = balance(sample, context.typical_queries)
+    del sample
+    axes = None if metric is None else metric[:_CLUSTERING_WIDTH]
+    labels, distances = cluster(Space(features, mean, unit, axes), rng, context.threads)
+    centres = means(features, labels)
+    if metric is not None and len(centres) > 1:
+        sample = features[chosen]
+        for start in range(0, n_sampled, 1024):
+            sample[start : start + 1024] -= centres[labels[chosen[start : start + 1024]]]
+        metric = balance(sample, context.typical_queries)
+    return labels, distances, centres, metric
+
+
+def _assign_slots(labels: Array, distances: Float32) -> tuple[Array, Int64]:
+    """Give each cluster whole tiles, with its farthest rows first. Return each row's slot and the clusters' tiles."""
+    sizes = np.bincount(labels)
+    cluster_tiles = np.append(0, np.cumsum(-(-sizes // TILE)))
+    padding_before = (cluster_tiles[:-1] * TILE - (np.cumsum(sizes) - sizes)).astype(np.int32)
+    slots = np.empty(len(labels), np.int32)
+    slots[np.lexsort((-distances, labels))] = np.arange(len(labels), dtype=np.int32)
+    return slots + padding_before[labels], cluster_tiles
+
+
+def _encode(
+    features: Float32, centres: Float32, labels: Array, row_map: Float64, slots: Array, n_slots: int, threads: int
+) -> tuple[Array, Float32, Float32, Float64]:
+    n_tiles, n_bytes = n_slots // TILE, len(row_map) // 8
+    planes = aligned_zeros(N_PLANES * n_slots * n_bytes, np.uint8).reshape(N_PLANES, n_tiles, n_bytes, TILE)
+    factors = aligned_zeros(len(DEPTHS) * 2 * n_slots, np.float32).reshape(len(DEPTHS), n_tiles, 2, TILE)
+    factors[:, :, 0] = np.nan  # stays in padding, where it turns the bound into −inf
+    radii, lengths = np.zeros(n_slots, np.float32), np.zeros(len(DEPTHS))
+    size = max(128, _CHUNK_VALUES // len(row_map))
+
+    def encode_chunk(start: int) -> Float64:
+        chunk, longest = slice(start, start + size), np.zeros(len(DEPTHS))
+        residuals = np.subtract(features[chunk], centres[labels[chunk]], dtype=np.float64)
+        encode(residuals @ row_map.T, slots[chunk], planes, factors, radii, longest)
+        return longest
+
+    step = size * 64 * threads
+    for first in progress(range(0, len(features), step), "coding rows"):
+        starts = range(first, min(first + step, len(features)), size)
+        lengths = np.max([lengths, *map_threads(encode_chunk, starts, threads)], axis=0)
+    return planes, factors, radii, lengths
+
+
+def _split_blocks(cluster_tiles: Int64, tile_radii: Float32) -> tuple[Int64, Array, Float32]:
+    firsts, clusters, radii = list[int](), list[int](), tile_radii.tolist()
+    for label, (start, stop) in enumerate(zip(cluster_tiles[:-1].tolist(), cluster_tiles[1:].tolist(), strict=True)):
+        for tile in range(start, stop):
+            if tile == start or tile - firsts[-1] == MAX_BLOCK_TILES or radii[tile] < _RADIUS_RATIO * radii[firsts[-1]]:
+                firsts.append(tile)
+                clusters.append(label)
+    return np.array([*firsts, len(radii)]), np.array(clusters, np.int32), np.maximum.reduceat(tile_radii, firsts)

@@ -1,0 +1,100 @@
+"""The `quantized` index: building, searching, saving and loading."""
+
+import functools
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from softdraw import BuildContext, MIPSIndex, Neighbors
+from softdraw._dense_search import padding, search_arguments
+from softdraw._engine.draws import TopJob
+from softdraw._engine.job import Restriction
+from softdraw._engine.solver import Policy, Solver
+from softdraw._errors import InputError
+from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
+from softdraw._kernels.scoring import Table
+from softdraw._types import Array, Float32, Float64
+from softdraw._validate import checked_features, read_only
+from softdraw_plugins.quantized.bounds import QuantizedBounds
+from softdraw_plugins.quantized.building import build_codes
+from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, WIDTH_STEP, Codes
+
+
+class QuantizedIndex(MIPSIndex):
+    """Bounds every row from a few bits a coordinate. A search misses a true neighbour with probability under 1e-6."""
+
+    def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
+        self._codes = Codes(*map(read_only, codes))
+        self._features, self._policy = read_only(features), Policy(threads)
+
+    @classmethod
+    def build(cls, features: Float32, context: BuildContext) -> Self:
+        context.with_defaults()
+        features, max_norm = checked_features(features, "features")
+        return cls(build_codes(features, max_norm, context), features, context.threads)
+
+    def bounds(self, bias: Float64 | None) -> QuantizedBounds:
+        return QuantizedBounds(self._codes, self._features, bias)
+
+    def search(self, queries: Float32, k: int) -> Neighbors:
+        queries, k = search_arguments(queries, k, self._features.shape[1])
+        solver, kept = self._solver, min(k, len(self._features))
+        jobs = [TopJob(solver.query(theta, 1.0), Restriction(), kept) for theta in queries.astype(np.float64)]
+        solver.solve(jobs, self._policy, independent=False)
+        found = padding(len(queries), k)
+        for position, job in enumerate(jobs):
+            found.rows[position, :kept], found.scores[position, :kept] = job.rows[:kept], job.logits[:kept]
+        return found
+
+    def save(self, folder: Path) -> None:
+        for name, array in self._codes._asdict().items():
+            np.save(Path(folder) / f"{name}.npy", array, allow_pickle=False)
+
+    @classmethod
+    def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
+        codes = Codes(*(_map(Path(folder) / f"{name}.npy") for name in Codes._fields))
+        if fault := _fault(codes, *features.shape):
+            raise InputError(f"{Path(folder) / fault}.npy is damaged, or belongs to other features")
+        return cls(codes, features, context.threads)
+
+    @functools.cached_property
+    def _solver(self) -> Solver:
+        table = Table(self._features, self._features[:0], read_only(np.empty(0)), 0.0)
+        return Solver(table, self.bounds(None), checked_features(self._features, "features")[1])
+
+
+def _map(path: Path) -> Array:
+    try:
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, EOFError, SyntaxError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
+    """Name an array that would send a kernel, which checks no index, outside its memory."""
+    padded, n_blocks = -(-width // WIDTH_STEP) * WIDTH_STEP, codes.block_clusters.size
+    n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.size // width
+    due = {
+        "query_map": ("f4", (padded, width)),
+        "centres": ("f4", (n_clusters, width)),
+        "block_tiles": ("i8", (n_blocks + 1,)),
+        "block_clusters": ("i4", (n_blocks,)),
+        "block_radii": ("f4", (n_blocks,)),
+        "slot_rows": ("i4", (n_tiles * TILE,)),
+        "planes": ("u1", (N_PLANES, n_tiles, padded // 8, TILE)),
+        "factors": ("f4", (len(DEPTHS), n_tiles, 2, TILE)),
+        "code_lengths": ("f8", (len(DEPTHS),)),
+    }
+    for name, array in codes._asdict().items():
+        if (array.dtype, array.shape) != due[name] or not array.flags.c_contiguous or array.size == 0:
+            return name
+    sizes = np.diff(codes.block_tiles)
+    sound = {
+        "block_tiles": codes.block_tiles[0] == 0
+        and sizes.sum() == n_tiles
+        and 0 < sizes.min() <= sizes.max() <= MAX_BLOCK_TILES,
+        "block_clusters": 0 <= codes.block_clusters.min() <= codes.block_clusters.max() < n_clusters,
+        "slot_rows": codes.slot_rows.max() == n_rows - 1,
+    }
+    return next((name for name, holds in sound.items() if not holds), None)
