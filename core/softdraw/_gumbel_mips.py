@@ -1,6 +1,5 @@
 """Sampling and inference by maximum inner product search over stored Gumbel noise (Mussmann and Ermon, 2016)."""
 
-import json
 import math
 import warnings
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from softdraw._errors import InputError
 from softdraw._ids import IdTable
 from softdraw._index import BuildContext, Capabilities
 from softdraw._memory import available_bytes, in_units
+from softdraw._model.base import as_options
 from softdraw._noise_pool import NoisePool, Winners, augmented_rows, possible_rows
 from softdraw._registry import load_index
 from softdraw._results import Draws, Estimate
@@ -68,7 +68,9 @@ class GumbelMIPS:
         seed: int | np.random.Generator | None = 0,
     ) -> None:
         n_samples, pool_factor = as_count(n_samples, "n_samples"), as_count(pool_factor, "pool_factor")
-        context = BuildContext(seed=_build_seed(seed), threads=thread_count(threads), options=_as_options(options))
+        context = BuildContext(
+            seed=_build_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
+        )
         plugin, index_type = load_index(backend)
         features = as_features(features)
         bias = None if bias is None else as_bias(bias, len(features))
@@ -184,16 +186,6 @@ def _build_seed(seed: Any) -> int:
     if seed is None or isinstance(seed, np.random.Generator):
         return int(generator(seed, "build").integers(2**63))
     return as_count(seed, "seed", minimum=0)
-
-
-def _as_options(options: Any) -> dict[str, Any]:
-    """Return a copy made of JSON values, as indexes expect."""
-    if not isinstance(options, Mapping | None):
-        raise InputError(f"options must be a mapping from names to values, not {options!r}")
-    try:
-        return dict(json.loads(json.dumps(dict(options or {}), default=np.generic.item)))
-    except (TypeError, ValueError):
-        raise InputError(f"options must hold only JSON values, not {options!r}") from None
 
 
 def _require_room(features: Float32, bias: Float64 | None, n_columns: int, capabilities: Capabilities) -> None:

@@ -18,6 +18,8 @@ from softdraw._validate import MAX_NORM, read_only, row_chunks
 
 # A query whose entries exceed this is scaled down, which keeps its winner and keeps float32 products finite.
 _LARGEST_ENTRY = 1e9
+# A bias this far below the largest, such as −1e30, is a mask: no index could hold it beside the features.
+_MASK_GAP = MAX_NORM / 10
 
 
 class Winners(NamedTuple):
@@ -48,7 +50,7 @@ class NoisePool:
     Attributes
     ----------
     augmented
-        What `index` was built on: for each row whose bias is not −inf, in order, its features, then its bias less
+        What `index` was built on: for each of `possible_rows`, in order, its features, then its bias less
         the largest (if there is a bias), then k·t Gumbel variables.
     n_samples, pool_factor
         The paper's t and k.
@@ -91,8 +93,7 @@ class NoisePool:
                 thetas = queries[places // columns.shape[1]]
                 found[places] = self._search(self._augmented_queries(thetas, flat[places], temperature))
                 scores[places] = (self.augmented[found[places], : queries.shape[1]] * thetas).sum(axis=1)
-        found = found.reshape(columns.shape)
-        rows, logits = self._possible[found], scores.reshape(columns.shape)
+        rows, logits = self._possible[found].reshape(columns.shape), scores.reshape(columns.shape)
         if self.bias is not None:
             logits += self.bias[rows]
         if temperature == 0:
@@ -101,7 +102,7 @@ class NoisePool:
             logits /= temperature
         if not np.isfinite(logits).all():
             raise InputError(f"temperature {temperature!r} is so small that the logits overflow; 0 gives the best item")
-        return Winners(columns, rows, logits, logits + self.noise[found, columns])
+        return Winners(columns, rows, logits, logits + self.noise[found, flat].reshape(columns.shape))
 
     def _augmented_queries(self, thetas: Float64, columns: Int64, temperature: float) -> Float32:
         """Return the paper's q_j = (θ, e_j), with θ over the temperature and a weight for the bias."""
@@ -127,7 +128,7 @@ class NoisePool:
 
 def possible_rows(n_rows: int, bias: Float64 | None) -> Int64:
     """Return the rows that can be drawn. The others stay out of the index, which could otherwise return them."""
-    return np.arange(n_rows) if bias is None else np.flatnonzero(bias > -np.inf)
+    return np.arange(n_rows) if bias is None else np.flatnonzero(bias >= bias.max() - _MASK_GAP)
 
 
 def augmented_rows(features: Float32, bias: Float64 | None, n_columns: int, seed: int) -> Float32:
@@ -135,9 +136,7 @@ def augmented_rows(features: Float32, bias: Float64 | None, n_columns: int, seed
     rows, width = possible_rows(len(features), bias), features.shape[1]
     augmented = np.empty((len(rows), width + (bias is not None) + n_columns), np.float32)
     if bias is not None:
-        # The shift keeps a large common bias from using up float32's digits; the floor keeps masks like −1e30 finite.
-        with np.errstate(over="ignore"):
-            augmented[:, width] = np.maximum(bias[rows] - bias.max(), -MAX_NORM / 10)
+        augmented[:, width] = bias[rows] - bias.max()  # a large common bias would use up float32's digits
     random = generator(seed, "stored noise")
     for chunk in progress(row_chunks(*augmented.shape), "drawing noise"):
         augmented[chunk, :width] = features[rows[chunk]]

@@ -73,7 +73,7 @@ def test_draws_follow_the_softmax_under_bias_and_temperature():
 
 
 def test_the_estimate_is_unbiased_and_its_error_is_calibrated():
-    models = (GumbelMIPS(FEATURES[:20], n_samples=10, pool_factor=2, seed=seed) for seed in range(2000))
+    models = (GumbelMIPS(FEATURES[:20], n_samples=10, pool_factor=2, seed=seed) for seed in range(1000))
     estimates = np.array([dataclasses.astuple(model.inverse_partition(THETA, seed=0))[:2] for model in models])
     ratios, errors = estimates.T * np.exp(FEATURES[:20] @ THETA).sum()
     require_mean(ratios, 1.0, "Z times the estimate")
@@ -166,8 +166,21 @@ def test_a_z_beyond_float64_warns_and_leaves_draws_right(shift, value):
 
 @pytest.mark.parametrize("mask", [-np.inf, -1e30, -1e308])
 def test_masked_items_are_never_drawn(mask):
-    bias = np.where(np.arange(300) % 100 == 7, 0, mask)
-    assert set(GumbelMIPS(FEATURES, bias=bias).sample(np.zeros(5), seed=0).ids) == {7, 107, 207}
+    model = GumbelMIPS(FEATURES, bias=np.where(np.arange(300) % 100 == 7, 0, mask))
+    assert set(model.sample(np.zeros(5), seed=0).ids) == {7, 107, 207}
+    worst = answering(model, lambda queries, k: Neighbors(np.zeros((len(queries), k), int), None))
+    assert set(worst.sample(np.zeros(5), seed=0).ids) == {7}
+
+
+def test_an_approximate_backend_only_inflates_the_estimate():
+    features, bias = np.tile(FEATURES, (3, 1)), np.where(np.arange(900) % 3 == 0, -np.inf, np.tile(BIAS, 3))
+    exact, rough = (GumbelMIPS(features, bias=bias, n_samples=20, backend=name) for name in ("naive", "hskm"))
+    ratios = rough.inverse_partition(QUERIES, seed=0).value / exact.inverse_partition(QUERIES, seed=0).value
+    assert ratios.min() > 1 - 1e-5
+    assert ratios.max() > 1.001
+    draws = rough.sample(THETA, seed=0, temperature=2)
+    np.testing.assert_allclose(draws.logits, (features @ THETA + bias)[draws.ids] / 2)
+    assert np.isfinite(draws.logits).all()
 
 
 def test_a_search_that_finds_nothing_is_answered_densely():

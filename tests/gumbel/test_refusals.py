@@ -23,8 +23,8 @@ FEATURES = np.eye(3)
         ({"threads": 0}, "threads must be"),
         ({"seed": -1}, "seed must be"),
         ({"options": {"nprobe": np.int64(3)}}, "unknown key 'nprobe'"),
-        ({"options": ["nprobe"]}, "options must be a mapping"),
-        ({"options": {"nprobe": {1}}}, "only JSON values"),
+        ({"options": ["nprobe"]}, "options must be a dict"),
+        ({"options": {"nprobe": {1}}}, "options must hold only"),
         ({"n_samples": 10**9, "pool_factor": 10**9}, "use LogLinear, which stores no noise"),
     ],
 )

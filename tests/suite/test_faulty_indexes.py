@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import threading
 import time
 
 import numpy as np
@@ -144,13 +145,11 @@ class Unseeded(Preferring):
         return scores + self.noise
 
 
-class SharedSetting(Dense):
+class SharedScratch(Dense):
     def search(self, queries, k):
-        self.k = k
-        time.sleep(0.02)
-        rows, scores = super().search(queries, k)
-        rows[:, self.k :], scores[:, self.k :] = -1, -np.inf
-        return Neighbors(rows, scores)
+        self.caller = threading.get_ident()
+        time.sleep(0.05)
+        return super().search(queries if self.caller == threading.get_ident() else queries[::-1], k)
 
 
 class MutatedBySettings(Dense):
@@ -193,7 +192,7 @@ class Pickling(Dense):
         (Normalising, "inputs_are_untouched", "modified its queries"),
         (Unseeded, "repeatable_builds", "two builds with one seed differ"),
         (Unseeded, "save_move_and_load", "answers changed"),
-        (SharedSetting, "threads", "several threads at once"),
+        (SharedScratch, "threads", "several threads at once"),
         (MutatedBySettings, "search_settings", "changed the original index"),
         (AbsolutePath, "save_move_and_load", "FileNotFoundError"),
         (Pickling, "save_move_and_load", "wrote a pickle"),
@@ -233,6 +232,11 @@ def test_a_false_claim_of_exactness_fails(registered, failures):
     failed = failures(registered(RarelyMissing, exact=True), "order_and_scores", "theorem_3_3_estimate_band")
     assert "declared exact missed a row" in failed["order_and_scores"]
     assert "too many columns" in failed["theorem_3_3_estimate_band"]
+
+
+def test_a_false_claim_of_exactness_shows_in_the_draws(registered, failures):
+    failed = failures(registered(RandomAnswers, exact=True), "draw_marginals", "slate_marginals")
+    assert ["do not follow their law" in message for message in failed.values()] == [True, True]
 
 
 def test_a_temperature_error_in_the_search_fails(registered, failures):

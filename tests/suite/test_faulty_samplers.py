@@ -71,6 +71,24 @@ def test_a_temperature_error_in_loglinear_fails(monkeypatch, failures):
     assert "do not follow their law" in failures("naive", "draw_marginals")["draw_marginals"]
 
 
+def test_an_approximate_sampler_that_cannot_reach_some_items_fails(monkeypatch, registered, failures):
+    sample = softdraw.LogLinear.sample
+    monkeypatch.setattr(softdraw.LogLinear, "sample", lambda *given, **more: sample(*given, exclude=range(600), **more))
+    failed = failures(registered("softdraw_plugins.naive:NaiveIndex"), "draw_marginals", "slate_marginals")
+    assert ["outside its band" in message for message in failed.values()] == [True, True]
+
+
+def test_a_flattered_guarantee_fails(monkeypatch, registered, failures):
+    sample = softdraw.LogLinear.sample
+    monkeypatch.setattr(
+        softdraw.LogLinear,
+        "sample",
+        lambda *given, **more: dataclasses.replace(sample(*given, **more), guarantee="exact"),
+    )
+    failed = failures(registered("softdraw_plugins.naive:NaiveIndex"), "draw_marginals")
+    assert "seen=exact, due=approximate" in failed["draw_marginals"]
+
+
 def test_a_temperature_error_in_gumbel_mips_fails(monkeypatch, failures):
     winners = NoisePool.winners
     monkeypatch.setattr(NoisePool, "winners", lambda *given, **more: winners(*given[:3], 1.05 * given[3], **more))

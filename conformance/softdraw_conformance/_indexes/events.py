@@ -21,7 +21,8 @@ def event_counts(laws: Float64, rows: Int64) -> tuple[Array, Float64]:
         [np.bincount(ranks.ravel(), minlength=n_rows), np.take_along_axis(laws, order, axis=1).mean(axis=0)]
     )
     numbers = np.arange(n_rows)
-    runs = [numbers * _GROUPS // n_rows == group for group in range(_GROUPS)]
+    parts = numbers * _GROUPS // n_rows
+    runs = [(first <= parts) & (parts <= last) for last in range(_GROUPS) for first in range(last + 1)]
     strides = [numbers % _GROUPS == group for group in range(_GROUPS)]
     heads = [numbers < 2**power for power in range((n_rows - 1).bit_length())]
     tails = [~head for head in heads]
