@@ -1,0 +1,101 @@
+"""The baseline of every ratio: the softmax in plain NumPy, written for speed."""
+
+import numpy as np
+
+from softdraw._types import Array, Float32, Float64, Int64
+
+# A cumulative sum over all rows costs more than their exp, so a draw picks a block first.
+_BLOCK = 512
+# A batch's logits are made this many at a time: enough for BLAS to run at full speed.
+_LOGITS_AT_ONCE = 1 << 27
+
+
+class DenseSoftmax:
+    """One float32 BLAS product into a reused buffer, exp in place, and an inverse CDF in two levels.
+
+    Queries are float32 with the temperature folded in. Not for use from several threads.
+    """
+
+    def __init__(self, features: Float32, bias: Array | None = None, seed: int = 0) -> None:
+        self.features = features
+        self.bias = None if bias is None else np.asarray(bias - bias.max(), np.float32)
+        self._shift = 0.0 if bias is None else float(bias.max())
+        self._random = np.random.default_rng(seed)
+        self._ones = np.ones(_BLOCK, np.float32)
+        self._buffer = np.zeros((1, -(-len(features) // _BLOCK) * _BLOCK), np.float32)
+
+    def sample(self, theta: Float32, n_samples: int = 1, *, exclude: Array | None = None) -> Int64:
+        """Draw with replacement: shape (n_samples,) for θ of shape (d,), and (B, n_samples) for (B, d)."""
+        if theta.ndim == 1:
+            blocks, _ = self._weigh(self._products(theta), exclude)
+            return self._draw(blocks, blocks @ self._ones, n_samples)
+        drawn = np.empty((len(theta), n_samples), np.int64)
+        step = max(1, min(len(theta), _LOGITS_AT_ONCE // self._buffer.shape[1]))
+        if len(self._buffer) < step:
+            self._buffer = np.zeros((step, self._buffer.shape[1]), np.float32)
+        for start in range(0, len(theta), step):
+            some = theta[start : start + step]
+            np.matmul(some, self.features.T, out=self._buffer[: len(some), : len(self.features)])
+            for at in range(len(some)):  # one row at a time, while it is in the cache
+                blocks, _ = self._weigh(self._buffer[at], exclude)
+                drawn[start + at] = self._draw(blocks, blocks @ self._ones, n_samples)
+        return drawn
+
+    def slate(self, theta: Float32, size: int, *, exclude: Array | None = None) -> Int64:
+        """Draw `size` distinct rows in Plackett-Luce order."""
+        blocks, _ = self._weigh(self._products(theta), exclude)
+        masses, drawn = blocks @ self._ones, np.empty(size, np.int64)
+        for slot in range(size):
+            if masses.max() < 1e-20:  # what is left has underflowed beside the rows drawn
+                barred = drawn[:slot] if exclude is None else np.concatenate([exclude, drawn[:slot]])
+                blocks, _ = self._weigh(self._products(theta), barred)
+                masses = blocks @ self._ones
+            drawn[slot] = self._draw(blocks, masses, 1)[0]
+            block, place = divmod(drawn[slot], _BLOCK)
+            blocks[block, place] = 0
+            masses[block] = blocks[block].sum()
+        return drawn
+
+    def sample_among(self, theta: Float32, allowed: Array) -> int:
+        """Draw one of a few allowed rows, scoring only those."""
+        logits = self.features.take(allowed, axis=0) @ theta
+        if self.bias is not None:
+            logits += self.bias[allowed]
+        running = np.exp(logits - logits.max()).cumsum(dtype=np.float64)
+        return int(allowed[running.searchsorted(self._random.random() * running[-1], "right")])
+
+    def log_partition(self, theta: Float32) -> float:
+        """Return log Z."""
+        blocks, peak = self._weigh(self._products(theta), None)
+        return float(np.log((blocks @ self._ones).sum(dtype=np.float64))) + peak + self._shift
+
+    def expectation(self, theta: Float32) -> Float64:
+        """Return E[x]."""
+        blocks, _ = self._weigh(self._products(theta), None)
+        weights = blocks.ravel()[: len(self.features)]
+        weights[weights < 1e-30] = 0  # subnormal products would slow BLAS many times over
+        return np.asarray(weights @ self.features / (blocks @ self._ones).sum(dtype=np.float64), np.float64)
+
+    def _products(self, theta: Float32) -> Float32:
+        padded: Float32 = self._buffer[0]
+        np.matmul(self.features, theta, out=padded[: len(self.features)])
+        return padded
+
+    def _weigh(self, padded: Float32, exclude: Array | None) -> tuple[Float32, float]:
+        """Turn products into weights in place. Return them in blocks, and the logit of weight 1."""
+        logits = padded[: len(self.features)]
+        if self.bias is not None:
+            logits += self.bias
+        if exclude is not None:
+            logits[exclude] = -np.inf
+        peak = logits.max()
+        logits -= peak
+        np.exp(logits, out=logits)
+        return padded.reshape(-1, _BLOCK), float(peak)
+
+    def _draw(self, blocks: Float32, masses: Float32, count: int) -> Int64:
+        running = masses.cumsum(dtype=np.float64)
+        chosen = running.searchsorted(self._random.random(count) * running[-1], "right")
+        inside = blocks[chosen].cumsum(axis=1, dtype=np.float64)
+        places = (inside <= self._random.random((count, 1)) * inside[:, -1:]).sum(axis=1)
+        return np.asarray(chosen * _BLOCK + places, np.int64)
