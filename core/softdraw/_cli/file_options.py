@@ -103,7 +103,7 @@ def query_options(
             if name != "bias_column":
                 # One line of help stands for them all.
                 text = f"As --key, for this file. The other reading flags take the prefix --{flag}- too."
-                shown = settings | {"help": text, "hidden": name != "key"}
+                shown: dict[str, Any] = settings | {"help": text, "hidden": name != "key"}
                 decorated = click.option(f"--{flag}-{name.replace('_', '-')}", f"{parameter}_{name}", **shown)(
                     decorated
                 )

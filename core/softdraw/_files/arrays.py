@@ -169,7 +169,7 @@ def checked_ids(source: Source, values: Array, place: Place) -> Array:
 
 def _numbered_blocks(data: Array | Iterator[Array], n_rows: int) -> Iterator[tuple[int, Array]]:
     blocks = (data[rows] for rows in row_chunks(*data.shape)) if isinstance(data, np.ndarray) else data
-    with progress((), "Reading", total=n_rows, unit="row", unit_scale=True) as bar:
+    with progress(range(0), "Reading", total=n_rows, unit="row", unit_scale=True) as bar:
         start = 0
         for block in blocks:
             yield start, block

@@ -57,6 +57,10 @@ def kind_of(cells: Sequence[str]) -> Kind:
     return "integer" if all(map(is_integer, filled)) else "number"
 
 
+def is_half_numbers(cells: Sequence[str]) -> bool:
+    return 2 * sum(is_number(cell) and not _CODE.fullmatch(cell) for cell in cells) >= len(cells)
+
+
 def list_items(cell: str) -> list[str]:
     text = _list_text(cell)
     return text.split("," if "," in text else None)

@@ -71,8 +71,7 @@ def choose_roles(source: Source, names: Sequence[str], kinds: Sequence[Kind]) ->
     id_at = given.id
     if source.options.id_column is None:
         id_at = guess_id(source, names, kinds, free)
-    labels = {at for at in free if is_id_name(names[at]) or (is_index_name(names[at]) and kinds[at] != "number")}
-    rest = [at for at in free if at != id_at and (at not in labels or kinds[at] == "list")]
+    rest = [at for at in free if at != id_at and not (is_index_name(names[at]) and kinds[at] in ("integer", "text"))]
     return Roles(id_at, given.vector or _guess_vector(source, names, kinds, rest), given.bias)
 
 
@@ -81,12 +80,14 @@ def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: 
     numbered = {at for family in _families(names, kinds, scalars) for at in family}
     texts = [at for at in scalars if kinds[at] == "text" and at not in numbered]
     advice = f"set {source.options.spell('id_column')}, or {source.options.spell('no_id_column')}"
+    labels = [at for at in scalars if kinds[at] != "number"]
     for candidates in (
-        *([at for at in scalars if pattern.fullmatch(names[at])] for pattern in _ID_NAMES),
+        *([at for at in scalars if pattern.fullmatch(names[at])] for pattern in _ID_NAMES[:2]),
+        [at for at in labels if _ID_NAMES[2].fullmatch(names[at])],
         [at for at in texts if is_index_name(names[at])],
-        [at for at in scalars if names[at].lower() == "name"],
+        [at for at in labels if names[at].lower() == "name"],
         [at for at in texts if at == free[0]],
-        [at for at in scalars if names[at].lower() == "label"],
+        [at for at in labels if names[at].lower() == "label"],
         texts,
         [at for at in scalars if is_index_name(names[at]) and kinds[at] == "integer"][-1:],
     ):
@@ -105,7 +106,8 @@ def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: 
 def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
     option = source.options.spell("vector_columns")
     lists = [at for at in free if kinds[at] == "list"]
-    numeric = [at for at in free if kinds[at] in _NUMERIC and names[at].lower() != "bias"]
+    values = [at for at in free if names[at].lower() != "bias" and (kinds[at] == "number" or not is_id_name(names[at]))]
+    numeric = [at for at in values if kinds[at] in _NUMERIC]
     families = _families(names, kinds, free)
     if len(lists) + len(families) > 1 or (families and 2 * len(families[0]) < len(numeric)):
         groups = [quoted(names[at]) for at in lists] + [quoted(f"{names[f[0]]}:{names[f[-1]]}") for f in families]
@@ -113,7 +115,7 @@ def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], f
     if not (lists or numeric or families):
         raise source.error(f"has no column of numbers; its columns are {_describe(names, range(len(names)))}")
     # Among plain columns, one that fails to parse is a fault to report, not a note to pass over.
-    plain = [at for at in free if numeric and numeric[0] <= at <= numeric[-1] and names[at].lower() != "bias"]
+    plain = [at for at in values if numeric and numeric[0] <= at <= numeric[-1]]
     vector = lists or (families[0] if families else plain)
     for name, count in collections.Counter(names[at] for at in vector).items():
         if count > 1:

@@ -13,13 +13,14 @@ from softdraw._files.columns import is_index_name
 from softdraw._files.layout import Layout, find_layout, is_header_again
 from softdraw._files.numbers import batch_size, decimal_mark, parse_block, parse_cells
 from softdraw._files.records import Record, find_delimiter, records
-from softdraw._files.rows import Rows
+from softdraw._files.rows import Place, Rows, repeated_rows
 from softdraw._files.source import Source, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._types import Float64
+from softdraw._types import Array, Float64
 
 # How exporters stop Excel from turning 007 into 7.
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
+_TOTAL = re.compile(r"(?:grand )?(?:total|sum)s?:?", re.IGNORECASE)
 
 
 def read_delimited(source: Source) -> Vectors:
@@ -32,13 +33,34 @@ def read_delimited(source: Source) -> Vectors:
     body = table.even_rows(itertools.chain(layout.sample, rest))
     while batch := list(itertools.islice(body, batch_size(max(table.width, len(layout.names))))):
         rows.add([number for number, _ in batch], table.vectors(batch), table.ids(batch), table.biases(batch))
-    vectors = rows.finish()
+    vectors = _without_totals(source, rows.finish(), rows.place)
+    if layout.roles.id is not None:
+        vectors = dataclasses.replace(vectors, ids=without_padding(vectors.ids))
     id_at = layout.roles.id
     is_index = id_at is not None and is_index_name(layout.names[id_at])
     # pandas' default index is the row numbers, so the file reads as it would without it.
     if is_index and all(one == str(row) for row, one in enumerate(vectors.ids)):
         return dataclasses.replace(vectors, ids=np.arange(len(vectors.ids), dtype=np.int64))
     return vectors
+
+
+def without_padding(ids: Array) -> Array:
+    """Drop the spaces around ids, unless they tell ids apart, as " the" and "the" in a vocabulary."""
+    if ids.dtype != object or all(one == one.strip(" \t") for one in ids):
+        return ids
+    stripped = np.array([one.strip(" \t") for one in ids], dtype=object)
+    return stripped if all(stripped) and len(repeated_rows(stripped)) == len(repeated_rows(ids)) else ids
+
+
+def _without_totals(source: Source, vectors: Vectors, place: Place) -> Vectors:
+    """Drop a spreadsheet's last row of sums. A word "total" whose values are not the sums stays."""
+    ids, features, bias = vectors.ids, vectors.features, vectors.bias
+    if len(ids) < 3 or not _TOTAL.fullmatch(str(ids[-1]).strip()):
+        return vectors
+    if not np.allclose(features[:-1].sum(axis=0, dtype=np.float64), features[-1], rtol=1e-3, atol=1e-4):
+        return vectors
+    source.warn(f"skipped {quoted(ids[-1])}, which holds the sums of the columns", place(len(ids) - 1))
+    return Vectors(ids=ids[:-1], features=features[:-1], bias=None if bias is None else bias[:-1])
 
 
 def id_text(cell: str, is_padded: bool) -> str:
@@ -59,7 +81,7 @@ class _Table:
             raise source.error("holds no vectors, only a header")
         cells = [(number, row[at]) for number, row in sample for at in numeric]
         self._decimal = decimal_mark(source, cells, doubt_points=delimiter == ";")
-        # Spaces around an id are part of it, as in " the", unless the numbers are padded too.
+        # Where the numbers are padded, spaces around an id cannot be part of it.
         self._is_padded = any(row[at] != row[at].strip() for _, row in sample for at in vector)
         self.width = len(list_items(sample[0][1][vector[0]])) if self._has_lists else len(vector)
         source.check_shape(1, self.width, f"line {sample[0][0]}")
@@ -75,7 +97,8 @@ class _Table:
             if len(cells) != len(kinds):
                 if len(cells) < least or any(map(str.strip, cells[len(kinds) :])):
                     whose = "the other rows have" if header is None else "the header has"
-                    raise self._source.error(f"has {len(cells):,} cells, but {whose} {len(kinds):,}", f"line {number}")
+                    found = f"has {len(cells):,} cells" if len(cells) > 1 else f"has the one cell {quoted(cells[0])}"
+                    raise self._source.error(f"{found}, but {whose} {len(kinds):,}", f"line {number}")
                 cells = cells + [""] * (len(kinds) - len(cells))
             if header is None or cells[probe].strip() != header[probe] or not is_header_again(cells, header):
                 yield number, cells

@@ -38,7 +38,7 @@ _OTHER_FORMATS = {
     rb"SQLite format 3\x00": "is an SQLite database; export the table as CSV or Parquet",
 }
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
-_SAMPLE_LINES = 40
+_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 20_000
 
 
 def binary_format(source: Source) -> str | None:
@@ -70,7 +70,7 @@ def detect_format(source: Source) -> str:
         return name
     if _is_word2vec_binary(source):
         return "word2vec-binary"
-    if "\0" in head_text(source).partition("\n")[0]:
+    if "\0" in head_text(source).partition("\n")[0] and source.suffix not in (".csv", ".tsv", ".txt", ".vec"):
         raise source.error(f"is not in a format that softdraw recognises; set {source.options.spell('format')}")
     if re.match(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[\[{])', head_text(source)):
         raise source.error("is JSON, which is not read as vectors; save it as .npy, CSV or Parquet")
@@ -89,13 +89,18 @@ def _is_word2vec_binary(source: Source) -> bool:
     return source.suffix == ".bin" or bool(_CONTROL_BYTES.search(body)) or not values.partition(b"\n")[0].isascii()
 
 
+def _start_of(line: str) -> str:
+    return (line if len(line) <= _SAMPLE_LENGTH else line[:_SAMPLE_LENGTH].rsplit(" ", 1)[0]).strip(" \t")
+
+
 def _text_format(source: Source) -> str:
-    filled = (line.strip(" \t") for _, line in numbered_lines(source) if line.strip(" \t"))
+    filled = (_start_of(line) for _, line in numbered_lines(source) if line.strip(" \t"))
     if not (lines := list(itertools.islice(filled, _SAMPLE_LINES))):
         raise source.error("is empty")
     if header := HEADER.fullmatch(lines[0]):
-        is_pair = len(lines) > 1 and len(fields := lines[1].split()) == 2 and is_number(fields[0])
-        is_matrix = (is_pair and header[2] != "1") or (len(lines) == 1 and source.options.queries)
+        rows = [re.split("[ \t]+", line) for line in lines[1:]]
+        are_pairs = all(len(fields) == 2 and is_number(fields[0]) for fields in rows)
+        is_matrix = (are_pairs and header[2] != "1") if rows else source.options.queries
         if not is_matrix:
             return "word2vec"
     options = source.options

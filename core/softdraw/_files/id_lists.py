@@ -10,7 +10,7 @@ from softdraw._errors import InputError
 from softdraw._files import limits
 from softdraw._files.cells import kind_of
 from softdraw._files.columns import find_column, guess_id, is_id_name, is_index_name
-from softdraw._files.delimited import id_text
+from softdraw._files.delimited import id_text, without_padding
 from softdraw._files.lines import head_text, numbered_lines
 from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.source import Source, listed, quoted
@@ -38,16 +38,11 @@ def read_text_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] 
         numbered = [(number, line) for number, line in numbered_lines(source) if line.strip(" \t")]
         if n_rows is not None and len(numbered) == n_rows + 1 and is_id_name(numbered[0][1].strip()):
             del numbered[0]
-    ids = [text for _, text in numbered]
-    # Spaces around ids are dirt, unless they tell ids apart, as " the" and "the" in a vocabulary.
-    stripped = [text.strip(" \t") for text in ids]
-    if stripped != ids and len(set(stripped)) == len(set(ids)):
-        ids = stripped
     for number, text in numbered:
         if not 0 < len(text) <= limits.MAX_ID_LENGTH:
             fault = f"past the limit of {limits.MAX_ID_LENGTH:,} characters" if text else "empty"
             raise source.error(f"the id is {fault}", f"line {number}")
-    return np.array(ids, dtype=object), [number for number, _ in numbered]
+    return without_padding(np.array([text for _, text in numbered], dtype=object)), [number for number, _ in numbered]
 
 
 def _json_ids(source: Source, content: Any) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from softdraw._files import limits
-from softdraw._files.cells import is_fraction, is_missing, is_value, kind_of
+from softdraw._files.cells import is_fraction, is_half_numbers, is_missing, is_value, kind_of
 from softdraw._files.columns import Kind, Roles, choose_roles, is_id_name, is_index_name, named_roles
 from softdraw._files.numbers import is_integer
 from softdraw._files.records import Record
@@ -46,6 +46,10 @@ def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> Layou
     data = [cells for cells in data if _filled_length(cells) <= n_columns] or data
     columns = [[cells[at] for cells in data if at < len(cells)] for at in range(n_columns)]
     kinds = [kind_of(column) for column in columns]
+    for at in range(1, n_columns):
+        # Half numbers and half not: damaged values, which must be reported rather than left out as notes.
+        if header and kinds[at] == "text" and not is_id_name(header[at]) and is_half_numbers(columns[at]):
+            kinds[at] = "number"
     if header is None:
         names = [str(at) for at in range(n_columns)]
         return Layout(None, names, kinds, _unnamed_roles(source, names, kinds, columns, delimiter), sample)
@@ -80,6 +84,8 @@ def _split_header(source: Source, sample: list[Record]) -> tuple[list[str] | Non
     wanted, start = source.options.header, _first_data_row(source, sample)
     first_number, first = sample[start]
     above = sample[start - 1][1] if start else []
+    if start > 1 and wanted is not False and _has_units_below(sample[start - 2][1], above):
+        above = sample[start - 2][1]
     n_above = sum(1 for cell in above if cell.strip())
     fits = n_above > 0 and _filled_length(above) >= _filled_length(first) - 1 and (n_above > 1 or len(first) == 1)
     is_comment = bool(above) and above[0].startswith("#")
@@ -100,20 +106,33 @@ def _split_header(source: Source, sample: list[Record]) -> tuple[list[str] | Non
     return None, sample[start:]
 
 
+def _has_units_below(upper: list[str], lower: list[str]) -> bool:
+    """Whether, of two rows above the data, the upper is the header: it names every column and the lower does not."""
+
+    def is_complete(cells: list[str]) -> bool:
+        names = _names(cells)[1:]
+        return not any(map(is_missing, names)) and len(set(names)) == len(names)
+
+    return len(upper) == len(lower) and is_complete(upper) and not is_complete(lower)
+
+
 def _first_data_row(source: Source, sample: list[Record]) -> int:
     counts = [sum(map(is_value, cells)) for _, cells in sample]
     if not any(counts):
         if not sample:
             raise source.error("holds no vectors")
-        number, cells = sample[min(1, len(sample) - 1)]
+        if len(sample) == 1:
+            raise source.error(f"holds no vectors, only {quoted(' '.join(sample[0][1]))}", f"line {sample[0][0]}")
+        number, cells = sample[1]
         advice = f"check the format, or set {source.options.spell('delimiter')}"
         raise source.error(f"found no numbers in {quoted(' '.join(cells))}; {advice}", f"line {number}")
     usual = statistics.median_high([count for count in counts if count])
     for at, (_, cells) in enumerate(sample):
         # A damaged first row must be reported, not passed over as a title or taken for the header.
         n_fractions = len(_FRACTION.findall(" ".join(cells)))
-        is_damaged = any(map(is_fraction, cells)) or n_fractions >= max(2, usual)
+        is_damaged = any(map(is_fraction, cells)) or n_fractions >= max(2, usual - 1)
         is_void = len(cells) > 1 and all(cell.strip() and is_missing(cell) for cell in cells[1:])
+        is_void = is_void and bool(cells[0].strip())  # without an id, dashes are a row of units
         if 2 * counts[at] > usual or ((is_damaged or is_void) and not cells[0].startswith("#")):
             return at
     raise AssertionError("the median row is a row of data")

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import math
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -78,8 +77,7 @@ def _refuse_other_archives(source: Source, names: list[str], has_arrays: bool) -
 
 def _read_header(source: Source, head: bytes, place: str | None) -> _Header:
     stream = io.BytesIO(head)
-    with source.library_errors("a .npy array", place), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # NumPy remarks on headers from Python 2
+    with source.library_errors("a .npy array", place):
         version = npy_format.read_magic(stream)
         if version not in ((1, 0), (2, 0), (3, 0)):
             raise ValueError(f"unknown version {version}")

@@ -96,7 +96,7 @@ class _Table:
 
     def batches(self, names: list[str], width: int) -> Iterator[tuple[int, Any, Place]]:
         size = max(1, min(_BATCH_ROWS, _BATCH_VALUES // width))
-        with progress((), "Reading", total=self.n_rows, unit="row", unit_scale=True) as bar:
+        with progress(range(0), "Reading", total=self.n_rows, unit="row", unit_scale=True) as bar:
             for path, (start, stop) in zip(self._paths, itertools.pairwise(self._starts), strict=True):
                 if start == stop:
                     continue

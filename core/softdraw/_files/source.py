@@ -56,7 +56,7 @@ class Source:
     def blocks(self) -> Iterator[bytes]:
         """Yield the content a megabyte at a time, behind a progress bar."""
         size = self.path.stat().st_size
-        with self.open() as file, progress((), "Reading", total=size, unit="B", unit_scale=True) as bar:
+        with self.open() as file, progress(range(0), "Reading", total=size, unit="B", unit_scale=True) as bar:
             done = 0
             while block := file.read(_BLOCK_BYTES):
                 position = os.lseek(file.fileno(), 0, os.SEEK_CUR)

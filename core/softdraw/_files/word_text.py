@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from softdraw._files import limits
 from softdraw._files.lines import numbered_lines
 from softdraw._files.numbers import batch_size, decimal_mark, is_integer, is_number, parse_block, parse_cells
 from softdraw._files.rows import Rows
@@ -40,6 +41,7 @@ def read_glove(source: Source) -> Vectors:
     width = statistics.mode(trailing_numbers(line) for _, line in sample) or len(_FIELD.findall(sample[0][1])) - 1
     if not width:
         raise source.error(f"expected a token and its values, not {quoted(sample[0][1])}", f"line {sample[0][0]}")
+    source.check_shape(1, width, f"line {sample[0][0]}")
     return _read_rows(source, itertools.chain(sample, lines), width, None).finish(keep_first=True)
 
 
@@ -53,7 +55,10 @@ def check_header(source: Source, n_rows: int, width: int, least_row_bytes: int, 
 
 def trailing_numbers(line: str) -> int:
     """Count the numbers that end a line, after its first field."""
-    return sum(1 for _ in itertools.takewhile(is_number, _FIELD.findall(line)[:0:-1]))
+    fields = line.replace("\t", " ").split(" ")
+    if (n_fields := len(fields) - fields.count("")) > 2 * limits.MAX_WIDTH:  # it will be refused, so do not linger
+        return n_fields - 1
+    return sum(1 for _ in itertools.takewhile(is_number, list(filter(None, fields))[:0:-1]))
 
 
 def _filled_lines(source: Source) -> Iterator[tuple[int, str]]:
