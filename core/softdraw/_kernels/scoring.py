@@ -137,7 +137,7 @@ def weighted_sum(table: Table, rows: Int64, weights: Float64) -> Float64:
 
 @kernel
 def stratified_variance(table: Table, rows: Int64, weights: Float64, centre: Float64) -> Float64:
-    """Estimate the variance of Σ weights[j] · (x[rows[j]] − centre), one term a stratum, from successive differences."""
+    """Estimate the variance of Σ weights[j] · (x[rows[j]] − centre), one term a stratum, by successive steps."""
     width = table.features.shape[1]
     result, values, previous = np.zeros(width), np.zeros(width), np.zeros(width)
     for at in range(len(rows)):

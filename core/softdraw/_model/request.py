@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from softdraw._engine.draws import ColdDrawJob, DrawJob, TopJob
@@ -18,7 +18,8 @@ _MAX_LOGIT = 1e300
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """
+    """A batch of queries, each with its filters and its random key.
+
     Attributes
     ----------
     single
@@ -42,6 +43,11 @@ class Request:
 
     def solve(self, jobs: Sequence[Job]) -> None:
         self.solver.solve(jobs, self.policy, self.independent)
+
+    def only(self, position: int) -> "Request":
+        """Return the request for one of the queries."""
+        one = slice(position, position + 1)
+        return replace(self, queries=self.queries[one], restrictions=self.restrictions[one], keys=self.keys[one])
 
     def draw(self, count: int, distinct: bool) -> list[DrawJob | ColdDrawJob]:
         """Return a finished job for each query. One with fewer possible rows than it needs has a short `taken`."""

@@ -26,7 +26,8 @@ _HARMLESS_SLACK = 4.0
 def tail_share(n_dimensions: int, miss_rate: float) -> float:
     """Return t such that a uniform unit vector's first coordinate exceeds t with probability at most `miss_rate`.
 
-    Its density is c (1 − s²)^((n−3)/2). Multiplying that by s / t ≥ 1 bounds the tail by c (1 − t²)^((n−1)/2) / ((n−1) t).
+    Its density is c (1 − s²)^((n−3)/2). Multiplying that by s / t ≥ 1 bounds the tail by
+    c (1 − t²)^((n−1)/2) / ((n−1) t).
     """
     n = n_dimensions
     log_c = math.lgamma(n / 2) - math.lgamma((n - 1) / 2) - math.log(math.pi) / 2

@@ -1,0 +1,29 @@
+"""Compare an envelope with the true logits."""
+
+import math
+
+import numpy as np
+
+from softdraw._jit import kernel
+from softdraw._kernels.masses import TILE, Envelope, row_in
+from softdraw._types import Float64
+
+
+@kernel
+def uncovered(envelope: Envelope, logits: Float64, tile_peaks: Float64, found: Float64) -> int:
+    """Write the logit and the bound of each row that exceeds its bound to found[0] and found[1]; return how many.
+
+    `logits` are by slot, for the index's slots, and `tile_peaks` their largest in each tile.
+    """
+    count = 0
+    for block in range(len(envelope.block_flat)):
+        flat = envelope.block_flat[block]
+        for tile in range(envelope.block_tiles[block], min(envelope.block_tiles[block + 1], len(tile_peaks))):
+            if tile_peaks[tile] <= flat:
+                continue
+            for slot in range(tile * TILE, (tile + 1) * TILE):
+                bound = np.float64(envelope.upper[slot] if math.isnan(flat) else flat)
+                if logits[slot] > bound and row_in(envelope, slot) >= 0:
+                    found[0, count], found[1, count] = logits[slot], bound
+                    count += 1
+    return count
