@@ -41,7 +41,8 @@ class Subject:
     @functools.cached_property
     def sizes(self) -> list[int]:
         """The sizes up to 32 that the structure accepts."""
-        accepted, refusal = [], ""
+        accepted: list[int] = []
+        refusal = ""
         for n in (*range(2, 13), 16, 32):
             if n > 12 and accepted:
                 break

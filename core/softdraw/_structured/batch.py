@@ -110,18 +110,19 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
     """Mask in place and find each input's range. Return the first input that holds NaN or +inf, or −1."""
     height, n = is_key.shape
     for index in range(len(scores)):
-        row, length = scores[index], lengths[index]
+        length = lengths[index]
         for i in range(height):
-            line, width = row[i * n : (i + 1) * n], length if i < length else 0
+            width = length if i < length else 0
             for j in range(n):
-                line[j] = line[j] if is_key[i, j] & (j < width) else -np.inf
+                score = scores[index, np.uint64(i * n + j)]
+                scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
         high, low, faults = -np.inf, np.inf, 0
-        for k in range(len(row)):
-            faults += not row[k] < np.inf
+        for k in range(height * n):
+            faults += not scores[index, k] < np.inf
         if faults:
             return index
-        for k in range(len(row)):
-            if row[k] > -np.inf:
-                high, low = max(high, row[k]), min(low, row[k])
+        for k in range(height * n):
+            if scores[index, k] > -np.inf:
+                high, low = max(high, scores[index, k]), min(low, scores[index, k])
         top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)
     return -1

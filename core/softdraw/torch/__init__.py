@@ -6,6 +6,8 @@ import_extra("torch", "torch", "softdraw.torch")
 
 from softdraw.torch._critic import RelaxCritic  # noqa: E402
 from softdraw.torch._estimators import surrogate_loss  # noqa: E402
+from softdraw.torch._layer import IndexedLinear  # noqa: E402
+from softdraw.torch._softmax import cross_entropy, log_partition  # noqa: E402
 from softdraw.torch._structures import (  # noqa: E402
     Arborescence,
     BinaryTree,
@@ -20,6 +22,7 @@ from softdraw.torch._structures import (  # noqa: E402
 __all__ = [
     "Arborescence",
     "BinaryTree",
+    "IndexedLinear",
     "Matching",
     "Permutation",
     "RelaxCritic",
@@ -27,5 +30,7 @@ __all__ = [
     "Structure",
     "TensorDraws",
     "TopK",
+    "cross_entropy",
+    "log_partition",
     "surrogate_loss",
 ]

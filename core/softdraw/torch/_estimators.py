@@ -45,9 +45,9 @@ def surrogate_loss(
         One of `softdraw.estimate_gradient`'s, or "relax": (L − c(G̃)) · ∇log p(T) − ∇c(G̃) + ∇c(G), where G is the
         noise behind the trace T and G̃ is fresh noise given T. It is unbiased for any critic c.
     critic
-        For "relax" only, such as a `RelaxCritic`. Maps noise (n_samples, *scores.shape), with 0 at forbidden entries, to
-        (n_samples, *batch), each draw by itself. `backward()` gives whatever it depends on the gradient of the
-        estimate's squared norm, which trains it to cut the variance: detach any features of the model that it reads.
+        For "relax" only, such as a `RelaxCritic`. Maps noise (n_samples, *scores.shape), with 0 at forbidden entries,
+        to (n_samples, *batch), each draw by itself. `backward()` trains it to cut the estimate's variance. That
+        gradient reaches everything that it depends on, so detach any features of the model that it reads.
     """
     if not isinstance(distribution, Structure):
         raise InputError(f"distribution must be a softdraw.torch structure, not a {type(distribution).__name__}")

@@ -71,7 +71,7 @@ class Structure(Distribution):
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
         """Scores are real or −inf."""
-        return {"scores": constraints.independent(constraints.real, self.sampler.score_ndim)}
+        return {"scores": constraints.real}
 
     @property
     def greedy(self) -> Tensor:

@@ -242,14 +242,15 @@ def _merge(state: Int64, length: int, label: int, size: int, n: int, key_node: A
 
 
 @kernel
-def _flood(scores: Float64, length: int, start: int, backwards: bool, stack: Int64, seen: Array) -> int:
-    """Mark the unseen vertices that `start` reaches, or that reach it, and return how many there are."""
-    n = len(seen)
+def _flood(
+    scores: Float64, length: int, start: int, tail_stride: int, head_stride: int, stack: Int64, seen: Array
+) -> int:
+    """Mark the unseen vertices that `start` reaches, and count them. Swapped strides follow arcs backwards."""
     stack[0], seen[start], depth, count = start, True, 1, 1
     while depth and count < length - 1:
         vertex, depth = stack[depth - 1], depth - 1
         for other in range(length):
-            if not seen[other] and scores[other * n + vertex if backwards else vertex * n + other] > -np.inf:
+            if not seen[other] and scores[vertex * tail_stride + other * head_stride] > -np.inf:
                 stack[depth], seen[other], depth, count = other, True, depth + 1, count + 1
     return count
 
@@ -261,6 +262,7 @@ def find_children(scores: Float64, lengths: Int64, root: int, stack: Int64, chil
     If any vertex reaches all, the last one to start a flood does, and then so do just those that reach it.
     """
     n = children.shape[1]
+    strides = (n, 1)
     for index in range(len(scores)):
         length = lengths[index]
         if length < 2:
@@ -270,12 +272,12 @@ def find_children(scores: Float64, lengths: Int64, root: int, stack: Int64, chil
         for vertex in range(length):
             if not seen[vertex]:
                 last = vertex
-                _flood(scores[index], length, last, np.bool_(False), stack, seen)
+                _flood(scores[index], length, last, strides[0], strides[1], stack, seen)
         spans = True
-        for backwards in (np.bool_(False), np.bool_(True)):
+        for backwards in range(2):
             for vertex in range(length):
                 seen[vertex] = vertex == root
-            count = _flood(scores[index], length, last, backwards, stack, seen)
-            spans = spans and (backwards or count == length - 1)
+            count = _flood(scores[index], length, last, strides[backwards], strides[1 - backwards], stack, seen)
+            spans = spans and (backwards == 1 or count == length - 1)
         for vertex in range(length):
             seen[vertex] = spans and seen[vertex] and scores[index, root * n + vertex] > -np.inf

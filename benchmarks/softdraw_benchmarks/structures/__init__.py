@@ -1,0 +1,1 @@
+"""Time softdraw's structures against vectorised PyTorch versions of the same algorithms."""

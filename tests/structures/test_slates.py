@@ -1,0 +1,38 @@
+"""A top_k trace and a LogLinear slate have one law. Each test has a false-alarm rate of 1e-9."""
+
+import numpy as np
+import pytest
+
+import softdraw
+from softdraw._registry import registry
+from softdraw_conformance._check import Violation
+from softdraw_conformance._statistics import require_fit
+from structures.catalogue import enumerate_traces
+
+BACKENDS = [
+    name
+    for name, plugin in registry().of_kind(softdraw.IndexPlugin).items()
+    if plugin.capabilities.exact or plugin.capabilities.bounds
+]
+LOGITS, K, ROWS, DRAWS = np.array([1.0, 0.5, 0, -0.5, -1]), 3, 20_000, 2000
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_slates_and_top_k_traces_have_one_law(backend):
+    # The items hide among many impossible rows, with noise across the query, so that codes have real errors.
+    features, bias = np.random.default_rng(0).normal(size=(ROWS, 64)) / 8, np.full(ROWS, -np.inf)
+    features[: len(LOGITS), 0], bias[: len(LOGITS)], theta = LOGITS, 0, np.eye(64)[0]
+    model, sampler = softdraw.LogLinear(features, bias=bias, backend=backend), softdraw.structure("top_k", k=K)
+    traces, _, _ = enumerate_traces(sampler, LOGITS)
+    log_probs = sampler.trace_log_prob(LOGITS, traces)
+
+    slates = model.sample(np.tile(theta, (DRAWS, 1)), K, replace=False, seed=0)
+    assert slates.guarantee != "approximate"
+    for drawn in (slates.ids, sampler.sample(LOGITS, DRAWS, seed=0).trace):
+        counts = (drawn[:, None] == traces).all(2).sum(0)
+        assert counts.sum() == DRAWS
+        require_fit(counts, np.exp(log_probs), "slates")
+        with pytest.raises(Violation):
+            require_fit(counts, np.exp(sampler.trace_log_prob(LOGITS, traces[:, ::-1])), "reversed slates")
+    for trace, log_prob in zip(traces[::10], log_probs[::10], strict=True):
+        assert model.log_prob(theta, trace, replace=False, rtol=0).value.sum() == pytest.approx(log_prob, abs=1e-5)
