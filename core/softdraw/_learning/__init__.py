@@ -1,0 +1,1 @@
+"""Learning θ from observed items, and averaging a model over many θ."""

@@ -1,0 +1,137 @@
+"""Maximum likelihood and MAP estimates of θ, by a trust-region method on weighted samples."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from softdraw._errors import InputError
+from softdraw._learning.ascent import Climb, Climber, LocalModel
+from softdraw._learning.posterior import Posterior
+from softdraw._learning.sources import Source, source_for
+from softdraw._progress import progress
+from softdraw._seeds import generator
+from softdraw._threads import blas_threads
+from softdraw._types import Float64
+from softdraw._validate import as_count, as_non_negative, as_queries
+
+if TYPE_CHECKING:
+    from softdraw._gumbel_mips import GumbelMIPS
+    from softdraw._model.loglinear import LogLinear
+
+# In nats: how far one climb may raise a sampled row's logit above the mean logit.
+_FIRST_RADIUS, _LEAST_RADIUS, _GREATEST_RADIUS = 4.0, 0.5, 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    """What `fit` found.
+
+    Attributes
+    ----------
+    theta
+        Shape (d,).
+    log_posterior
+        An estimate of mean log P(observed) − l2/2·|θ|² at `theta`: the last entry of `history`.
+    history
+        That estimate at the initial θ and after each step. It runs high between two queries, and a fresh sample
+        corrects it. A climb that was taken back counts as one step.
+    n_queries
+        How often the model was asked for a sample. One sample serves several steps.
+    converged
+        Whether the stopping rule was met within `max_steps`.
+    """
+
+    theta: Float64
+    log_posterior: float
+    history: Float64
+    n_queries: int
+    converged: bool
+
+
+def fit(
+    model: "LogLinear | GumbelMIPS",
+    observed_ids: Any,
+    l2: float = 0.1,
+    seed: int | np.random.Generator | None = None,
+    *,
+    tol: float = 0.005,
+    max_steps: int = 1000,
+    initial: Any = None,
+) -> FitResult:
+    """Maximise mean log P(observed) − l2/2·|θ|² (Mussmann and Ermon, 2016, equations 4 and 5, with a Gaussian prior).
+
+    It asks the model for a weighted sample of rows, takes a few L-BFGS steps on the log posterior that the sample
+    describes, and asks again. Samples grow when their noise starts to hide the gains. The rule for stopping is
+    statistical, not a proof: a fresh sample must show less than `tol` still to gain.
+
+    Parameters
+    ----------
+    model
+        With a `GumbelMIPS`, the stored noise and the search's misses limit how close θ can come, whatever `tol`.
+    observed_ids
+        Shape (n,). An id counts as often as it appears.
+    l2
+        The prior's precision, for each observation. With 0 the likelihood may have no finite maximum; θ is then one
+        whose likelihood is within `tol` of the supremum.
+    seed
+        An int, a NumPy Generator, or None for fresh entropy.
+    tol
+        In nats for each observation.
+    max_steps
+        Stopping here gives a `RuntimeWarning`, and `converged` false.
+    initial
+        The θ to start from, shape (d,). The default is 0.
+    """
+    source = source_for(model, generator(seed, "fit"))
+    l2, max_steps = as_non_negative(l2, "l2"), as_count(max_steps, "max_steps")
+    if (tol := as_non_negative(tol, "tol")) < 1e-12:
+        raise InputError(f"tol must be at least 1e-12, not {tol!r}")
+    start, single = as_queries(np.zeros(source.width) if initial is None else initial, source.width, "initial")
+    if not single:
+        raise InputError(f"initial must have shape ({source.width},), not {start.shape}")
+    posterior = Posterior(source, observed_ids, l2, tol)
+    with blas_threads(source.threads):
+        result = _maximise(source, posterior, start[0], tol, max_steps)
+    if not result.converged:
+        warnings.warn(f"fit did not converge in {max_steps} steps; raise max_steps, tol or l2", RuntimeWarning, 2)
+    elif l2 == 0 and (share := posterior.unobserved_share()) is not None and share < min(2 * tol, 0.05):
+        message = "the observed items take nearly all the probability, so the likelihood may have no finite maximum"
+        warnings.warn(f"{message}; use l2 > 0", RuntimeWarning, 2)
+    return result
+
+
+def _maximise(source: Source, posterior: Posterior, theta: Float64, tol: float, max_steps: int) -> FitResult:
+    climber, radius = Climber(posterior.scales(), tol), _FIRST_RADIUS
+    sample = source.sample(theta)
+    here = posterior.near(theta, sample)
+    history, n_queries = [here.value], 1
+    climb = climber.climb(here, radius, max_steps)
+    with progress((), "fitting", total=math.inf, unit=" steps") as bar:
+        while not climb.arrived and len(history) <= max_steps:
+            next_sample, n_before = source.sample(climb.theta), len(history)
+            there, n_queries = posterior.near(climb.theta, next_sample), n_queries + 1
+            if there.value < here.value - 3 * math.hypot(here.error, there.error) - tol:
+                # The rows that spoilt this climb are kept now, so the same sample gives a better model.
+                here, radius = posterior.near(here.theta, sample), max(climb.rise / 2, _LEAST_RADIUS)
+            else:
+                realised = _realised_gain(here, there)
+                if realised < climb.gain / 4:
+                    source.refine(climb.gain / tol)
+                elif climb.blocked and realised > climb.gain / 2:
+                    radius = min(2 * radius, _GREATEST_RADIUS)
+                history += [here.value + gain for gain in climb.gains[1:-1]][: max_steps - len(history)]
+                here, sample = there, next_sample
+            history.append(here.value)
+            climb = climber.climb(here, radius, max_steps + 1 - len(history))
+            bar.set_postfix_str(f"log posterior {here.value:.4f}", refresh=False)
+            bar.update(len(history) - n_before)
+    return FitResult(here.theta, here.value, np.array(history), n_queries, climb.arrived)
+
+
+def _realised_gain(here: LocalModel, there: LocalModel) -> float:
+    """Judge a short climb by one sample at both ends, whose errors cancel, and a long one by a sample at each."""
+    paired = there.value - there.value_at(here.theta)
+    return max(paired, there.value - here.value - 2 * math.hypot(here.error, there.error))

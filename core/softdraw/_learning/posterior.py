@@ -1,0 +1,70 @@
+"""The log posterior of observed items, approximated from samples and from the rows that have mattered so far."""
+
+from typing import Any
+
+import numpy as np
+
+from softdraw._errors import InputError
+from softdraw._learning.ascent import LocalModel
+from softdraw._learning.sources import Sample, Source
+from softdraw._types import Array, Float64
+from softdraw._validate import row_chunks
+
+# A row that once held this share of Z is never again left to chance, so no later step can overlook it.
+_LASTING_SHARE = 0.005
+_MOST_OBSERVED_KEPT = 512
+_ROWS_FOR_SCALES = 256
+# With a tolerance under this, float32 products would hide the last gains.
+_FLOAT32_TOL = 1e-4
+
+
+class Posterior:
+    """mean log P(observed) − l2/2·|θ|²."""
+
+    def __init__(self, source: Source, observed_ids: Any, l2: float, tol: float) -> None:
+        given = source.rows_of(observed_ids, "observed_ids")
+        if given.ndim > 1 or given.size == 0:
+            raise InputError(f"observed_ids must be a flat list of at least one id, not of shape {given.shape}")
+        rows, repeats = np.unique(given, return_counts=True)
+        bias, shares = source.bias_of(rows), repeats / given.size
+        if (impossible := rows[bias == -np.inf]).size:
+            raise InputError(f"observed_ids holds {source.ids_of(impossible[:1]).item()!r}, whose bias is -inf")
+        self._source, self._l2, self._observed = source, l2, rows
+        self._dtype = np.float32 if tol >= _FLOAT32_TOL else np.float64
+        parts = [shares[part] @ source.features_of(rows[part]) for part in row_chunks(len(rows), source.width)]
+        self._mean_row, self._mean_bias = np.sum(parts, axis=0).astype(self._dtype), float(shares @ bias)
+        self._kept = rows[np.argsort(-repeats, kind="stable")[:_MOST_OBSERVED_KEPT]]
+        self._is_kept = np.zeros(source.n_rows, bool)
+        self._is_kept[self._kept] = True
+
+    def scales(self) -> Float64:
+        """Guess the inverse Hessian's diagonal, so that the features' units do not matter."""
+        spaced = np.arange(0, self._source.n_rows, -(-self._source.n_rows // _ROWS_FOR_SCALES))
+        centred = self._centred(np.concatenate([spaced, self._kept])).astype(np.float64)
+        squares = np.einsum("ij,ij->j", centred, centred) / len(centred) + self._l2
+        return np.asarray(1 / np.where(squares > 0, squares, squares.max() or 1.0))
+
+    def near(self, theta: Float64, sample: Sample) -> LocalModel:
+        """Return the local model at `theta`: the kept rows in full, and `sample` for the others."""
+        fresh = ~self._is_kept[sample.rows]
+        rows = np.concatenate([sample.rows[fresh], self._kept])
+        counts = np.concatenate([sample.counts[fresh], np.ones(len(self._kept))])
+        offsets = self._source.bias_of(rows) - self._mean_bias + np.log(counts)
+        n_sampled = len(rows) - len(self._kept)
+        model = LocalModel(self._centred(rows), offsets, counts, n_sampled, self._l2, theta)
+        if (heavy := rows[:n_sampled][model.shares[:n_sampled] > _LASTING_SHARE * counts[:n_sampled]]).size:
+            self._kept = np.concatenate([self._kept, np.unique(heavy)])
+            self._is_kept[heavy] = True
+        self._latest = rows, model.shares
+        return model
+
+    def unobserved_share(self) -> float | None:
+        """Return the probability left to other items by the latest local model; None if there are no others."""
+        rows, shares = self._latest
+        possible = np.count_nonzero(self._source.bias_of(np.arange(self._source.n_rows)) > -np.inf)
+        return float(shares[~np.isin(rows, self._observed)].sum()) if possible > len(self._observed) else None
+
+    def _centred(self, rows: Array) -> Array:
+        features = self._source.features_of(rows).astype(self._dtype, copy=False)
+        features -= self._mean_row
+        return features

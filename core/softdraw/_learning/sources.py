@@ -1,0 +1,102 @@
+"""Each kind of model as learning sees it: rows by id, and a weighted sample of rows for any θ."""
+
+import copy
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softdraw._engine.estimates import Weighted
+from softdraw._errors import InputError
+from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._learning.ascent import normalised
+from softdraw._model import inference
+from softdraw._model.loglinear import LogLinear
+from softdraw._types import Float32, Float64, Int64
+
+_FIRST_RTOL = 0.2
+_ALWAYS_WHOLE = 2048
+
+
+class Sample(NamedTuple):
+    """Rows, and how many each stands for: Σ counts · g(rows) is unbiased for the sum of g over the catalogue."""
+
+    rows: Int64
+    counts: Float64
+
+
+def sample_of(weighted: Weighted, least_share: float, random: np.random.Generator) -> Sample:
+    """Return the possible rows of `weighted`. If it lists them all, those under `least_share` of Z are thinned."""
+    rows, n_exact = weighted.rows, weighted.n_exact
+    if weighted.unit == 0 and n_exact > _ALWAYS_WHOLE and weighted.weights.any():
+        chances = weighted.weights / (least_share * weighted.weights.sum(dtype=np.float64))
+        kept = np.flatnonzero(random.random(n_exact) < chances)
+        return Sample(kept if rows is None else rows[kept], 1 / np.minimum(chances[kept], 1))
+    kept = np.flatnonzero(weighted.logits > -np.inf)
+    counts, light = np.ones(len(kept)), kept[kept >= n_exact]
+    with np.errstate(divide="ignore"):
+        counts[len(kept) - len(light) :] = np.exp(
+            np.log(weighted.weights[light]) + weighted.log_scale - weighted.logits[light]
+        )
+    return Sample((kept if rows is None else rows[kept])[counts > 0], counts[counts > 0])
+
+
+class IndexSource:
+    """Samples from a `LogLinear`. Each is fresh, and refining makes the next ones larger."""
+
+    def __init__(self, model: LogLinear, random: np.random.Generator) -> None:
+        self._model, self._random, self._rtol = copy.copy(model), random, _FIRST_RTOL
+        catalogue = self._model._shared.catalogue
+        self.n_rows, self.width, self.threads = catalogue.n_rows, catalogue.width, model._policy.threads
+        self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
+        self.features_of, self.bias_of = catalogue.features_of, catalogue.bias_of
+
+    def sample(self, theta: Float64) -> Sample:
+        request = self._model._request(theta, 1.0, None, None, self._random, "fit")
+        (weighted,) = inference.weighted_samples(request, self._rtol)
+        # Once the dense product has been paid for, a large sample adds little to the cost.
+        return sample_of(weighted, self._rtol**2 / 100, self._random)
+
+    def refine(self, excess: float) -> None:
+        """Cut the noise, which is about `excess` times too much."""
+        self._rtol = max(self._rtol / min(max(math.sqrt(excess), 1.5), 4.0), 1e-9)
+
+
+class NoiseSource:
+    """Samples from a `GumbelMIPS`. A call always gives t draws, so refining pools them with those that follow."""
+
+    def __init__(self, model: GumbelMIPS, random: np.random.Generator) -> None:
+        self._model, self._pool, self._random = model, model._pool, random
+        (self.n_rows, self.width), self.threads = model.features.shape, self._pool.context.threads
+        self.rows_of, self.ids_of = self._pool.ids.rows, self._pool.ids.take
+        self._samples: deque[Sample] = deque(maxlen=1)
+
+    def features_of(self, rows: Int64) -> Float32:
+        return self._pool.features[rows]
+
+    def bias_of(self, rows: Int64) -> Float64:
+        return np.zeros(rows.shape) if self._pool.bias is None else self._pool.bias[rows]
+
+    def sample(self, theta: Float64) -> Sample:
+        winners = self._model._winners(theta[None], temperature=1.0, seed=self._random, purpose="fit")
+        t = self._pool.n_samples
+        # Σ exp(−H) is Gamma(t, Z) and independent of the winners. Each draw stands for 1 / (t P) rows.
+        log_z = math.log(max(t - 1, 1)) - normalised(-winners.maxima[0])[0]
+        self._samples.append(Sample(winners.rows[0], np.exp(np.clip(log_z - winners.logits[0], -600, 600)) / t))
+        rows, counts = map(np.concatenate, zip(*self._samples, strict=True))
+        return Sample(rows, counts / len(self._samples))
+
+    def refine(self, excess: float) -> None:
+        self._samples = deque(self._samples, maxlen=len(self._samples) + self._pool.pool_factor)
+
+
+Source = IndexSource | NoiseSource
+
+
+def source_for(model: Any, random: np.random.Generator) -> Source:
+    if isinstance(model, LogLinear):
+        return IndexSource(model, random)
+    if isinstance(model, GumbelMIPS):
+        return NoiseSource(model, random)
+    raise InputError(f"model must be a LogLinear or a GumbelMIPS, not a {type(model).__name__}")

@@ -1,0 +1,84 @@
+"""An output layer whose rows are trained, with an index of them as they once were."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from softdraw._errors import InputError
+from softdraw._model.loglinear import LogLinear
+from softdraw._validate import as_count
+
+
+class IndexedLinear(nn.Module):
+    """An `nn.Linear` over many classes, for `cross_entropy` and `log_partition`. Its gradients are sparse.
+
+    It indexes a copy of its parameters, on first use and at each `refresh`. The index only proposes rows: logits and
+    gradients always come from the current parameters, so a stale index adds variance and no bias to Ẑ.
+
+    Parameters
+    ----------
+    in_features, out_features, bias, dtype
+        As for `nn.Linear`, whose initial values and state dict it shares. It lives on the CPU.
+    backend
+        The index, as for `LogLinear`. With "auto", a layer too small to gain from one is computed in full.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        dtype: torch.dtype | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self.in_features = as_count(in_features, "in_features")
+        self.out_features = as_count(out_features, "out_features")
+        self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(self.out_features, dtype=dtype)) if bias else None
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -1 / math.sqrt(in_features), 1 / math.sqrt(in_features))
+        self._backend = backend
+        self._snapshot: LogLinear | None = None
+
+    def forward(self, queries: Tensor) -> Tensor:
+        """Return every logit, shape (..., out_features), by the dense product."""
+        return nn.functional.linear(queries, self.weight, self.bias)
+
+    def refresh(self, typical_queries: Any = None) -> None:
+        """Index the current parameters. `typical_queries`, shape (M, in_features), make it faster on their like."""
+        self._check()
+        self._snapshot = LogLinear(
+            self.weight,
+            bias=self.bias,
+            backend=self._backend,
+            typical_queries=typical_queries,
+            threads=torch.get_num_threads(),
+            copy=True,
+        )
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_snapshot": None}
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._snapshot = None
+
+    def _check(self) -> None:
+        due = {"weight": (self.out_features, self.in_features), "bias": (self.out_features,)}
+        for name, shape in due.items():
+            if (values := getattr(self, name)) is not None and (values.shape != shape or not values.is_cpu):
+                found = f"{tuple(values.shape)} on {values.device}"
+                raise InputError(f"the layer's {name} must have shape {shape} and be on the CPU, not {found}")
+
+    def _index(self) -> LogLinear:
+        if self._snapshot is None:
+            self.refresh()
+        assert self._snapshot is not None
+        return self._snapshot

@@ -1,0 +1,147 @@
+"""log Z, less a target's logit if there is one, for each query of a batch: tensors with their gradients attached."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from softdraw._errors import InputError
+from softdraw._kernels.scoring import score
+from softdraw._model import inference
+from softdraw._model.base import choose_backend
+from softdraw._model.loglinear import LogLinear
+from softdraw._types import Float64, Int64
+from softdraw._validate import as_array, as_bias
+from softdraw.torch._layer import IndexedLinear
+from softdraw.torch._stale_index import Terms, sampled_terms, table_of
+
+Pull = Callable[[Tensor, tuple[bool, ...]], tuple[Tensor | None, ...]]
+# An exact or dense answer holds a logit and a weight for every row.
+_LOGITS_AT_ONCE = 1 << 26
+
+
+def working_dtype(queries: Tensor) -> torch.dtype:
+    """Half precision cannot hold log Z to within its error."""
+    return torch.promote_types(queries.dtype, torch.float32)
+
+
+def over_fixed_rows(
+    model: LogLinear, queries: Tensor, thetas: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+) -> Tensor:
+    wanted = queries.requires_grad and torch.is_grad_enabled()
+    values, slopes = np.empty(len(thetas)), np.zeros(thetas.shape)
+    size = max(1, _LOGITS_AT_ONCE // (4 * len(model)))
+    for first in range(0, len(thetas), size):
+        request = model._request(thetas[first : first + size], 1.0, None, None, random, "torch")
+        table = request.solver.table
+        if targets is None:
+            for at, sample in enumerate(inference.weighted_samples(request, rtol), first):
+                values[at] = sample.partition()[0] + request.offset
+                slopes[at] = sample.expectation(table)[0] if wanted else 0.0
+            continue
+        described = inference.describe_items(request, targets[first : first + size, None], rtol, replace=True)
+        for at, (own, rest) in enumerate(described, first):
+            values[at] = -own.log_prob(cumulative=False)[0][0]
+            if wanted:
+                pull = rest.expectation(table)[0] - request.catalogue.features_of(targets[at : at + 1])[0]
+                slopes[at] = -np.expm1(-values[at]) * pull
+    gradients = torch.from_numpy(slopes)
+    return _attached(values, lambda outer, _: ((outer[:, None] * gradients).to(queries.dtype),), queries)
+
+
+def over_layer(
+    layer: IndexedLinear,
+    queries: Tensor,
+    thetas: Float64,
+    targets: Int64 | None,
+    rtol: float,
+    random: np.random.Generator,
+) -> Tensor:
+    layer._check()
+    weight, bias = layer.weight, layer.bias
+    offsets = None if bias is None else as_bias(bias, len(weight), "the layer's bias")
+    backend = choose_backend(*weight.shape) if layer._backend == "auto" else layer._backend
+    if rtol == 0 or backend == "naive" or not len(thetas):
+        return _in_full(weight, bias, queries, targets)
+    now = table_of(as_array(weight, "the layer's weight"), offsets)
+    terms = sampled_terms(layer._index(), now, thetas, targets, rtol, random)
+    values = terms.log_z
+    if targets is not None:
+        values = values - [score(now, targets[at : at + 1], theta, 1.0)[0] for at, theta in enumerate(thetas)]
+        terms.shares[terms.starts] = np.expm1(-values)
+
+    def pull(outer: Tensor, needed: tuple[bool, ...]) -> tuple[Tensor | None, ...]:
+        return _sparse_pull(terms, outer, needed, queries.detach(), weight.detach(), bias)
+
+    return _attached(values, pull, queries, weight, bias)
+
+
+def _in_full(weight: Tensor, bias: Tensor | None, queries: Tensor, targets: Int64 | None) -> Tensor:
+    """The dense computation. Rows are gathered all the same, since an optimiser may accept only sparse gradients."""
+    every, dtype = torch.arange(len(weight) if len(queries) else 0), working_dtype(queries)
+    rows = functional.embedding(every, weight, sparse=True).to(dtype)
+    if not (finite := rows.isfinite().all(1)).all():
+        raise InputError(f"the layer's weight row {int(finite.byte().argmin())} holds NaN or an infinite value")
+    with torch.autocast("cpu", enabled=False):
+        offsets = None if bias is None else bias.gather(0, every, sparse_grad=True).to(dtype)
+        logits = functional.linear(queries.to(dtype), rows, offsets)
+        if not len(queries):
+            return logits.sum(1)
+        if targets is None:
+            return logits.logsumexp(1)
+        return functional.cross_entropy(logits, torch.tensor(targets), reduction="none")
+
+
+def _sparse_pull(
+    terms: Terms, outer: Tensor, needed: tuple[bool, ...], queries: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    """Multiply by the sparse matrix of the logits' gradients, and by its transpose."""
+    dtype = working_dtype(queries)
+    owners = np.repeat(np.arange(len(terms.starts)), np.diff(terms.starts, append=len(terms.rows)))
+    slopes = terms.shares * outer.double().numpy()[owners]
+    order = np.argsort(terms.rows)
+    is_first = np.diff(terms.rows[order], prepend=-1) > 0
+    firsts = np.flatnonzero(is_first)
+    touched = torch.from_numpy(terms.rows[order[firsts]])
+
+    def bags(table: Tensor, members: Int64, starts: Int64, factors: Float64) -> Tensor:
+        given = torch.from_numpy(members), table.to(dtype), torch.from_numpy(starts)
+        return functional.embedding_bag(*given, mode="sum", per_sample_weights=torch.from_numpy(factors).to(dtype))
+
+    def sparse(values: Tensor, like: Tensor) -> Tensor:
+        given = touched[None], values.to(like.dtype), like.shape
+        return torch.sparse_coo_tensor(*given, is_coalesced=True, check_invariants=False)
+
+    to_queries = to_weight = to_bias = None
+    if needed[0]:
+        places = np.empty_like(order)
+        places[order] = np.cumsum(is_first) - 1
+        to_queries = bags(weight.index_select(0, touched), places, terms.starts, slopes).to(queries.dtype)
+    if needed[1]:
+        to_weight = sparse(bags(queries, owners[order], firsts, slopes[order]), weight)
+    if bias is not None and needed[2]:
+        to_bias = sparse(torch.from_numpy(np.add.reduceat(slopes[order], firsts)), bias)
+    return to_queries, to_weight, to_bias
+
+
+def _attached(values: Float64, pull: Pull, queries: Tensor, *parameters: Tensor | None) -> Tensor:
+    result: Tensor = _Attached.apply(values, pull, queries, *parameters)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Float64, pull: Pull, queries: Tensor, *parameters: Tensor | None) -> Tensor:
+        ctx.pull = pull
+        ctx.save_for_backward(queries, *parameters)
+        return torch.from_numpy(values).to(working_dtype(queries))
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # under create_graph, a second derivative must not pass for zero
+            raise NotImplementedError("softdraw's log_partition and cross_entropy have first derivatives only")
+        _ = ctx.saved_tensors  # raises if one has changed in place since the forward pass
+        return None, None, *ctx.pull(outer, ctx.needs_input_grad[2:])
