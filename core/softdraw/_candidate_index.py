@@ -16,9 +16,10 @@ from softdraw._dense_search import dense_search, padding, search_arguments
 from softdraw._errors import InputError, PluginError
 from softdraw._index import BuildContext, MIPSIndex, Neighbors
 from softdraw._rescoring import best_rows, distinct_rows
+from softdraw._standard_rows import outlying_rows, standard_rows
 from softdraw._threads import blas_threads, map_threads
 from softdraw._types import Array, Float32, Float64, Int64
-from softdraw._validate import as_count, as_features, as_non_negative, row_chunks
+from softdraw._validate import as_count, as_features, as_non_negative
 
 _MANIFEST = "candidate_index.json"
 _FORMAT = 1
@@ -36,7 +37,7 @@ class CandidateIndex(MIPSIndex):
 
     - It checks rows, queries and k before the library sees them.
     - The library indexes (x − mean row) / s, where s makes the mean squared length 1, and gets queries of length 1.
-      Neither changes which rows are best.
+      Neither changes which rows are best. Up to √N far outliers are indexed as zeros, and are always candidates.
     - Padding and repeats are dropped from the candidates, and the rest are scored from the original rows. A query
       with fewer than k is retried with more effort, then answered by the dense product. So `search` always returns
       min(k, N) distinct rows with their true scores, though not always the best ones.
@@ -77,7 +78,7 @@ class CandidateIndex(MIPSIndex):
         self.options = context.with_defaults(**{"effort": 1.0, **self.default_options})
         self._effort = _as_effort(self.options["effort"])
         self._threads = as_count(context.threads, "threads")
-        self._indexed = False
+        self._indexed, self._outliers = False, np.empty(0, np.int64)
         self.validate_options()
 
     def validate_options(self) -> None:
@@ -146,6 +147,7 @@ class CandidateIndex(MIPSIndex):
             "shape": [self.n_rows, self.width],
             "settings": {"effort": self._effort},
             "indexed": self._indexed,
+            "outliers": self._outliers.tolist(),
             "files": describe_files(folder),
         }
         (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -167,13 +169,14 @@ class CandidateIndex(MIPSIndex):
             index._create_if_useful()
         elif manifest["indexed"]:
             index.read(folder)
-            index._indexed = True
+            index._indexed, index._outliers = True, np.array(manifest["outliers"], np.int64)
         return index.with_settings(manifest["settings"])
 
     def _create_if_useful(self) -> None:
         if self.n_rows <= _MAX_DENSE_ROWS or self.width < self.min_width:
             return
-        if (rows := _standardised(self._features)) is not None:
+        self._outliers = outlying_rows(self._features)
+        if (rows := standard_rows(self._features, self._outliers)) is not None:
             with blas_threads(self._threads):
                 self.create(rows)
             self._indexed = True
@@ -193,7 +196,7 @@ class CandidateIndex(MIPSIndex):
             for candidates in self.candidates(units.astype(np.float32), k, self._effort * factor):
                 if (n_answers := n_answers + 1) > len(asked):
                     break
-                position, rows = asked[n_answers - 1], distinct_rows(candidates, self.n_rows)
+                position, rows = asked[n_answers - 1], distinct_rows(candidates, self._outliers, self.n_rows)
                 if len(rows) < k:
                     pending.append(position)
                 else:
@@ -203,18 +206,6 @@ class CandidateIndex(MIPSIndex):
             if not pending:
                 break
         return list(pending)
-
-
-def _standardised(features: Float32) -> Float32 | None:
-    """Return the rows centred and scaled to a mean squared length of 1, or None if they are all the same."""
-    rows: Float32 = features - features.mean(axis=0, dtype=np.float64).astype(np.float32)
-    chunks = row_chunks(*rows.shape)
-    total = sum(float(np.einsum("ij,ij->", rows[chunk], rows[chunk], dtype=np.float64)) for chunk in chunks)
-    if total == 0:
-        return None
-    for chunk in chunks:
-        rows[chunk] *= np.float64(math.sqrt(len(rows) / total))  # for tiny rows the factor exceeds float32's range
-    return rows
 
 
 def _as_effort(value: Any) -> float:
@@ -230,10 +221,20 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError):
         raise InputError(f"{path} is damaged: it is not JSON") from None
-    kinds = {"format": int, "library_version": str, "shape": list, "settings": dict, "indexed": bool, "files": dict}
+    kinds = {
+        "format": int,
+        "library_version": str,
+        "shape": list,
+        "settings": dict,
+        "indexed": bool,
+        "outliers": list,
+        "files": dict,
+    }
     if isinstance(manifest, dict) and manifest.get("format", _FORMAT) != _FORMAT:
         raise InputError(f"{path} has format {manifest['format']!r}, but this softdraw reads {_FORMAT}: upgrade it")
     for key, kind in kinds.items():
         if not isinstance(manifest, dict) or not isinstance(manifest.get(key), kind):
             raise InputError(f"{path} is damaged: {key!r} is missing or of the wrong type")
+    if not all(type(row) is int and 0 <= row < 2**63 for row in manifest["outliers"]):
+        raise InputError(f"{path} is damaged: 'outliers' must list row numbers")
     return dict(manifest)

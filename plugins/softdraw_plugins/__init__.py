@@ -4,6 +4,7 @@ from softdraw import Capabilities, IndexPlugin, StructurePlugin, hookimpl
 
 __all__: list[str] = []
 
+# An approximate backend's check_options make it miss the maximum in about 0.5% of the suite's searches.
 _INDEXES = (
     IndexPlugin(
         "naive",
@@ -31,7 +32,7 @@ _INDEXES = (
         summary="ScaNN: a partition with 4-bit codes; approximate",
         requires=("scann",),
         extra="scann",
-        capabilities=Capabilities(check_options={"effort": 2.0}),
+        capabilities=Capabilities(check_options={"effort": 2.0, "k_factor": 3}),
     ),
     IndexPlugin(
         "nmslib",
@@ -39,19 +40,19 @@ _INDEXES = (
         summary="NMSLIB: an HNSW graph; approximate",
         requires=("nmslib",),
         extra="nmslib",
-        capabilities=Capabilities(check_options={"effort": 2.0}),
+        capabilities=Capabilities(check_options={"effort": 0.55}),
     ),
     IndexPlugin(
         "hskm",
         "softdraw_plugins.hskm:HskmIndex",
         summary="hierarchical spherical k-means; approximate",
-        capabilities=Capabilities(check_options={"effort": 2.0}),
+        capabilities=Capabilities(check_options={"effort": 1.7}),
     ),
     IndexPlugin(
         "lsh",
         "softdraw_plugins.lsh:LshIndex",
         summary="signed random projections; approximate",
-        capabilities=Capabilities(check_options={"effort": 2.0}),
+        capabilities=Capabilities(check_options={"effort": 1.25}),
     ),
 )
 

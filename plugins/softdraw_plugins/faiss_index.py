@@ -43,7 +43,7 @@ class FaissIndex(CandidateIndex):
             raise InputError(f"option factory must be a Faiss factory string such as 'HNSW32', not {factory!r}")
         if self.options["nlist"] is not None and "{nlist}" not in factory:
             raise InputError(f"option nlist needs a factory string that holds '{{nlist}}', not {factory!r}")
-        if re.search(r"(IVF|PQ|HNSW|NSG)0+(?!\d)|HNSW1(?!\d)", factory):  # Faiss would divide by zero
+        if re.search(r"(IVF|Q|HNSW|NSG|\dx)0+(?!\d)|HNSW1(?!\d)", factory):  # Faiss does not check these
             raise InputError(f"option factory {factory!r} has a count that is too small")
         if any(isinstance(layer, faiss.IndexHNSW | faiss.IndexNSG) for layer in _layers(self._untrained())):
             self.min_width = 4
@@ -168,5 +168,5 @@ def _padded(matrix: Float32, width: int) -> Float32:
 
 
 def _cause(error: Exception) -> str:
-    """Drop the C++ signature and source position that start Faiss's messages."""
-    return re.sub(r"^Error in .*? at \S+:\d+: ", "", " ".join(str(error).split()))
+    """Drop the C++ signature, source position and assertion that start Faiss's messages."""
+    return re.sub(r"^Error in .*? at \S+:\d+: (Error: '.*?' failed: )?", "", " ".join(str(error).split()))

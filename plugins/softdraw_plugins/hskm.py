@@ -30,7 +30,7 @@ class HskmIndex(CandidateIndex):
     nodes from `children[i, 0]` up to `children[i, 1]`: none, for a leaf.
     """
 
-    default_options: ClassVar[Mapping[str, Any]] = {"branching": 128, "leaf_size": 32, "iterations": 8}
+    default_options: ClassVar[Mapping[str, Any]] = {"branching": 128, "leaf_size": None, "iterations": 8}
 
     def validate_options(self) -> None:
         check_counts(self.options, self.default_options, branching=2, leaf_size=1, iterations=1)
@@ -42,7 +42,7 @@ class HskmIndex(CandidateIndex):
         spans, centres, children = [(0, self.n_rows)], [np.zeros(self.width, np.float32)], []
         for start, stop in spans:  # grows as nodes are split
             first_child = len(spans)
-            if stop - start > 2 * self.options["leaf_size"]:
+            if stop - start > 2 * self._leaf_size():
                 found, labels = self._cluster(reduction, order[start:stop], rng)
                 sizes = np.bincount(labels, minlength=len(found))
                 if sizes.max() < stop - start:  # identical rows cannot be split
@@ -69,9 +69,12 @@ class HskmIndex(CandidateIndex):
         self._order, self._spans, self._children, self._centres = order, spans, children, read_only(centres)
         self._sizes, self._is_leaf = spans[:, 1] - spans[:, 0], children[:, 0] == children[:, 1]
 
+    def _leaf_size(self) -> int:
+        return int(self.options["leaf_size"] or max(8, math.sqrt(self.n_rows) / 4))
+
     def _cluster(self, reduction: CosineReduction, rows: Int64, rng: np.random.Generator) -> tuple[Float32, Int64]:
         """Return the centres of one node's children, trained on a sample, and the child of each of its rows."""
-        n_clusters = min(self.options["branching"], math.ceil(len(rows) / self.options["leaf_size"]))
+        n_clusters = min(self.options["branching"], math.ceil(len(rows) / self._leaf_size()))
         sample = rng.choice(rows, min(len(rows), _TRAINING_ROWS_A_CLUSTER * n_clusters), replace=False)
         centres = spherical_kmeans(reduction.unit_rows(sample), n_clusters, self.options["iterations"], rng)
         chunks = row_chunks(len(rows), max(reduction.width, n_clusters))

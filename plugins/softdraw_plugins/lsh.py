@@ -10,6 +10,7 @@ import numpy as np
 
 from softdraw import CandidateIndex
 from softdraw._errors import InputError
+from softdraw._memory import available_bytes, in_units
 from softdraw._rescoring import score_rows
 from softdraw._seeds import generator
 from softdraw._types import Array, Float32
@@ -25,7 +26,6 @@ _WORD_BITS = 64
 _MAX_DEFAULT_CODE_BITS = 1024
 _MAX_CODE_BITS = 1 << 15
 _MAX_TABLES = 10_000
-_MAX_DERIVED_BYTES = 4 << 30
 
 
 def collision_probability(cosine: float) -> float:
@@ -118,13 +118,11 @@ class LshIndex(CandidateIndex):
     def _table_shape(self) -> tuple[int, int]:
         options = self.options
         bits = options["bits"] or min(_KEY_BITS, bits_for(self.n_rows, options["far"]))
-        if options["tables"]:
-            return options["tables"], bits
-        tables = tables_for(bits, options["near"], options["miss_rate"])
-        if tables > _MAX_TABLES or 8 * tables * self.n_rows > _MAX_DERIVED_BYTES:
+        tables = options["tables"] or tables_for(bits, options["near"], options["miss_rate"])
+        if tables > _MAX_TABLES or 8 * tables * self.n_rows > available_bytes():
             raise InputError(
-                f"near={options['near']} and far={options['far']} need {tables:.3g} tables of {bits} bits, which take "
-                f"{8e-9 * tables * self.n_rows:.3g} GB: move them further apart, or set the option tables"
+                f"{tables:.4g} tables of {bits} bits ({in_units(8 * tables * self.n_rows)}) are too many: "
+                "move the options near and far further apart, or lower the option tables"
             )
         return tables, bits
 

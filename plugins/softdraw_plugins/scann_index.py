@@ -84,7 +84,7 @@ class ScannIndex(CandidateIndex):
             raise InputError(f"ScaNN cannot read {folder}: {' '.join(str(error).split())}") from None
 
     def _leaves(self) -> int:
-        default = min(round(2 * math.sqrt(self.n_rows)), self.n_rows // _MIN_ROWS_A_LEAF)
+        default = min(round(math.sqrt(self.n_rows)), self.n_rows // _MIN_ROWS_A_LEAF)
         return int(min(self.options["num_leaves"] or default, self.n_rows))
 
     def _adopt(self, searcher: Any) -> None:
