@@ -1,6 +1,7 @@
 """Sampling and inference by maximum inner product search over stored Gumbel noise (Mussmann and Ermon, 2016)."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -154,6 +155,25 @@ class GumbelMIPS:
         return (
             Estimate(value.item(), stderr.item(), "approximate") if single else Estimate(value, stderr, "approximate")
         )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`."""
+        from softdraw._storage.folder import save
+        from softdraw._storage.parts import pool_parts
+
+        save(pool_parts(self._pool), folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from softdraw._storage.parts import pool_parts
+        from softdraw._storage.pickling import Packed
+
+        return type(self)._from_pool, (Packed(pool_parts(self._pool), self._pool.context.threads),)
+
+    def __copy__(self) -> Self:
+        return self._from_pool(self._pool)  # which never changes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
 
     def _winners(self, queries: Float64, *, temperature: float, seed: Seed, purpose: str) -> Winners:
         """Choose t distinct columns for each of `queries`, which come from `as_queries`, and search each once."""

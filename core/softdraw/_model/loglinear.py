@@ -34,6 +34,16 @@ class _Shared:
         self.catalogue, self.lock = catalogue, threading.Lock()
         _EVERY_SHARED.add(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from softdraw._storage.parts import catalogue_parts
+        from softdraw._storage.pickling import Packed
+
+        catalogue = self.catalogue
+        return _Shared, (Packed(catalogue_parts(catalogue, None), catalogue.base.context.threads),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
+        return _Shared(self.catalogue)  # which never changes
+
 
 def _renew_locks() -> None:
     """A forked child inherits locks without the threads that held them."""
@@ -110,6 +120,12 @@ class LogLinear:
 
     def _start(self, catalogue: Catalogue, settings: dict[str, Any] | None, threads: int) -> None:
         self._shared, self._settings, self._policy = _Shared(catalogue), settings, Policy(threads)
+
+    def __copy__(self) -> "LogLinear":
+        """Return a snapshot, at no cost: later changes to either model do not reach the other."""
+        other = self._with_settings(self._settings)
+        other._shared = _Shared(self._shared.catalogue)
+        return other
 
     def __len__(self) -> int:
         return len(self._shared.catalogue)
@@ -321,6 +337,17 @@ class LogLinear:
     def compact(self) -> None:
         """Rebuild the index over the current items. Other threads go on drawing meanwhile."""
         self._change(changing.compact)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the current version, with its changes and tuned settings, for `softdraw.load`.
+
+        `folder` must be new, empty or a saved index. That index is replaced in one step, and stays whole if this
+        fails or is killed.
+        """
+        from softdraw._storage.folder import save
+        from softdraw._storage.parts import catalogue_parts
+
+        save(catalogue_parts(self._shared.catalogue, self._settings), folder)
 
     def _change(self, make_next: Callable[[Catalogue], Catalogue]) -> None:
         with self._shared.lock:

@@ -1,0 +1,1 @@
+"""Saving, loading and pickling models. docs/saving.md defines the format."""

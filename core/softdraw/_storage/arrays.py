@@ -1,0 +1,69 @@
+"""Write and map .npy files, and check arrays before kernels that check nothing get them."""
+
+import math
+import tokenize
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from softdraw._errors import InputError
+from softdraw._types import Array
+from softdraw._validate import read_only
+
+_BYTES_AT_ONCE = 1 << 24
+# A map holds a file descriptor for as long as it lives, which a small array is not worth.
+_LEAST_MAPPED_BYTES = 1 << 16
+
+
+def write_array(path: Path, array: Array) -> None:
+    """Write a .npy file. `numpy.save` can miss a failed write of its last few bytes."""
+    array = np.ascontiguousarray(array)
+    content = array.reshape(-1).view(np.uint8)
+    with path.open("xb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        for start in range(0, len(content), _BYTES_AT_ONCE):
+            file.write(content[start : start + _BYTES_AT_ONCE].data)
+
+
+def require_whole_arrays(folder: Path) -> None:
+    """Raise OSError if a .npy file that a backend has just written is shorter than its header says."""
+    for path in folder.rglob("*.npy"):
+        with path.open("rb") as file:
+            try:
+                if np.lib.format.read_magic(file) != (1, 0):
+                    continue
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                whole = path.stat().st_size >= file.tell() + math.prod(shape) * dtype.itemsize
+            except ValueError:
+                whole = False
+        if not whole:
+            raise OSError(f"{path} was not written in full: is the disk full?")
+
+
+def map_array(path: Path) -> Array:
+    try:
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, TypeError, OverflowError, SyntaxError, EOFError, tokenize.TokenError):
+        raise InputError(f"{path} is damaged: it is not a whole .npy file of numbers") from None
+    return np.asarray(mapped) if mapped.nbytes >= _LEAST_MAPPED_BYTES else np.array(mapped)
+
+
+class StoredArrays:
+    """Named arrays from outside the process, handed out only with the type and shape that are due."""
+
+    def __init__(self, arrays: Mapping[str, Array], folder: Path) -> None:
+        self._arrays, self.folder = arrays, folder
+
+    def get(self, name: str, dtypes: str, *shape: int | None) -> Array:
+        """Return a read-only array of one of `dtypes`, such as "i8 u8". None in `shape` allows any length."""
+        if name not in self._arrays:
+            raise InputError(f"{self.folder / name}.npy is missing from the list of files")
+        array = self._arrays[name]
+        fits = array.ndim == len(shape) and all(due in (None, n) for due, n in zip(shape, array.shape, strict=True))
+        if not (fits and array.dtype in map(np.dtype, dtypes.split()) and array.flags.c_contiguous):
+            raise self.damaged(name, f"it holds {array.dtype} of shape {array.shape}")
+        return read_only(np.require(array, requirements="A"))
+
+    def damaged(self, name: str, cause: str) -> InputError:
+        return InputError(f"{self.folder / name}.npy is damaged: {cause}")

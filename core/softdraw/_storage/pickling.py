@@ -1,0 +1,39 @@
+"""Carry a model's state to another process by value. Its index travels as the files that it would save."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softdraw._checksums import file_names
+from softdraw._storage.arrays import StoredArrays
+from softdraw._storage.parts import Parts, restore_catalogue, restore_pool
+from softdraw._storage.record import Record
+
+
+class Packed:
+    """Pickles as the `Catalogue` or `NoisePool` that `parts` came from."""
+
+    def __init__(self, parts: Parts, threads: int) -> None:
+        self._parts, self._threads = parts, threads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with tempfile.TemporaryDirectory(prefix="softdraw-") as name:
+            folder = Path(name)
+            self._parts.write_index(folder)
+            # As arrays, which pickle's protocol 5 can send without a copy.
+            files = {file: np.fromfile(folder / file, np.uint8) for file in file_names(folder)}
+        return _unpack, (self._parts.record.as_json(), self._parts.arrays, files, self._threads)
+
+
+def _unpack(content: dict[str, Any], arrays: dict[str, Any], files: dict[str, Any], threads: int) -> Any:
+    source = Path("pickle")
+    record = Record.from_json(content, source)
+    restore = restore_pool if record.model == "GumbelMIPS" else restore_catalogue
+    with tempfile.TemporaryDirectory(prefix="softdraw-", ignore_cleanup_errors=True) as name:
+        for file, data in files.items():
+            path = Path(name, file)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data.data)
+        return restore(record, StoredArrays(arrays, source), Path(name), threads)
