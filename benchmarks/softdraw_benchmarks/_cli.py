@@ -1,0 +1,130 @@
+"""`softdraw bench`."""
+
+import math
+import os
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from softdraw._cli.file_options import FileOptions, QueryOptions, file_options, query_options
+from softdraw._cli.output import printable
+from softdraw._errors import InputError
+from softdraw_benchmarks.harness import contestants, tables
+from softdraw_benchmarks.harness.machine import child_environment
+from softdraw_benchmarks.harness.results import (
+    Results,
+    describe_workload,
+    read_results,
+    run_entries,
+    start_results,
+    write_results,
+)
+from softdraw_benchmarks.harness.sources import open_workload, short_name
+
+# The default time limit is this long for each 100 million values, and never shorter.
+_SECONDS = {"comparison": 60, "operations": 600}
+
+
+@click.command()
+@click.argument("workload", default="clustered")
+@click.option("--operations", is_flag=True, help="Time each operation of the default model, instead of comparing.")
+@click.option("--only", metavar="NAMES", help="The backends and baselines to compare, with commas. Default: all.")
+@click.option("--out", metavar="FOLDER", help="Where the results go. Default: a new folder bench-DATE-TIME.")
+@click.option("--render", metavar="JSON", multiple=True, help="Remake tables and plot from saved results; repeatable.")
+@click.option("--threads", type=click.IntRange(1), default=1, help="Threads for every contestant. Default: 1.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="For each stage of a process, such as its build.")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of the workload and the builds. Default: 0.")
+@click.option("--temperature", type=float, default=1.0, help="Divides the logits. Default: 1.")
+@click.option("--keep-coretype", is_flag=True, help="Do not clear OPENBLAS_CORETYPE for the measurements.")
+@query_options(help="Queries, one a row. Of 32 or more, half are for building and tuning.")
+@file_options
+def bench(
+    workload: str,
+    operations: bool,
+    only: str | None,
+    out: str | None,
+    render: tuple[str, ...],
+    threads: int,
+    time_limit: float | None,
+    seed: int,
+    temperature: float,
+    keep_coretype: bool,
+    queries: QueryOptions,
+    reading: FileOptions,
+) -> None:
+    """Compare backends and baselines on speed against error.
+
+    \b
+    WORKLOAD is one of:
+      FILE                            your vectors, with --queries
+      FOLDER                          features.npy, queries.npy, and optionally typical.npy and bias.npy
+      clustered, flat, unboundable    synthetic, with an optional size: clustered:1m, flat:200kx64
+      words:PATH, words-cosine:PATH   word vectors from a file or a spaCy model's folder
+      gpt2, xlmr                      an output layer from the model hub, or gpt2:FOLDER
+    """
+    if render:
+        _render_saved(render, out)
+        return
+    if operations and only is not None:
+        raise InputError("--only chooses among the comparison's contestants, and --operations has none")
+    if time_limit is not None and not 0 < time_limit < math.inf:
+        raise InputError(f"--time-limit must be a finite number of seconds above 0, not {time_limit!r}")
+    report, chosen = "operations" if operations else "comparison", contestants.choose(only)
+    environment, notes = child_environment(os.environ, threads, keep_coretype)
+    arrays = open_workload(workload, reading, queries, temperature, seed)
+    folder = Path(out or time.strftime("bench-%Y%m%d-%H%M%S"))
+    folder.mkdir(parents=True, exist_ok=out is not None)
+    results = start_results(
+        environment,
+        notes,
+        report=report,
+        workload=describe_workload(arrays, short_name(workload), temperature),
+        threads=threads,
+        seed=seed,
+        time_limit=time_limit or round(_SECONDS[report] * max(1, arrays.features.size / 1e8)),
+    )
+    for warning in results["warnings"]:
+        warnings.warn(warning, stacklevel=1)
+    with tempfile.TemporaryDirectory(prefix="softdraw-bench-") as scratch:
+        arrays.save(Path(scratch))
+        del arrays  # each measuring process loads its own copy
+        started = time.monotonic()
+        for entry in run_entries(results, chosen, scratch, environment):
+            results["entries"].append(entry)
+            write_results(results, folder / f"{report}.json")
+            click.echo(f"{time.monotonic() - started:5.0f} s  {printable(entry['name'])}: {entry['status']}", err=True)
+    _render(results, folder)
+    if not any(entry["points"] for entry in results["entries"]):
+        sys.exit(1)
+
+
+def _render_saved(paths: tuple[str, ...], out: str | None) -> None:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        given = context.get_parameter_source(str(parameter.name)) == ParameterSource.COMMANDLINE
+        if given and parameter.name not in ("render", "out"):
+            raise InputError(f"--render measures nothing, so it takes no {parameter.opts[0]}")
+    try:
+        _render(read_results(paths), Path(out) if out else Path(paths[0]).parent)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{' or '.join(paths)} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _render(results: Results, folder: Path) -> None:
+    text = tables.full_report(results)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{results['report']}.md").write_text(text, encoding="utf-8")
+    if results["report"] == "comparison":
+        from softdraw_benchmarks.harness.plot import save_plot
+
+        save_plot(results, folder / "comparison.png")
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(tables.summary(results).encode(encoding, "replace").decode(encoding), nl=False)
+    click.echo(f"Results are in {printable(str(folder))}", err=True)

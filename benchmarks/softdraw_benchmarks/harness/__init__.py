@@ -1,0 +1,1 @@
+"""`softdraw bench`: the comparison of backends and the table of operations."""

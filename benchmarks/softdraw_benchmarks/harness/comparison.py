@@ -1,0 +1,59 @@
+"""Measure one contestant: its build, then speed and error at each of its settings."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from softdraw_benchmarks.dense import DenseSoftmax
+from softdraw_benchmarks.harness import contestants, meters
+from softdraw_benchmarks.harness.contestants.contestant import Contestant, Variant
+from softdraw_benchmarks.harness.reference import Reference
+from softdraw_benchmarks.workload import Workload
+
+ERROR_QUERIES = 48
+# Seconds for each setting. The default setting gets more, since the summary quotes it.
+_BUDGET, _DEFAULT_BUDGET = 0.35, 1.2
+
+
+def measure(name: str, workload: Workload, threads: int, seed: int) -> Iterator[dict[str, Any]]:
+    """Yield the events of one contestant's run, the default setting's point first."""
+    make = contestants.load(name)
+    contestants.rehearse(make, workload, threads, seed)
+    yield {"stage": "building"}
+    contestant, costs = meters.timed_build(lambda: make(workload, threads, seed))
+    yield {"stage": "choosing settings", "description": contestant.description, **costs}
+
+    dense = DenseSoftmax(workload.features, workload.bias, seed)
+    dense_seconds = float(np.median(meters.latencies(dense.sample, workload.queries, _BUDGET)))
+    reference = Reference(workload, workload.queries[:ERROR_QUERIES])
+    variants = [contestant.default(), *contestant.sweep(dense_seconds)]
+    yield {"stage": "measuring", "dense_seconds": dense_seconds}
+
+    for variant, errors in zip(variants, contestant.errors(variants, reference), strict=True):
+        point = {"settings": variant.settings, "default": variant is variants[0], "guarantee": variant.guarantee}
+        point |= errors.summary() | _speed(contestant, variant, workload, variant is variants[0])
+        saved = dense_seconds - point["mean_seconds"]
+        point["speedup"] = dense_seconds / point["p50_seconds"]
+        repaid = saved > 0 and contestant.indexed
+        point["break_even_queries"] = math.ceil(costs["build_seconds"] / saved) if repaid else None
+        yield {"point": point}
+
+
+def _speed(contestant: Contestant, variant: Variant, workload: Workload, is_default: bool) -> dict[str, Any]:
+    budget = _DEFAULT_BUDGET if is_default else _BUDGET
+    seconds = meters.latencies(variant.draw, workload.queries, budget)
+    # A dense product is at its best only in a large batch.
+    rate, size = meters.throughput(variant.draw, workload.queries, budget if contestant.indexed else 2 * budget)
+    found = {
+        "p50_seconds": float(np.median(seconds)),
+        "p99_seconds": float(np.quantile(seconds, 0.99)),
+        "mean_seconds": float(seconds.mean()),
+        "timed_calls": len(seconds),
+        "batch_queries_per_second": rate,
+        "batch_size": size,
+    }
+    if variant.search is not None:
+        found["search_p50_seconds"] = float(np.median(meters.latencies(variant.search, workload.queries, budget / 2)))
+    return found

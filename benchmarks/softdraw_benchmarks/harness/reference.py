@@ -1,0 +1,50 @@
+"""The true softmax, in float64 and by NumPy alone, against which every contestant is judged."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from softdraw._types import Array, Float32, Float64
+from softdraw_benchmarks.workload import Workload
+
+_VALUES_AT_ONCE = 1 << 20
+
+
+class Reference:
+    """For each of some queries, log Z and the largest logit."""
+
+    def __init__(self, workload: Workload, queries: Float32) -> None:
+        self._workload, self.queries = workload, queries
+        self.peak, self.log_z = np.full((2, len(queries)), -np.inf)
+        for _, logits in self.pieces():
+            self.peak = np.maximum(self.peak, logits.max(axis=1))
+            self.log_z = np.logaddexp(self.log_z, _log_sum_exp(logits))
+
+    def pieces(self) -> Iterator[tuple[slice, Float64]]:
+        """Yield runs of rows with their logits, shape (B, rows)."""
+        features, bias, thetas = self._workload.features, self._workload.bias, self.queries.astype(np.float64)
+        step = max(1, _VALUES_AT_ONCE // max(features.shape[1], len(thetas)))
+        for start in range(0, len(features), step):
+            rows = slice(start, start + step)
+            yield rows, thetas @ features[rows].astype(np.float64).T + (0.0 if bias is None else bias[rows])
+
+    def logits(self, at: int, rows: Array) -> Float64:
+        """Return some rows' logits under query number `at`."""
+        products: Float64 = self._workload.features[rows].astype(np.float64) @ self.queries[at].astype(np.float64)
+        return products if self._workload.bias is None else products + self._workload.bias[rows]
+
+    def total_variation(self, at: int, rows: Array, probabilities: Array) -> float:
+        """Return the distance from the softmax to a law on some distinct rows."""
+        return float(np.maximum(probabilities - np.exp(self.logits(at, rows) - self.log_z[at]), 0).sum())
+
+    def expectations(self) -> Float64:
+        """Return E[x], shape (B, d)."""
+        features = self._workload.features
+        parts = (np.exp(logits - self.log_z[:, None]) @ features[rows] for rows, logits in self.pieces())
+        return np.asarray(sum(parts), np.float64)
+
+
+def _log_sum_exp(logits: Float64) -> Float64:
+    peaks = np.nan_to_num(logits.max(axis=1), neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return np.asarray(peaks + np.log(np.exp(logits - peaks[:, None]).sum(axis=1)), np.float64)

@@ -1,0 +1,160 @@
+"""Results as Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from softdraw._cli.output import printable
+from softdraw_benchmarks.harness.results import Results
+
+Record = Mapping[str, Any]
+_TEXT_COLUMNS = {"contestant", "settings", "guarantee", "operation", "figure"}
+
+
+def summary(results: Results) -> str:
+    """Return the heading, and the table that fits a screen."""
+    body = _operations(results) if results["report"] == "operations" else [_defaults(results)]
+    return "\n\n".join([*_heading(results), *body, *_troubles(results)]) + "\n"
+
+
+def full_report(results: Results) -> str:
+    """Return `summary` and, for a comparison, every setting's figures."""
+    if results["report"] == "operations":
+        return summary(results)
+    described = [entry for entry in results["entries"] if "description" in entry]
+    legend = "\n".join(f"- {_inert(entry['name'])}: {_inert(entry['description'])}" for entry in described)
+    return "\n".join([summary(results), "## Every setting\n", _curves(results), "", legend, ""])
+
+
+def setting(results: Results) -> str:
+    """Return one line on the workload's size, the threads and the CPU."""
+    workload, threads = results["workload"], results["threads"]
+    size = f"{workload['rows']:,} × {workload['width']}"
+    return f"{size}, {threads} thread{'s' * (threads != 1)}, {results['machine']['cpu']}"
+
+
+def _heading(results: Results) -> Iterator[str]:
+    machine = results["machine"]
+    blas, versions = machine["blas"], machine["versions"]
+    yield f"# {results['report'].capitalize()} on {_inert(results['workload']['name'])}"
+    packages = ", ".join(f"{name} {versions[name]}" for name in ("softdraw", "numpy", "numba") if name in versions)
+    yield _inert(
+        f"{setting(results)} ({', '.join(machine['simd']) or machine['system']}). "
+        f"BLAS: {blas['library']} {blas['version']}, kernel {blas['kernel']}. {packages}. Seed {results['seed']}."
+    )
+    yield from (f"Warning: {_inert(warning)}." for warning in results["warnings"])
+
+
+def _defaults(results: Results) -> str:
+    columns = ("contestant", "guarantee", "TV", "c", "p50 ms", "× dense", "batch /s", "build s", "memory MB")
+    rows = []
+    for entry in results["entries"]:
+        default = next((point for point in entry["points"] if point["default"]), None)
+        rows.append(_cells(entry, default) if default else _build_cells(entry) | {"guarantee": entry["status"]})
+    return _table(columns, rows)
+
+
+def _curves(results: Results) -> str:
+    columns = ("contestant", "settings", "guarantee", "TV", "max TV", "c", "log Z error", "p50 ms", "p99 ms", "× dense")
+    rows = []
+    for entry in results["entries"]:
+        rows += [_cells(entry, point) for point in sorted(entry["points"], key=lambda point: point["p50_seconds"])]
+        if entry["status"] != "ok":
+            rows.append(_build_cells(entry) | {"guarantee": entry["status"]})
+    return _table((*columns, "batch /s", "build s", "memory MB", "break-even"), rows)
+
+
+def _build_cells(entry: Record) -> dict[str, str]:
+    if "build_seconds" not in entry:
+        return {"contestant": entry["name"]}
+    seconds, megabytes = entry["build_seconds"], entry["memory_bytes"] / 1e6
+    return {"contestant": entry["name"], "build s": f"{seconds:.1f}", "memory MB": f"{megabytes:,.0f}"}
+
+
+def _cells(entry: Record, point: Record) -> dict[str, str]:
+    settings = list(_flattened(point["settings"]))
+    return _build_cells(entry) | {
+        "settings": ", ".join(["default"] * point["default"] + settings),
+        "guarantee": point["guarantee"],
+        "TV": _error(point["mean_tv"]),
+        "max TV": _error(point["max_tv"]),
+        "c": _error(point["additive_error"]),
+        "log Z error": _error(point["log_z_rms_error"]),
+        "p50 ms": _figure(1e3 * point["p50_seconds"]),
+        "p99 ms": _figure(1e3 * point["p99_seconds"]),
+        "× dense": _figure(point["speedup"]),
+        "batch /s": _figure(point["batch_queries_per_second"]),
+        "break-even": "never" if point["break_even_queries"] is None else f"{point['break_even_queries']:,}",
+    }
+
+
+def _operations(results: Results) -> Iterator[str]:
+    for entry in results["entries"]:
+        columns = ("operation", "guarantee", "dense ms", "softdraw ms", "× dense", "range", "error")
+        yield _table(columns, map(_operation_cells, entry["points"]))
+        figures = {}
+        if "build_seconds" in entry:
+            share = entry["memory_bytes"] / (4 * results["workload"]["rows"] * results["workload"]["width"])
+            figures["backend"] = entry["backend"]
+            figures["build time"] = f"{_figure(entry['build_seconds'])} s"
+            figures["index memory over the features'"] = f"{share:.2f} ({entry['memory_bytes'] / 1e6:,.0f} MB)"
+        if "p99_over_median" in entry:
+            figures["p99 over median latency, one draw"] = _figure(entry["p99_over_median"])
+        if "two_threads_over_one" in entry:
+            gain = entry["two_threads_over_one"]
+            figures["batch throughput, two threads over one"] = "needs two cores" if gain is None else _figure(gain)
+        yield _table(("figure", "value"), ({"figure": name, "value": value} for name, value in figures.items()))
+
+
+def _operation_cells(point: Record) -> dict[str, str]:
+    if "detail" in point:
+        return {"operation": point["label"], "guarantee": "failed"}
+    return {
+        "operation": point["label"],
+        "guarantee": point["guarantee"],
+        "dense ms": _figure(1e3 * point["dense_seconds"]),
+        "softdraw ms": _figure(1e3 * point["seconds"]),
+        "× dense": _figure(point["speedup"]),
+        "range": f"{_figure(min(point['speedup_by_round']))} to {_figure(max(point['speedup_by_round']))}",
+        "error": _error(point["error"]) if "error" in point else "",
+    }
+
+
+def _troubles(results: Results) -> list[str]:
+    lines = []
+    for entry in results["entries"]:
+        lines += [f"{point['label']} failed: {point['detail']}" for point in entry["points"] if "detail" in point]
+        if entry["status"] != "ok":
+            lines.append(f"{entry['name']} {entry['status']}: {entry['detail']}")
+    return ["\n".join(f"- {_inert(line)}" for line in lines)] if lines else []
+
+
+def _flattened(settings: Record) -> Iterator[str]:
+    for name, value in settings.items():
+        yield from _flattened(value) if isinstance(value, Mapping) else [f"{name}={value}"]
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _error(value: float | None) -> str:
+    """JSON holds null for an error that is not finite."""
+    return "inf" if value is None else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def _inert(text: str) -> str:
+    """Names and messages come from plugins and files, and must not break a table or add markup."""
+    return re.sub(r"([|<\\])|(?<=\])(\()", r"\\\1\2", printable(str(text)))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Mapping[str, str]]) -> str:
+    lines = [list(columns), *([_inert(row.get(column, "")) for column in columns] for row in rows)]
+    widths = [max(3, *map(len, cells)) for cells in zip(*lines, strict=True)]
+    left = [column in _TEXT_COLUMNS for column in columns]
+    lines.insert(1, ["-" * (width - 1) + ("-" if text else ":") for width, text in zip(widths, left, strict=True)])
+    padded = (
+        (cell.ljust(width) if text else cell.rjust(width) for cell, width, text in zip(line, widths, left, strict=True))
+        for line in lines
+    )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
