@@ -8,21 +8,19 @@ from softdraw._registry import registry
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_fit
 from structures.catalogue import enumerate_traces
+from support.models import from_logits
 
 BACKENDS = [
     name
     for name, plugin in registry().of_kind(softdraw.IndexPlugin).items()
     if plugin.capabilities.exact or plugin.capabilities.bounds
 ]
-LOGITS, K, ROWS, DRAWS = np.array([1.0, 0.5, 0, -0.5, -1]), 3, 20_000, 2000
+LOGITS, K, DRAWS = np.array([1.0, 0.5, 0, -0.5, -1]), 3, 2000
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_slates_and_top_k_traces_have_one_law(backend):
-    # The items hide among many impossible rows, with noise across the query, so that codes have real errors.
-    features, bias = np.random.default_rng(0).normal(size=(ROWS, 64)) / 8, np.full(ROWS, -np.inf)
-    features[: len(LOGITS), 0], bias[: len(LOGITS)], theta = LOGITS, 0, np.eye(64)[0]
-    model, sampler = softdraw.LogLinear(features, bias=bias, backend=backend), softdraw.structure("top_k", k=K)
+    (model, theta), sampler = from_logits(LOGITS, backend), softdraw.structure("top_k", k=K)
     traces, _, _ = enumerate_traces(sampler, LOGITS)
     log_probs = sampler.trace_log_prob(LOGITS, traces)
 
