@@ -105,6 +105,7 @@ def test_rows_are_numbered_when_there_are_no_ids(write, content):
     ("content", "warning"),
     [
         ((HEADER + ROWS).encode("cp1252"), "line 5: is not valid UTF-8; read it as Windows-1252"),
+        ("id,d0,d7,d2\n" + ROWS, "the names of the vector's columns have gaps"),
         ("Item vectors\n" + ROWS, "line 1: skipped 'Item vectors' as a title"),
         (ROWS + "Total,6.501,5,1227.875\n", "line 5: skipped 'Total'"),
         (HEADER.replace("\n", ",price\n") + ROWS.replace("\n", ",9.5\n"), "left out of the vector: 'price'"),
@@ -130,6 +131,18 @@ def test_a_vocabulary_keeps_its_spaces_quotes_and_words(write):
     ids = [" the", "the", '"', '"a', "#tag", "total"]
     vectors = read_vectors(write("".join(f"{one}\t0.5\t1.5\n" for one in ids), "table.tsv"))
     assert vectors.ids.tolist() == ids
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_prose_and_wrapped_vectors_do_not_hide_the_delimiter(write, delimiter):
+    values, prose = np.arange(200).reshape(2, 100) / 8, "Sizes 12, 13 and 4.5; more to come. " * 100
+    rows = [
+        ["id", "text", "vector"],
+        *([name, f'"{prose}"', f'"{row}"'] for name, row in zip("ab", values, strict=True)),
+    ]
+    vectors = read_vectors(write("".join(delimiter.join(row) + "\n" for row in rows), "table"))
+    assert vectors.ids.tolist() == ["a", "b"]
+    assert np.array_equal(vectors.features, values)
 
 
 def test_a_wide_vector_fits_in_one_cell(write):
@@ -180,7 +193,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(write, refusal, cont
         ("id,d0\n" + ROWS, {}, "line 2: has 4 cells, but the header has 2"),
         ("id,x,y,z\n" + ROWS.replace("-7.0", "?"), {}, "line 4: column 'z' is '?'"),
         ("id,x,y,z\na,1,2,3\nb,4,5,oops\n", {}, "line 3: column 'z' is 'oops'"),
-        ("0.5,1.5\noops,2.5\n", {}, "line 2: column 0 is 'oops'"),
+        ("0.5,1.5\noops,2.5\n3.5,4.5\n", {}, "line 2: column 0 is 'oops'"),
         (HEADER + "a,1,,3\n", {}, "line 2: column 'd1' is empty"),
         (HEADER + ROWS + ",1,2,3\n", {}, "line 6: the id in column 'id' is empty"),
         (HEADER + ROWS + "\nNA,1,2,3\n", {}, "line 7: repeats the id 'NA' of line 3"),

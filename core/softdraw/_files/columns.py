@@ -120,6 +120,8 @@ def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], f
     for name, count in collections.Counter(names[at] for at in vector).items():
         if count > 1:
             raise source.error(f"{count} columns are called {quoted(name)}; set {option} by position")
+    if families and not _is_consecutive(names, vector):
+        source.warn(f"the numbers in the names of the vector's columns have gaps: {_describe(names, vector)}")
     chosen = set(vector)
     doubted = ("empty", "text", *_NUMERIC) if vector is plain else () if lists else _NUMERIC
     if left := [at for at in free if at not in chosen and (kinds[at] in doubted or names[at].lower() == "bias")]:
@@ -140,9 +142,18 @@ def _families(names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) 
 
 def _in_number_order(names: Sequence[str], columns: list[int]) -> list[int]:
     """Undo an alphabetical sort, which puts dim_10 before dim_2."""
-    numbered = [(match[1].lower(), int(match[2]), at) for at in columns if (match := _NUMBERED.fullmatch(names[at]))]
-    is_family = len(numbered) == len(columns) and len({stem for stem, _, _ in numbered}) == 1
-    return [at for _, _, at in sorted(numbered)] if is_family else columns
+    ordered = sorted(columns, key=lambda at: _stem_and_number(names[at]))
+    return ordered if _is_consecutive(names, ordered) else columns
+
+
+def _is_consecutive(names: Sequence[str], columns: list[int]) -> bool:
+    stem, first = _stem_and_number(names[columns[0]])
+    return all(_stem_and_number(names[at]) == (stem, first + step) for step, at in enumerate(columns))
+
+
+def _stem_and_number(name: str) -> tuple[str, int]:
+    match = _NUMBERED.fullmatch(name)
+    return (match[1].lower(), int(match[2])) if match else (name, -1)
 
 
 def _lookup(source: Source, names: Sequence[str], column: Column) -> int | None:

@@ -100,7 +100,7 @@ def _text_format(source: Source) -> str:
     if header := HEADER.fullmatch(lines[0]):
         rows = [re.split("[ \t]+", line) for line in lines[1:]]
         are_pairs = all(len(fields) == 2 and is_number(fields[0]) for fields in rows)
-        is_matrix = (are_pairs and header[2] != "1") if rows else source.options.queries
+        is_matrix = (are_pairs and header[2] != "1") or header[1] == "0" if rows else source.options.queries
         if not is_matrix:
             return "word2vec"
     options = source.options

@@ -151,6 +151,12 @@ def _is_numbered_header(source: Source, sample: list[Record]) -> bool:
     from_zero = first[columns[0]].strip() == "0"
     if from_zero and stands_out and len(columns) > 2:
         return True
+    if from_zero and stands_out and len(rest) > 2 and not labels:
+        source.warn(
+            f"took the counting numbers for column names; if not, set {source.options.spell('no_header')}",
+            f"line {number}",
+        )
+        return True
     if (from_zero and (stands_out or len(columns) > 2)) or (stands_out and len(columns) > 3):
         advice = f"set {source.options.spell('header')}, or {source.options.spell('no_header')}"
         raise source.error(f"these counting numbers may be column names or values; {advice}", f"line {number}")

@@ -19,15 +19,14 @@ Record: TypeAlias = tuple[int, list[str]]
 _DELIMITER_WEIGHTS = {"\t": 1.5, ";": 1.0, "|": 1.0, ",": 1.0, " ": 0.8}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _LIST_START = re.compile(r"\s*\[\s*[-+]?\.?\d[^\]]*")
-_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 2000
+_SAMPLE_LINES, _LEAST_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 4, 50_000
 
 
 def find_delimiter(source: Source) -> str:
     """Return the delimiter that turns the most text into numbers; a space stands for any run of blanks."""
     if source.options.delimiter is not None:
         return source.options.delimiter
-    filled = (line[:_SAMPLE_LENGTH] for _, line in numbered_lines(source) if line.strip(" \t,;"))
-    lines = list(itertools.islice(filled, _SAMPLE_LINES))
+    lines = _sample_lines(source)
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])) and hint[1] in _DELIMITER_WEIGHTS:
         return hint[1]
     named = source.options.format or source.suffix[1:]
@@ -35,10 +34,10 @@ def find_delimiter(source: Source) -> str:
     scores = {mark: weight * sum(_score(line, mark) for line in lines) for mark, weight in weights.items()}
     if any(scores.values()):
         return max(scores, key=scores.__getitem__)
-    # No plain numbers: one column, a table of ids, or vectors in cells too long to judge.
-    counts = {mark: sum(mark in re.sub(r'"[^"]*"?|\[[^\]]*\]?', "", line) for line in lines) for mark in ",\t;|"}
+    # No values: one column, a table of ids, or text too long to see past.
+    counts = {mark: sum(mark in re.sub(r'"[^"]*"?|\[[^\]]*\]?', "", line) for line in lines) for mark in "\t,;|"}
     best = max(counts, key=counts.__getitem__)
-    return best if named != "tsv" and 2 * counts[best] >= len(lines) else "\t" if named == "tsv" else ","
+    return best if named != "tsv" and 2 * counts[best] >= max(1, len(lines)) else "\t" if named == "tsv" else ","
 
 
 def records(source: Source, delimiter: str) -> Iterator[Record]:
@@ -61,6 +60,23 @@ def records(source: Source, delimiter: str) -> Iterator[Record]:
             if delimiter == " " and "  " in line:
                 cells = list(filter(None, cells))
         yield number, _join_lists(cells, delimiter) if "[" in line else cells
+
+
+def _sample_lines(source: Source) -> list[str]:
+    """Return the first lines, without those that continue a quoted list: NumPy prints a vector over many."""
+    lines: list[str] = []
+    in_list = False
+    for _, line in itertools.islice(numbered_lines(source), 100 * _SAMPLE_LINES):
+        if in_list:
+            in_list = "]" not in line
+        elif line.strip(" \t,;"):
+            lines.append(line[:_SAMPLE_LENGTH])
+            in_list = '"[' in line and bool(_LIST_START.fullmatch(line, line.rindex('"[') + 1))
+            if len(lines) == _SAMPLE_LINES or (
+                len(lines) >= _LEAST_SAMPLE_LINES and sum(map(len, lines)) > _SAMPLE_LENGTH
+            ):
+                break
+    return lines
 
 
 def _quoted_cells(source: Source, number: int, line: str, following: Iterable[str], delimiter: str) -> list[str]:
@@ -106,6 +122,8 @@ def _score(line: str, delimiter: str) -> float:
     if delimiter == " ":
         line = re.sub(r'"[^"]*("|$)|\[[^\]]*(\]|$)', "x", line) if re.search(r'[,;\t|] ?["\[]|^"?\[', line) else line
         cells = [cell.strip('"') for cell in line.split()]
+        if 2 * sum(map(is_number, cells)) < len(cells):  # prose with a few numbers in it
+            return 0
     else:
         cells = _join_lists(_parse([line], delimiter, strict=False), delimiter)
     if len(cells) < 2:
