@@ -19,6 +19,7 @@ from softdraw._types import Array, Float64, Int64
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
 _VARIANCE_MARGIN = 1.3
+_ORDINARY_ROWS = 8
 # Bounds this much too low make better proposals, and no sampled weight can exceed exp(_LEEWAY) units.
 _LEEWAY = 2.5
 
@@ -80,7 +81,11 @@ class Weighted:
             return mean, np.full(len(mean), (self.rounding * np.abs(mean).max()) ** 2)
         rows = np.arange(len(self.weights)) if self.rows is None else self.rows
         mean = weighted_sum(table, rows, self.weights) / total
-        return mean, stratified_variance(table, rows[self.n_exact :], self.weights[self.n_exact :], mean) / total**2
+        variance = stratified_variance(table, rows[self.n_exact :], self.weights[self.n_exact :], mean)
+        if self.unit:  # as for Z, allow for one row that no sample met
+            ordinary = table.features[:: 1 + len(table.features) // _ORDINARY_ROWS]
+            variance += self.unit**2 * np.square(ordinary - mean).mean(axis=0)
+        return mean, variance / total**2
 
 
 def _log(value: float) -> float:

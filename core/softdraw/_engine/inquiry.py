@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from softdraw._engine.envelope import Bounds, Query
 from softdraw._kernels.masses import Envelope, cost_at
-from softdraw._kernels.rounds import play_round
+from softdraw._kernels.rounds import HEAVY_ONLY, play_round
 from softdraw._kernels.scoring import Table
 from softdraw._types import Array, Float64, Int64
 
@@ -14,6 +14,8 @@ _MAX_ROUNDS = 60
 _ROWS_BEFORE_TIGHTENING = 200
 # The share of the allowance spent before it is trusted enough to give up on.
 _SHARE_BEFORE_GIVING_UP = 0.02
+# A round that proposes no light rows costs about as much as one this much higher that does.
+_HEAVY_ONLY_DISCOUNT = 2.0
 
 
 def row_cost(width: int) -> float:
@@ -56,8 +58,10 @@ class Inquiry:
         budget = max(min(least, self._allowance / 16), 2.0 * self._scored, 16.0)
         if self._scored >= _ROWS_BEFORE_TIGHTENING and wanted > -math.inf:
             sure = self._spent > _SHARE_BEFORE_GIVING_UP * self._allowance
-            if not self._afford(wanted, budget) and sure:
+            if not self._afford(wanted + _HEAVY_ONLY_DISCOUNT * (mode == HEAVY_ONLY), budget) and sure:
                 return None
+        if mode == HEAVY_ONLY:  # light rows cost nothing, so the level that is sure to fit is far too high
+            self._reach = max(self._reach, 12.0)
         played = self._play(stream, mode, wanted, budget, log_demand)
         # When a few rows hold most of the bounds' mass, the level that is sure to fit barely moves.
         timid = played.level > wanted + 0.1 and len(played.rows) < budget / 4

@@ -54,6 +54,22 @@ def _collect(envelope: Envelope, level: np.float32, slots: Int64) -> int:
 
 
 @bare
+def _descend(envelope: Envelope, deepest: float, safe: float, slots: Int64) -> tuple[np.float32, int]:
+    """List the heavy slots at level `deepest`; if they do not fit, bisect towards `safe`, where they do."""
+    low, high, trial = deepest, safe, deepest
+    while True:
+        level = round_up(trial)
+        count = _collect(envelope, level, slots)
+        if count >= 0 and (trial <= low or 8 * count >= len(slots) or not high - low > 0.1 + 1e-6 * abs(high)):
+            return level, count
+        low, high = (trial, high) if count < 0 else (low, trial)
+        if high - low > 0.1 + 1e-6 * abs(high):
+            trial = (low + high) / 2
+        else:
+            trial = high = high if low < high else low + 1 + 1e-6 * abs(low)
+
+
+@bare
 def _reweigh(envelope: Envelope, slots: Int64) -> None:
     """Renew the sums above these slots, which are in order."""
     block = 0
@@ -193,12 +209,7 @@ def play_round(
     n_blocks = len(envelope.block_flat)
     safe = log_mass(envelope.block_mass, 0, n_blocks) - math.log(budget)
     heavy = np.empty(int(min(2 * budget, len(envelope.upper))) + 2 * TILE, np.int64)
-    while True:
-        level = round_up(max(safe - reach, wanted))
-        n_heavy = _collect(envelope, level, heavy)
-        if n_heavy >= 0:
-            break
-        reach = min(reach, safe - wanted) / 2 if reach > 0.25 else min(reach, 0.0) * 2 - 0.25
+    level, n_heavy = _descend(envelope, max(safe - reach, wanted), safe, heavy)
     heavy = heavy[:n_heavy]
     heavy_rows, heavy_logits, heavy_bounds = np.empty(n_heavy, np.int64), np.empty(n_heavy), np.empty(n_heavy)
     _to_rows(envelope, heavy, heavy_rows)

@@ -145,7 +145,11 @@ def audit(model: "LogLinear", queries: Any, temperature: float) -> AuditReport:
     thetas = as_queries(queries, model.width, "queries")[0]
     with blas_threads(model._policy.threads):
         ours, dense = seconds_per_call(
-            [lambda theta: model.sample(theta, temperature=temperature), dense_drawer(model, temperature)], thetas
+            [
+                lambda theta: model.sample(theta, temperature=temperature),
+                dense_drawer(model, temperature, np.random.default_rng()),
+            ],
+            thetas,
         )
     build_seconds = model._shared.catalogue.base.build_seconds
     return AuditReport(
@@ -160,9 +164,9 @@ def audit(model: "LogLinear", queries: Any, temperature: float) -> AuditReport:
     )
 
 
-def dense_drawer(model: "LogLinear", temperature: float) -> Callable[[Float64], int]:
+def dense_drawer(model: "LogLinear", temperature: float, rng: np.random.Generator) -> Callable[[Float64], int]:
     """Return the baseline: one draw by NumPy alone, in float32, in place, and with no cumulative sum over all rows."""
-    features, bias, rng = model.features, model.bias, np.random.default_rng()
+    features, bias = model.features, model.bias
     offsets = np.maximum((bias - bias.max()) / temperature, -1e30).astype(np.float32) if bias.any() else None
     starts = np.arange(0, len(features), _DENSE_BLOCK)
 

@@ -72,6 +72,7 @@ class QuantizedBounds(Bounds):
             tables=aligned_zeros(4 * width, np.uint8).reshape(-1, 16),
             numbers=np.empty(scan.N_NUMBERS),
             centre_logits=np.empty(len(codes.centres)),
+            promises=np.zeros(len(codes.block_clusters), np.float32),
             block_scanned=np.zeros(len(codes.block_clusters), bool),
             tile_levels=np.zeros(codes.planes.shape[1], np.uint8),
         )
@@ -93,8 +94,8 @@ class QuantizedBounds(Bounds):
     def settings(self) -> list[dict[str, Any]]:
         return [
             {"scan": share, "spread": spread}
-            for share in (0.0, 0.01, 0.03, 0.1, 0.3)
-            for spread in (2.5, 3.0, 3.5, 4.0, 4.5, 5.0, 6.0, 7.0)
+            for share in (0.0, 0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5)
+            for spread in (3.0, 3.5, 4.0, 5.0, 6.0)
         ]
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:

@@ -7,7 +7,7 @@ from softdraw._progress import progress
 from softdraw._threads import map_threads
 from softdraw._types import Array, Float32, Float64
 
-_ROWS_PER_CLUSTER = 384
+_ROWS_PER_CLUSTER = 256
 # Every query scores every centre, so their number must stop growing for a tuned draw's time to stop too.
 _MAX_CLUSTERS = 2560
 _SAMPLE_PER_CLUSTER = 32

@@ -22,7 +22,7 @@ from softdraw._kernels.masses import (
     weigh_block,
 )
 from softdraw._kernels.scoring import dot
-from softdraw._types import Array, Float32, Float64
+from softdraw._types import Array, Float32, Float64, Int64
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 
 # Places in `Workspace.numbers`.
@@ -33,6 +33,8 @@ _BYTES_AHEAD = 2048
 _BYTES_AT_ONCE = 256
 # With leeway, a bound keeps at least this share of its slack: about one standard deviation of the code's error.
 _LEAST_SLACK = 0.2
+# Blocks are ranked by the logit this many standard deviations above their centre: about their best row's.
+_PROMISE_SPREAD = 3.0
 # The wait for a tile's first line, in bytes of reading.
 _TILE_LATENCY = 1500.0
 
@@ -50,6 +52,7 @@ class Workspace(NamedTuple):
     tables: Array  # uint8 (D / 4, 16)
     numbers: Float64
     centre_logits: Float64
+    promises: Float32  # by block: which to scan first
     block_scanned: Array  # bool
     tile_levels: Array  # uint8: a place in DEPTHS
 
@@ -174,30 +177,41 @@ def _deepen(
     envelope.tile_mass[tile], work.tile_levels[tile] = tile_log_mass(bounds), level
 
 
+@bare
+def _quantile(promises: Float32, block_tiles: Int64, share: float) -> float:
+    """Return a threshold above which lie the blocks of nearly `share` of the tiles."""
+    low, high = np.float32(np.inf), np.float32(-np.inf)
+    for promise in promises:
+        high = max(high, promise)
+        low = min(low, promise if promise > -np.inf else low)
+    wanted = share * block_tiles[-1]
+    for _ in range(40):
+        middle, n_tiles = np.float32((low + high) / 2), 0
+        for block in range(len(promises)):
+            n_tiles += (block_tiles[block + 1] - block_tiles[block]) * (promises[block] > middle)
+        low, high = (middle, high) if n_tiles > wanted else (low, middle)
+        if 0.97 * wanted <= n_tiles <= wanted or not high - low > 0.01:
+            break
+    return float(high)
+
+
 @kernel
 def fill(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, share: float, spread: float) -> None:
     """Scan the blocks that hold the most promising `share` of the rows, and cover each of the others with one bound.
 
     That bound is `spread` standard deviations above the centre, were the block's longest row to point at random.
     """
-    n_blocks, threshold = len(codes.block_clusters), -np.inf
+    threshold = -np.inf
     if share < 1:
-        deviation = spread * work.numbers[LENGTH] / math.sqrt(len(work.rotated))
-        low, threshold = np.inf, -np.inf
-        for block in range(n_blocks):
-            bound = work.centre_logits[codes.block_clusters[block]] + deviation * codes.block_radii[block]
-            flatten_block(envelope, block, bound + extras.block_bias[block] * work.numbers[_SCALE])
+        deviation = work.numbers[LENGTH] / math.sqrt(len(work.rotated))
+        for block in range(len(codes.block_clusters)):
+            middle = work.centre_logits[codes.block_clusters[block]] + extras.block_bias[block] * work.numbers[_SCALE]
+            flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
+            work.promises[block] = middle + _PROMISE_SPREAD * deviation * codes.block_radii[block]
             work.block_scanned[block] = False
-            threshold = max(threshold, envelope.block_flat[block])
-            low = min(low, work.centre_logits[codes.block_clusters[block]])
-        for _ in range(12 if share > 0 else 0):
-            middle, n_tiles = np.float32((low + threshold) / 2), 0
-            for block in range(n_blocks):
-                size = codes.block_tiles[block + 1] - codes.block_tiles[block]
-                n_tiles += size * (envelope.block_flat[block] > middle)
-            low, threshold = (middle, threshold) if n_tiles > share * codes.block_tiles[-1] else (low, middle)
-    for block in range(n_blocks):
-        if share >= 1 or envelope.block_flat[block] > threshold:
+        threshold = _quantile(work.promises, codes.block_tiles, share) if share > 0 else np.inf
+    for block in range(len(codes.block_clusters)):
+        if share >= 1 or work.promises[block] > threshold:
             _scan_block(codes, extras, work, envelope, block)
 
 

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/.base
+	$(BIN)/softdraw demo
+
+# One BLAS thread each, since the tests run side by side.
+test: lint
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --benchmark-disable \
+		tests benchmarks/micro examples/softdraw-usearch
+
+lint: $(VENV)/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+clean:
+	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+# PyTorch goes first, so that the pin decides its version. To name a CPU build's source, set TORCH_OPTIONS.
+$(VENV)/.tests: pyproject.toml examples/softdraw-usearch/pyproject.toml | $(BIN)/python
+	$(INSTALL) --no-compile $(TORCH_OPTIONS) torch==2.13.0
+	$(INSTALL) --no-compile --editable '.[all,dev]' --editable examples/softdraw-usearch
+	touch $@ $(VENV)/.base

@@ -1,0 +1,71 @@
+"""When the index is given up, and that draws stay right across the change."""
+
+import numpy as np
+import pytest
+
+import softdraw
+from softdraw._engine import inquiry
+from softdraw._engine.solver import Solver
+from softdraw_conformance._marginals import require_slate_marginals
+from support.models import build, catalogue, logits_of, require_law
+
+
+@pytest.fixture
+def dense_jobs(monkeypatch):
+    """The number of draws that each job had already taken when it reached the dense product."""
+    seen, finish = [], Solver._finish
+
+    def watched(self, job, products):
+        seen.append(getattr(job, "taken", 0))
+        finish(self, job, products)
+
+    monkeypatch.setattr(Solver, "_finish", watched)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("shape", "backend"),
+    [((100, 64), "naive"), ((60_000, 4), "naive"), ((20_000, 32), "quantized")],
+)
+def test_auto_chooses_by_shape(shape, backend):
+    model = softdraw.LogLinear(np.random.default_rng(0).standard_normal(shape))
+    assert (model.backend, model.guarantee) == (backend, {"naive": "exact", "quantized": "certified"}[backend])
+
+
+@pytest.mark.parametrize("kind", ["flat", "peaked", "uneven", "biased", "lopsided"])
+def test_ordinary_queries_stay_on_the_index_with_no_settings(kind, dense_jobs):
+    features, bias, queries = catalogue(kind, 30_000, 128)
+    model = softdraw.LogLinear(features, bias=bias)
+    for theta in queries:
+        model.sample(theta, seed=0)
+    assert dense_jobs == []
+
+
+def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
+    features, _, queries = catalogue("flat", 20_000, 32)
+    features[:, 0], queries[0, 0] = 0, 1e6
+    model = softdraw.LogLinear(features)
+    monkeypatch.setattr("softdraw_plugins.quantized.scan.fill", None)
+    require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
+    assert dense_jobs == [0]
+
+
+def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
+    features, _, queries = catalogue("uneven", 1500)
+    model, theta = build(features), queries[0] * 1.5
+    monkeypatch.setattr(inquiry, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr("softdraw._engine.solver._TRIAL_QUERIES", 10**6)
+    logits = logits_of(features, theta)
+    require_law(model.sample(np.tile(theta, (1500, 1)), 10, seed=0).ids, logits)
+    assert max(dense_jobs) > 0
+    dense_jobs.clear()
+    require_slate_marginals(model, theta, logits, seed=0)
+    assert max(dense_jobs) > 0
+
+
+@pytest.mark.parametrize("backend", ["naive", "quantized"])
+def test_a_huge_negative_bias_is_still_possible(backend):
+    model = softdraw.LogLinear(np.ones((3, 2)), bias=[-1e30, 0, -1e300], backend=backend)
+    assert model.sample([1, 1], 3, replace=False).ids.tolist() == [1, 0, 2]
+    assert model.sample([1, 1], exclude=[1]).ids.tolist() == [0]
+    assert model.log_partition([1, 1], exclude=[1]).value == pytest.approx(-1e30)

@@ -1,0 +1,122 @@
+"""Every bound against the true logits. Statistical tests have a false-alarm rate of about 1e-9."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from softdraw import BuildContext
+from softdraw._engine.envelope import Query
+from softdraw_plugins.quantized import scan
+from softdraw_plugins.quantized.bounds import MISS_RATE, QuantizedBounds, tail_share
+from softdraw_plugins.quantized.codes import DEPTHS
+from softdraw_plugins.quantized.index import QuantizedIndex
+from support.models import KINDS, catalogue, logits_of
+
+
+def codes_of(features, seed=0, typical=None):
+    return QuantizedIndex.build(features, BuildContext(seed=seed, typical_queries=typical))._codes
+
+
+def row_bounds(bounds, theta, scale=1.0, tail=None):
+    """Each row's bound after the scan, and after tightening as far as it goes."""
+    codes, work = bounds._codes, bounds.workspace()
+    extras = bounds._extras if tail is None else bounds._extras._replace(tail=tail)
+    envelope = bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8))
+    magnitude = np.linalg.norm(theta) * np.linalg.norm(bounds._features.astype(float), axis=1).max() * scale
+    scan.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
+    scan.fill(codes, extras, work, envelope, 1.0, 0.0)
+    slots = np.argsort(codes.slot_rows)[-bounds.layout.n_rows :]
+    coarse = envelope.upper[slots]
+    assert (envelope.upper[codes.slot_rows < 0] == -np.inf).all()
+    # A level just under the bounds takes tiles to two bits, and one far under takes them on to four.
+    for level in (np.median(coarse[coarse > -np.inf]), -1e30):
+        scan.tighten(codes, extras, work, envelope, float(level), 1e6, False)
+    assert (work.tile_levels[envelope.tile_mass[:-8] > -np.inf] == len(DEPTHS) - 1).all()
+    require_sums_cover_their_parts(envelope)
+    return coarse, envelope.upper[slots]
+
+
+def require_sums_cover_their_parts(envelope):
+    tiles = special.logsumexp(envelope.upper.astype(float).reshape(-1, 32), axis=1)
+    blocks = np.logaddexp.reduceat(envelope.tile_mass[:-8].astype(float), envelope.block_tiles[:-1])
+    for stored, due in ((envelope.tile_mass[:-8], tiles), (envelope.block_mass[:-8], blocks)):
+        assert (stored >= due + 3e-4).all()
+        assert (stored[due > -np.inf] <= (due + 0.02)[due > -np.inf] + 2e-6 * np.abs(due[due > -np.inf])).all()
+
+
+@pytest.mark.parametrize("n", [15, 47, 303, 4095])
+@pytest.mark.parametrize("rate", [0.01, 3.3e-7])
+def test_the_tail_bound_holds_and_wastes_little(n, rate):
+    exact = stats.beta.sf(tail_share(n, rate) ** 2, 0.5, (n - 1) / 2) / 2
+    assert 0.8 * rate < exact <= rate
+
+
+def test_the_stated_miss_rate_is_under_the_certified_one():
+    assert MISS_RATE < 1e-6
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("width", [1, 5, 48, 300])
+def test_bounds_hold_at_the_certified_rate(kind, width):
+    features, bias, queries = catalogue(kind, 1500, width)
+    bounds = QuantizedBounds(codes_of(features, typical=queries[:4].astype(np.float32)), features, bias)
+    misses = sum(np.sum(row_bounds(bounds, theta, 2.0)[1] < logits_of(features, theta, bias, 0.5)) for theta in queries)
+    assert misses <= stats.binom.isf(1e-9, 8 * 1500, MISS_RATE)
+
+
+@pytest.mark.parametrize("kind", ["uneven", "lopsided"])
+def test_the_miss_rate_over_rotations_is_the_stated_one(kind):
+    """At a rate high enough to measure. Index seeds are the independent units."""
+    features, _, queries = catalogue(kind, 300, 32)
+    logits, rate, rates = logits_of(features, queries[0]), 0.06, []
+    for seed in range(150):
+        bounds = QuantizedBounds(codes_of(features, seed), features, None, rate)
+        faulty = row_bounds(bounds, queries[0], tail=bounds._extras.tail / 2)
+        rates.append([np.mean(upper < logits) for upper in (*row_bounds(bounds, queries[0]), *faulty)])
+    least = np.mean(rates, axis=0) - stats.t.isf(1e-9, 149) * stats.sem(rates, axis=0)
+    assert (least[:2] <= [rate / 3, rate]).all()
+    assert (least[2:] > [rate / 3, rate]).all()
+
+
+def decoded(codes, level):
+    """Each slot's scaled code at one depth, by plain NumPy."""
+    depth, places = DEPTHS[level], 2 * (np.arange(32) % 16) + np.arange(32) // 16
+    bits = np.unpackbits(codes.planes[:depth][..., places].transpose(0, 1, 3, 2), axis=-1, bitorder="little")
+    values = np.tensordot(2.0 ** np.arange(depth)[::-1], 2.0 * bits - 1, 1)
+    return (values * codes.factors[level, :, 0, :, None]).reshape(len(codes.slot_rows), -1)
+
+
+@pytest.mark.parametrize("width", [16, 300, 2064])
+def test_the_querys_rounding_is_inside_the_bound(width):
+    """With no slack for the codes' own error, a bound still covers the estimate made from the unrounded query."""
+    features, _, queries = catalogue("uneven", 200, width)
+    codes = codes_of(features)
+    bounds, slots = QuantizedBounds(codes, features, None), np.argsort(codes.slot_rows)[-200:]
+    for theta in queries[:3]:
+        estimates = [
+            decoded(codes, level)[slots] @ (codes.query_map @ theta) + codes.centres[0] @ theta for level in range(3)
+        ]
+        coarse, fine = row_bounds(bounds, theta, tail=0.0)
+        assert (coarse >= estimates[0]).all()
+        assert (fine >= np.min(estimates, axis=0)).all()
+        assert np.median(coarse - estimates[0]) < 0.03 * np.linalg.norm(theta) * np.linalg.norm(features, axis=1).mean()
+
+
+@given(
+    shape=st.tuples(st.integers(1, 150), st.integers(1, 40)),
+    size=st.sampled_from([1e-20, 1e-3, 1.0, 1e9]),
+    offset=st.sampled_from([0.0, 1e4]),
+    spread=st.sampled_from([0.0, 1.0, 6.0]),
+    seed=st.integers(0, 2**32),
+)
+def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(shape, size, offset, spread, seed):
+    rng = np.random.default_rng(seed)
+    scales = np.exp(spread * rng.uniform(-1, 1, (shape[0], 1))) * np.exp(spread * rng.uniform(-1, 0, shape[1]))
+    features = ((rng.standard_normal(shape) * scales + offset) * size).astype(np.float32)
+    bias = -np.abs(rng.standard_normal(shape[0])) * offset
+    bounds = QuantizedBounds(codes_of(features, seed), features, bias)
+    for theta in (rng.standard_normal(shape[1]), features[0] - features.mean(axis=0, dtype=float), np.zeros(shape[1])):
+        theta = theta / size / (np.abs(theta).max() or 1)
+        assert (row_bounds(bounds, theta, tail=1.0)[1] >= logits_of(features, theta, bias)).all()
