@@ -59,6 +59,11 @@ def read_contents(folder: Path, read: Callable[[Manifest], R]) -> R:
                 raise
 
 
+def holds_index(folder: Path) -> bool:
+    """Say whether a save has been here, even one that did not finish."""
+    return any(os.path.lexists(folder / name) for name in (MANIFEST, LOCK))
+
+
 def require_replaceable(folder: Path) -> None:
     """Refuse any place but a new or empty folder, an index, or the remains of one."""
     if not os.path.lexists(folder):

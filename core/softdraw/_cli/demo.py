@@ -1,0 +1,101 @@
+"""`softdraw demo`."""
+
+import copy
+import dataclasses
+import math
+import time
+
+import click
+import numpy as np
+
+from softdraw._cli.output import write_rows
+from softdraw._errors import InputError
+from softdraw._memory import available_bytes, in_units
+from softdraw._model.audit import dense_drawer, seconds_per_call
+from softdraw._model.loglinear import LogLinear
+from softdraw._threads import blas_threads, thread_count
+from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._validate import row_chunks
+
+_WIDTH = 128
+_N_TOPICS = 2000
+_TEMPERATURE = 0.05
+_N_QUERIES = 24
+_N_CHECKED, _CALLS, _DRAWS_A_CALL = 2, 400, 50
+_FALSE_ALARM_RATE = 1e-9
+
+
+@click.command()
+@click.option("--rows", type=click.IntRange(min=100), default=500_000, show_default=True, help="The number of items.")
+@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="For both sides.  [default: all cores]")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the catalogue and the draws.")
+def demo(rows: int, threads: int | None, seed: int) -> None:
+    """Build a seeded catalogue, draw from it, time that against NumPy, and check the draws. Exits 1 if they fail."""
+    if (needed := 6 * rows * _WIDTH) > available_bytes():
+        raise InputError(f"{rows:,} items need {in_units(needed)} of memory: lower --rows")
+    threads, rng = thread_count(threads), np.random.default_rng(seed)
+    click.echo(f"Making {rows:,} items of width {_WIDTH}, around {_N_TOPICS:,} topics.")
+    features, topics = _catalogue(rows, rng)
+    liked = rng.integers(rows, size=(_N_QUERIES, 3))
+    queries = _unit(features[liked].sum(axis=1)).astype(np.float64)
+
+    click.echo("Indexing them. The very first run also compiles softdraw's kernels, which takes about 20 s more.")
+    started = time.perf_counter()
+    model = LogLinear(features, backend="quantized", threads=threads, seed=seed)
+    click.echo(f"Indexed in {time.perf_counter() - started:.1f} s.\n")
+
+    draws = model.sample(queries[0], 5, temperature=_TEMPERATURE, seed=seed)
+    tastes = ", ".join(map(str, topics[liked[0]]))
+    click.echo(f"Five {draws.guarantee} draws at temperature {_TEMPERATURE}, for a user who likes topics {tastes}:")
+    probabilities = _softmax(features, queries[0])[draws.ids]
+    write_rows(["item", "topic", "probability"], zip(draws.ids, topics[draws.ids], probabilities, strict=True))
+
+    sides = [lambda theta: model.sample(theta, temperature=_TEMPERATURE), dense_drawer(model, _TEMPERATURE, rng)]
+    with blas_threads(threads):
+        ours, dense = seconds_per_call(sides, queries)
+    click.echo(f"\nOne draw for a new query, with {threads} thread{'s' * (threads > 1)} allowed to each side:")
+    click.echo(f"  dense NumPy  {1e3 * dense:.3f} ms\n  softdraw     {1e3 * ours:.3f} ms")
+    click.echo(f"  speed-up     {dense / ours:.1f}x\n")
+
+    n_draws = _CALLS * _DRAWS_A_CALL
+    gap = max(_gap(_indexed_draws(model, theta, rng), _softmax(features, theta)) for theta in queries[:_N_CHECKED])
+    # Dvoretzky, Kiefer and Wolfowitz's inequality, which holds for any distribution and any number of draws.
+    limit = math.sqrt(math.log(2 * _N_CHECKED / _FALSE_ALARM_RATE) / (2 * n_draws))
+    click.echo(f"{n_draws:,} draws for each of {_N_CHECKED} queries, against the dense float64 softmax:")
+    click.echo(f"  largest gap in cumulative probability {gap:.4f}; a right sampler stays within {limit:.4f}")
+    click.echo("Check passed." if gap <= limit else "Check FAILED: the draws do not follow the softmax.")
+    if not gap <= limit:
+        raise SystemExit(1)
+
+
+def _catalogue(n_rows: int, rng: np.random.Generator) -> tuple[Float32, Int64]:
+    """Return unit rows scattered around topics, like a recommender's items, and the topic of each."""
+    centres = _unit(rng.standard_normal((_N_TOPICS, _WIDTH)) * np.arange(1, _WIDTH + 1) ** -0.3)
+    features, topics = np.empty((n_rows, _WIDTH), np.float32), rng.integers(_N_TOPICS, size=n_rows)
+    for chunk in row_chunks(n_rows, _WIDTH):
+        scatter = rng.standard_normal(features[chunk].shape, np.float32) * (0.8 / math.sqrt(_WIDTH))
+        features[chunk] = _unit(centres[topics[chunk]] + scatter)
+    return features, topics
+
+
+def _unit(rows: Array) -> Float32:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)
+
+
+def _softmax(features: Float32, theta: Float64) -> Float64:
+    logits = np.concatenate([features[chunk] @ theta for chunk in row_chunks(*features.shape)]) / _TEMPERATURE
+    weights = np.exp(logits - logits.max())
+    return np.asarray(weights / weights.sum())
+
+
+def _indexed_draws(model: LogLinear, theta: Float64, rng: np.random.Generator) -> Int64:
+    """Draw through the index, even where the dense product would be quicker: that is not what is being checked."""
+    indexed = copy.copy(model)
+    indexed._policy = dataclasses.replace(model._policy, dense_fallback=False)
+    return indexed.sample(np.tile(theta, (_CALLS, 1)), _DRAWS_A_CALL, temperature=_TEMPERATURE, seed=rng).ids.ravel()
+
+
+def _gap(drawn: Int64, probabilities: Float64) -> float:
+    """Return the largest difference of the cumulative distributions, with the items in order of probability."""
+    excess = np.bincount(drawn, minlength=len(probabilities)) / len(drawn) - probabilities
+    return float(np.abs(np.cumsum(excess[np.argsort(probabilities)])).max())

@@ -1,0 +1,175 @@
+"""What commands share: opening a model from a vector file or a saved index, and naming its items."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from softdraw._cli.file_options import Command, FileOptions, file_options
+from softdraw._errors import InputError
+from softdraw._files.vectors import Vectors
+from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._ids import as_ids
+from softdraw._model.base import as_options
+from softdraw._model.loglinear import LogLinear
+from softdraw._registry import load_index
+from softdraw._storage.atomic import holds_index
+from softdraw._storage.folder import load
+from softdraw._types import Array
+
+Model = LogLinear | GumbelMIPS
+
+# Roughly what a build costs, in dense passes over the features.
+_PASSES_A_BUILD = 300
+_INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
+
+
+class ListOption(click.Option):
+    """An option of a `ListCommand` that takes every word up to the next flag, and may be repeated."""
+
+
+class ListCommand(click.Command):
+    """Reads `--like a b` as `--like a --like b`. An id that looks like a flag is written `--like=-x`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {flag for parameter in self.params if isinstance(parameter, ListOption) for flag in parameter.opts}
+        spread, current = list[str](), None
+        for at, word in enumerate(args):
+            if word == "--":
+                return super().parse_args(ctx, spread + args[at:])
+            if word.startswith("-") and word != "-" and not _INTEGER.fullmatch(word):
+                if at and args[at - 1] in flags:
+                    raise click.UsageError(f"{args[at - 1]} needs at least one id", ctx)
+                current = word if word in flags else None
+            elif current is not None and args[at - 1] != current:
+                spread.append(current)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+def id_list_option(flag: str, help: str) -> Any:
+    """Add `FLAG ID...` to a command of class `ListCommand`, which receives a tuple of words."""
+    return click.option(flag, cls=ListOption, multiple=True, metavar="ID...", help=help)
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """FILE and the flags that say how to make a model of it. It is read once, on first use."""
+
+    path: str
+    reading: FileOptions
+    backend: str | None
+    options: dict[str, Any]
+    index_seed: int | None
+    threads: int | None
+    verify: bool
+
+    @functools.cached_property
+    def content(self) -> Vectors | Model:
+        as_options(self.options, self.backend or "auto")
+        if self.backend not in (None, "auto"):
+            load_index(str(self.backend))  # before a long read
+        if not is_saved_index(self.path, self.reading):
+            return self.reading.read(self.path)
+        saved: Model = load(self.path, threads=self.threads, verify=self.verify)
+        return saved
+
+    @property
+    def width(self) -> int:
+        content = self.content
+        return content.width if isinstance(content, LogLinear) else int(content.features.shape[1])
+
+    def open(self, *, n_passes: float = np.inf) -> Model:
+        """Return the saved model, or index the rows if they come from a file or the flags ask for another index.
+
+        `n_passes` is the work ahead, in dense passes. With no --backend, an index is built only if that repays it.
+        """
+        content = self.content
+        if not isinstance(content, Vectors) and self.backend is None and self.index_seed is None:
+            return content
+        if isinstance(content, GumbelMIPS):
+            raise InputError(f"{self.path} holds a GumbelMIPS, whose index only `softdraw build` can replace")
+        default = "auto" if n_passes >= _PASSES_A_BUILD else "naive"
+        return LogLinear(**self.arguments(default))
+
+    def arguments(self, default_backend: str) -> dict[str, Any]:
+        """Return the arguments that `LogLinear` and `GumbelMIPS` share, for a new index over the rows."""
+        content = self.content
+        ids, bias = content.ids, content._pool.bias if isinstance(content, GumbelMIPS) else content.bias
+        are_rows = ids.dtype.kind != "O" and np.array_equal(ids, np.arange(len(ids)))
+        return {
+            "features": content.features,
+            "bias": bias if bias is not None and bias.any() else None,
+            "ids": None if are_rows else ids,
+            "backend": self.backend or default_backend,
+            "options": self.options,
+            "threads": self.threads,
+            "seed": self.index_seed or 0,
+        }
+
+
+def is_saved_index(path: str, reading: FileOptions) -> bool:
+    """Tell a saved index from a vector file, or from a folder of Parquet files."""
+    saved = holds_index(Path(path).expanduser())
+    if saved and reading.given:
+        raise InputError(f"{reading.given[0]} is for a vector file, but {path} is a saved index")
+    return saved
+
+
+def model_options(command: Command) -> Command:
+    """Add FILE and the flags for reading and indexing it to a command, which receives `source: ModelSource`."""
+
+    @click.argument("file")
+    @click.option("--backend", metavar="NAME", help="Index the rows with this backend; see `softdraw backends`.")
+    @click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated.")
+    @click.option("--index-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the index.  [default: 0]")
+    @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: all cores]")
+    @click.option("--verify", is_flag=True, help="Compare every checksum of a saved index before using it.")
+    @file_options
+    @functools.wraps(command)
+    def run(*arguments: Any, file: str, reading: FileOptions, option: tuple[str, ...], **values: Any) -> Any:
+        if option and values["backend"] in (None, "auto"):
+            raise InputError("--option belongs to one backend: name it with --backend")
+        flags = {name: values.pop(name) for name in ("backend", "index_seed", "threads", "verify")}
+        return command(*arguments, source=ModelSource(file, reading, options=_options(option), **flags), **values)
+
+    return run
+
+
+def model_ids(model: Model, words: Iterable[Any], flag: str) -> Array:
+    """Return words from the command line or a list as ids of the model. An unknown one is an error."""
+    given = words.tolist() if isinstance(words, np.ndarray) else list(words)
+    table = model._pool.ids if isinstance(model, GumbelMIPS) else model._shared.catalogue.base.ids
+    if not table.is_text and (bad := [one for one in given if not _INTEGER.fullmatch(str(one))]):
+        raise InputError(f"{flag} holds {bad[0]!r}, but the model's ids are whole numbers")
+    ids = as_ids([str(one) if table.is_text else int(one) for one in given], flag)
+    model_rows(model, ids, flag)
+    return ids
+
+
+def model_rows(model: Model, ids: Array, flag: str) -> Array:
+    if isinstance(model, GumbelMIPS):
+        return model._pool.ids.rows(ids, flag)
+    return model._shared.catalogue.rows_of(ids, flag)
+
+
+def _options(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Read each value as JSON if it is that, and otherwise as text."""
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise InputError(f"--option takes KEY=VALUE, not {pair!r}")
+        if key in options:
+            raise InputError(f"--option gives {key!r} twice")
+        try:
+            options[key] = json.loads(text)
+        except (ValueError, RecursionError):
+            options[key] = text
+    return options

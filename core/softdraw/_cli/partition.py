@@ -1,0 +1,40 @@
+"""`softdraw partition`."""
+
+from collections.abc import Callable
+
+import click
+import numpy as np
+
+from softdraw._cli.model_options import ListCommand
+from softdraw._cli.output import Style, output_options, write_rows
+from softdraw._cli.question_options import Question, question_options
+from softdraw._errors import InputError
+from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._results import Estimate
+
+
+@click.command(cls=ListCommand)
+@click.option("--rtol", type=click.FloatRange(min=0), help="The relative error of Z; 0 is exact.  [default: 0.02]")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the estimate.  [default: fresh entropy]")
+@output_options
+@question_options
+def partition(ask: Callable[[], Question], rtol: float | None, seed: int | None, style: Style) -> None:
+    """Estimate log Z, the log of the sum of exp((query . row + bias) / temperature), with its standard error.
+
+    FILE is a vector file or a saved index, and comes before --like.
+    """
+    question = ask()
+    if isinstance(model := question.model, GumbelMIPS):
+        if rtol is not None:
+            raise InputError("--rtol does not apply to a GumbelMIPS, whose error was set when it was built")
+        inverse = model.inverse_partition(question.thetas, seed, **question.conditions)
+        with np.errstate(divide="ignore", invalid="ignore"):  # it has warned of a 1/Z beyond float64
+            estimate = Estimate(-np.log(inverse.value), inverse.stderr / inverse.value, inverse.guarantee)
+    else:
+        given = question.conditions | ({} if rtol is None else {"rtol": rtol})
+        estimate = model.log_partition(question.thetas, seed=seed, **given)
+    constants: dict[str, object] = {"guarantee": estimate.guarantee}
+    if style != "table":
+        constants["version"] = estimate.version
+    rows = ((*row, *constants.values()) for row in zip(question.labels, estimate.value, estimate.stderr, strict=True))
+    write_rows(["query", "log_partition", "stderr", *constants], rows, style)

@@ -1,0 +1,115 @@
+"""The flags that put a question to a model: its queries, the temperature and the filters."""
+
+import functools
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import click
+import numpy as np
+
+from softdraw._cli.file_options import Command, QueryOptions, query_options
+from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_ids, model_options, model_rows
+from softdraw._errors import InputError
+from softdraw._files.read import read_id_list
+from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._types import Array, Float64
+
+# About this many queries of a batch take the time of one dense pass.
+_QUERIES_A_PASS = 6
+# The named items' mean logit at temperature 1. On word vectors, temperature 0.2 then leaves about 100 likely words.
+_LIKE_LOGIT = 4.0
+_LEAST_SQUARE = 1e-34
+
+
+@dataclass(frozen=True)
+class Question:
+    """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with."""
+
+    model: Model
+    thetas: Array
+    labels: list[Any]
+    conditions: dict[str, Any]
+
+
+def question_options(command: Command) -> Command:
+    """Add `model_options` and the flags for queries and filters to a `ListCommand`, which receives `ask`.
+
+    `ask()` opens the model and returns the `Question`, so that a command can check its own flags first.
+    """
+    like_help = (
+        "Ask for items like these. The query is m, the mean of their rows, scaled to 4m/|m|^2 so that their mean "
+        "logit is 4 at temperature 1, and they are left out of the results. Try --temperature 0.2."
+    )
+
+    @id_list_option("--like", like_help)
+    @click.option("--keep-liked", is_flag=True, help="Do not leave out the items of --like.")
+    @query_options(help="A file of queries, one a row, which are used as they are.")
+    @click.option("--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
+    @id_list_option("--exclude", "Leave these items out.")
+    @click.option("--exclude-file", metavar="FILE", help="Leave out the items in this list of ids.")
+    @id_list_option("--allow", "Leave out all but these items.")
+    @click.option("--allow-file", metavar="FILE", help="Leave out all but the items in this list of ids.")
+    @model_options
+    @functools.wraps(command)
+    def run(*arguments: Any, source: ModelSource, **values: Any) -> Any:
+        names = ("like", "keep_liked", "queries", "temperature", "exclude", "exclude_file", "allow", "allow_file")
+        flags = {name: values.pop(name) for name in names}
+        return command(*arguments, ask=functools.partial(_question, source, **flags), **values)
+
+    return run
+
+
+def like_queries(rows: Array) -> Float64:
+    """Return a query for each group of rows, shape (B, n, d): their scaled mean, or zero if that is too short."""
+    means = rows.mean(axis=1, dtype=np.float64)
+    squares = np.square(means).sum(axis=1, keepdims=True)
+    return np.asarray(means * _LIKE_LOGIT / np.where(squares > _LEAST_SQUARE, squares, np.inf))
+
+
+def _question(
+    source: ModelSource,
+    like: tuple[str, ...],
+    keep_liked: bool,
+    queries: QueryOptions,
+    temperature: float,
+    **lists: Any,
+) -> Question:
+    if bool(like) == (queries.path is not None):
+        raise InputError("give either --like ID... or --queries FILE")
+    if keep_liked and not like:
+        raise InputError("--keep-liked needs --like")
+    if not 0 <= temperature < np.inf:
+        raise InputError(f"--temperature must be a finite number of at least 0, not {temperature}")
+    if like:
+        model = source.open(n_passes=1)
+        thetas, labels = _like_query(model, like), [" ".join(like)]
+    else:
+        read = queries.read(source.width)
+        thetas, labels = read.features, read.ids.tolist()
+        model = source.open(n_passes=len(thetas) / _QUERIES_A_PASS)
+    filters = {name: _listed(model, name, lists[name], lists[f"{name}_file"]) for name in ("exclude", "allow")}
+    if isinstance(model, GumbelMIPS):
+        if any(ids is not None for ids in filters.values()):
+            raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
+        if like and not keep_liked:
+            warnings.warn("a GumbelMIPS cannot leave out the items of --like; say --keep-liked", stacklevel=1)
+        return Question(model, thetas, labels, {"temperature": temperature})
+    if like and not keep_liked:
+        filters["exclude"] = [*(filters["exclude"] or ()), *model_ids(model, like, "--like").tolist()]
+    return Question(model, thetas, labels, {"temperature": temperature, **filters})
+
+
+def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
+    rows = model_rows(model, model_ids(model, words, "--like"), "--like")
+    named = model.features[rows] if isinstance(model, GumbelMIPS) else model._shared.catalogue.features_of(rows)
+    if not (thetas := like_queries(named[None])).any():
+        raise InputError("the rows of --like average to zero, so they give no direction")
+    return thetas
+
+
+def _listed(model: Model, name: str, words: tuple[str, ...], path: str | None) -> list[Any] | None:
+    if not words and path is None:
+        return None
+    from_file = [] if path is None else model_ids(model, read_id_list(path), path).tolist()
+    return [*model_ids(model, words, f"--{name}").tolist(), *from_file]
