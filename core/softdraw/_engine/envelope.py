@@ -111,7 +111,7 @@ def aligned_zeros(size: int, dtype: Any) -> Array:
     n_bytes = int(size) * np.dtype(dtype).itemsize
     buffer = np.zeros(n_bytes + 64, np.uint8)
     start = -buffer.ctypes.data % 64
-    return buffer[start : start + n_bytes].view(dtype)
+    return np.asarray(buffer[start : start + n_bytes].view(dtype))
 
 
 def bias_above(bias: Float64) -> Float32:

@@ -45,7 +45,7 @@ class Inquiry:
         self._row_cost = row_cost(len(query.theta))
         self._allowance = allowance / self._row_cost
         self._spent, self._scored, self._rounds = 0.0, 0, 0
-        self._reach, self._tight_to = 0.0, math.inf
+        self._reach, self._tight_to = 2.0, math.inf
 
     def approach(self, stream: Array, mode: int, wanted: float, least: float, log_demand: float) -> Round | None:
         """Play a round at level `wanted`, or as near as a budget allows. None means that the query costs too much.
@@ -65,7 +65,7 @@ class Inquiry:
         played = self._play(stream, mode, wanted, budget, log_demand)
         # When a few rows hold most of the bounds' mass, the level that is sure to fit barely moves.
         timid = played.level > wanted + 0.1 and len(played.rows) < budget / 4
-        self._reach = 2 * self._reach + 1 if timid else self._reach / 2
+        self._reach = 2 * self._reach + 1 if timid else max(self._reach / 2, 1.0)
         return played
 
     def repeat(self, stream: Array, mode: int, level: float, times: int) -> list[Round] | None:

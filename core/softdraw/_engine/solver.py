@@ -120,7 +120,7 @@ class Solver:
     def _dense_cost(self, together: int) -> float:
         """The cost in bytes of one query's share of a dense product: reading alone, or arithmetic in a batch."""
         per_row = min(4.0 * self._width, 6.0 * self._width / together + 0.45 * self._width)
-        return self._n_base * (per_row + 12)
+        return float(self._n_base * (per_row + 12))
 
     def _fits_float32(self, query: Query) -> bool:
         return max(query.magnitude, query.scale, query.magnitude / (self._max_norm or 1.0)) < _MAX_MAGNITUDE

@@ -207,7 +207,7 @@ def play_round(
     the number of heavy ones; the level, −inf if no light row is left; and an estimate of log Z.
     """
     n_blocks = len(envelope.block_flat)
-    safe = log_mass(envelope.block_mass, 0, n_blocks) - math.log(budget)
+    safe = np.float64(log_mass(envelope.block_mass, 0, n_blocks)) - math.log(budget)
     heavy = np.empty(int(min(2 * budget, len(envelope.upper))) + 2 * TILE, np.int64)
     level, n_heavy = _descend(envelope, max(safe - reach, wanted), safe, heavy)
     heavy = heavy[:n_heavy]
@@ -218,7 +218,7 @@ def play_round(
         heavy_bounds[at], envelope.upper[heavy[at]] = envelope.upper[heavy[at]], -np.inf
     _reweigh(envelope, heavy)
 
-    heavy_mass, light_mass = _log_sum(heavy_logits), log_mass(envelope.block_mass, 0, n_blocks)
+    heavy_mass, light_mass = _log_sum(heavy_logits), np.float64(log_mass(envelope.block_mass, 0, n_blocks))
     if light_mass == -np.inf:
         level = np.float32(-np.inf)
     elif mode != HEAVY_ONLY:

@@ -10,6 +10,7 @@ import numpy as np
 
 from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, aligned_zeros, bias_above
 from softdraw._kernels.masses import TILE, Envelope
+from softdraw._results import Guarantee
 from softdraw._types import Float32, Float64, Int64
 from softdraw._validate import read_only
 from softdraw_plugins.quantized import scan
@@ -42,7 +43,7 @@ def tail_share(n_dimensions: int, miss_rate: float) -> float:
 class QuantizedBounds(Bounds):
     """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
 
-    guarantee = "certified"
+    guarantee: Guarantee = "certified"
 
     def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, miss_rate: float = MISS_RATE) -> None:
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate

@@ -25,7 +25,7 @@ class QuantizedIndex(MIPSIndex):
     """Bounds every row from a few bits a coordinate. A search misses a true neighbour with probability under 1e-6."""
 
     def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
-        self._codes = Codes(*map(read_only, codes))
+        self._codes = Codes(*(read_only(array) for array in codes._asdict().values()))
         self._features, self._policy = read_only(features), Policy(threads)
 
     @classmethod

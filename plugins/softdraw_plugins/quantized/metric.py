@@ -27,7 +27,7 @@ def balance(rows: Array, typical_queries: Float32 | None) -> Float64 | None:
     variances = np.maximum(variances / variances.mean(), 0) + _RIDGE
     whiten = (axes / np.sqrt(variances)).T
     # Where rows are white, queries may be like the rows, like noise, or white as well: expect some of each.
-    prior = sum(variances**power / (variances**power).sum() for power in (0, 1, 2)) / 3
+    prior = np.mean([variances**power / (variances**power).sum() for power in (0, 1, 2)], axis=0)
     if typical_queries is None or not typical_queries.any():
         strengths, directions = prior, whiten
     else:
