@@ -51,8 +51,8 @@ def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
 
 
 def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
-    features, _, queries = catalogue("uneven", 1500)
-    model, theta = build(features), queries[0] * 1.5
+    features, _, queries = catalogue("flat", 1500)
+    model, theta = build(features), queries[0] * 5
     monkeypatch.setattr(inquiry, "_MAX_ROUNDS", 1)
     monkeypatch.setattr("softdraw._engine.solver._TRIAL_QUERIES", 10**6)
     logits = logits_of(features, theta)
