@@ -197,7 +197,7 @@ def test_a_long_row_far_from_every_cluster_gets_its_half():
 @pytest.mark.parametrize("scale", [1e-25, 1e15])
 def test_the_scale_of_the_features_does_not_matter(backend, scale):
     features, _, queries = catalogue("uneven", 1000)
-    features, temperature = features * np.float32(scale), scale if scale > 1 else 1e-10
+    features, temperature = features * np.float32(scale), 1.0 if scale > 1 else 1e-10
     theta = queries[0] * temperature / scale
     drawn = build(features, backend).sample(theta, 20_000, temperature=temperature, seed=0)
     require_law(drawn.ids, logits_of(features, theta, None, temperature))

@@ -69,3 +69,13 @@ def test_a_huge_negative_bias_is_still_possible(backend):
     assert model.sample([1, 1], 3, replace=False).ids.tolist() == [1, 0, 2]
     assert model.sample([1, 1], exclude=[1]).ids.tolist() == [0]
     assert model.log_partition([1, 1], exclude=[1]).value == pytest.approx(-1e30)
+
+
+@pytest.mark.parametrize("backend", ["naive", "quantized"])
+def test_sizes_beyond_float32_are_served_in_float64(backend):
+    model = softdraw.LogLinear(np.ones((3, 2)), bias=[0, -np.inf, -5], backend=backend)
+    require_law(model.sample([1, 1], 2000, temperature=1e300, seed=0).ids, np.array([0, -np.inf, 0]))
+    assert model.log_partition([1, 1], temperature=1e300, rtol=1e300).value == pytest.approx(np.log(2))
+    model.add([3, 4], np.ones((2, 2)), bias=[1e200, 1e100])
+    assert model.sample([1, 1], 20).ids.tolist() == [3] * 20
+    assert model.sample([1, 1], 2, replace=False, temperature=1e-200).ids.tolist() == [3, 4]

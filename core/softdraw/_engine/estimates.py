@@ -64,7 +64,7 @@ class Weighted:
         sampled = self.weights[self.n_exact :]
         # Successive differences measure the strata's variance. The unit stands for a row that no sample met.
         steps = sampled[1:] - sampled[:-1]
-        variance = 0.5 * (steps @ steps + sampled[0] ** 2 + sampled[-1] ** 2) if len(sampled) else 0.0
+        variance = 0.5 * (np.square(steps).sum() + sampled[0] ** 2 + sampled[-1] ** 2) if len(sampled) else 0.0
         variance += self.unit**2 + (self.rounding * total) ** 2
         return _log(total) + self.log_scale, _log(variance) / 2 + self.log_scale
 
@@ -117,6 +117,7 @@ class EstimateJob(Job):
         repeats: int = 1,
     ) -> None:
         super().__init__(query, restriction, key)
+        rtol = min(rtol, 1.0)
         self._rtol, self._known, self._centre, self._repeats = rtol, known, centre, repeats
         self.rounding_allowed = min(rtol / 10, 1e-3)
         self.needs_every_row = rtol**2 == 0

@@ -16,9 +16,10 @@ from softdraw._kernels.masses import EXCLUDED, LISTED, TILE, Envelope, adopt, dr
 from softdraw._kernels.scoring import Table, list_rows, products_into, score, score_range
 from softdraw._threads import blas_threads, map_threads
 from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._validate import MAX_NORM
 
-# Bounds are float32, so past this size only float64 logits will do.
-_MAX_MAGNITUDE = 1e20
+# Bounds are float32, so past these sizes only float64 logits will do.
+_MAX_MAGNITUDE, _MIN_SCALE = 1e20, 1e-10
 _PRODUCTS_AT_ONCE = 1 << 26
 # If the index fails most of a batch's first few queries, the others do not try it.
 _TRIAL_QUERIES = 4
@@ -79,6 +80,9 @@ class Solver:
         self.table, self.bounds, self._max_norm = table, bounds, max_norm
         self._n_base, self._width = table.features.shape
         self._added_rows = np.arange(self._n_base, self._n_base + len(table.added))
+        # Base rows' shifted biases are at most 0, but an added row's may be anything.
+        self._top_bias = float(table.bias[self._n_base :].max(initial=table.shift)) - table.shift
+        self.largest_score = abs(table.shift) + self._top_bias + MAX_NORM * math.sqrt(self._width) * max_norm
         self._indexed, self._dense = _Pool(bounds, table), _Pool(Bounds(self._n_base), table)
 
     def query(self, theta: Float64, scale: float) -> Query:
@@ -123,7 +127,9 @@ class Solver:
         return float(self._n_base * (per_row + 12))
 
     def _fits_float32(self, query: Query) -> bool:
-        return max(query.magnitude, query.scale, query.magnitude / (self._max_norm or 1.0)) < _MAX_MAGNITUDE
+        _, scale, magnitude = query
+        largest = max(magnitude, magnitude / (self._max_norm or 1.0), scale, scale * self._top_bias)
+        return largest < _MAX_MAGNITUDE and scale > _MIN_SCALE
 
     def _attempt(self, job: Job, allowance: float, use_index: bool = True) -> bool:
         """Try every way that needs no dense product."""
@@ -163,7 +169,7 @@ class Solver:
     def _solve_densely(self, jobs: list[Job], threads: int, independent: bool) -> None:
         spread = threads if self._n_base * 16 > _WORTH_A_THREAD else 1
         if independent:
-            map_threads(lambda job: self._finish(job, self._own_products(job.query)), jobs, threads)
+            map_threads(self._finish_alone, jobs, threads)
             return
         step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
         for start in range(0, len(jobs), step):
@@ -171,10 +177,14 @@ class Solver:
             pairs = list(zip(some, self.products([job.query for job in some], threads), strict=True))
             map_threads(lambda pair: self._finish(*pair), pairs, spread)
 
-    def _own_products(self, query: Query) -> Float32:
+    def _finish_alone(self, job: Job) -> None:
+        """Finish a job without BLAS, whose rounding depends on the batch and the threads."""
+        if job.rounding_allowed is not None:
+            self._settle_exactly(job)
+            return
         products = np.empty(self._n_base, np.float32)
-        products_into(self.table.features, query.theta * query.scale, products)
-        return products
+        products_into(self.table.features, job.query.theta * job.query.scale, products)
+        self._finish(job, products)
 
     def _finish(self, job: Job, products: Float32) -> None:
         """Finish a job from its float32 products, which it may overwrite."""

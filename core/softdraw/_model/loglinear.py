@@ -362,8 +362,7 @@ class LogLinear:
         catalogue = self._shared.catalogue
         solver = catalogue.solver(self._settings)
         thetas, single = as_queries(theta, catalogue.width)
-        shift = solver.table.shift
-        scale, cold = scale_for(as_non_negative(temperature, "temperature"), abs(shift) + 1e21 * catalogue.max_norm)
+        scale, cold = scale_for(as_non_negative(temperature, "temperature"), solver.largest_score)
         return Request(
             catalogue=catalogue,
             solver=solver,
@@ -374,7 +373,7 @@ class LogLinear:
             independent=is_per_query(seed),
             single=single,
             cold=cold,
-            offset=shift * scale,
+            offset=solver.table.shift * scale,
         )
 
 
