@@ -61,10 +61,10 @@ def model_average(
         raise InputError(f"ids must have shape (k,), not {rows.shape}")
     size = max(1, min(_THETAS_AT_ONCE, _LOGITS_AT_ONCE // source.n_rows))
     batches = [queries[start : start + size] for start in range(0, len(queries), size)]
-    if isinstance(model, LogLinear):
-        sums = _sum_by_index(model, batches, source.ids_of(rows.ravel()), rtol, temperature, random)
-    else:
+    if isinstance(model, GumbelMIPS):
         sums = _sum_by_noise(model, batches, rows.ravel(), temperature, random)
+    else:
+        sums = _sum_by_index(model, batches, source.ids_of(rows.ravel()), rtol, temperature, random)
     value, stderr = ((part / len(queries)).reshape(rows.shape)[()] for part in (sums.value, sums.stderr))
     return Estimate(value, stderr, sums.guarantee, sums.version, sums.served)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from softdraw._errors import InputError
-from softdraw._learning.ascent import Climb, Climber, LocalModel
+from softdraw._learning.ascent import Climber, LocalModel
 from softdraw._learning.posterior import Posterior
 from softdraw._learning.sources import Source, source_for
 from softdraw._progress import progress

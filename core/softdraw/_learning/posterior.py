@@ -61,8 +61,9 @@ class Posterior:
     def unobserved_share(self) -> float | None:
         """Return the probability left to other items by the latest local model; None if there are no others."""
         rows, shares = self._latest
-        possible = np.count_nonzero(self._source.bias_of(np.arange(self._source.n_rows)) > -np.inf)
-        return float(shares[~np.isin(rows, self._observed)].sum()) if possible > len(self._observed) else None
+        if self._source.n_possible() == len(self._observed):
+            return None
+        return float(shares[~np.isin(rows, self._observed)].sum())
 
     def _centred(self, rows: Array) -> Array:
         features = self._source.features_of(rows).astype(self._dtype, copy=False)

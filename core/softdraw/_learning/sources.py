@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from softdraw._gumbel_mips import GumbelMIPS
 from softdraw._learning.ascent import normalised
 from softdraw._model import inference
 from softdraw._model.loglinear import LogLinear
-from softdraw._types import Float32, Float64, Int64
+from softdraw._types import Array, Float32, Float64, Int64
 
 _FIRST_RTOL = 0.2
 _ALWAYS_WHOLE = 2048
@@ -24,6 +24,22 @@ class Sample(NamedTuple):
 
     rows: Int64
     counts: Float64
+
+
+class Source(Protocol):
+    """What `fit` needs of a model. One from another package supplies it as `_learning_source(random)`."""
+
+    n_rows: int
+    width: int
+    threads: int
+
+    def n_possible(self) -> int: ...
+    def rows_of(self, ids: Any, name: str, /) -> Int64: ...
+    def ids_of(self, rows: Int64, /) -> Array: ...
+    def features_of(self, rows: Int64, /) -> Float32: ...
+    def bias_of(self, rows: Int64, /) -> Float64: ...
+    def sample(self, theta: Float64, /) -> Sample: ...
+    def refine(self, excess: float, /) -> None: ...
 
 
 def sample_of(weighted: Weighted, least_share: float, random: np.random.Generator) -> Sample:
@@ -52,6 +68,9 @@ class IndexSource:
         self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
         self.features_of, self.bias_of = catalogue.features_of, catalogue.bias_of
 
+    def n_possible(self) -> int:
+        return int(np.count_nonzero(self.bias_of(np.arange(self.n_rows)) > -np.inf))
+
     def sample(self, theta: Float64) -> Sample:
         request = self._model._request(theta, 1.0, None, None, self._random, "fit")
         (weighted,) = inference.weighted_samples(request, self._rtol)
@@ -72,6 +91,9 @@ class NoiseSource:
         self.rows_of, self.ids_of = self._pool.ids.rows, self._pool.ids.take
         self._samples: deque[Sample] = deque(maxlen=1)
 
+    def n_possible(self) -> int:
+        return self.n_rows if self._pool.bias is None else int(np.count_nonzero(self._pool.bias > -np.inf))
+
     def features_of(self, rows: Int64) -> Float32:
         return self._pool.features[rows]
 
@@ -91,12 +113,12 @@ class NoiseSource:
         self._samples = deque(self._samples, maxlen=len(self._samples) + self._pool.pool_factor)
 
 
-Source = IndexSource | NoiseSource
-
-
 def source_for(model: Any, random: np.random.Generator) -> Source:
     if isinstance(model, LogLinear):
         return IndexSource(model, random)
     if isinstance(model, GumbelMIPS):
         return NoiseSource(model, random)
+    if hasattr(model, "_learning_source"):  # a sharded model, whose module needs Dask
+        source: Source = model._learning_source(random)
+        return source
     raise InputError(f"model must be a LogLinear or a GumbelMIPS, not a {type(model).__name__}")
