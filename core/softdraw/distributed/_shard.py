@@ -1,0 +1,172 @@
+"""One shard as its worker holds it."""
+
+import hashlib
+import threading
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softdraw._errors import InputError, SoftdrawError
+from softdraw._files.read import read_row_ids, read_vectors
+from softdraw._files.vectors import Vectors
+from softdraw._model.catalogue import Catalogue
+from softdraw._model.loglinear import LogLinear
+from softdraw._results import Guarantee
+from softdraw._storage.folder import load
+from softdraw._storage.manifest import MANIFEST
+from softdraw._types import Array, Float64, Int64
+from softdraw._validate import as_bias, as_real, row_chunks
+from softdraw.distributed._recipes import Settings
+
+_ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that the client knows of a shard. Its size does not depend on the shard's.
+
+    Attributes
+    ----------
+    n_items, n_rows, n_possible
+        Rows include those that a saved index has removed. Possible items have a bias above −inf.
+    id_kind
+        "none"; "own rows" for stored ids that are 0, 1, 2..., as a file without ids has; "integers"; or "text".
+    id_range
+        The least and the greatest id, unless they are text.
+    checksum
+        Of the features, the bias and the ids, to tell that a shard made again is the same shard.
+    """
+
+    n_items: int
+    n_rows: int
+    n_possible: int
+    width: int
+    guarantee: Guarantee
+    shift: float
+    max_norm: float
+    id_kind: str
+    id_range: tuple[int, int] | None
+    checksum: int
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """A shard's model. If no item is possible, the model has no bias and serves only to look items up."""
+
+    model: LogLinear
+    summary: Summary
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.model._shared.catalogue
+
+    def bias_of(self, rows: Int64) -> Float64:
+        return self.catalogue.bias_of(rows) if self.summary.n_possible else np.full(rows.shape, -np.inf)
+
+    def all_ids(self) -> Array:
+        """Return `model.ids` without leaving a copy in the model."""
+        return self.catalogue.ids_of(self.catalogue.rows_at(np.arange(len(self.catalogue))))
+
+
+class Shard:
+    """Opens its model on first use. Should Dask move it or spill it, only the recipe is pickled."""
+
+    def __init__(self, number: int, settings: Settings, impossible: bool, source: Any, bias: Any, ids: Any) -> None:
+        self._number, self._settings, self._impossible, self._parts = number, settings, impossible, (source, bias, ids)
+        self._opened: Opened | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self._number, self._settings, self._impossible, *self._parts)
+
+    def open(self) -> Opened | None:
+        """Return the shard's model; None if it has no rows."""
+        with self._lock:
+            if self._opened is None:
+                source, bias, ids = self._parts
+                if isinstance(source, Path) and (source / MANIFEST).exists():
+                    self._opened = self._load(source, bias is not None or ids is not None)
+                else:
+                    self._opened = self._build(source, bias, ids)
+            return self._opened
+
+    def _load(self, folder: Path, overridden: bool) -> Opened:
+        if overridden:
+            raise InputError("a saved index has its own bias and ids, so its entries in those must be None")
+        model = load(folder, threads=self._settings.threads, verify=self._settings.verify)
+        if not isinstance(model, LogLinear):
+            raise InputError(f"the folder holds a {type(model).__name__}, but a shard must be a LogLinear")
+        return _opened(model, self._impossible, ids_given=False)
+
+    def _build(self, source: Any, bias: Any, ids: Any) -> Opened | None:
+        ids_given, owner = ids is not None, source if isinstance(source, Path) else Path("the shard")
+        if isinstance(source, Path):
+            source = read_vectors(source, **self._settings.reading)
+        features = source.features if isinstance(source, Vectors) else as_real(source, "features")
+        if isinstance(ids, Path):
+            ids = read_row_ids(ids, len(features), owner)
+        if isinstance(source, Vectors):
+            bias = source.bias if bias is None else bias
+            ids = source.ids if ids is None and not _counts_up(source.ids) else ids
+        if len(features) == 0:
+            if any(part is not None and np.size(part) for part in (bias, ids)):
+                raise InputError("it has no rows, but its bias or its ids are not empty")
+            return None
+        bias = None if bias is None else as_bias(bias, len(features), need_possible=False)
+        impossible = bias is not None and bool(bias.max() == -np.inf)
+        building = {"backend": "naive"} if impossible else {**self._settings.building, "bias": bias}
+        seed = self._settings.seed + self._number
+        model = LogLinear(features, ids=ids, threads=self._settings.threads, seed=seed, **building)
+        if isinstance(self._parts[0], np.ndarray):  # an array that had to be converted is not kept twice
+            self._parts = (model.features, *self._parts[1:])
+        return _opened(model, impossible, ids_given, is_array=not isinstance(source, Vectors))
+
+
+def require_same(shard: Shard, summary: Summary) -> Opened:
+    opened = shard.open()
+    if opened is None or opened.summary != summary:
+        raise SoftdrawError("it was made again, and its contents are not what they were; create the model afresh")
+    return opened
+
+
+def hash_ids(ids: Array) -> Array:
+    """Return a well-spread uint64 for each id, the same in every process."""
+    if ids.dtype.kind != "O":
+        return ids.astype(np.uint64) * _ODD_MIXER
+    digests = (hashlib.blake2b(one.encode("utf-8", "surrogatepass"), digest_size=8).digest() for one in ids)
+    return np.fromiter((int.from_bytes(digest) for digest in digests), np.uint64, len(ids))
+
+
+def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> Opened:
+    catalogue = model._shared.catalogue
+    table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
+    is_text = ids.dtype.kind == "O"
+    checksum = 0
+    for array in (table.features, table.added, table.bias, hash_ids(ids)):
+        for rows in row_chunks(len(array), catalogue.width):
+            checksum = zlib.crc32(array[rows].data, checksum)
+    if ids_given or not _counts_up(ids):
+        id_kind = "text" if is_text else "integers"
+    else:
+        id_kind = "none" if is_array else "own rows"
+    n_possible = int(np.count_nonzero(table.bias > -np.inf)) if len(table.bias) else len(catalogue)
+    summary = Summary(
+        n_items=len(catalogue),
+        n_rows=catalogue.n_rows,
+        n_possible=0 if impossible else n_possible,
+        width=catalogue.width,
+        guarantee="exact" if impossible else model.guarantee,
+        shift=table.shift,
+        max_norm=catalogue.max_norm,
+        id_kind=id_kind,
+        id_range=None if is_text else (int(ids.min()), int(ids.max())),
+        checksum=checksum,
+    )
+    return Opened(model, summary)
+
+
+def _counts_up(ids: Array) -> bool:
+    return ids.dtype.kind in "iu" and np.array_equal(ids, np.arange(len(ids)))

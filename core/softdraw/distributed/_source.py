@@ -1,0 +1,100 @@
+"""A sharded model as `fit` sees it. Rows are numbered across the shards, and only sampled ones reach the client."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from softdraw._ids import as_ids, require_known
+from softdraw._learning.sources import _FIRST_RTOL, Sample, sample_of
+from softdraw._model import inference
+from softdraw._seeds import derive
+from softdraw._threads import thread_count
+from softdraw._types import Array, Float32, Float64, Int64
+from softdraw.distributed._calls import Asked, Call, Local, Seat
+from softdraw.distributed._catalogue import ShardedCatalogue
+from softdraw.distributed._shard import Shard
+
+
+class ShardSource:
+    """The counterpart of `IndexSource`."""
+
+    def __init__(self, catalogue: ShardedCatalogue, random: np.random.Generator) -> None:
+        self._catalogue, self._random, self._rtol = catalogue, random, _FIRST_RTOL
+        self._starts = np.cumsum([0, *(summary.n_rows for summary in catalogue.summaries)])
+        self.n_rows, self.width, self.threads = int(self._starts[-1]), catalogue.width, thread_count(None)
+        self._fetched: tuple[Int64, Float32, Float64] | None = None
+
+    def n_possible(self) -> int:
+        return sum(summary.n_possible for summary in self._catalogue.summaries)
+
+    def rows_of(self, ids: Any, name: str) -> Int64:
+        wanted, seats = as_ids(ids, name), self._catalogue.seats
+        found = self._catalogue.holding.run(
+            lambda submit: [submit.beside(at, _find, seat, wanted.ravel()) for at, seat in enumerate(seats)]
+        )
+        rows = np.full(wanted.size, -1)
+        for start, (places, own_rows) in zip(self._starts, found, strict=False):
+            rows[places] = start + own_rows
+        return require_known(rows.reshape(wanted.shape), wanted, name)
+
+    def ids_of(self, rows: Int64) -> Array:
+        ids = np.empty(len(rows), self._catalogue.id_type)
+        for places, found in self._ask_owners(rows, _ids):
+            ids[places] = found
+        return ids
+
+    def features_of(self, rows: Int64) -> Float32:
+        return self._fetch(rows)[0].copy()
+
+    def bias_of(self, rows: Int64) -> Float64:
+        return self._fetch(rows)[1].copy()
+
+    def sample(self, theta: Float64) -> Sample:
+        batch = self._catalogue.batch(theta, 1.0, None, None, self._random, "fit")
+        parts = self._catalogue.ask(batch, _sample, self._rtol)
+        rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
+        return Sample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
+
+    def refine(self, excess: float) -> None:
+        self._rtol = max(self._rtol / min(max(math.sqrt(excess), 1.5), 4.0), 1e-9)
+
+    def _fetch(self, rows: Int64) -> tuple[Float32, Float64]:
+        """Learning asks for the bias and then the features of the same rows, so one round trip brings both."""
+        if self._fetched is None or not np.array_equal(self._fetched[0], rows):
+            features, bias = np.empty((len(rows), self.width), np.float32), np.empty(len(rows))
+            for places, found in self._ask_owners(rows, _contents):
+                features[places], bias[places] = found
+            self._fetched = rows.copy(), features, bias
+        return self._fetched[1:]
+
+    def _ask_owners(self, rows: Int64, task: Callable[[Shard, Seat, Int64], Any]) -> list[tuple[Int64, Any]]:
+        """Return, for each shard that has some of `rows`, their places and its answer."""
+        owners, seats = self._starts.searchsorted(rows, side="right") - 1, self._catalogue.seats
+        places = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
+        answers = self._catalogue.holding.run(
+            lambda submit: [
+                submit.beside(at, task, seats[at], rows[own] - self._starts[at]) for at, own in places.items()
+            ]
+        )
+        return list(zip(places.values(), answers, strict=True))
+
+
+def _find(shard: Shard, seat: Seat, ids: Array) -> tuple[Int64, Int64]:
+    rows = Local(shard, seat).find(ids)
+    return np.flatnonzero(rows >= 0), rows[rows >= 0]
+
+
+def _ids(shard: Shard, seat: Seat, rows: Int64) -> Array:
+    return Local(shard, seat).ids_of(rows)
+
+
+def _contents(shard: Shard, seat: Seat, rows: Int64) -> tuple[Float32, Float64]:
+    local = Local(shard, seat)
+    return local.catalogue.features_of(rows), local.opened.bias_of(rows)
+
+
+def _sample(shard: Shard, call: Call, rtol: float) -> tuple[Sample, dict[str, Array]]:
+    (weighted,) = inference.weighted_samples(Asked(shard, call).request, rtol)
+    return sample_of(weighted, rtol**2 / 100, np.random.default_rng(derive(call.keys[0], "thinning"))), {}

@@ -1,0 +1,45 @@
+"""Clusters that stay on 127.0.0.1, and tasks that workers must be able to import."""
+
+import contextlib
+import dataclasses
+import os
+import types
+
+import dask
+import distributed
+
+from softdraw_benchmarks.sharding import _local_client
+
+# A busy machine must not be taken for a dead one.
+PATIENT = {
+    "distributed.comm.timeouts.connect": "300s",
+    "distributed.comm.timeouts.tcp": "300s",
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
+
+
+@contextlib.contextmanager
+def local_client(n_workers, processes):
+    with dask.config.set(PATIENT), _local_client(n_workers, processes) as client:
+        yield client
+
+
+def on_shards(model, task):
+    holding = model._catalogue.holding
+    return holding.run(lambda submit: [submit.beside(number, task) for number in range(len(holding.labels))])
+
+
+def forbid_dense(shard):
+    model = shard.open().model
+    model._policy = dataclasses.replace(model._policy, dense_fallback=False)
+
+
+def process_id(shard):
+    return os.getpid()
+
+
+def crash(shard):
+    raise distributed.KilledWorker("task", types.SimpleNamespace(address="a worker"), 0)
