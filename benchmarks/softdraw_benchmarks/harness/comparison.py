@@ -32,8 +32,9 @@ def measure(name: str, workload: Workload, threads: int, seed: int) -> Iterator[
     yield {"stage": "measuring", "dense_seconds": dense_seconds}
 
     for variant, errors in zip(variants, contestant.errors(variants, reference), strict=True):
-        point = {"settings": variant.settings, "default": variant is variants[0], "guarantee": variant.guarantee}
-        point |= errors.summary() | _speed(contestant, variant, workload, variant is variants[0])
+        is_default = variant is variants[0]
+        point: dict[str, Any] = {"settings": variant.settings, "default": is_default, "guarantee": variant.guarantee}
+        point |= errors.summary() | _speed(contestant, variant, workload, is_default)
         saved = dense_seconds - point["mean_seconds"]
         point["speedup"] = dense_seconds / point["p50_seconds"]
         repaid = saved > 0 and contestant.indexed

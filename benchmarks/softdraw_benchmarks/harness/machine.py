@@ -42,7 +42,7 @@ def child_environment(own: Mapping[str, str], threads: int, keep_coretype: bool)
 
 def describe_machine() -> dict[str, Any]:
     """Describe this process's hardware, BLAS and packages. Call it before another library brings its own BLAS."""
-    blas = next((one for one in threadpoolctl.threadpool_info() if one["user_api"] == "blas"), {})
+    blas: dict[str, Any] = next((one for one in threadpoolctl.threadpool_info() if one["user_api"] == "blas"), {})
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     return {
         "cpu": _cpu_name(),

@@ -32,8 +32,8 @@ def measure(workload: Workload, threads: int, seed: int) -> Iterator[dict[str, A
     """Yield the events of the operations report: the build, a point for each operation, then two more figures."""
 
     def build() -> LogLinear:
-        given = {"bias": workload.bias, "typical_queries": workload.typical, "threads": threads, "seed": seed}
-        return LogLinear(workload.features, **given)
+        features, bias, typical = workload.features, workload.bias, workload.typical
+        return LogLinear(features, bias=bias, typical_queries=typical, threads=threads, seed=seed)
 
     if len(workload.features) > _REHEARSAL_ROWS:
         contestants.rehearse(contestants.load("quantized"), workload, threads, seed)
@@ -55,7 +55,7 @@ def alternate(calls: Sequence[Call], rounds: Sequence[Sequence[Any]]) -> Float64
     """Return seconds a call, shape (rounds, calls). In each round, the first argument only warms the caches."""
     seconds = np.empty((len(rounds), len(calls)))
     for number, (warm_up, *arguments) in enumerate(rounds):
-        for side in np.roll(np.arange(len(calls)), number):
+        for side in np.roll(np.arange(len(calls)), number).tolist():
             calls[side](warm_up)
             seconds[number, side] = np.mean([meters.seconds_for(calls[side], one) for one in arguments])
     return seconds

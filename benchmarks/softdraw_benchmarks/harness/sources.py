@@ -98,4 +98,5 @@ def _folder(folder: Path, has_queries: bool) -> Workload:
     arrays = {name: words.map_array(path) for name, path in paths.items() if path.exists()}
     if "queries" not in arrays and not has_queries:
         raise InputError(f"{folder} has no queries.npy; add it, or give --queries")
-    return Workload(**{"queries": np.empty(0, np.float32)} | arrays)
+    arrays.setdefault("queries", np.empty(0))
+    return Workload(**arrays)
