@@ -26,7 +26,11 @@ class Parts(NamedTuple):
     mips_index: MIPSIndex
 
     def write_index(self, folder: Path) -> None:
-        self.mips_index.save(folder)
+        try:
+            self.mips_index.save(folder)
+        except RuntimeError as error:  # which is how a C++ library reports a failed write
+            cause = " ".join(str(error).split())
+            raise OSError(f"{folder} was not written in full ({cause}): is the disk full?") from error
         require_whole_arrays(folder)
 
 

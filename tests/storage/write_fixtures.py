@@ -1,0 +1,50 @@
+"""Write the folders in fixtures/format-1: `python tests/storage/write_fixtures.py`.
+
+Every later release must open them as they are, so never run this again once format 1 has been released.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+import softdraw
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+# More than twice the 256 rows that a search is asked for, or it would turn to the dense product.
+N_ROWS, WIDTH = 520, 8
+SETTINGS = {"scan": 0.5, "spread": 6.0}
+
+
+def numbers(shape, seed):
+    """Return sixteenths from −1 to 1. The legacy generator is the one whose stream NumPy never changes."""
+    return np.random.RandomState(seed).randint(-16, 17, shape) / 16
+
+
+FEATURES, BIAS, NEW_ROWS, QUERIES = (
+    numbers(shape, seed) for seed, shape in enumerate([(N_ROWS, WIDTH), N_ROWS, (3, WIDTH), (16, WIDTH)])
+)
+BIAS[7] = -np.inf
+WORDS = [f"é{row}" for row in range(N_ROWS)]
+NUMBERS = 1000 - 3 * np.arange(N_ROWS)
+
+
+def models():
+    changed = softdraw.LogLinear(FEATURES, bias=BIAS, ids=WORDS, backend="quantized", typical_queries=QUERIES, seed=1)
+    changed.add(["new", "newer"], NEW_ROWS[:2], [2.0, 1.0])
+    changed.update(WORDS[10:11], NEW_ROWS[2:])
+    changed.remove(WORDS[:5])
+    return {
+        "quantized": changed._with_settings(SETTINGS),
+        "naive": softdraw.LogLinear(FEATURES, backend="naive"),
+        "hskm": softdraw.LogLinear(FEATURES, bias=BIAS, ids=NUMBERS, backend="hskm", options={"leaf_size": 16}),
+        "lsh": softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 128}),
+        "gumbel": softdraw.GumbelMIPS(FEATURES[:40], n_samples=50, pool_factor=2, bias=BIAS[:40], ids=WORDS[:40]),
+    }
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FIXTURES, ignore_errors=True)
+    for name, model in models().items():
+        model.save(FIXTURES / name)
+        (FIXTURES / name / "softdraw.lock").unlink()
