@@ -1,6 +1,7 @@
 """`softdraw build`."""
 
 import dataclasses
+from typing import Any
 
 import click
 
@@ -40,7 +41,8 @@ def build(
 
     FILE may be a saved index too. With no flags for a new index, that is copied with its changes compacted.
     """
-    sizes = {name: value for name, value in (("n_samples", n_samples), ("pool_factor", pool_factor)) if value}
+    given = {"n_samples": n_samples, "pool_factor": pool_factor}
+    sizes: dict[str, Any] = {name: value for name, value in given.items() if value}
     if sizes and not gumbel:
         raise InputError("--n-samples and --pool-factor need --gumbel")
     if gumbel and typical_queries.path is not None:
@@ -48,7 +50,7 @@ def build(
     require_replaceable(folder := as_folder(output))
     # Saving would give damaged files sound checksums.
     source = dataclasses.replace(source, verify=True)
-    model = GumbelMIPS(**source.arguments("naive"), **sizes) if gumbel else _built(source, typical_queries)
+    model = GumbelMIPS(**source.arguments(GumbelMIPS, "naive") | sizes) if gumbel else _built(source, typical_queries)
     model.save(folder)
     write_facts(describe_folder(folder), style)
 
@@ -56,8 +58,12 @@ def build(
 def _built(source: ModelSource, typical_queries: QueryOptions) -> Model:
     typical = None if typical_queries.path is None else typical_queries.read(source.width).features
     saved = source.content
-    if isinstance(saved, Vectors) or any(flag is not None for flag in (source.backend, source.index_seed, typical)):
-        return LogLinear(**source.arguments("auto"), typical_queries=typical)
+    is_new = any(flag is not None for flag in (source.backend, source.index_seed, typical))
+    if is_new and isinstance(saved, GumbelMIPS):
+        raise InputError(f"{source.path} holds a GumbelMIPS: say --gumbel to index it again")
+    if is_new or isinstance(saved, Vectors):
+        given: dict[str, Any] = {} if typical is None else {"typical_queries": typical}
+        return LogLinear(**source.arguments(LogLinear, "auto") | given)
     if isinstance(saved, LogLinear):
         saved.compact()
     return saved

@@ -39,7 +39,7 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
     liked = rng.integers(rows, size=(_N_QUERIES, 3))
     queries = _unit(features[liked].sum(axis=1)).astype(np.float64)
 
-    click.echo("Indexing them. The very first run also compiles softdraw's kernels, which takes about 20 s more.")
+    click.echo("Indexing them. The very first run also compiles softdraw's kernels, which takes a while.")
     started = time.perf_counter()
     model = LogLinear(features, backend="quantized", threads=threads, seed=seed)
     click.echo(f"Indexed in {time.perf_counter() - started:.1f} s.\n")

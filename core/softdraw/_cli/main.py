@@ -18,7 +18,7 @@ _SUMMARIES = {
     "build": "Index a vector file and save the index in a folder.",
     "demo": "Build a seeded catalogue, draw from it and check the draws.",
     "fit": "Learn a query from observed items.",
-    "info": "Describe a saved index.",
+    "info": "Describe a saved index or a vector file.",
     "partition": "Estimate log Z.",
     "sample": "Draw items from a softmax over a vector file or a saved index.",
 }
@@ -51,6 +51,9 @@ class _Program(click.Group):
             except BrokenPipeError:  # the reader, such as `head`, has all that it wants
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 ctx.exit(0)
+            except click.UsageError as error:
+                _say("error", " ".join(error.format_message().split()))
+                ctx.exit(2)
             except (SoftdrawError, OSError, MemoryError) as error:
                 _say("error", str(error) or "out of memory")
                 ctx.exit(2)

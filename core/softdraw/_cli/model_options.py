@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,10 +50,16 @@ class ListCommand(click.Command):
             elif current is not None and args[at - 1] != current:
                 spread.append(current)
             spread.append(word)
-        return super().parse_args(ctx, spread)
+        try:
+            return super().parse_args(ctx, spread)
+        except click.MissingParameter as error:
+            if isinstance(error.param, click.Argument) and flags.intersection(args):
+                hint = "Put it first, since a list of ids takes every word up to the next flag."
+                raise click.MissingParameter(hint, ctx, error.param) from None
+            raise
 
 
-def id_list_option(flag: str, help: str) -> Any:
+def id_list_option(flag: str, help: str) -> Callable[[Command], Command]:
     """Add `FLAG ID...` to a command of class `ListCommand`, which receives a tuple of words."""
     return click.option(flag, cls=ListOption, multiple=True, metavar="ID...", help=help)
 
@@ -96,22 +102,39 @@ class ModelSource:
         if isinstance(content, GumbelMIPS):
             raise InputError(f"{self.path} holds a GumbelMIPS, whose index only `softdraw build` can replace")
         default = "auto" if n_passes >= _PASSES_A_BUILD else "naive"
-        return LogLinear(**self.arguments(default))
+        return LogLinear(**self.arguments(LogLinear, default))
 
-    def arguments(self, default_backend: str) -> dict[str, Any]:
-        """Return the arguments that `LogLinear` and `GumbelMIPS` share, for a new index over the rows."""
+    def arguments(self, kind: type[Model], default_backend: str) -> dict[str, Any]:
+        """Return the arguments for a new model of class `kind` over the rows.
+
+        A saved model of that class supplies whatever the flags leave out.
+        """
         content = self.content
         ids, bias = content.ids, content._pool.bias if isinstance(content, GumbelMIPS) else content.bias
         are_rows = ids.dtype.kind != "O" and np.array_equal(ids, np.arange(len(ids)))
-        return {
+        arguments: dict[str, Any] = {
             "features": content.features,
             "bias": bias if bias is not None and bias.any() else None,
             "ids": None if are_rows else ids,
-            "backend": self.backend or default_backend,
-            "options": self.options,
+            "backend": default_backend,
             "threads": self.threads,
-            "seed": self.index_seed or 0,
         }
+        if isinstance(content, kind):
+            arguments |= _built_with(content)
+        if self.backend is not None:
+            arguments |= {"backend": self.backend, "options": self.options}
+        return arguments | ({} if self.index_seed is None else {"seed": self.index_seed})
+
+
+def _built_with(model: Model) -> dict[str, Any]:
+    own: dict[str, Any]
+    if isinstance(model, GumbelMIPS):
+        pool, context = model._pool, model._pool.context
+        own = {"backend": pool.backend, "n_samples": pool.n_samples, "pool_factor": pool.pool_factor}
+    else:
+        base = model._shared.catalogue.base
+        own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
+    return own | {"options": context.options, "seed": context.seed}
 
 
 def is_saved_index(path: str, reading: FileOptions) -> bool:

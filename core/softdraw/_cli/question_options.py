@@ -81,6 +81,7 @@ def _question(
         raise InputError("--keep-liked needs --like")
     if not 0 <= temperature < np.inf:
         raise InputError(f"--temperature must be a finite number of at least 0, not {temperature}")
+    thetas: Array
     if like:
         model = source.open(n_passes=1)
         thetas, labels = _like_query(model, like), [" ".join(like)]
