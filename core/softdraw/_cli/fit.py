@@ -50,7 +50,7 @@ def fit(
         raise InputError("give --observed ID... or --observed-file FILE")
     as_non_negative(l2, "--l2")
     target = None if save_query is None else _new_file(save_query)
-    listed = [] if observed_file is None else read_id_list(observed_file)
+    listed: list[object] = [] if observed_file is None else read_id_list(observed_file).tolist()
     model = source.open(n_passes=_PASSES_A_FIT)
     ids = [*model_ids(model, observed, "--observed").tolist(), *model_ids(model, listed, str(observed_file)).tolist()]
     if not ids:

@@ -97,7 +97,7 @@ def fit(
         result = _maximise(source, posterior, start[0], tol, max_steps)
     if not result.converged:
         warnings.warn(f"fit did not converge in {max_steps} steps; raise max_steps, tol or l2", RuntimeWarning, 2)
-    elif l2 == 0 and (share := posterior.unobserved_share()) is not None and share < min(2 * tol, 0.05):
+    elif l2 == 0 and posterior.seems_separable(min(2 * tol, 0.05)):
         message = "the observed items take nearly all the probability, so the likelihood may have no finite maximum"
         warnings.warn(f"{message}; use l2 > 0", RuntimeWarning, 2)
     return result
@@ -109,7 +109,7 @@ def _maximise(source: Source, posterior: Posterior, theta: Float64, tol: float, 
     here = posterior.near(theta, sample)
     history, n_queries = [here.value], 1
     climb = climber.climb(here, radius, max_steps)
-    with progress((), "fitting", total=math.inf, unit=" steps") as bar:
+    with progress(range(0), "fitting", total=math.inf, unit=" steps") as bar:
         while not climb.arrived and len(history) <= max_steps:
             next_sample, n_before = source.sample(climb.theta), len(history)
             there, n_queries = posterior.near(climb.theta, next_sample), n_queries + 1

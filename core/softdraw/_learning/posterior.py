@@ -58,14 +58,16 @@ class Posterior:
         self._latest = rows, model.shares
         return model
 
-    def unobserved_share(self) -> float | None:
-        """Return the probability left to other items by the latest local model; None if there are no others."""
+    def seems_separable(self, least_share: float) -> bool:
+        """Say whether the latest local model leaves other items under `least_share`, and θ may be running off."""
         rows, shares = self._latest
-        if self._source.n_possible() == len(self._observed):
-            return None
-        return float(shares[~np.isin(rows, self._observed)].sum())
+        others = ~np.isin(rows, self._observed)
+        if shares[others].sum() >= least_share or self._source.n_possible() == len(self._observed):
+            return False
+        # If the observed rows span every direction, their mean lies inside the rows' hull and the maximum is finite.
+        return bool(np.linalg.matrix_rank(self._centred(rows[~others]), rtol=1e-4) < self._source.width)
 
     def _centred(self, rows: Array) -> Array:
-        features = self._source.features_of(rows).astype(self._dtype, copy=False)
+        features: Array = self._source.features_of(rows).astype(self._dtype, copy=False)
         features -= self._mean_row
         return features

@@ -25,7 +25,7 @@ def log_partition(
     rtol: float = 0.02,
     seed: int | np.random.Generator | None = None,
 ) -> Tensor:
-    """Estimate log Σ_i exp(query·x_i + b_i), shape (...). Ẑ is unbiased; its log and gradients have bias of order rtol².
+    """Estimate log Σ_i exp(query·x_i + b_i), shape (...). Ẑ is unbiased; log Ẑ and gradients have bias of order rtol².
 
     Parameters
     ----------

@@ -1,0 +1,171 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, special
+
+import softdraw
+from softdraw._learning import sources
+from softdraw._model import inference
+from softdraw_conformance._check import Violation
+from softdraw_conformance._statistics import require_mean
+from support.models import KINDS, PATHS, build, catalogue, logits_of
+
+
+def objective(theta, features, bias, observed, l2):
+    logits = logits_of(features, theta, bias)
+    value = logits[observed].mean() - special.logsumexp(logits) - l2 / 2 * theta @ theta
+    return -value, special.softmax(logits) @ features - features[observed].mean(axis=0, dtype=float) + l2 * theta
+
+
+def gap(theta, *problem):
+    """How far θ is below the maximum that dense float64 L-BFGS finds."""
+    best = optimize.minimize(objective, np.zeros(len(theta)), problem, "L-BFGS-B", jac=True, options={"ftol": 1e-13})
+    return objective(theta, *problem)[0] - best.fun
+
+
+def observations(features, bias, theta, count):
+    law = special.softmax(logits_of(features, theta, bias))
+    return np.random.default_rng(1).choice(len(features), count, p=law)
+
+
+@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("count", "l2"), [(12, 0.002), (2000, 1e-4)])
+def test_fit_comes_within_a_hundredth_of_a_nat(kind, backend, count, l2):
+    features, bias, queries = catalogue(kind)
+    observed = observations(features, bias, queries[0], count)
+    found = softdraw.fit(build(features, backend, bias=bias), observed, l2, seed=0)
+    assert found.converged
+    assert gap(found.theta, features, bias, observed, l2) < 0.01
+    assert found.log_posterior == found.history[-1]
+    assert found.log_posterior == pytest.approx(-objective(found.theta, features, bias, observed, l2)[0], abs=0.05)
+
+
+def test_an_approximate_backend_learns_too():
+    features, _, queries = catalogue("peaked")
+    observed = observations(features, None, queries[0], 12)
+    found = softdraw.fit(build(features, "hskm"), observed, 0.002, seed=0)
+    assert gap(found.theta, features, None, observed, 0.002) < 0.01
+
+
+@pytest.mark.parametrize("backend", PATHS)
+def test_a_long_row_that_learning_makes_heavy_is_found(backend):
+    features, _, _ = catalogue("peaked")
+    observed = np.arange(5)
+    features[-1] = 4 * features[observed].mean(axis=0)
+    found = softdraw.fit(build(features, backend), observed, 0.002, seed=0)
+    assert gap(found.theta, features, None, observed, 0.002) < 0.01
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", PATHS)
+def test_maximum_likelihood_matches_the_observed_mean(backend):
+    features, _, queries = catalogue("peaked")
+    observed = observations(features, None, queries[0], 3000)
+    assert gap(softdraw.fit(build(features, backend), observed, 0, seed=0).theta, features, None, observed, 0) < 0.01
+
+
+@pytest.mark.parametrize("backend", PATHS)
+def test_without_a_finite_maximum_fit_warns_and_nears_the_supremum(backend):
+    features, _, _ = catalogue("flat")
+    with pytest.warns(RuntimeWarning, match="no finite maximum"):
+        found = softdraw.fit(build(features, backend), [7], l2=0, seed=0)
+    assert found.converged
+    assert objective(found.theta, features, None, [7], 0)[0] < 0.01
+
+
+def test_repeats_count_and_a_small_tolerance_is_met():
+    with warnings.catch_warnings(action="error"):
+        found = softdraw.fit(softdraw.LogLinear([[1.0], [0.0]], ids=["a", "b"]), ["a", "a", "a", "b"], 0, tol=1e-10)
+    assert found.theta == pytest.approx([np.log(3)], abs=1e-4)
+
+
+@pytest.mark.parametrize("rows", [[[1.0, 2.0]], [[0.0, 0.0]] * 3, [[5.0, 1.0]] * 3])
+@pytest.mark.parametrize("l2", [0, 0.1])
+def test_rows_that_do_not_differ_leave_theta_at_zero(rows, l2):
+    found = softdraw.fit(softdraw.LogLinear(rows), 0, l2)
+    assert (found.converged, found.theta.tolist()) == (True, [0, 0])
+    assert found.log_posterior == pytest.approx(-np.log(len(rows)))
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 1000), powers=st.lists(st.integers(-6, 6), min_size=3, max_size=3))
+def test_the_features_units_do_not_matter(seed, powers):
+    random = np.random.default_rng(seed)
+    features, units = random.standard_normal((40, 3)), 10.0 ** np.array(powers)
+    observed = observations(features, None, np.array([1.0, -1.0, 0.5]), 200)
+    found = softdraw.fit(softdraw.LogLinear(features * units), observed, 0, seed=seed)
+    assert gap(found.theta * units, features, None, observed, 0) < 0.005
+
+
+def test_fit_sees_changes_to_the_catalogue_and_a_large_common_bias():
+    features, _, _ = catalogue("peaked")
+    model = build(features[:3900], bias=np.full(3900, 1e6))
+    model.add(np.arange(3900, 4000), features[3900:], np.full(100, 1e6))
+    model.remove(np.arange(1000))
+    found = softdraw.fit(model, [3999, 2000, 3950], 0.002, seed=0)
+    assert gap(found.theta, features[1000:], None, [2999, 1000, 2950], 0.002) < 0.01
+
+
+def test_seed_initial_and_max_steps():
+    features, _, _ = catalogue("peaked")
+    model, observed = build(features), np.arange(8)
+    found = softdraw.fit(model, observed, 0.002, seed=3)
+    assert np.array_equal(found.history, softdraw.fit(model, observed, 0.002, seed=3).history)
+    assert found.history[0] == pytest.approx(-np.log(4000), abs=0.2)
+    for initial in (found.theta, -20 * found.theta):
+        again = softdraw.fit(model, observed, 0.002, seed=4, initial=initial)
+        assert gap(again.theta, features, None, observed, 0.002) < 0.01
+        assert (abs(again.history[0] - found.log_posterior) < 0.5) == (initial is found.theta)
+    with pytest.warns(RuntimeWarning, match="did not converge in 3 steps"):
+        short = softdraw.fit(model, observed, 0.002, seed=3, max_steps=3)
+    assert (short.converged, len(short.history)) == (False, 4)
+
+
+@pytest.mark.parametrize("kind", ["peaked", "biased"])
+def test_gumbel_mips_comes_as_close_as_its_noise_allows(kind):
+    features, bias, queries = catalogue(kind, n_rows=1000, width=16)
+    observed = observations(features, bias, 2 * queries[0], 15)
+    found = softdraw.fit(softdraw.GumbelMIPS(features, bias=bias), observed, 0.01, seed=0)
+    assert found.converged
+    # d / (2 k t) = 0.016 nats is what 500 fixed draws lose on average.
+    assert gap(found.theta, features, bias, observed, 0.01) < 0.06
+
+
+@pytest.mark.parametrize("backend", PATHS)
+def test_samples_are_unbiased_for_any_sum(backend):
+    """The false-alarm rate is 1e-9."""
+    features, bias, queries = catalogue("biased")
+    model, random = build(features, backend, bias=bias), np.random.default_rng(0)
+    weights = np.exp(logits_of(features, queries[0], bias))
+    terms = np.column_stack([weights, weights * features[:, 0]])
+    request = model._request(np.tile(queries[0], (300, 1)), 1.0, None, None, 0, "test")
+    samples = [sources.sample_of(one, 0.01, random) for one in inference.weighted_samples(request, 0.2)]
+    require_mean([counts @ terms[rows] for rows, counts in samples], terms.sum(axis=0), "sums")
+    with pytest.raises(Violation):
+        require_mean([terms[rows].sum(axis=0) for rows, _ in samples], terms.sum(axis=0), "unweighted sums")
+
+
+@pytest.mark.parametrize("kind", [softdraw.LogLinear, softdraw.GumbelMIPS])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"observed_ids": []}, "at least one id"),
+        ({"observed_ids": [[0, 1]]}, "flat list"),
+        ({"observed_ids": [9]}, "holds 9, which is not an id"),
+        ({"observed_ids": [0, 2]}, "holds 2, whose bias is -inf"),
+        ({"l2": -1}, "l2 must be"),
+        ({"tol": 0}, "tol must be"),
+        ({"max_steps": 0}, "max_steps must be"),
+        ({"initial": np.zeros((2, 3))}, r"initial must have shape \(3,\)"),
+        ({"initial": [0, np.nan, 0]}, "initial holds NaN"),
+        ({"seed": [1, 2]}, "seed must be"),
+        ({"model": np.eye(3)}, "LogLinear or a GumbelMIPS"),
+    ],
+)
+def test_bad_input_is_refused(kind, arguments, message):
+    with pytest.raises(softdraw.SoftdrawError, match=message):
+        softdraw.fit(**{"model": kind(np.eye(3), bias=[0, 0, -np.inf]), "observed_ids": [0]} | arguments)
