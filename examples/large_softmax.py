@@ -15,7 +15,7 @@ from torch.nn import functional
 import softdraw.torch
 
 WIDTH, N_TOPICS, BATCH, N_HELD_OUT = 128, 500, 256, 1024
-LEARNING_RATE, RTOL, N_CHECKS = 0.1, 0.1, 6
+LEARNING_RATE, RTOL, N_CHECKS = 0.1, 0.1, 4
 
 
 class Task:

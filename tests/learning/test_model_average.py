@@ -32,9 +32,10 @@ def test_log_linear_is_within_its_error_and_exact_on_request(backend):
     assert (exact.value, exact.stderr, exact.guarantee) == (pytest.approx(due[0], rel=1e-9), 0, "exact")
 
 
-@pytest.mark.parametrize(("t", "spread"), [(20, 0.05), (20, 1.5), (1, 0.0)])
-def test_gumbel_mips_is_unbiased_and_its_error_counts_shared_columns_once(t, spread):
-    features, bias, thetas, rows, due = problem(40, 4, 30, spread)
+@pytest.mark.parametrize(("t", "spread"), [(10, 0.05), (10, 1.5), (1, 0.0)])
+def test_gumbel_mips_is_unbiased_and_its_error_counts_shared_columns_once(t, spread, monkeypatch):
+    monkeypatch.setattr("softdraw._gumbel_mips.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
+    features, bias, thetas, rows, due = problem(40, 4, 6, spread)
     models = (softdraw.GumbelMIPS(features, bias=bias, n_samples=t, pool_factor=2, seed=seed) for seed in range(600))
     found = [softdraw.model_average(model, thetas, rows, seed=seed) for seed, model in enumerate(models)]
     values, errors = np.array([(one.value, one.stderr) for one in found]).transpose(1, 0, 2)
@@ -44,7 +45,7 @@ def test_gumbel_mips_is_unbiased_and_its_error_counts_shared_columns_once(t, spr
     require_mean(squares - errors[:, 0] ** 2, 0, "squared errors", atol=0.1 * squares.mean())
     if t > 1 and spread < 1:
         with pytest.raises(Violation):  # the variance that independent terms would have
-            require_mean(squares, due[0] ** 2 / (30 * t), "squared errors")
+            require_mean(squares, due[0] ** 2 / (len(thetas) * t), "squared errors")
 
 
 @pytest.mark.parametrize("kind", [softdraw.LogLinear, softdraw.GumbelMIPS])

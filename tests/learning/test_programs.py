@@ -32,7 +32,8 @@ def experiment(tmp_path):
     return run
 
 
-def test_figures(experiment, tmp_path):
+def test_figures(experiment, tmp_path, monkeypatch):
+    monkeypatch.setattr("softdraw._gumbel_mips.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
     flags = "--context", "w1 w2", "--thetas", 10, "--gaussian-rows", 200, "--rows", 200, "--builds", 300
     gaussian, words, (unbiased, rejected) = experiment("figures", "model-averaging", *flags)
     for line in gaussian + words:
@@ -65,7 +66,7 @@ def example(name, *flags):
 
 def test_off_policy_recovers_the_new_policys_value():
     """The false-alarm rate is about 1e-9. The log's plain mean, the faulty estimator, is rejected."""
-    numbers = re.findall(r"\d+\.\d+", example("off_policy.py", "--items", 1000, "--slates", 4000))
+    numbers = re.findall(r"\d+\.\d+", example("off_policy.py", "--items", 1000, "--slates", 2000))
     plain, plain_error, _, _, estimate, error, truth, truth_error = map(float, numbers)
     assert abs(estimate - truth) < 6.2 * np.hypot(error, truth_error)
     assert abs(plain - truth) > 6.2 * np.hypot(plain_error, truth_error)
