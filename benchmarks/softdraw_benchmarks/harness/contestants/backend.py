@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from softdraw import IndexPlugin, LogLinear
-from softdraw._model.audit import Truth, measure_errors, requests_for
+from softdraw._model.audit import Truth, requests_for
 from softdraw._registry import registry
 from softdraw._types import Array
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
@@ -48,11 +48,19 @@ class Backend(Contestant):
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
         models, few = [variant.subject for variant in variants], reference.queries[:_LOG_Z_QUERIES]
+        requests = requests_for(models, reference.queries, 1.0)
+        tv, shortfall = np.zeros((2, len(models), len(reference.queries)))
+        # Not `audit`, whose recall asks for more rows than a shallow search lists, and so scores the whole catalogue.
+        for number, query in enumerate(requests[0].queries):
+            truth = Truth(requests[0].solver, query)
+            for at, request in enumerate(requests):
+                tv[at, number] = truth.law_error(request.solver)[0]
+                shortfall[at, number] = truth.peak - request.only(number).top(1)[0].logits[0]
         found = []
-        for model, errors in zip(models, measure_errors(models, reference.queries, 1.0), strict=True):
+        for at, model in enumerate(models):
             # One at a time: a batch may turn to the dense product, and hide the error that a single query has.
-            log_z = [model.log_partition(theta, seed=self._seed + at).value for at, theta in enumerate(few)]
-            found.append(Errors(errors.tv, errors.additive_error, np.array(log_z) - reference.log_z[: len(few)]))
+            log_z = [model.log_partition(theta, seed=self._seed + number).value for number, theta in enumerate(few)]
+            found.append(Errors(tv[at], shortfall[at], np.array(log_z) - reference.log_z[: len(few)]))
         return found
 
     def _screen(self, variants: list[Variant], dense_seconds: float) -> list[int]:
