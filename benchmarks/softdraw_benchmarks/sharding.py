@@ -30,6 +30,7 @@ from softdraw_benchmarks.harness.words import map_array
 
 _WIDTH = 128
 _ROUNDS = 3
+_WARM_UP_QUERIES = 32
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -74,17 +75,19 @@ def _in_shards(path: Path, n_rows: int | None, n_shards: int) -> Any:
 
 
 def _batch_seconds(models: Sequence[ShardedLogLinear], batch: Float64) -> Float64:
-    """Return shape (rounds, models). The models take turns to go first, and a first round only warms them."""
-    seconds = np.empty((1 + _ROUNDS, len(models)))
+    """Return shape (rounds, models). The models take turns to go first."""
+    for model in models:  # compiles, and maps the files in
+        model.sample(batch[:_WARM_UP_QUERIES])
+    seconds = np.empty((_ROUNDS, len(models)))
     for number, row in enumerate(seconds):
         drawn = []
         for side in np.roll(np.arange(len(models)), number).tolist():
             started = time.perf_counter()
             drawn.append(models[side].sample(batch, seed=number).ids)
             row[side] = time.perf_counter() - started
-        if not np.array_equal(*drawn):
+        if not np.array_equal(drawn[0], drawn[1]):
             raise click.ClickException("one seed gave different draws on the two clusters")
-    return seconds[1:]
+    return seconds
 
 
 def _measure(features: Path | None, queries: Path | None, n_rows: int | None, n_shards: int, folder: Path) -> None:
