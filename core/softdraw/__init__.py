@@ -34,21 +34,19 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from softdraw._gumbel_mips import GumbelMIPS
-    from softdraw._model.loglinear import LogLinear
     from softdraw._candidate_index import CandidateIndex
-    from softdraw._files.vectors import Vectors
     from softdraw._files.read import read_vectors
-    from softdraw._structured.sampler import StructuredSampler
-    from softdraw._structured.recursion import RecursiveSampler
-    from softdraw._structured.sampler import StructuredDraws
-    from softdraw._structured.lookup import structure
-    from softdraw._structured.estimators import estimate_gradient
-    from softdraw._learning.fitting import fit
-    from softdraw._learning.fitting import FitResult
+    from softdraw._files.vectors import Vectors
+    from softdraw._gumbel_mips import GumbelMIPS
     from softdraw._learning.averaging import model_average
-    from softdraw._storage.folder import load
+    from softdraw._learning.fitting import FitResult, fit
     from softdraw._model.audit import AuditReport
+    from softdraw._model.loglinear import LogLinear
+    from softdraw._storage.folder import load
+    from softdraw._structured.estimators import estimate_gradient
+    from softdraw._structured.lookup import structure
+    from softdraw._structured.recursion import RecursiveSampler
+    from softdraw._structured.sampler import StructuredDraws, StructuredSampler
 else:
 
     def __getattr__(name: str) -> Any:
@@ -62,34 +60,34 @@ else:
 
 
 __all__ = [
+    "AuditReport",
     "BuildContext",
+    "CandidateIndex",
     "Capabilities",
     "CommandPlugin",
     "Draws",
     "Estimate",
-    "IndexPlugin",
-    "GumbelMIPS",
-    "LogLinear",
-    "CandidateIndex",
-    "Vectors",
-    "read_vectors",
-    "StructuredSampler",
-    "RecursiveSampler",
-    "StructuredDraws",
-    "structure",
-    "estimate_gradient",
-    "fit",
     "FitResult",
-    "model_average",
-    "load",
-    "AuditReport",
+    "GumbelMIPS",
+    "IndexPlugin",
+    "LogLinear",
     "MIPSIndex",
     "Neighbors",
     "PluginStatus",
+    "RecursiveSampler",
     "SoftdrawError",
     "StructurePlugin",
+    "StructuredDraws",
+    "StructuredSampler",
+    "Vectors",
+    "estimate_gradient",
+    "fit",
     "hookimpl",
+    "load",
+    "model_average",
     "plugins",
+    "read_vectors",
     "register",
+    "structure",
     "unregister",
 ]

@@ -125,5 +125,7 @@ class IdTable:
 def require_known(rows: Int64, ids: Array, name: str) -> Int64:
     """Return `rows`, unless one of them is −1: then name its id in an error."""
     if rows.size and rows.min() < 0:
-        raise InputError(f"{name} holds {ids.ravel().item(int(np.argmin(rows >= 0)))!r}, which is not an id in the model")
+        raise InputError(
+            f"{name} holds {ids.ravel().item(int(np.argmin(rows >= 0)))!r}, which is not an id in the model"
+        )
     return rows

@@ -13,7 +13,9 @@ from softdraw._validate import as_array, as_count
 
 def is_per_query(seed: Seed) -> bool:
     """Say whether `seed` is a sequence, with one int for each query."""
-    return seed is not None and not isinstance(seed, int) and (isinstance(seed, list | tuple | range) or _ndim(seed) > 0)
+    return (
+        seed is not None and not isinstance(seed, int) and (isinstance(seed, list | tuple | range) or _ndim(seed) > 0)
+    )
 
 
 def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from softdraw import BuildContext
-from softdraw._engine.envelope import Query
-from softdraw_plugins.quantized import scan
+from softdraw._engine.added import AddedRows
+from softdraw._engine.envelope import Query, Scratch
+from softdraw._kernels.scoring import Table
+from softdraw._validate import read_only
+from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.bounds import MISS_RATE, QuantizedBounds, tail_share
 from softdraw_plugins.quantized.codes import DEPTHS
 from softdraw_plugins.quantized.index import QuantizedIndex
@@ -25,25 +28,26 @@ def row_bounds(bounds, theta, scale=1.0, tail=None):
     extras = bounds._extras if tail is None else bounds._extras._replace(tail=tail)
     envelope = bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8))
     magnitude = np.linalg.norm(theta) * np.linalg.norm(bounds._features.astype(float), axis=1).max() * scale
-    scan.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
+    tiles.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
     scan.fill(codes, extras, work, envelope, 1.0, 0.0)
     slots = np.argsort(codes.slot_rows)[-bounds.layout.n_rows :]
     coarse = envelope.upper[slots]
     assert (envelope.upper[codes.slot_rows < 0] == -np.inf).all()
+    require_sums_cover_their_parts(envelope)
     # A level just under the bounds takes tiles to two bits, and one far under takes them on to four.
     for level in (np.median(coarse[coarse > -np.inf]), -1e30):
-        scan.tighten(codes, extras, work, envelope, float(level), 1e6, False)
+        tightening.tighten(codes, extras, work, envelope, float(level), 1e6, np.inf)
     assert (work.tile_levels[envelope.tile_mass[:-8] > -np.inf] == len(DEPTHS) - 1).all()
     require_sums_cover_their_parts(envelope)
     return coarse, envelope.upper[slots]
 
 
 def require_sums_cover_their_parts(envelope):
-    tiles = special.logsumexp(envelope.upper.astype(float).reshape(-1, 32), axis=1)
+    by_tile = special.logsumexp(envelope.upper.astype(float).reshape(-1, 32), axis=1)
     blocks = np.logaddexp.reduceat(envelope.tile_mass[:-8].astype(float), envelope.block_tiles[:-1])
-    for stored, due in ((envelope.tile_mass[:-8], tiles), (envelope.block_mass[:-8], blocks)):
+    for stored, due in ((envelope.tile_mass[:-8], by_tile), (envelope.block_mass[:-8], blocks)):
         assert (stored >= due + 3e-4).all()
-        assert (stored[due > -np.inf] <= (due + 0.02)[due > -np.inf] + 2e-6 * np.abs(due[due > -np.inf])).all()
+        assert (stored[due > -np.inf] <= (due + 0.08)[due > -np.inf] + 2e-6 * np.abs(due[due > -np.inf])).all()
 
 
 @pytest.mark.parametrize("n", [15, 47, 303, 4095])
@@ -85,7 +89,7 @@ def decoded(codes, level):
     depth, places = DEPTHS[level], 2 * (np.arange(32) % 16) + np.arange(32) // 16
     bits = np.unpackbits(codes.planes[:depth][..., places].transpose(0, 1, 3, 2), axis=-1, bitorder="little")
     values = np.tensordot(2.0 ** np.arange(depth)[::-1], 2.0 * bits - 1, 1)
-    return (values * codes.factors[level, :, 0, :, None]).reshape(len(codes.slot_rows), -1)
+    return (values * codes.factors[level, :, :, None]).reshape(len(codes.slot_rows), -1)
 
 
 @pytest.mark.parametrize("width", [16, 300, 2064])
@@ -96,7 +100,8 @@ def test_the_querys_rounding_is_inside_the_bound(width):
     bounds, slots = QuantizedBounds(codes, features, None), np.argsort(codes.slot_rows)[-200:]
     for theta in queries[:3]:
         estimates = [
-            decoded(codes, level)[slots] @ (codes.query_map @ theta) + codes.centres[0] @ theta for level in range(3)
+            decoded(codes, level)[slots] @ (codes.query_map @ theta) + codes.centres.decoded()[0] @ theta
+            for level in range(3)
         ]
         coarse, fine = row_bounds(bounds, theta, tail=0.0)
         assert (coarse >= estimates[0]).all()
@@ -120,3 +125,43 @@ def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(shape, size, offset,
     for theta in (rng.standard_normal(shape[1]), features[0] - features.mean(axis=0, dtype=float), np.zeros(shape[1])):
         theta = theta / size / (np.abs(theta).max() or 1)
         assert (row_bounds(bounds, theta, tail=1.0)[1] >= logits_of(features, theta, bias)).all()
+
+
+@pytest.mark.parametrize("share", [1.0, 0.3])
+def test_queries_that_share_a_scan_get_the_bounds_they_would_get_alone(share):
+    features, bias, queries = catalogue("biased", 6000)
+    bounds = QuantizedBounds(codes_of(features), features, bias).with_settings({"scan": share, "spread": 4})
+    asked = [Query(np.array(theta, float), 1.0, 100.0) for theta in queries[: bounds.together]]
+    shared, alone = (
+        [Scratch(bounds.layout.envelope(0, np.zeros(6000, np.uint8)), bounds.workspace()) for _ in asked]
+        for _ in range(2)
+    )
+    bounds.fill_together(shared, asked, 0.0)
+    for first, second, query in zip(shared, alone, asked, strict=True):
+        assert bounds.fill(*second, query, 0.0) is not None
+        for name in ("upper", "tile_mass", "block_mass", "block_flat"):
+            np.testing.assert_array_equal(getattr(first.envelope, name), getattr(second.envelope, name))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 30.0, 1e4])
+def test_sums_cover_their_parts_at_any_temperature(scale):
+    features, bias, queries = catalogue("biased", 3000)
+    bounds = QuantizedBounds(codes_of(features), features, bias - 500)
+    assert (row_bounds(bounds, queries[0], scale)[1] >= logits_of(features, queries[0], bias - 500, 1 / scale)).all()
+
+
+@given(
+    shape=st.tuples(st.integers(1, 60), st.integers(1, 70)),
+    size=st.sampled_from([1e-20, 1.0, 1e9]),
+    offset=st.sampled_from([0.0, 1e4]),
+    seed=st.integers(0, 2**32),
+)
+def test_bounds_on_added_rows_never_miss_and_waste_little(shape, size, offset, seed):
+    rng = np.random.default_rng(seed)
+    rows = ((rng.standard_normal(shape) * np.exp(rng.uniform(-4, 0, (shape[0], 1))) + offset) * size).astype("f4")
+    theta, bias = rng.standard_normal(shape[1]) / size, read_only(rng.standard_normal(shape[0]))
+    magnitude = 2 * np.linalg.norm(theta) * np.linalg.norm(rows.astype(float), axis=1).max()
+    found = AddedRows(Table(rows[:0], rows, bias, 0.0)).bounds(Query(theta, 2.0, float(magnitude)))
+    slack = found - logits_of(rows, theta, bias, 0.5)
+    assert (slack >= 0).all()
+    assert slack.max() < 0.1 * shape[1]

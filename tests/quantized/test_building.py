@@ -32,7 +32,7 @@ def test_the_index_is_small_and_the_features_are_never_held_twice():
 def test_any_number_of_threads_builds_the_same_index():
     features = catalogue("uneven", 20_000)[0]
     one, many = (QuantizedIndex.build(features, BuildContext(threads=threads))._codes for threads in (1, 3))
-    for first, second in zip(one, many, strict=True):
+    for first, second in zip(one.arrays().values(), many.arrays().values(), strict=True):
         np.testing.assert_array_equal(first, second)
 
 
@@ -41,7 +41,7 @@ def test_only_the_codes_depend_on_the_rotation(monkeypatch):
     usual = QuantizedIndex.build(features, BuildContext())._codes
     monkeypatch.setattr(building, "rotated_maps", lambda *given: rotated_maps(*given[:-1], 99))
     other = QuantizedIndex.build(features, BuildContext())._codes
-    assert (usual.centres == other.centres).all()
+    assert (usual.centres.decoded() == other.centres.decoded()).all()
     assert (usual.slot_rows == other.slot_rows).all()
     grams = [codes.query_map.T.astype(float) @ codes.query_map for codes in (usual, other)]
     np.testing.assert_allclose(*grams, atol=1e-5 * grams[0].max())
@@ -68,8 +68,8 @@ def test_balancing_tames_lopsided_queries_without_seeing_one():
 def test_a_damaged_array_never_reaches_a_kernel(tmp_path):
     features = catalogue("flat", 1000)[0]
     index = QuantizedIndex.build(features, BuildContext())
-    for name, array in index._codes._asdict().items():
-        for damaged in (array[1:], *([array + 10**6] if array.dtype.kind == "i" else [])):
+    for name, array in index._codes.arrays().items():
+        for damaged in (array[1:], *([array + 10**6] if array.dtype in ("i4", "i8") else [])):
             index.save(tmp_path)
             np.save(tmp_path / f"{name}.npy", damaged)
             with pytest.raises(softdraw.SoftdrawError, match="damaged"):
@@ -82,16 +82,16 @@ from softdraw._kernels import lanes
 
 @numba.njit
 def look(table, indices, found):
-    lanes.store(found, 0, lanes.lookup(lanes.load(table, 0, 16), lanes.load(indices, 0, 32)))
+    lanes.store(found, 0, lanes.lookup(lanes.load(table, 0, 64), lanes.load(indices, 0, 64)))
 
-table, indices = np.arange(255, 15, -15, dtype="u1"), (np.arange(32) * 7 % 16).astype("u1")
-found = np.zeros(32, "u1")
+table, indices = np.arange(255, 0, -4, dtype="u1"), (np.arange(64) * 7 % 16).astype("u1")
+found = np.zeros(64, "u1")
 look(table, indices, found)
-assert (found == table[indices]).all()
+assert (found == table[np.arange(64) // 16 * 16 + indices]).all()
 """
 
 
-@pytest.mark.parametrize("features", ["", "+ssse3"])
-def test_table_lookup_on_processors_without_avx2(features):
+@pytest.mark.parametrize("features", ["", "+ssse3", "+avx2"])
+def test_table_lookup_on_processors_without_avx512(features):
     older = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features if os.uname().machine == "x86_64" else ""}
     assert subprocess.run([sys.executable, "-c", LOOKUP], env=os.environ | older, check=False).returncode == 0

@@ -45,7 +45,7 @@ class DrawJob(Job):
             log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
             wanted = log_z - log_demand
             limit = math.inf if self._distinct and need > 1 else log_demand
-            played = inquiry.approach(self.stream, POISSON, wanted, 64 + 6 * need, limit)
+            played = inquiry.approach(self.stream, POISSON, wanted, inquiry.bounds.rows_per_query + 6 * need, limit)
             if played is None:
                 return False
             rows, logits, bounds, n_heavy, level, log_z = played

@@ -1,7 +1,7 @@
 """The envelope interface, between an index and the sampler. Provisional: see docs/architecture.md."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -58,6 +58,13 @@ class Layout(NamedTuple):
         )
 
 
+class Scratch(NamedTuple):
+    """All that one query writes to."""
+
+    envelope: Envelope
+    workspace: Any
+
+
 class Bounds:
     """A source of envelopes for one index and one bias. This base has none to give: it asks for the dense product.
 
@@ -69,6 +76,10 @@ class Bounds:
     """The most rows that `fill` returns."""
     fill_cost = math.inf
     """The time of one `fill`, as the number of bytes that could be read from memory in that time."""
+    together = 1
+    """The number of queries that `fill_together` serves best."""
+    rows_per_query = 8
+    """The rows that a draw's first round may score, besides a few for each draw. Looser bounds want more."""
 
     def __init__(self, n_rows: int) -> None:
         self.layout = Layout.in_row_order(n_rows)
@@ -84,6 +95,12 @@ class Bounds:
         bounds would be useless for this query.
         """
         return None
+
+    def fill_together(
+        self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
+    ) -> list[Int64 | None]:
+        """Do exactly as `fill` for each query, sharing what work they have in common."""
+        return [self.fill(*scratch, query, leeway) for scratch, query in zip(scratches, queries, strict=True)]
 
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         """Lower bounds wherever that costs less than the rows it saves at `level`; return the cost, in bytes.

@@ -41,7 +41,7 @@ class Inquiry:
         self, envelope: Envelope, bounds: Bounds, workspace: Any, table: Table, query: Query, allowance: float
     ) -> None:
         self.envelope, self.table, self.query = envelope, table, query
-        self._bounds, self._workspace = bounds, workspace
+        self.bounds, self._workspace = bounds, workspace
         self._row_cost = row_cost(len(query.theta))
         self._allowance = allowance / self._row_cost
         self._spent, self._scored, self._rounds = 0.0, 0, 0
@@ -79,7 +79,7 @@ class Inquiry:
         cost = cost_at(self.envelope, level)
         if cost > budget and level < self._tight_to - 0.5:
             left = (self._allowance - self._spent) * self._row_cost
-            paid = self._bounds.tighten(self.envelope, self._workspace, level, self._row_cost, left)
+            paid = self.bounds.tighten(self.envelope, self._workspace, level, self._row_cost, left)
             if paid < math.inf:
                 self._spent, self._tight_to = self._spent + paid / self._row_cost, level
                 cost = cost_at(self.envelope, level) if paid else cost

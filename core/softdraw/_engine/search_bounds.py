@@ -49,7 +49,7 @@ class Searched(NamedTuple):
 class SearchBounds(Bounds):
     """Top k plus a flat tail. With k ≈ 2√N, a draw takes at most about √N / 2 proposals from the tail."""
 
-    fill_cost = 0.0
+    fill_cost, rows_per_query = 0.0, 64
 
     def __init__(self, index: MIPSIndex, searched: Searched, n_rows: int, exact: bool) -> None:
         super().__init__(n_rows)

@@ -5,14 +5,15 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._engine.envelope import NO_ROWS, Bounds, Query, bias_above
+from softdraw._engine.added import AddedRows
+from softdraw._engine.envelope import NO_ROWS, Bounds, Query, Scratch, bias_above
 from softdraw._engine.inquiry import Inquiry, row_cost
 from softdraw._engine.job import Job, Restriction
-from softdraw._kernels.masses import EXCLUDED, LISTED, TILE, Envelope, adopt, drop_masked
+from softdraw._engine.pool import Pool
+from softdraw._kernels.masses import LISTED, TILE, Envelope, adopt, drop_masked
 from softdraw._kernels.scoring import Table, list_rows, products_into, score, score_range
 from softdraw._threads import blas_threads, map_threads
 from softdraw._types import Array, Float32, Float64, Int64
@@ -36,43 +37,6 @@ class Policy:
     dense_fallback: bool = True
 
 
-class _Scratch(NamedTuple):
-    envelope: Envelope
-    workspace: Any
-
-
-class _Pool:
-    """Envelopes that are not in use. Fresh memory costs more than a query does, so each thread borrows one."""
-
-    def __init__(self, bounds: Bounds, table: Table) -> None:
-        self.bounds, self._free = bounds, list[_Scratch]()
-        self._n_rows, self._n_added = len(table.features) + len(table.added), len(table.added)
-
-    def take(self, restriction: Restriction, barred: Int64) -> _Scratch:
-        try:
-            scratch = self._free.pop()
-        except IndexError:
-            envelope = self.bounds.layout.envelope(
-                self.bounds.n_listed + self._n_added, np.zeros(self._n_rows, np.uint8)
-            )
-            scratch = _Scratch(envelope, self.bounds.workspace())
-        if restriction.allowed is not None:
-            scratch.envelope.mask.fill(EXCLUDED)
-            scratch.envelope.mask[restriction.allowed] = 0
-        if len(barred):
-            scratch.envelope.mask[barred] = EXCLUDED
-        return scratch
-
-    def give_back(self, scratch: _Scratch, restriction: Restriction, *masked: Int64) -> None:
-        """Clear the mask and keep the envelope. One that an error interrupted is never given back."""
-        if restriction.allowed is not None:
-            scratch.envelope.mask.fill(0)
-        for rows in masked:
-            if len(rows):
-                scratch.envelope.mask[rows] = 0
-        self._free.append(scratch)
-
-
 class Solver:
     """One version of a catalogue with one source of bounds. Any number of threads may use it."""
 
@@ -83,7 +47,7 @@ class Solver:
         # Base rows' shifted biases are at most 0, but an added row's may be anything.
         self._top_bias = float(table.bias[self._n_base :].max(initial=table.shift)) - table.shift
         self.largest_score = abs(table.shift) + self._top_bias + MAX_NORM * math.sqrt(self._width) * max_norm
-        self._indexed, self._dense = _Pool(bounds, table), _Pool(Bounds(self._n_base), table)
+        self._indexed, self._dense = Pool(bounds, table), Pool(Bounds(self._n_base), table)
 
     def query(self, theta: Float64, scale: float) -> Query:
         return Query(theta, scale, math.sqrt(theta @ theta) * self._max_norm * scale)
@@ -95,16 +59,16 @@ class Solver:
         together = 1 if independent else len(jobs)
         allowance = self._dense_cost(together) * jobs[0].dense_passes if policy.dense_fallback else math.inf
         threads = policy.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
-        attempt = functools.partial(self._attempt, allowance=allowance)
-        trial = _TRIAL_QUERIES if together > 1 else len(jobs)
-        finished = map_threads(attempt, jobs[:trial], threads)
-        if trial < len(jobs):
-            rest = jobs[trial:]
-            if 2 * sum(finished) < trial:
-                attempt = functools.partial(self._attempt, allowance=allowance, use_index=False)
-            finished += map_threads(attempt, rest, threads)
-        if not all(finished):
-            left = [job for job, done in zip(jobs, finished, strict=True) if not done]
+        exact, left = list[Job](), list[Job]()
+        for job in jobs:
+            (exact if self._needs_float64(job) else left).append(job)
+        if exact:
+            map_threads(self._settle_exactly, exact, threads)
+        if self.bounds.fill_cost < allowance:
+            trial, rest = (left[:_TRIAL_QUERIES], left[_TRIAL_QUERIES:]) if together > 1 else (left, [])
+            left = self._try_index(trial, allowance, threads)
+            left += rest if not rest or 2 * len(left) > len(trial) else self._try_index(rest, allowance, threads)
+        if left:
             self._solve_densely(left, policy.threads, independent)
 
     def products(self, queries: Sequence[Query], threads: int) -> Float32:
@@ -117,7 +81,9 @@ class Solver:
     def envelope(self, query: Query) -> Iterator[Envelope | None]:
         """Lend the index's envelope for a query, before any tightening; None if the index declines."""
         scratch = self._indexed.take(Restriction(), NO_ROWS)
-        listed = self._fill(scratch, query, 0.0) if self._fits_float32(query) else None
+        listed = self.bounds.fill(*scratch, query, 0.0) if self._fits_float32(query) else None
+        if listed is not None:
+            self._list(scratch.envelope, self.bounds, listed, query)
         yield None if listed is None else scratch.envelope
         self._indexed.give_back(scratch, Restriction(), NO_ROWS if listed is None else listed)
 
@@ -131,37 +97,48 @@ class Solver:
         largest = max(magnitude, magnitude / (self._max_norm or 1.0), scale, scale * self._top_bias)
         return largest < _MAX_MAGNITUDE and scale > _MIN_SCALE
 
-    def _attempt(self, job: Job, allowance: float, use_index: bool = True) -> bool:
-        """Try every way that needs no dense product."""
-        allowed, cost = job.restriction.allowed, self.bounds.fill_cost
-        few = allowed is not None and len(allowed) * row_cost(self._width) < min(
-            2 * (cost or math.inf) + 4 * self._n_base, self._dense_cost(1)
-        )
-        if few or job.needs_every_row or not self._fits_float32(job.query):
-            self._settle_exactly(job)
+    def _needs_float64(self, job: Job) -> bool:
+        """Say whether to score every row that the job may return: because it must, or because they are few."""
+        if job.needs_every_row or not self._fits_float32(job.query):
             return True
-        if not use_index or cost >= allowance:
+        if (allowed := job.restriction.allowed) is None:
             return False
-        scratch = self._indexed.take(job.restriction, job.barred())
-        listed = self._fill(scratch, job.query, job.leeway)
-        finished = listed is not None and self._pursue(job, self._indexed, scratch, allowance)
-        self._indexed.give_back(scratch, job.restriction, job.barred(), NO_ROWS if listed is None else listed)
-        return finished
+        by_index = 2 * (self.bounds.fill_cost or math.inf) + 4 * self._n_base
+        return len(allowed) * row_cost(self._width) < min(by_index, self._dense_cost(1))
 
-    def _fill(self, scratch: _Scratch, query: Query, leeway: float) -> Int64 | None:
-        listed = self.bounds.fill(scratch.envelope, scratch.workspace, query, leeway)
-        if listed is not None:
-            self._list(scratch.envelope, self.bounds, listed, query)
-        return listed
+    def _try_index(self, jobs: list[Job], allowance: float, threads: int) -> list[Job]:
+        """Return the jobs that the index could not finish."""
+        if len(jobs) < 2:
+            return jobs and self._attempt(jobs, allowance)
+        size = self.bounds.together if len(jobs) >= self.bounds.together * threads else 1
+        groups = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        results = map_threads(functools.partial(self._attempt, allowance=allowance), groups, threads)
+        return [job for left in results for job in left]
+
+    def _attempt(self, jobs: list[Job], allowance: float) -> list[Job]:
+        scratches = [self._indexed.take(job.restriction, job.barred()) for job in jobs]
+        filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
+        left = []
+        for job, scratch, listed in zip(jobs, scratches, filled, strict=True):
+            if listed is not None:
+                self._list(scratch.envelope, self.bounds, listed, job.query)
+            if listed is None or not self._pursue(job, self._indexed, scratch, allowance):
+                left.append(job)
+            self._indexed.give_back(scratch, job.restriction, job.barred(), NO_ROWS if listed is None else listed)
+        return left
 
     def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
-        """Score the rows that the index's slots do not stand for: those that a search found, and added ones."""
-        if len(envelope.listed_rows):
+        """Bound the rows that the index's slots do not stand for: those that a search found, and added ones."""
+        if not len(envelope.listed_rows):
+            return
+        rows, upper = self._added_rows, self._added.bounds(query) if len(self._added_rows) else np.empty(0)
+        if len(listed):
             envelope.mask[listed] |= LISTED
-            rows = np.concatenate([listed, self._added_rows]) if len(listed) else self._added_rows
-            list_rows(envelope, bounds.layout.n_blocks, rows, score(self.table, rows, query.theta, query.scale))
+            rows = np.concatenate([listed, rows])
+            upper = np.concatenate([score(self.table, listed, query.theta, query.scale), upper])
+        list_rows(envelope, bounds.layout.n_blocks, rows, upper)
 
-    def _pursue(self, job: Job, pool: _Pool, scratch: _Scratch, allowance: float) -> bool:
+    def _pursue(self, job: Job, pool: Pool, scratch: Scratch, allowance: float) -> bool:
         if job.restriction.allowed is not None:
             drop_masked(scratch.envelope)
         return job.pursue(Inquiry(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance))
@@ -230,6 +207,10 @@ class Solver:
             rows = rows[~np.isin(rows, barred)] if len(barred) else rows
             logits = score(self.table, rows, theta, scale)
         job.settle(rows, logits, 0.0)
+
+    @functools.cached_property
+    def _added(self) -> AddedRows:
+        return AddedRows(self.table)
 
     @functools.cached_property
     def _bias_above(self) -> Float32:

@@ -158,29 +158,55 @@ def multiply_add(_: Any, lanes: Any, factor: Any, term: Any) -> Any:
     return lanes(lanes, factor, term), emit
 
 
+def _byte_shuffle(context: Any) -> tuple[str, int] | None:
+    """Name the CPU's widest table lookup, and the number of bytes that it takes."""
+    triple, _, features = context.codegen().magic_tuple()
+    enabled = features.split(",")
+    for feature, name, width in (
+        ("+avx512bw", "llvm.x86.avx512.pshuf.b.512", 64),
+        ("+avx2", "llvm.x86.avx2.pshuf.b", 32),
+        ("+ssse3", "llvm.x86.ssse3.pshuf.b.128", 16),
+    ):
+        if feature in enabled:
+            return name, width
+    return ("llvm.aarch64.neon.tbl1.v16i8", 16) if triple.startswith(("aarch64", "arm64")) else None
+
+
 @_intrinsic
-def lookup(_: Any, table: Any, indices: Any) -> Any:
-    """Return table[indices], for a table of 16 bytes and 32 byte indices under 16."""
+def lookup(_: Any, tables: Any, indices: Any) -> Any:
+    """Look 64 byte indices, each under 16, up in 64 bytes: every run of 16 indices has its own table."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entries, picks = values
-        triple, _, features = context.codegen().magic_tuple()
-        enabled = features.split(",")
-        if "+avx2" in enabled:
-            doubled = _shuffle(builder, entries, [*range(16)] * 2)
-            return _call(builder, "llvm.x86.avx2.pshuf.b", picks.type, doubled, picks)
-        if "+ssse3" in enabled or triple.startswith(("aarch64", "arm64")):
-            name = "llvm.x86.ssse3.pshuf.b.128" if "+ssse3" in enabled else "llvm.aarch64.neon.tbl1.v16i8"
-            halves = [_shuffle(builder, picks, range(start, start + 16)) for start in (0, 16)]
-            low, high = (_call(builder, name, entries.type, entries, half) for half in halves)
-            return _shuffle(builder, low, range(32), high)
-        found = picks
-        for lane in map(_I32, range(32)):
-            entry = builder.extract_element(entries, builder.extract_element(picks, lane))
-            found = builder.insert_element(found, entry, lane)
-        return found
+        if (instruction := _byte_shuffle(context)) is None:
+            found = picks
+            for lane in range(64):
+                place = builder.add(builder.extract_element(picks, _I32(lane)), ir.IntType(8)(lane // 16 * 16))
+                found = builder.insert_element(found, builder.extract_element(entries, place), _I32(lane))
+            return found
+        name, width = instruction
+        parts = []
+        for start in range(0, 64, width):
+            table, some = (_shuffle(builder, whole, range(start, start + width)) for whole in values)
+            parts.append(_call(builder, name, some.type, table, some))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, low, range(2 * low.type.count), high) for low, high in pairs]
+        return parts[0]
 
-    return indices(table, indices), emit
+    return indices(tables, indices), emit
+
+
+@_intrinsic
+def fold(_: Any, lanes: Any) -> Any:
+    """Add the second half of the lanes to the first."""
+    half = lanes.count // 2
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        low, high = (_shuffle(builder, values[0], range(start, start + half)) for start in (0, half))
+        return builder.fadd(low, high) if isinstance(lanes.dtype, types.Float) else builder.add(low, high)
+
+    return Lanes(lanes.dtype, half)(lanes), emit
 
 
 def _lanewise(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:

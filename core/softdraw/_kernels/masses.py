@@ -25,7 +25,7 @@ _TAIL = np.repeat(np.array([np.inf, -np.inf], np.float32), 8)
 class Envelope(NamedTuple):
     """Upper bounds on one query's logits, held in slots: 32 slots make a tile, and a run of tiles makes a block.
 
-    An index fills the first slots. The rest are *listed*: they hold rows that were scored outside the index.
+    An index fills the first slots. The rest are *listed*: they hold rows that were bounded outside the index.
     """
 
     slot_rows: Array  # int32: the row in each of the index's slots, −1 in padding; empty if slot i holds row i
@@ -62,7 +62,7 @@ def round_up(value: float) -> np.float32:
 
 @bare_inline
 def _add_log(peak: np.float32, total: np.float32) -> np.float32:
-    """Return a little over peak + log(total), for a total of at least 1. A peak of −inf stays so."""
+    """Return a little over peak + log(total), for a positive total. A peak of −inf stays so."""
     bits = np.float32(total).view(np.int32)
     part = np.float32(bits & 0x7FFFFF) * np.float32(2.0**-23)
     log2 = np.float32((bits >> 23) - 127) + part * (np.float32(1.3466) - np.float32(0.3466) * part)
@@ -75,6 +75,38 @@ def tile_log_mass(bounds: Any) -> np.float32:
     """Return a little over log Σ exp of one tile's lanes."""
     peak = lanes.largest(bounds)
     return _add_log(peak, lanes.total(exp_above(bounds - peak)))
+
+
+@bare_inline
+def quick_mass(bounds: Any, near: np.float32) -> np.float32:
+    """Return between 1 and 1.07 times Σ exp(bounds − near) over a tile, or NaN if the bounds are too far from `near`.
+
+    A float32 whose bits are a linear function of y is the piecewise linear function above 2^y.
+    """
+    bits = lanes.multiply_add(bounds - near, 1.442695041 * 2.0**23, 127 * 2.0**23 + 1024)
+    bits = lanes.minimum(lanes.maximum(bits, 2.0**23), 240 * 2.0**23)
+    total = lanes.total(lanes.reinterpret(lanes.convert(bits, np.int32), np.float32))
+    return total if np.float32(1e-30) < total < np.float32(1e30) else np.float32(np.nan)
+
+
+@bare_inline
+def store_tile(upper: Float32, tile_mass: Float32, tile: int, bounds: Any, near: np.float32) -> np.float32:
+    """Write a tile's bounds and its mass, and return its `quick_mass`. Add those up for `close_block`."""
+    lanes.store(upper, tile * TILE, bounds)
+    mass = quick_mass(bounds, near)
+    tile_mass[np.uint64(tile)] = _add_log(near, mass) if mass > 0 else tile_log_mass(bounds)
+    return mass
+
+
+@bare_inline
+def close_block(envelope: Envelope, block: int, mass: np.float32, near: np.float32) -> None:
+    """Do as `weigh_block`, from the sum of what `store_tile` returned."""
+    if mass > 0:
+        # The factor covers the most by which the tiles' logs were rounded up.
+        envelope.block_mass[block] = _add_log(near + abs(near) * np.float32(ROUNDING), mass * np.float32(1.014))
+        envelope.block_flat[block] = np.nan
+    else:
+        weigh_block(envelope, block)
 
 
 @bare_inline
@@ -166,16 +198,18 @@ def adopt(envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, s
     last = n_rows // TILE * TILE
     for slot in range(last, envelope.first_listed):
         envelope.upper[slot] = products[slot] if slot < n_rows else -np.inf
+    near = np.float32(0)
     for block in range(n_blocks):
+        mass = np.float32(0)
         for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
             slot = tile * TILE
             whole = slot < last
             bounds = (lanes.load(products, slot, TILE) if whole else lanes.load(envelope.upper, slot, TILE)) + lift
             if len(bias):
                 bounds = lanes.multiply_add(lanes.load(bias, slot, TILE), factor, bounds)
-            lanes.store(envelope.upper, slot, bounds)
-            envelope.tile_mass[tile] = tile_log_mass(bounds)
-        weigh_block(envelope, block)
+            mass += store_tile(envelope.upper, envelope.tile_mass, tile, bounds, near)
+        close_block(envelope, block, mass, near)
+        near = envelope.block_mass[block]
 
 
 @bare_inline

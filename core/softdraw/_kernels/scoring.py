@@ -100,11 +100,11 @@ def products_into(features: Float32, theta: Float64, products: Float32) -> None:
 
 
 @kernel
-def list_rows(envelope: Envelope, first_block: int, rows: Int64, logits: Float64) -> None:
-    """Fill the listed slots, from `first_block` on, with rows whose logits are known."""
+def list_rows(envelope: Envelope, first_block: int, rows: Int64, bounds: Float64) -> None:
+    """Fill the listed slots, from `first_block` on, with these rows and their bounds."""
     for at in range(len(envelope.listed_rows)):
         envelope.listed_rows[at] = rows[at] if at < len(rows) else -1
-        envelope.upper[envelope.first_listed + at] = round_up(logits[at] if at < len(rows) else -np.inf)
+        envelope.upper[envelope.first_listed + at] = round_up(bounds[at] if at < len(rows) else -np.inf)
     for tile in range(envelope.first_listed // TILE, envelope.block_tiles[-1]):
         weigh_tile(envelope, tile)
     for block in range(first_block, len(envelope.block_flat)):

@@ -3,17 +3,17 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, aligned_zeros, bias_above
+from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, Scratch, aligned_zeros, bias_above
 from softdraw._kernels.masses import TILE, Envelope
 from softdraw._results import Guarantee
 from softdraw._types import Float32, Float64, Int64
 from softdraw._validate import read_only
-from softdraw_plugins.quantized import scan
+from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 
 MISS_RATE = 0.99e-6
@@ -44,53 +44,59 @@ class QuantizedBounds(Bounds):
     """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
 
     guarantee: Guarantee = "certified"
+    together, rows_per_query = scan.TOGETHER, 64
 
     def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, miss_rate: float = MISS_RATE) -> None:
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
         self.layout = Layout(len(features), codes.slot_rows, codes.block_tiles)
         self._share, self._spread = 1.0, 0.0
-        self._scan_cost = 0.8 * (codes.planes[0].nbytes + (12 if bias is None else 16) * len(codes.slot_rows))
-        self._fixed_cost = 0.5 * (codes.query_map.nbytes + codes.centres.nbytes)
+        self._scan_cost = 0.8 * (codes.planes[0].nbytes + (8 if bias is None else 12) * len(codes.slot_rows))
+        self._fixed_cost = 0.5 * (codes.query_map.nbytes + 2 * codes.centres.values.nbytes)
         self.fill_cost = self._scan_cost + self._fixed_cost
-        errors = codes.factors[-1, :: 1 + codes.factors.shape[1] // 64, 1, 0]
+        errors = codes.error_lengths(-1, slice(None, None, 1 + codes.factors.shape[1] // 64))[:, 0]
         self._deepest_error = float(np.median(errors))
 
     @functools.cached_property
-    def _extras(self) -> scan.Extras:
+    def _extras(self) -> tiles.Extras:
         """Made on first use, so that a saved model opens without a pass over its bias."""
         codes = self._codes
         tail = tail_share(len(codes.query_map) - 1, self._miss_rate / len(DEPTHS))
         if self._bias is None:
-            return scan.Extras(np.empty(0, np.float32), np.zeros(len(codes.block_clusters), np.float32), tail)
+            return tiles.Extras(np.empty(0, np.float32), np.zeros(len(codes.block_clusters), np.float32), tail)
         by_slot = aligned_zeros(len(codes.slot_rows), np.float32)
         np.take(np.append(bias_above(self._bias), np.float32(-np.inf)), codes.slot_rows, out=by_slot, mode="wrap")
-        return scan.Extras(by_slot, np.maximum.reduceat(by_slot, codes.block_tiles[:-1] * TILE), tail)
+        return tiles.Extras(by_slot, np.maximum.reduceat(by_slot, codes.block_tiles[:-1] * TILE), tail)
 
-    def workspace(self) -> scan.Workspace:
+    def workspace(self) -> tiles.Workspace:
         codes, width = self._codes, len(self._codes.query_map)
-        return scan.Workspace(
+        return tiles.Workspace(
             rotated=np.empty(width),
-            tables=aligned_zeros(4 * width, np.uint8).reshape(-1, 16),
-            numbers=np.empty(scan.N_NUMBERS),
-            centre_logits=np.empty(len(codes.centres)),
+            weights=aligned_zeros(width, np.float32),
+            tables=aligned_zeros(8 * width, np.uint8).reshape(-1, 2, tiles.LINE),
+            numbers=np.empty(tiles.N_NUMBERS),
+            centre_logits=np.empty(len(codes.centres.values)),
             promises=np.zeros(len(codes.block_clusters), np.float32),
             block_scanned=np.zeros(len(codes.block_clusters), bool),
             tile_levels=np.zeros(codes.planes.shape[1], np.uint8),
+            blocks=np.zeros(len(codes.block_clusters), np.int64),
+            plan=np.zeros((codes.planes.shape[1], 3), np.int32),
         )
 
-    def fill(self, envelope: Envelope, workspace: scan.Workspace, query: Query, leeway: float) -> Int64 | None:
-        scan.prepare(self._codes, workspace, *query, leeway)
-        # The query's own rounding adds about half as much again.
-        slack = 1.5 * self._extras.tail * workspace.numbers[scan.LENGTH] * self._deepest_error
-        if slack > _HARMLESS_SLACK and slack > self._room(query):
-            return None
-        scan.fill(self._codes, self._extras, workspace, envelope, self._share, self._spread)
-        return NO_ROWS
+    def fill(self, envelope: Envelope, workspace: tiles.Workspace, query: Query, leeway: float) -> Int64 | None:
+        return self._scan(envelope, workspace) if self._prepare(workspace, query, leeway) else None
+
+    def fill_together(
+        self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
+    ) -> list[Int64 | None]:
+        useful = [self._prepare(one.workspace, query, leeway) for one, query in zip(scratches, queries, strict=True)]
+        if self._share < 1 or sum(useful) != scan.TOGETHER or not all(useful):
+            return [self._scan(*one) if wanted else None for one, wanted in zip(scratches, useful, strict=True)]
+        envelopes, workspaces = zip(*scratches, strict=True)
+        scan.fill_together(self._codes, self._extras, workspaces, envelopes)
+        return [NO_ROWS] * scan.TOGETHER
 
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
-        given = (self._codes, self._extras, workspace, envelope, level, row_cost)
-        price = scan.tighten(*given, True)
-        return math.inf if price > allowance else price and scan.tighten(*given, False)
+        return tightening.tighten(self._codes, self._extras, workspace, envelope, level, row_cost, allowance)
 
     def settings(self) -> list[dict[str, Any]]:
         return [
@@ -105,6 +111,17 @@ class QuantizedBounds(Bounds):
         changed.fill_cost = self._fixed_cost + changed._share * self._scan_cost
         changed.guarantee = "approximate"
         return changed
+
+    def _prepare(self, workspace: tiles.Workspace, query: Query, leeway: float) -> bool:
+        """Make the query's tables, and say whether its bounds could be of any use."""
+        tiles.prepare(self._codes, workspace, *query, leeway)
+        # The query's own rounding adds about half as much again.
+        slack = 1.5 * self._extras.tail * workspace.numbers[tiles.LENGTH] * self._deepest_error
+        return bool(slack <= _HARMLESS_SLACK or slack <= self._room(query))
+
+    def _scan(self, envelope: Envelope, workspace: tiles.Workspace) -> Int64:
+        scan.fill(self._codes, self._extras, workspace, envelope, self._share, self._spread)
+        return NO_ROWS
 
     def _room(self, query: Query) -> float:
         """Guess, from a few rows, the slack at which one row in twenty would have to be scored anyway."""

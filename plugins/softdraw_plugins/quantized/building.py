@@ -5,6 +5,7 @@ import numpy as np
 from softdraw import BuildContext
 from softdraw._engine.envelope import aligned_zeros
 from softdraw._errors import InputError
+from softdraw._kernels.byte_rows import ByteRows
 from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
 from softdraw._progress import progress
 from softdraw._threads import blas_threads, map_threads
@@ -28,15 +29,18 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
     # BLAS rounds differently on different numbers of threads. With ours instead, any number builds the same index.
     with blas_threads(1):
         labels, distances, centres, metric = _describe(features, unit, context)
+        # Residuals are taken from the centres as stored, so rounding these adds no error.
+        stored = ByteRows.nearest(centres)
         shape = (-(-width // WIDTH_STEP) * WIDTH_STEP, width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
         slots, cluster_tiles = _assign_slots(labels, distances)
         n_slots = int(cluster_tiles[-1]) * TILE
-        planes, factors, radii, lengths = _encode(features, centres, labels, row_map, slots, n_slots, context.threads)
+        encoded = _encode(features, stored.decoded(), labels, row_map, slots, n_slots, context.threads)
+    planes, factors, radii, lengths = encoded
     slot_rows = np.full(n_slots, -1, np.int32)
     slot_rows[slots] = np.arange(n_rows, dtype=np.int32)
     blocks = _split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
-    return Codes(query_map, centres, *blocks, slot_rows, planes, factors, lengths)
+    return Codes(query_map, stored, *blocks, slot_rows, planes, factors, lengths)
 
 
 def _describe(features: Float32, unit: float, context: BuildContext) -> tuple[Array, Float32, Float32, Float64 | None]:
@@ -72,12 +76,12 @@ def _assign_slots(labels: Array, distances: Float32) -> tuple[Array, Int64]:
 
 
 def _encode(
-    features: Float32, centres: Float32, labels: Array, row_map: Float64, slots: Array, n_slots: int, threads: int
+    features: Float32, centres: Float64, labels: Array, row_map: Float64, slots: Array, n_slots: int, threads: int
 ) -> tuple[Array, Float32, Float32, Float64]:
     n_tiles, n_bytes = n_slots // TILE, len(row_map) // 8
     planes = aligned_zeros(N_PLANES * n_slots * n_bytes, np.uint8).reshape(N_PLANES, n_tiles, n_bytes, TILE)
-    factors = aligned_zeros(len(DEPTHS) * 2 * n_slots, np.float32).reshape(len(DEPTHS), n_tiles, 2, TILE)
-    factors[:, :, 0] = np.nan  # stays in padding, where it turns the bound into −inf
+    factors = aligned_zeros(len(DEPTHS) * n_slots, np.float32).reshape(len(DEPTHS), n_tiles, TILE)
+    factors[:] = np.nan  # stays in padding, where it turns the bound into −inf
     radii, lengths = np.zeros(n_slots, np.float32), np.zeros(len(DEPTHS))
     size = max(128, _CHUNK_VALUES // len(row_map))
 

@@ -6,12 +6,14 @@ plane is a 1-bit code and the first two a 2-bit code. With bits as ±1, a code o
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from softdraw._jit import kernel
-from softdraw._kernels.masses import ROUNDING, TILE
+from softdraw._kernels.byte_rows import ByteRows
+from softdraw._kernels.masses import TILE
 from softdraw._types import Array, Float32, Float64, Int64
 
 DEPTHS = (1, 2, 4)
@@ -20,20 +22,40 @@ N_PLANES = 4
 WIDTH_STEP = 16
 # In standard deviations: between the best step for four bits and a quarter of the best for two.
 _STEP = 0.28
+# A factor is a code's float32 scale, whose last bits hold the length of its error, in units of
+# scale · (2^depth − 1) · √D / ERROR_BITS. They change the scale by less than SCALE_ERROR of itself.
+ERROR_BITS = 0x3FF
+SCALE_ERROR = 1.3e-4
 
 
 class Codes(NamedTuple):
     """All that the index stores. K is the number of clusters, T of tiles, and D the padded width."""
 
     query_map: Float32  # (D, d)
-    centres: Float32  # (K, d)
+    centres: ByteRows  # K of them
     block_tiles: Int64  # each block's first tile, then T
     block_clusters: Array  # int32
     block_radii: Float32  # the longest rotated residual in each block
     slot_rows: Array  # int32 (32 T,), −1 in padding
     planes: Array  # uint8 (4, T, D / 8, 32): a byte holds one bit of 8 coordinates of one row
-    factors: Float32  # (3, T, 2, 32): for each depth, the code's scale and the length of its error
+    factors: Float32  # (3, T, 32), by depth
     code_lengths: Float64  # (3,): the longest unscaled code of each depth
+
+    def arrays(self) -> dict[str, Array]:
+        """Return every array under the name of its file."""
+        centres = {f"centre_{name}": array for name, array in self.centres._asdict().items()}
+        return {name: array for name, array in self._asdict().items() if name != "centres"} | centres
+
+    @classmethod
+    def of_arrays(cls, fetch: Callable[[str], Array]) -> "Codes":
+        centres = ByteRows(*(fetch(f"centre_{name}") for name in ByteRows._fields))
+        return cls(centres=centres, **{name: fetch(name) for name in cls._fields if name != "centres"})
+
+    def error_lengths(self, level: int, tiles: slice) -> Float32:
+        """Return the stored length of each code's error at depth DEPTHS[level]."""
+        factors = self.factors[level, tiles]
+        unit = ((1 << DEPTHS[level]) - 1) * math.sqrt(len(self.query_map)) / ERROR_BITS
+        return np.asarray(factors * (factors.view(np.int32) & ERROR_BITS) * unit, np.float32)
 
 
 @kernel
@@ -47,8 +69,8 @@ def encode(rotated: Float64, slots: Array, planes: Array, factors: Float32, radi
         for column in range(width):
             square += residual[column] ** 2
         radii[slots[row]] = math.sqrt(square)
-        if square < 1e-80:  # its scale would underflow; the margin on every bound covers it
-            factors[:, tile, :, lane] = 0
+        if square < 1e-60:  # its scale would underflow; the margin on every bound covers it
+            factors[:, tile, lane] = 0
             continue
         inverse_step = 1 / (_STEP * math.sqrt(square / width))
         for column in range(width):
@@ -70,5 +92,8 @@ def encode(rotated: Float64, slots: Array, planes: Array, factors: Float32, radi
                 code_square += value * value
             scale = square / overlap
             error = math.sqrt(max(scale * scale * code_square - square, 0.0) + square * 1e-12)
-            factors[level, tile, 0, lane], factors[level, tile, 1, lane] = scale, error * (1 + ROUNDING)
+            # An error is shorter than its scaled code, so it never needs more than ERROR_BITS units.
+            units = min(math.ceil(error / (scale * middle * math.sqrt(width)) * ERROR_BITS), ERROR_BITS)
+            bits = np.int32((np.float32(scale).view(np.int32) & ~ERROR_BITS) | units)
+            factors[level, tile, lane] = bits.view(np.float32)
             longest[level] = max(longest[level], math.sqrt(code_square))

@@ -12,6 +12,7 @@ from softdraw._engine.draws import TopJob
 from softdraw._engine.job import Restriction
 from softdraw._engine.solver import Policy, Solver
 from softdraw._errors import InputError
+from softdraw._kernels import byte_rows
 from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
 from softdraw._kernels.scoring import Table
 from softdraw._types import Array, Float32, Float64
@@ -25,7 +26,7 @@ class QuantizedIndex(MIPSIndex):
     """Bounds every row from a few bits a coordinate. A search misses a true neighbour with probability under 1e-6."""
 
     def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
-        self._codes = Codes(*(read_only(array) for array in codes._asdict().values()))
+        self._codes = Codes.of_arrays(lambda name: read_only(codes.arrays()[name]))
         self._features, self._policy = read_only(features), Policy(threads)
 
     @classmethod
@@ -48,12 +49,12 @@ class QuantizedIndex(MIPSIndex):
         return found
 
     def save(self, folder: Path) -> None:
-        for name, array in self._codes._asdict().items():
+        for name, array in self._codes.arrays().items():
             np.save(Path(folder) / f"{name}.npy", array, allow_pickle=False)
 
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
-        codes = Codes(*(_map(Path(folder) / f"{name}.npy") for name in Codes._fields))
+        codes = Codes.of_arrays(lambda name: _map(Path(folder) / f"{name}.npy"))
         if fault := _fault(codes, *features.shape):
             raise InputError(f"{Path(folder) / fault}.npy is damaged, or belongs to other features")
         return cls(codes, features, context.threads)
@@ -74,19 +75,22 @@ def _map(path: Path) -> Array:
 def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
     """Name an array that would send a kernel, which checks no index, outside its memory."""
     padded, n_blocks = -(-width // WIDTH_STEP) * WIDTH_STEP, codes.block_clusters.size
-    n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.size // width
+    n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.row_scales.size
     due = {
         "query_map": ("f4", (padded, width)),
-        "centres": ("f4", (n_clusters, width)),
+        "centre_origin": ("f8", (width,)),
+        "centre_column_scales": ("f8", (width,)),
+        "centre_row_scales": ("f4", (n_clusters,)),
+        "centre_values": ("i1", (n_clusters, byte_rows.padded(width))),
         "block_tiles": ("i8", (n_blocks + 1,)),
         "block_clusters": ("i4", (n_blocks,)),
         "block_radii": ("f4", (n_blocks,)),
         "slot_rows": ("i4", (n_tiles * TILE,)),
         "planes": ("u1", (N_PLANES, n_tiles, padded // 8, TILE)),
-        "factors": ("f4", (len(DEPTHS), n_tiles, 2, TILE)),
+        "factors": ("f4", (len(DEPTHS), n_tiles, TILE)),
         "code_lengths": ("f8", (len(DEPTHS),)),
     }
-    for name, array in codes._asdict().items():
+    for name, array in codes.arrays().items():
         if (array.dtype, array.shape) != due[name] or not array.flags.c_contiguous or array.size == 0:
             return name
     sizes = np.diff(codes.block_tiles)

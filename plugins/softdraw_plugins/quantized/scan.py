@@ -1,180 +1,64 @@
-"""Turn codes into bounds, 32 rows at a time.
-
-The rotated query is rounded to small integers. For each four coordinates a table holds their sum under all 16
-patterns of bits, and one byte shuffle looks 32 rows up in it (the fast scan of André et al., 2015).
-"""
+"""The first pass of a query: bound blocks by their 1-bit codes, or cover them unread."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._jit import bare, bare_inline, kernel
+from softdraw._jit import bare, kernel
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import (
-    ROUNDING,
-    TILE,
-    Envelope,
-    flatten_block,
-    round_up,
-    tile_cost,
-    tile_log_mass,
-    weigh_block,
+from softdraw._kernels.masses import TILE, Envelope, close_block, flatten_block, store_tile
+from softdraw._types import Float32, Int64
+from softdraw_plugins.quantized.codes import Codes
+from softdraw_plugins.quantized.tiles import (
+    LENGTH,
+    LINE,
+    SCALE,
+    Extras,
+    Workspace,
+    centre_bound,
+    depth_terms,
+    plane_sums,
+    tile_bounds,
 )
-from softdraw._kernels.scoring import dot
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw_plugins.quantized.codes import DEPTHS, Codes
 
-# Places in `Workspace.numbers`.
-LENGTH, _STEP, _TOTAL, _RESIDUE, _SCALE, _LEEWAY, _MARGIN = range(7)
-N_NUMBERS = 7
-_BYTES_AHEAD = 2048
-# Sums are 16-bit, and a byte adds at most 255.
-_BYTES_AT_ONCE = 256
-# With leeway, a bound keeps at least this share of its slack: about one standard deviation of the code's error.
-_LEAST_SLACK = 0.2
+TOGETHER = 4
+"""The number of queries that share one reading of the codes."""
+_BYTES_AHEAD = 3072
+# The queries of a group take turns over runs this long, which stay in the nearest caches.
+_RUN_BYTES = 16384
 # Blocks are ranked by the logit this many standard deviations above their centre: about their best row's.
 _PROMISE_SPREAD = 3.0
-# The wait for a tile's first line, in bytes of reading.
-_TILE_LATENCY = 1500.0
-
-
-class Extras(NamedTuple):
-    """What the bounds need besides the codes."""
-
-    bias: Float32  # by slot, rounded up; empty if there is none
-    block_bias: Float32  # each block's largest
-    tail: float  # the share of an error's length that may lie along the query
-
-
-class Workspace(NamedTuple):
-    rotated: Float64  # (D,)
-    tables: Array  # uint8 (D / 4, 16)
-    numbers: Float64
-    centre_logits: Float64
-    promises: Float32  # by block: which to scan first
-    block_scanned: Array  # bool
-    tile_levels: Array  # uint8: a place in DEPTHS
-
-
-@kernel
-def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitude: float, leeway: float) -> None:
-    """Rotate the query, score the centres and fill the tables."""
-    rotated, square, widest = work.rotated, 0.0, 0.0
-    for byte in range(len(rotated) // 8):
-        spread = 0.0
-        for column in range(8 * byte, 8 * byte + 8):
-            rotated[column] = dot(codes.query_map, column, theta) * scale
-            square += rotated[column] ** 2
-            spread += abs(rotated[column])
-        widest = max(widest, spread)
-    for centre in range(len(codes.centres)):
-        work.centre_logits[centre] = dot(codes.centres, centre, theta) * scale
-    # Rounding adds at most 4 to a byte's eight magnitudes, so its two lookups never sum past 255.
-    step, total, missed = max(widest / 251, 1e-30), 0, 0.0
-    for group in range(len(work.tables)):
-        for pattern in range(16):
-            work.tables[group, pattern] = 0
-        for bit in range(4):
-            value = int(np.rint(rotated[4 * group + bit] / step))
-            total += abs(value)
-            missed += (rotated[4 * group + bit] - value * step) ** 2
-            for pattern in range(16):
-                work.tables[group, pattern] += max(value if pattern >> bit & 1 else -value, 0)
-    numbers = work.numbers
-    numbers[LENGTH], numbers[_STEP], numbers[_TOTAL] = math.sqrt(square), step, total
-    # What the integers miss of the query, plus the float32 rounding of the sums, meets the code by Cauchy-Schwarz.
-    numbers[_RESIDUE] = math.sqrt(missed) + 16 * ROUNDING * numbers[LENGTH]
-    numbers[_SCALE], numbers[_LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
-
-
-@bare_inline
-def _plane_sums(planes: Array, start: int, tables: Array, ahead: int) -> Any:
-    """Return Σ of the table entries that each of a tile's rows picks, from the plane at flat index `start`."""
-    n_bytes, sums = planes.shape[2], lanes.splat(np.float32(0), TILE)
-    for first in range(0, n_bytes, _BYTES_AT_ONCE):
-        both = odd = lanes.splat(np.uint16(0), 16)
-        for pair in range(first // 2, min(first + _BYTES_AT_ONCE, n_bytes) // 2):
-            lanes.prefetch(planes, start + 2 * pair * TILE + ahead)
-            for half in range(2):
-                byte = 2 * pair + half
-                packed = lanes.load(planes, start + byte * TILE, TILE)
-                shifted = lanes.reinterpret(lanes.reinterpret(packed, np.uint16) >> 4, np.uint8)
-                low = lanes.lookup(lanes.load(tables, byte * 32, 16), packed & 15)
-                high = lanes.lookup(lanes.load(tables, byte * 32 + 16, 16), shifted & 15)
-                words = lanes.reinterpret(low + high, np.uint16)
-                both, odd = both + words, odd + (words >> 8)
-        sums = sums + lanes.concatenate(lanes.convert(both - (odd << 8), np.float32), lanes.convert(odd, np.float32))
-    return sums
-
-
-@bare_inline
-def _terms(
-    codes: Codes, extras: Extras, work: Workspace, block: int, level: int
-) -> tuple[Any, Any, Any, Any, Any, Any]:
-    numbers, centre = work.numbers, work.centre_logits[codes.block_clusters[block]]
-    offset = (
-        numbers[_RESIDUE] * codes.code_lengths[level] - ((1 << DEPTHS[level]) - 1) * numbers[_TOTAL] * numbers[_STEP]
-    )
-    return (
-        np.float32(2 * numbers[_STEP]),
-        np.float32(offset),
-        np.float32(centre + abs(centre) * ROUNDING + numbers[_MARGIN]),
-        np.float32(extras.tail * numbers[LENGTH]),
-        np.float32(numbers[_LEEWAY]),
-        np.float32(numbers[_SCALE]),
-    )
-
-
-@bare_inline
-def _bounds(sums: Any, factors: Float32, at: int, bias: Float32, slot: int, terms: Any) -> Any:
-    """Return centre + scale · (code · query) + slack + bias for a tile whose factors start at flat index `at`."""
-    step, offset, centre, spread, leeway, bias_scale = terms
-    estimates = lanes.multiply_add(lanes.multiply_add(sums, step, offset), lanes.load(factors, at, TILE), centre)
-    slack = lanes.load(factors, at + TILE, TILE) * spread
-    if leeway > 0:
-        slack = lanes.maximum(slack - leeway, slack * _LEAST_SLACK)
-    bounds = estimates + slack
-    if len(bias):
-        bounds = lanes.multiply_add(lanes.load(bias, slot, TILE), bias_scale, bounds)
-    return lanes.maximum(bounds, -np.inf)
 
 
 @bare
-def _scan_block(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, block: int) -> None:
-    """Bound a block's rows by their 1-bit codes."""
-    planes, factors, bias, tables, upper = codes.planes, codes.factors, extras.bias, work.tables, envelope.upper
-    tile_mass, tile_levels = envelope.tile_mass, work.tile_levels
-    terms, tile_bytes = _terms(codes, extras, work, block, 0), planes.shape[2] * TILE
-    for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
-        for line in range(4):
-            lanes.prefetch(factors, (tile + 4) * 2 * TILE + 16 * line)
-        sums = _plane_sums(planes, tile * tile_bytes, tables, _BYTES_AHEAD)
-        bounds = _bounds(sums, factors, tile * 2 * TILE, bias, tile * TILE, terms)
-        lanes.store(upper, tile * TILE, bounds)
-        tile_mass[np.uint64(tile)], tile_levels[np.uint64(tile)] = tile_log_mass(bounds), 0
-    work.block_scanned[block] = True
-    weigh_block(envelope, block)
-
-
-@bare
-def _deepen(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, block: int, tile: int, level: int
+def scan_blocks(
+    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, blocks: Int64, turn: int, n_turns: int
 ) -> None:
-    """Lower a tile's bounds to those of the codes of depth DEPTHS[level], where these are lower."""
-    n_tiles, tile_bytes = codes.planes.shape[1], codes.planes.shape[2] * TILE
-    at = (level * n_tiles + tile) * 2 * TILE
-    for line in range(4):
-        lanes.prefetch(codes.factors, at + 16 * line)
-    sums = lanes.splat(np.float32(0), TILE)
-    for plane in range(DEPTHS[level]):
-        # While one plane is summed, the next one's copy of this tile is fetched.
-        ahead = n_tiles * tile_bytes if plane + 1 < DEPTHS[level] else tile_bytes * (1 - plane * n_tiles)
-        sums = sums + sums + _plane_sums(codes.planes, (plane * n_tiles + tile) * tile_bytes, work.tables, ahead)
-    bounds = _bounds(sums, codes.factors, at, extras.bias, tile * TILE, _terms(codes, extras, work, block, level))
-    bounds = lanes.minimum(bounds, lanes.load(envelope.upper, tile * TILE, TILE))
-    lanes.store(envelope.upper, tile * TILE, bounds)
-    envelope.tile_mass[tile], work.tile_levels[tile] = tile_log_mass(bounds), level
+    """Bound the rows of these blocks. Queries that take turns over them each fetch a share of the codes to come."""
+    planes, factors, bias, tables, upper = codes.planes, codes.factors, extras.bias, work.tables, envelope.upper
+    block_tiles, tile_mass, tile_levels = codes.block_tiles, envelope.tile_mass, work.tile_levels
+    terms, tile_bytes = depth_terms(codes, extras, work, 0), planes.shape[2] * TILE
+    lead = 1 + (_BYTES_AHEAD if n_turns == 1 else 2 * _RUN_BYTES) // tile_bytes
+    share, fetch_step = turn * tile_bytes // n_turns, LINE // n_turns
+    for at in range(len(blocks)):
+        block = blocks[at]
+        first, stop = block_tiles[block], block_tiles[block + 1]
+        gap = block_tiles[blocks[at + 1]] - stop if at + 1 < len(blocks) else 0
+        centre = centre_bound(codes, work, block)
+        near, mass = centre + extras.block_bias[block] * terms[-1], np.float32(0)
+        for tile in range(first, stop):
+            ahead = tile + lead + (gap if tile + lead >= stop else 0)
+            for half in (0, TILE // 2):
+                lanes.prefetch(factors, ahead * TILE + half)
+                lanes.prefetch(upper, ahead * TILE + half)
+                if len(bias):
+                    lanes.prefetch(bias, ahead * TILE + half)
+            sums = plane_sums(planes, tile * tile_bytes, tables, ahead * tile_bytes + share, fetch_step)
+            bounds = tile_bounds(sums, lanes.load(factors, tile * TILE, TILE), centre, bias, tile, terms)
+            mass += store_tile(upper, tile_mass, tile, bounds, near)
+            tile_levels[np.uint64(tile)] = 0
+        work.block_scanned[block] = True
+        close_block(envelope, block, mass, near)
 
 
 @bare
@@ -201,54 +85,28 @@ def fill(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, shar
 
     That bound is `spread` standard deviations above the centre, were the block's longest row to point at random.
     """
-    threshold = -np.inf
+    threshold, count = -np.inf, 0
     if share < 1:
         deviation = work.numbers[LENGTH] / math.sqrt(len(work.rotated))
         for block in range(len(codes.block_clusters)):
-            middle = work.centre_logits[codes.block_clusters[block]] + extras.block_bias[block] * work.numbers[_SCALE]
+            middle = work.centre_logits[codes.block_clusters[block]] + extras.block_bias[block] * work.numbers[SCALE]
             flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
             work.promises[block] = middle + _PROMISE_SPREAD * deviation * codes.block_radii[block]
             work.block_scanned[block] = False
         threshold = _quantile(work.promises, codes.block_tiles, share) if share > 0 else np.inf
     for block in range(len(codes.block_clusters)):
-        if share >= 1 or work.promises[block] > threshold:
-            _scan_block(codes, extras, work, envelope, block)
+        work.blocks[count] = block
+        count += share >= 1 or work.promises[block] > threshold
+    scan_blocks(codes, extras, work, envelope, work.blocks[:count], np.int64(0), np.int64(1))
 
 
 @kernel
-def tighten(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, level: float, row_cost: float, dry_run: bool
-) -> float:
-    """Scan covered blocks and deepen tiles wherever that costs less than the rows it saves; return the cost."""
-    tile_bytes, rounded, paid = codes.planes.shape[2] * TILE + 12 * TILE, round_up(level), 0.0
-    worth = 0.8 * row_cost
-    least = rounded + math.log((2 * tile_bytes + _TILE_LATENCY) / worth)
-    for block in range(len(codes.block_clusters)):
-        first, stop = codes.block_tiles[block], codes.block_tiles[block + 1]
-        if not envelope.block_mass[block] > min(least, rounded):
-            continue
-        if not work.block_scanned[block]:
-            price = (stop - first) * tile_bytes + _TILE_LATENCY
-            if min(math.exp(envelope.block_mass[block] - rounded), (stop - first) * TILE) * worth < price:
-                continue
-            paid += price
-            if dry_run:
-                continue
-            _scan_block(codes, extras, work, envelope, block)
-        before = paid
-        for tile in range(first, stop):
-            while envelope.tile_mass[tile] > least and work.tile_levels[tile] < len(DEPTHS) - 1:
-                deeper = work.tile_levels[tile] + 1
-                if tile_cost(envelope, tile, rounded) * worth < DEPTHS[deeper] * tile_bytes + _TILE_LATENCY:
-                    break
-                # Two bits halve the slack. If that would leave the tile heavy still, go straight to four.
-                gain = 0.6 * extras.tail * work.numbers[LENGTH] * codes.factors[0, tile, 1, 0]
-                if tile_cost(envelope, tile, round_up(level + gain)) * worth > DEPTHS[-1] * tile_bytes + _TILE_LATENCY:
-                    deeper = len(DEPTHS) - 1
-                paid += DEPTHS[deeper] * tile_bytes + _TILE_LATENCY
-                if dry_run:
-                    break
-                _deepen(codes, extras, work, envelope, block, tile, deeper)
-        if paid > before and not dry_run:
-            weigh_block(envelope, block)
-    return paid
+def fill_together(codes: Codes, extras: Extras, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]) -> None:
+    """Scan every block for several queries, reading the codes from memory once. The bounds are those of `fill`."""
+    blocks, run_tiles, start = works[0].blocks, _RUN_BYTES // (codes.planes.shape[2] * TILE), 0
+    for block in range(len(blocks)):
+        blocks[block] = block
+        if block + 1 == len(blocks) or codes.block_tiles[block + 1] - codes.block_tiles[start] >= run_tiles:
+            for turn in range(len(works)):
+                scan_blocks(codes, extras, works[turn], envelopes[turn], blocks[start : block + 1], turn, len(works))
+            start = block + 1

@@ -1,0 +1,102 @@
+"""Lower a query's bounds where that costs less than the rows it saves: scan covered blocks, and read deeper codes."""
+
+import math
+
+import numpy as np
+
+from softdraw._jit import bare, kernel
+from softdraw._kernels import lanes
+from softdraw._kernels.masses import TILE, Envelope, round_up, tile_cost, tile_log_mass, weigh_block
+from softdraw_plugins.quantized.codes import DEPTHS, Codes
+from softdraw_plugins.quantized.scan import scan_blocks
+from softdraw_plugins.quantized.tiles import (
+    LINE,
+    Extras,
+    Workspace,
+    centre_bound,
+    depth_terms,
+    plane_sums,
+    tile_bounds,
+    tile_slack,
+)
+
+# The wait for a tile's first line, in bytes of reading.
+_TILE_LATENCY = 1500.0
+_DEEPEST = len(DEPTHS) - 1
+
+
+@bare
+def _plan(
+    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, level: float, worth: float
+) -> tuple[int, int, float]:
+    """List the blocks to scan and the tiles to deepen, if a row is `worth` so many bytes. Return counts and price."""
+    tile_bytes, rounded = codes.planes.shape[2] * TILE + 8 * TILE, round_up(level)
+    least = rounded + math.log((2 * tile_bytes + _TILE_LATENCY) / worth)
+    n_blocks, n_tiles, price, terms = 0, 0, 0.0, depth_terms(codes, extras, work, 0)
+    for block in range(len(codes.block_clusters)):
+        if not envelope.block_mass[block] > min(least, rounded):
+            continue
+        first, stop = codes.block_tiles[block], codes.block_tiles[block + 1]
+        if not work.block_scanned[block]:
+            cost = (stop - first) * tile_bytes + _TILE_LATENCY
+            if min(math.exp(envelope.block_mass[block] - rounded), (stop - first) * TILE) * worth >= cost:
+                work.blocks[n_blocks] = block
+                n_blocks, price = n_blocks + 1, price + cost
+            continue
+        for tile in range(first, stop):
+            if not envelope.tile_mass[tile] > least or work.tile_levels[tile] == _DEEPEST:
+                continue
+            deeper = work.tile_levels[tile] + 1
+            if tile_cost(envelope, tile, rounded) * worth < DEPTHS[deeper] * tile_bytes + _TILE_LATENCY:
+                continue
+            # Two bits halve the slack. If that would leave the tile heavy still, go straight to four.
+            gain = 0.6 * lanes.total(tile_slack(lanes.load(codes.factors, tile * TILE, 1), terms))
+            if tile_cost(envelope, tile, round_up(level + gain)) * worth > DEPTHS[-1] * tile_bytes + _TILE_LATENCY:
+                deeper = _DEEPEST
+            work.plan[n_tiles, 0], work.plan[n_tiles, 1], work.plan[n_tiles, 2] = block, tile, deeper
+            n_tiles, price = n_tiles + 1, price + DEPTHS[deeper] * tile_bytes + _TILE_LATENCY
+    return n_blocks, n_tiles, price
+
+
+@bare
+def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, count: int) -> None:
+    """Lower the planned tiles' bounds to those of their deeper codes, fetching each tile during the one before."""
+    planes, plan = codes.planes, work.plan
+    n_tiles, tile_bytes = planes.shape[1], planes.shape[2] * TILE
+    for at in range(count):
+        block, tile, level = plan[at, 0], np.int64(plan[at, 1]), plan[at, 2]
+        following, its_level = plan[min(at + 1, count - 1), 1], plan[min(at + 1, count - 1), 2]
+        for half in (0, TILE // 2):
+            lanes.prefetch(codes.factors, (its_level * n_tiles + following) * TILE + half)
+            lanes.prefetch(extras.bias, following * TILE + half)
+        sums = lanes.splat(np.float32(0), TILE)
+        for plane in range(DEPTHS[level]):
+            # Two planes ahead, which for the last two are the following tile's first.
+            later = plane + 2 - DEPTHS[level]
+            ahead = (plane + 2) * n_tiles + tile if later < 0 else later * n_tiles + following
+            start = (plane * n_tiles + tile) * tile_bytes
+            sums = sums + sums + plane_sums(planes, start, work.tables, ahead * tile_bytes, LINE)
+        factors = lanes.load(codes.factors, (level * n_tiles + tile) * TILE, TILE)
+        terms = depth_terms(codes, extras, work, level)
+        bounds = tile_bounds(sums, factors, centre_bound(codes, work, block), extras.bias, tile, terms)
+        bounds = lanes.minimum(bounds, lanes.load(envelope.upper, tile * TILE, TILE))
+        lanes.store(envelope.upper, tile * TILE, bounds)
+        envelope.tile_mass[tile], work.tile_levels[tile] = tile_log_mass(bounds), level
+        if at + 1 == count or plan[at + 1, 0] != block:
+            weigh_block(envelope, block)
+
+
+@kernel
+def tighten(
+    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, level: float, row_cost: float, allowance: float
+) -> float:
+    """Tighten for a round at `level`, and return the cost; infinity if even the first step is over `allowance`."""
+    paid = 0.0
+    for _ in range(len(DEPTHS)):
+        n_blocks, n_tiles, price = _plan(codes, extras, work, envelope, level, 0.8 * row_cost)
+        if price == 0 or paid + price > allowance:
+            return paid if paid or price == 0 else np.inf
+        scan_blocks(codes, extras, work, envelope, work.blocks[:n_blocks], np.int64(0), np.int64(1))
+        _deepen(codes, extras, work, envelope, n_tiles)
+        paid += price
+    return paid
