@@ -15,7 +15,7 @@ class AddedRows:
 
     def __init__(self, table: Table) -> None:
         rounded = ByteRows.nearest(table.added)
-        self._rounded = ByteRows(*map(read_only, rounded))
+        self._rounded = ByteRows(*(read_only(array) for array in rounded._asdict().values()))
         errors = rounded.decoded()
         errors -= table.added
         self._errors = np.sqrt(np.einsum("ij,ij->i", errors, errors))

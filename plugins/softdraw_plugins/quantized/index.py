@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
     """Name an array that would send a kernel, which checks no index, outside its memory."""
     padded, n_blocks = -(-width // WIDTH_STEP) * WIDTH_STEP, codes.block_clusters.size
     n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.row_scales.size
-    due = {
+    due: dict[str, tuple[Any, ...]] = {
         "query_map": ("f4", (padded, width)),
         "centre_origin": ("f8", (width,)),
         "centre_column_scales": ("f8", (width,)),

@@ -1,6 +1,7 @@
 """The first pass of a query: bound blocks by their 1-bit codes, or cover them unread."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ _PROMISE_SPREAD = 3.0
 
 @bare
 def scan_blocks(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, blocks: Int64, turn: int, n_turns: int
+    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, blocks: Int64, turn: Any, n_turns: Any
 ) -> None:
     """Bound the rows of these blocks. Queries that take turns over them each fetch a share of the codes to come."""
     planes, factors, bias, tables, upper = codes.planes, codes.factors, extras.bias, work.tables, envelope.upper
@@ -97,6 +98,7 @@ def fill(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, shar
     for block in range(len(codes.block_clusters)):
         work.blocks[count] = block
         count += share >= 1 or work.promises[block] > threshold
+    # With plain literals, Numba would compile the scan once more.
     scan_blocks(codes, extras, work, envelope, work.blocks[:count], np.int64(0), np.int64(1))
 
 

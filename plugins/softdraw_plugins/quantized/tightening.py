@@ -64,7 +64,7 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
     planes, plan = codes.planes, work.plan
     n_tiles, tile_bytes = planes.shape[1], planes.shape[2] * TILE
     for at in range(count):
-        block, tile, level = plan[at, 0], np.int64(plan[at, 1]), plan[at, 2]
+        block, tile, level = plan[at, 0], plan[at, 1], plan[at, 2]
         following, its_level = plan[min(at + 1, count - 1), 1], plan[min(at + 1, count - 1), 2]
         for half in (0, TILE // 2):
             lanes.prefetch(codes.factors, (its_level * n_tiles + following) * TILE + half)
