@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._kernels import masses, scoring
+from softdraw._kernels import masses, moments, scoring
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
 
@@ -59,10 +59,10 @@ def test_score_every_row(run, workload, solver, theta):
     np.testing.assert_allclose(logits[:100], workload.features[:100] @ theta, atol=1e-9)
 
 
-def test_weighted_sum(run, workload, solver):
+def test_weighted_mean(run, workload, solver):
     rows = np.random.default_rng(0).integers(len(workload.features), size=1000)
-    total = run(scoring.weighted_sum, solver.table, rows, np.ones(len(rows)))
-    np.testing.assert_allclose(total, workload.features[rows].sum(axis=0, dtype=np.float64), atol=1e-9)
+    mean, _ = run(moments.weighted_mean, solver.table, rows, np.ones(len(rows)), 100)
+    np.testing.assert_allclose(mean, workload.features[rows].mean(axis=0, dtype=np.float64), atol=1e-9)
 
 
 def test_scan_codes(run, workload, solver, theta):

@@ -77,7 +77,8 @@ def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, b
     if source.shape[-1] != width:
         raise InputError(f"{name} has width {source.shape[-1]}, but the model has width {width}")
     queries = np.array(source, np.float64, order="C", ndmin=2)
-    if queries.size and not np.abs(queries).max() <= MAX_NORM:
+    # One dot product clears the usual query, and costs a fraction of the full check.
+    if not np.vdot(queries, queries) <= MAX_NORM**2 and not np.abs(queries).max() <= MAX_NORM:
         row = int(np.argmin(np.abs(queries).max(axis=1) <= MAX_NORM))
         raise InputError(f"{name} {'' if source.ndim == 1 else f'row {row} '}{_fault(queries[row])}")
     return queries, source.ndim == 1

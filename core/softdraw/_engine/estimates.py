@@ -12,8 +12,9 @@ import numpy as np
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.inquiry import Inquiry, Round
 from softdraw._engine.job import Job, Restriction
+from softdraw._kernels.moments import weighted_mean
 from softdraw._kernels.rounds import STRATIFIED
-from softdraw._kernels.scoring import Table, stratified_variance, weighted_sum
+from softdraw._kernels.scoring import Table
 from softdraw._types import Array, Float64, Int64
 
 _PILOT_DEMAND = 96.0
@@ -60,12 +61,12 @@ class Weighted:
 
     def partition(self) -> tuple[float, float]:
         """Return log Ẑ, and the log of Ẑ's standard error."""
-        total = float(self.weights.sum(dtype=np.float64))
-        sampled = self.weights[self.n_exact :]
-        # Successive differences measure the strata's variance. The unit stands for a row that no sample met.
-        steps = sampled[1:] - sampled[:-1]
-        variance = 0.5 * (np.square(steps).sum() + sampled[0] ** 2 + sampled[-1] ** 2) if len(sampled) else 0.0
-        variance += self.unit**2 + (self.rounding * total) ** 2
+        total = float(self.weights.sum())
+        # The unit stands for a row that no sample met. Successive differences measure the strata's variance.
+        variance = self.unit**2 + (self.rounding * total) ** 2
+        if self.n_exact < len(self.weights):
+            sampled = self.weights[self.n_exact :]
+            variance += 0.5 * (np.square(sampled[1:] - sampled[:-1]).sum() + sampled[0] ** 2 + sampled[-1] ** 2)
         return _log(total) + self.log_scale, _log(variance) / 2 + self.log_scale
 
     def expectation(self, table: Table) -> tuple[Float64, Float64]:
@@ -80,8 +81,7 @@ class Weighted:
             mean /= total
             return mean, np.full(len(mean), (self.rounding * np.abs(mean).max()) ** 2)
         rows = np.arange(len(self.weights)) if self.rows is None else self.rows
-        mean = weighted_sum(table, rows, self.weights) / total
-        variance = stratified_variance(table, rows[self.n_exact :], self.weights[self.n_exact :], mean)
+        mean, variance = weighted_mean(table, rows, self.weights, self.n_exact)
         if self.unit:  # as for Z, allow for one row that no sample met
             ordinary = table.features[:: 1 + len(table.features) // _ORDINARY_ROWS]
             variance += self.unit**2 * np.square(ordinary - mean).mean(axis=0)

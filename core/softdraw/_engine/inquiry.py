@@ -10,6 +10,8 @@ from softdraw._kernels.scoring import Table
 from softdraw._types import Array, Float64, Int64
 
 _MAX_ROUNDS = 60
+# The Python around a round, in bytes of reading.
+_ROUND_COST = 500_000
 # Rows scored before the estimate of Z is trusted enough to aim the index's tightening.
 _ROWS_BEFORE_TIGHTENING = 200
 # The share of the allowance spent before it is trusted enough to give up on.
@@ -46,6 +48,11 @@ class Inquiry:
         self._allowance = allowance / self._row_cost
         self._spent, self._scored, self._rounds = 0.0, 0, 0
         self._reach, self._tight_to = 2.0, math.inf
+
+    @property
+    def cost(self) -> float:
+        """What the rounds and the tightening have cost so far, in bytes."""
+        return self._spent * self._row_cost
 
     def approach(self, stream: Array, mode: int, wanted: float, least: float, log_demand: float) -> Round | None:
         """Play a round at level `wanted`, or as near as a budget allows. None means that the query costs too much.
@@ -92,5 +99,5 @@ class Inquiry:
         )
         self._rounds += 1
         self._scored += len(played.rows)
-        self._spent += len(played.rows)
+        self._spent += len(played.rows) + _ROUND_COST / self._row_cost
         return played

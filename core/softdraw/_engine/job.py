@@ -27,6 +27,8 @@ class Job(ABC):
     rounding_allowed: float | None = None
     """If set, the dense way is to `settle` on float32 products, provided that their error is under this."""
     needs_every_row = False
+    cost = 0.0
+    """What its last attempt cost after the envelope was filled, in bytes."""
 
     def __init__(self, query: Query, restriction: Restriction, key: int) -> None:
         self.query, self.restriction = query, restriction

@@ -14,7 +14,7 @@ from softdraw._engine.inquiry import Inquiry, row_cost
 from softdraw._engine.job import Job, Restriction
 from softdraw._engine.pool import Pool
 from softdraw._kernels.masses import LISTED, TILE, Envelope, adopt, drop_masked
-from softdraw._kernels.scoring import Table, list_rows, products_into, score, score_range
+from softdraw._kernels.scoring import Table, list_rows, products, score, score_range
 from softdraw._threads import blas_threads, map_threads
 from softdraw._types import Array, Float32, Float64, Int64
 from softdraw._validate import MAX_NORM
@@ -22,10 +22,12 @@ from softdraw._validate import MAX_NORM
 # Bounds are float32, so past these sizes only float64 logits will do.
 _MAX_MAGNITUDE, _MIN_SCALE = 1e20, 1e-10
 _PRODUCTS_AT_ONCE = 1 << 26
-# If the index fails most of a batch's first few queries, the others do not try it.
+# If the index does not pay on a batch's first few queries, the others do not try it.
 _TRIAL_QUERIES = 4
 # Below about this cost in bytes, a query is mostly Python, and a second thread would only wait for the GIL.
 _WORTH_A_THREAD = 1 << 21
+# BLAS is slow on rows narrower than this.
+_NARROW = 24
 _NO_BIAS = np.empty(0, np.float32)
 
 
@@ -50,7 +52,7 @@ class Solver:
         self._indexed, self._dense = Pool(bounds, table), Pool(Bounds(self._n_base), table)
 
     def query(self, theta: Float64, scale: float) -> Query:
-        return Query(theta, scale, math.sqrt(theta @ theta) * self._max_norm * scale)
+        return Query(theta, scale, math.sqrt(np.vdot(theta, theta)) * self._max_norm * scale)
 
     def solve(self, jobs: Sequence[Job], policy: Policy, independent: bool) -> None:
         """Finish every job. If `independent`, no job's result depends on the others or on the threads."""
@@ -67,15 +69,12 @@ class Solver:
         if self.bounds.fill_cost < allowance:
             trial, rest = (left[:_TRIAL_QUERIES], left[_TRIAL_QUERIES:]) if together > 1 else (left, [])
             left = self._try_index(trial, allowance, threads)
-            left += rest if not rest or 2 * len(left) > len(trial) else self._try_index(rest, allowance, threads)
+            if rest:
+                # A query that the index failed still has its share of the dense product to pay.
+                paid = sum(self.bounds.fill_cost + job.cost for job in trial) + sum(allowance for _ in left)
+                left += self._try_index(rest, allowance, threads) if paid <= len(trial) * allowance else rest
         if left:
             self._solve_densely(left, policy.threads, independent)
-
-    def products(self, queries: Sequence[Query], threads: int) -> Float32:
-        """Return the float32 products θ·x · scale over the indexed rows, shape (B, N)."""
-        thetas = np.array([query.theta * query.scale for query in queries], np.float32)
-        with blas_threads(threads):
-            return (thetas[0] @ self.table.features.T)[None] if len(thetas) == 1 else thetas @ self.table.features.T
 
     @contextlib.contextmanager
     def envelope(self, query: Query) -> Iterator[Envelope | None]:
@@ -141,39 +140,46 @@ class Solver:
     def _pursue(self, job: Job, pool: Pool, scratch: Scratch, allowance: float) -> bool:
         if job.restriction.allowed is not None:
             drop_masked(scratch.envelope)
-        return job.pursue(Inquiry(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance))
+        inquiry = Inquiry(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance)
+        finished, job.cost = job.pursue(inquiry), inquiry.cost
+        return finished
 
     def _solve_densely(self, jobs: list[Job], threads: int, independent: bool) -> None:
-        spread = threads if self._n_base * 16 > _WORTH_A_THREAD else 1
+        features = self.table.features
         if independent:
             map_threads(self._finish_alone, jobs, threads)
-            return
-        step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
-        for start in range(0, len(jobs), step):
-            some = jobs[start : start + step]
-            pairs = list(zip(some, self.products([job.query for job in some], threads), strict=True))
-            map_threads(lambda pair: self._finish(*pair), pairs, spread)
+        elif len(jobs) == 1 and (threads == 1 or self._width < _NARROW or features.nbytes < _WORTH_A_THREAD):
+            self._finish(jobs[0], products(features, *jobs[0].query[:2]))
+        else:
+            step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
+            for start in range(0, len(jobs), step):
+                self._finish_by_blas(jobs[start : start + step], threads)
+
+    def _finish_by_blas(self, jobs: list[Job], threads: int) -> None:
+        thetas, features = np.array([job.query.theta * job.query.scale for job in jobs], "f4"), self.table.features
+        with blas_threads(threads):
+            found = [features @ thetas[0]] if len(jobs) == 1 else thetas @ features.T
+        spread = threads if self._n_base * 16 > _WORTH_A_THREAD else 1
+        map_threads(lambda pair: self._finish(*pair), list(zip(jobs, found, strict=True)), spread)
 
     def _finish_alone(self, job: Job) -> None:
         """Finish a job without BLAS, whose rounding depends on the batch and the threads."""
         if job.rounding_allowed is not None:
             self._settle_exactly(job)
-            return
-        products = np.empty(self._n_base, np.float32)
-        products_into(self.table.features, job.query.theta * job.query.scale, products)
-        self._finish(job, products)
+        else:
+            self._finish(job, products(self.table.features, *job.query[:2]))
 
-    def _finish(self, job: Job, products: Float32) -> None:
+    def _finish(self, job: Job, found: Float32) -> None:
         """Finish a job from its float32 products, which it may overwrite."""
         query = job.query
         if job.rounding_allowed is not None:
-            self._settle_on_products(job, products, job.rounding_allowed)
+            self._settle_on_products(job, found, job.rounding_allowed)
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
         margin = (self._width + 8) * 2.0**-24 * query.magnitude + 1e-9
         scratch = self._dense.take(job.restriction, job.barred())
         bounds = self._dense.bounds
-        adopt(scratch.envelope, bounds.layout.n_blocks, products, self._bias_above, query.scale, margin)
+        adopt(scratch.envelope, bounds.layout.n_blocks, found, self._bias_above, query.scale, margin)
         self._list(scratch.envelope, bounds, NO_ROWS, query)
         finished = self._pursue(job, self._dense, scratch, math.inf)
         self._dense.give_back(scratch, job.restriction, job.barred())
@@ -190,7 +196,8 @@ class Solver:
             kept = logits[allowed]
             logits.fill(-np.inf)
             logits[allowed] = kept
-        logits[job.barred()] = -np.inf
+        if len(barred := job.barred()):
+            logits[barred] = -np.inf
         rounding = 2.0**-23 * (magnitude + abs(float(logits.max())) + 4)
         if rounding < rounding_allowed:
             job.settle(None, logits, rounding)

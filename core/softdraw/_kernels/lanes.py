@@ -209,6 +209,28 @@ def fold(_: Any, lanes: Any) -> Any:
     return Lanes(lanes.dtype, half)(lanes), emit
 
 
+@_intrinsic
+def pair_sums(_: Any, lanes: Any) -> Any:
+    """Add neighbouring float lanes, which halves their number."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(*(_shuffle(builder, values[0], range(start, lanes.count, 2)) for start in (0, 1)))
+
+    return Lanes(lanes.dtype, lanes.count // 2)(lanes), emit
+
+
+@_intrinsic
+def first_of(_: Any, lanes: Any, count: Any, other: Any) -> Any:
+    """Return the first `count` of the lanes, and `other` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = ir.Constant(ir.VectorType(_I32, lanes.count), list(range(lanes.count)))
+        kept = builder.icmp_signed("<", places, _spread(context, builder, values[1], count, Lanes(types.int32, lanes.count)))
+        return builder.select(kept, values[0], _spread(context, builder, values[2], other, lanes))
+
+    return lanes(lanes, count, other), emit
+
+
 def _lanewise(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
     def define(_: Any, lanes: Any, other: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

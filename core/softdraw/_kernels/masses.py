@@ -78,38 +78,6 @@ def tile_log_mass(bounds: Any) -> np.float32:
 
 
 @bare_inline
-def quick_mass(bounds: Any, near: np.float32) -> np.float32:
-    """Return between 1 and 1.07 times Σ exp(bounds − near) over a tile, or NaN if the bounds are too far from `near`.
-
-    A float32 whose bits are a linear function of y is the piecewise linear function above 2^y.
-    """
-    bits = lanes.multiply_add(bounds - near, 1.442695041 * 2.0**23, 127 * 2.0**23 + 1024)
-    bits = lanes.minimum(lanes.maximum(bits, 2.0**23), 240 * 2.0**23)
-    total = lanes.total(lanes.reinterpret(lanes.convert(bits, np.int32), np.float32))
-    return total if np.float32(1e-30) < total < np.float32(1e30) else np.float32(np.nan)
-
-
-@bare_inline
-def store_tile(upper: Float32, tile_mass: Float32, tile: int, bounds: Any, near: np.float32) -> np.float32:
-    """Write a tile's bounds and its mass, and return its `quick_mass`. Add those up for `close_block`."""
-    lanes.store(upper, tile * TILE, bounds)
-    mass = quick_mass(bounds, near)
-    tile_mass[np.uint64(tile)] = _add_log(near, mass) if mass > 0 else tile_log_mass(bounds)
-    return mass
-
-
-@bare_inline
-def close_block(envelope: Envelope, block: int, mass: np.float32, near: np.float32) -> None:
-    """Do as `weigh_block`, from the sum of what `store_tile` returned."""
-    if mass > 0:
-        # The factor covers the most by which the tiles' logs were rounded up.
-        envelope.block_mass[block] = _add_log(near + abs(near) * np.float32(ROUNDING), mass * np.float32(1.014))
-        envelope.block_flat[block] = np.nan
-    else:
-        weigh_block(envelope, block)
-
-
-@bare_inline
 def load_before(values: Float32, start: int, stop: int) -> Any:
     """Read 8 lanes, with −inf from `stop` on. `values` has 8 spare places at its end for this."""
     return lanes.minimum(lanes.load(values, start, 8), lanes.load(_TAIL, max(8 - (stop - start), 0), 8))
@@ -139,6 +107,55 @@ def weigh_block(envelope: Envelope, block: int) -> None:
     first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
     envelope.block_mass[block] = log_mass(envelope.tile_mass, first, stop)
     envelope.block_flat[block] = np.nan
+
+
+@bare_inline
+def _rough_rates(upper: Float32, tile: int, near: np.float32) -> Any:
+    """Return 8 lanes that sum to between 1 and 1.07 times a tile's Σ exp(bound − near), if that is an ordinary size.
+
+    A float32 whose bits are a linear function of y is the piecewise linear function just above 2^y.
+    """
+    bits = lanes.multiply_add(lanes.load(upper, tile * TILE, TILE) - near, 1.442695041 * 2.0**23, 127 * 2.0**23 + 1024)
+    bits = lanes.minimum(lanes.maximum(bits, 2.0**23), 240 * 2.0**23)
+    return lanes.fold(lanes.fold(lanes.reinterpret(lanes.convert(bits, np.int32), np.float32)))
+
+
+@bare_inline
+def _logs_above(values: Any) -> Any:
+    """Return the log of each lane, plus between 0.001 and 0.013."""
+    bits = lanes.reinterpret(values, np.int32)
+    part = lanes.convert(bits & 0x7FFFFF, np.float32) * 2.0**-23
+    linear = lanes.multiply_add(lanes.convert(bits, np.float32), 0.6931472 * 2.0**-23, 0.007 - 127 * 0.6931472)
+    return lanes.multiply_add(lanes.multiply_add(part, -0.24024, 0.24024), part, linear)
+
+
+@bare_inline
+def weigh_fresh_block(envelope: Envelope, block: int, near: np.float32) -> None:
+    """Weigh a block's tiles and then the block: quickly, if its bounds are within about 60 of `near`.
+
+    Four tiles go together, since the wait for one tile's sum and its log would take longer than scanning it.
+    """
+    first, stop, upper = envelope.block_tiles[block], envelope.block_tiles[block + 1], envelope.upper
+    raised = near + abs(near) * np.float32(ROUNDING / 2)
+    sums, least = lanes.splat(np.float32(0), 4), lanes.splat(np.float32(1), 4)
+    for tile in range(first, stop, 4):
+        low = lanes.concatenate(_rough_rates(upper, tile, near), _rough_rates(upper, min(tile + 1, stop - 1), near))
+        high = lanes.concatenate(
+            _rough_rates(upper, min(tile + 2, stop - 1), near), _rough_rates(upper, min(tile + 3, stop - 1), near)
+        )
+        rates = lanes.pair_sums(lanes.pair_sums(lanes.pair_sums(lanes.concatenate(low, high))))
+        masses = lanes.first_of(_logs_above(rates) + raised, stop - tile, lanes.load(envelope.tile_mass, tile, 4))
+        lanes.store(envelope.tile_mass, tile, masses)
+        sums, least = sums + lanes.first_of(rates, stop - tile, 0.0), lanes.minimum(rates, least)
+    total = lanes.total(sums)
+    if total < np.float32(1e30) and lanes.largest(least * -1.0) < np.float32(-1e-30):
+        # The factor covers the most by which the tiles' logs were rounded up.
+        envelope.block_mass[block] = _add_log(near + abs(near) * np.float32(ROUNDING), total * np.float32(1.014))
+        envelope.block_flat[block] = np.nan
+    else:
+        for tile in range(first, stop):
+            weigh_tile(envelope, tile)
+        weigh_block(envelope, block)
 
 
 @bare_inline
@@ -200,15 +217,14 @@ def adopt(envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, s
         envelope.upper[slot] = products[slot] if slot < n_rows else -np.inf
     near = np.float32(0)
     for block in range(n_blocks):
-        mass = np.float32(0)
         for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
             slot = tile * TILE
             whole = slot < last
             bounds = (lanes.load(products, slot, TILE) if whole else lanes.load(envelope.upper, slot, TILE)) + lift
             if len(bias):
                 bounds = lanes.multiply_add(lanes.load(bias, slot, TILE), factor, bounds)
-            mass += store_tile(envelope.upper, envelope.tile_mass, tile, bounds, near)
-        close_block(envelope, block, mass, near)
+            lanes.store(envelope.upper, slot, bounds)
+        weigh_fresh_block(envelope, block, near)
         near = envelope.block_mass[block]
 
 

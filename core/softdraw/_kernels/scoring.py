@@ -1,6 +1,7 @@
-"""Exact logits and weighted sums of stored rows, in float64."""
+"""Exact logits of stored rows, in float64."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _logit(table: Table, row: int, theta: Float64, scale: float) -> float:
 
 
 @bare_inline
-def _fetch(table: Table, row: int) -> None:
+def fetch_row(table: Table, row: int) -> None:
     width = table.features.shape[1]
     if 0 <= row < len(table.features):
         for column in range(0, width + _LINE - 1, _LINE):
@@ -64,13 +65,21 @@ def _fetch(table: Table, row: int) -> None:
             lanes.prefetch(table.bias, row)
 
 
+@bare_inline
+def fetch_ahead(matrix: Float32, row: int) -> None:
+    """Fetch a row's worth of what a pass in order will soon read. The hardware alone stops at each page."""
+    width = matrix.shape[1]
+    for column in range(0, width, _LINE):
+        lanes.prefetch(matrix, row * width + column + _LINES_AHEAD * _LINE)
+
+
 @bare
 def score_into(table: Table, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
     """Write each row's logit, or −inf for row −1. Rows are fetched well ahead, since waiting for them is the cost."""
     ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
         if at + ahead < len(rows):
-            _fetch(table, rows[at + ahead])
+            fetch_row(table, rows[at + ahead])
         if at >= 0:
             logits[at] = _logit(table, rows[at], theta, scale) if rows[at] >= 0 else -np.inf
 
@@ -84,19 +93,54 @@ def score(table: Table, rows: Int64, theta: Float64, scale: float) -> Float64:
 
 
 @kernel
-def score_range(table: Table, start: int, stop: int, theta: Float64, scale: float) -> Float64:
+def score_range(table: Table, start: Any, stop: int, theta: Float64, scale: float) -> Float64:
     """Return `score` for a run of rows."""
     logits = np.empty(stop - start)
     for row in range(start, stop):
+        fetch_ahead(table.features, row)
         logits[row - start] = _logit(table, row, theta, scale)
     return logits
 
 
 @kernel
-def products_into(features: Float32, theta: Float64, products: Float32) -> None:
-    """Write features · θ. Unlike BLAS, this rounds the same way whatever the batch and the threads."""
-    for row in range(len(features)):
-        products[row] = dot(features, row, theta)
+def products(features: Float32, theta: Float64, scale: float) -> Float32:
+    """Return features · θ · scale in float32.
+
+    Unlike BLAS, this rounds the same way whatever the batch and the threads, and is quick on narrow rows.
+    """
+    n_rows, width = features.shape
+    found, weights = np.empty(n_rows, np.float32), np.zeros(width + 8, np.float32)
+    for column in range(width):
+        weights[column] = theta[column] * scale
+    # A load may run on into the next rows, where it meets weights of 0. The last rows have none after them.
+    n_quick = max(n_rows - 8, 0) // 4 * 4
+    for row in range(0, n_quick, 4):
+        first = second = third = fourth = lanes.splat(np.float32(0), 8)
+        for column in range(0, width, 8):
+            at, some = row * width + column, lanes.load(weights, column, 8)
+            for line in (0, _LINE):
+                lanes.prefetch(features, (row + 4) * width + 4 * column + line + _LINES_AHEAD * _LINE)
+            first = lanes.multiply_add(lanes.load(features, at, 8), some, first)
+            second = lanes.multiply_add(lanes.load(features, at + width, 8), some, second)
+            third = lanes.multiply_add(lanes.load(features, at + 2 * width, 8), some, third)
+            fourth = lanes.multiply_add(lanes.load(features, at + 3 * width, 8), some, fourth)
+        sums = lanes.concatenate(lanes.concatenate(first, second), lanes.concatenate(third, fourth))
+        lanes.store(found, row, lanes.pair_sums(lanes.pair_sums(lanes.pair_sums(sums))))
+    for row in range(n_quick, n_rows):
+        found[row] = dot(features, row, theta) * scale
+    return found
+
+
+@kernel
+def logit_spread(table: Table, theta: Float64, scale: float) -> float:
+    """Return the standard deviation of the logits of a few rows."""
+    logits = score_range(table, np.int64(0), len(table.features), theta, scale)
+    mean, square = 0.0, 0.0
+    for logit in logits:
+        mean += logit / len(logits)
+    for logit in logits:
+        square += (logit - mean) ** 2 / len(logits)
+    return math.sqrt(square)
 
 
 @kernel
@@ -109,45 +153,3 @@ def list_rows(envelope: Envelope, first_block: int, rows: Int64, bounds: Float64
         weigh_tile(envelope, tile)
     for block in range(first_block, len(envelope.block_flat)):
         weigh_block(envelope, block)
-
-
-@bare_inline
-def _copy_row(table: Table, row: int, values: Float64) -> None:
-    n_base = len(table.features)
-    source = table.features[row] if row < n_base else table.added[row - n_base]
-    for column in range(len(values)):
-        values[column] = source[column]
-
-
-@kernel
-def weighted_sum(table: Table, rows: Int64, weights: Float64) -> Float64:
-    """Return Σ weights[j] · x[rows[j]]."""
-    width = table.features.shape[1]
-    result, values = np.zeros(width), np.empty(width)
-    for at in range(len(rows)):
-        if at + 2 < len(rows):
-            _fetch(table, rows[at + 2])
-        weight = weights[at]
-        if weight != 0:
-            _copy_row(table, rows[at], values)
-            for column in range(width):
-                result[column] += weight * values[column]
-    return result
-
-
-@kernel
-def stratified_variance(table: Table, rows: Int64, weights: Float64, centre: Float64) -> Float64:
-    """Estimate the variance of Σ weights[j] · (x[rows[j]] − centre), one term a stratum, by successive steps."""
-    width = table.features.shape[1]
-    result, values, previous = np.zeros(width), np.zeros(width), np.zeros(width)
-    for at in range(len(rows)):
-        weight = weights[at]
-        if weight != 0:
-            _copy_row(table, rows[at], values)
-        for column in range(width):
-            term = weight * (values[column] - centre[column])
-            result[column] += 0.5 * (term - previous[column]) ** 2
-            previous[column] = term
-    for column in range(width):
-        result[column] += 0.5 * previous[column] ** 2
-    return result

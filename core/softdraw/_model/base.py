@@ -20,7 +20,8 @@ from softdraw._types import Float32, Float64
 
 # Below these, the dense product is over before the index's fixed costs are paid.
 _MIN_INDEXED_ROWS = 16_384
-_MIN_INDEXED_WIDTH = 16
+# Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
+_OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
 _MIN_ROWS_PER_COLUMN = 10
 _ROWS_FOR_MEAN = 1 << 16
 
@@ -29,8 +30,8 @@ OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 
 def choose_backend(n_rows: int, width: int) -> str:
     """Return what "auto" means for a catalogue of this shape."""
-    worthwhile = width >= _MIN_INDEXED_WIDTH and n_rows >= max(_MIN_INDEXED_ROWS, _MIN_ROWS_PER_COLUMN * width)
-    return "quantized" if worthwhile else "naive"
+    tall = n_rows >= max(_MIN_INDEXED_ROWS, _MIN_ROWS_PER_COLUMN * width)
+    return "quantized" if tall and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES else "naive"
 
 
 def as_options(options: Any, backend: str) -> dict[str, Any]:

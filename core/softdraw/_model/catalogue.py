@@ -4,7 +4,6 @@ A *row* is a place in the base's features or, after those, in `added`. A *positi
 """
 
 import functools
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,7 +62,7 @@ class Catalogue:
         return Table(base.features, read_only(changes.added), read_only(bias), base.shift)
 
     def solver(self, settings: Mapping[str, Any] | None = None) -> Solver:
-        key = json.dumps(settings, sort_keys=True) if settings else ""
+        key = repr(settings)
         if key not in self._solvers:
             self._solvers[key] = Solver(self.table, self.base.bounds_for(settings), self.max_norm)
         return self._solvers[key]

@@ -384,7 +384,8 @@ def _draws(request: Request, jobs: Sequence[Any], count: int) -> Draws:
         rows = np.array([job.rows[:count] for job in jobs], np.int64).reshape(-1, count)
         logits = np.array([job.logits[:count] for job in jobs]).reshape(-1, count)
     catalogue = request.catalogue
-    return Draws(catalogue.ids_of(rows), logits + request.offset, request.solver.bounds.guarantee, catalogue.version)
+    logits = logits + request.offset if request.offset else logits
+    return Draws(catalogue.ids_of(rows), logits, request.solver.bounds.guarantee, catalogue.version)
 
 
 def _estimate(request: Request, pair: inference.Pair, rtol: float, bare: bool = False) -> Estimate:

@@ -10,6 +10,7 @@ import numpy as np
 
 from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, Scratch, aligned_zeros, bias_above
 from softdraw._kernels.masses import TILE, Envelope
+from softdraw._kernels.scoring import Table, logit_spread
 from softdraw._results import Guarantee
 from softdraw._types import Float32, Float64, Int64
 from softdraw._validate import read_only
@@ -50,8 +51,8 @@ class QuantizedBounds(Bounds):
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
         self.layout = Layout(len(features), codes.slot_rows, codes.block_tiles)
         self._share, self._spread = 1.0, 0.0
-        self._scan_cost = 0.8 * (codes.planes[0].nbytes + (8 if bias is None else 12) * len(codes.slot_rows))
-        self._fixed_cost = 0.5 * (codes.query_map.nbytes + 2 * codes.centres.values.nbytes)
+        self._scan_cost = 0.55 * codes.planes[0].nbytes + (12 if bias is None else 15) * len(codes.slot_rows)
+        self._fixed_cost = 0.8 * (codes.query_map.nbytes + codes.centres.values.nbytes)
         self.fill_cost = self._scan_cost + self._fixed_cost
         errors = codes.error_lengths(-1, slice(None, None, 1 + codes.factors.shape[1] // 64))[:, 0]
         self._deepest_error = float(np.median(errors))
@@ -88,8 +89,10 @@ class QuantizedBounds(Bounds):
     def fill_together(
         self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
     ) -> list[Int64 | None]:
+        if self._share < 1 or len(queries) != scan.TOGETHER:
+            return super().fill_together(scratches, queries, leeway)
         useful = [self._prepare(one.workspace, query, leeway) for one, query in zip(scratches, queries, strict=True)]
-        if self._share < 1 or sum(useful) != scan.TOGETHER or not all(useful):
+        if not all(useful):
             return [self._scan(*one) if wanted else None for one, wanted in zip(scratches, useful, strict=True)]
         envelopes, workspaces = zip(*scratches, strict=True)
         scan.fill_together(self._codes, self._extras, workspaces, envelopes)
@@ -101,8 +104,8 @@ class QuantizedBounds(Bounds):
     def settings(self) -> list[dict[str, Any]]:
         return [
             {"scan": share, "spread": spread}
-            for share in (0.0, 0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5)
-            for spread in (3.0, 3.5, 4.0, 5.0, 6.0)
+            for share in (0.0, 0.003, 0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5)
+            for spread in (3.0, 4.0, 5.0, 6.0, 7.0)
         ]
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
@@ -114,10 +117,10 @@ class QuantizedBounds(Bounds):
 
     def _prepare(self, workspace: tiles.Workspace, query: Query, leeway: float) -> bool:
         """Make the query's tables, and say whether its bounds could be of any use."""
-        tiles.prepare(self._codes, workspace, *query, leeway)
+        length = tiles.prepare(self._codes, workspace, *query, leeway)
         # The query's own rounding adds about half as much again.
-        slack = 1.5 * self._extras.tail * workspace.numbers[tiles.LENGTH] * self._deepest_error
-        return bool(slack <= _HARMLESS_SLACK or slack <= self._room(query))
+        slack = 1.5 * self._extras.tail * length * self._deepest_error
+        return slack <= _HARMLESS_SLACK or slack <= self._room(query)
 
     def _scan(self, envelope: Envelope, workspace: tiles.Workspace) -> Int64:
         scan.fill(self._codes, self._extras, workspace, envelope, self._share, self._spread)
@@ -125,8 +128,7 @@ class QuantizedBounds(Bounds):
 
     def _room(self, query: Query) -> float:
         """Guess, from a few rows, the slack at which one row in twenty would have to be scored anyway."""
-        rows, bias = self._probe
-        deviation = float(((rows * query.theta).sum(axis=1) + bias).std()) * query.scale
+        deviation = logit_spread(self._probe, query.theta, query.scale)
         log_n = math.log(len(self._features))
         # log Z above the mean, for normal logits: the best row decides it once they spread widely.
         edge = math.sqrt(2 * log_n)
@@ -134,7 +136,8 @@ class QuantizedBounds(Bounds):
         return log_z - 2 * deviation - 3
 
     @functools.cached_property
-    def _probe(self) -> tuple[Float32, Float64]:
+    def _probe(self) -> Table:
         spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
         rows = read_only(self._features[spaced].copy())
-        return rows, np.zeros(len(rows)) if self._bias is None else np.maximum(self._bias[spaced], -1e4)
+        bias = np.empty(0) if self._bias is None else np.maximum(self._bias[spaced], -1e4)
+        return Table(rows, rows[:0], read_only(bias), 0.0)

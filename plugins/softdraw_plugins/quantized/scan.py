@@ -7,7 +7,7 @@ import numpy as np
 
 from softdraw._jit import bare, kernel
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, close_block, flatten_block, store_tile
+from softdraw._kernels.masses import TILE, Envelope, flatten_block, weigh_fresh_block
 from softdraw._types import Float32, Int64
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.tiles import (
@@ -24,9 +24,9 @@ from softdraw_plugins.quantized.tiles import (
 
 TOGETHER = 4
 """The number of queries that share one reading of the codes."""
-_BYTES_AHEAD = 3072
+_BYTES_AHEAD = 6144
 # The queries of a group take turns over runs this long, which stay in the nearest caches.
-_RUN_BYTES = 16384
+_RUN_BYTES = 65536
 # Blocks are ranked by the logit this many standard deviations above their centre: about their best row's.
 _PROMISE_SPREAD = 3.0
 
@@ -37,7 +37,7 @@ def scan_blocks(
 ) -> None:
     """Bound the rows of these blocks. Queries that take turns over them each fetch a share of the codes to come."""
     planes, factors, bias, tables, upper = codes.planes, codes.factors, extras.bias, work.tables, envelope.upper
-    block_tiles, tile_mass, tile_levels = codes.block_tiles, envelope.tile_mass, work.tile_levels
+    block_tiles, tile_levels = codes.block_tiles, work.tile_levels
     terms, tile_bytes = depth_terms(codes, extras, work, 0), planes.shape[2] * TILE
     lead = 1 + (_BYTES_AHEAD if n_turns == 1 else 2 * _RUN_BYTES) // tile_bytes
     share, fetch_step = turn * tile_bytes // n_turns, LINE // n_turns
@@ -46,7 +46,6 @@ def scan_blocks(
         first, stop = block_tiles[block], block_tiles[block + 1]
         gap = block_tiles[blocks[at + 1]] - stop if at + 1 < len(blocks) else 0
         centre = centre_bound(codes, work, block)
-        near, mass = centre + extras.block_bias[block] * terms[-1], np.float32(0)
         for tile in range(first, stop):
             ahead = tile + lead + (gap if tile + lead >= stop else 0)
             for half in (0, TILE // 2):
@@ -56,10 +55,10 @@ def scan_blocks(
                     lanes.prefetch(bias, ahead * TILE + half)
             sums = plane_sums(planes, tile * tile_bytes, tables, ahead * tile_bytes + share, fetch_step)
             bounds = tile_bounds(sums, lanes.load(factors, tile * TILE, TILE), centre, bias, tile, terms)
-            mass += store_tile(upper, tile_mass, tile, bounds, near)
+            lanes.store(upper, tile * TILE, bounds)
             tile_levels[np.uint64(tile)] = 0
         work.block_scanned[block] = True
-        close_block(envelope, block, mass, near)
+        weigh_fresh_block(envelope, block, centre + extras.block_bias[block] * terms[-1])
 
 
 @bare

@@ -13,7 +13,7 @@ from softdraw._jit import bare_inline, kernel
 from softdraw._kernels import lanes
 from softdraw._kernels.byte_rows import products_above
 from softdraw._kernels.masses import ROUNDING, TILE
-from softdraw._kernels.scoring import dot
+from softdraw._kernels.scoring import dot, fetch_ahead
 from softdraw._types import Array, Float32, Float64, Int64
 from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Codes
 
@@ -51,12 +51,13 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitude: float, leeway: float) -> None:
-    """Rotate the query, score the centres and fill the tables."""
+def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitude: float, leeway: float) -> float:
+    """Rotate the query, score the centres and fill the tables. Return the rotated query's length."""
     rotated, square, widest = work.rotated, 0.0, 0.0
     for byte in range(len(rotated) // 8):
         spread = 0.0
         for column in range(8 * byte, 8 * byte + 8):
+            fetch_ahead(codes.query_map, column)
             rotated[column] = dot(codes.query_map, column, theta) * scale
             square += rotated[column] ** 2
             spread += abs(rotated[column])
@@ -79,6 +80,7 @@ def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitu
     # by Cauchy-Schwarz.
     numbers[_RESIDUE] = math.sqrt(missed) + (3 * SCALE_ERROR + 16 * ROUNDING) * numbers[LENGTH]
     numbers[SCALE], numbers[_LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
+    return math.sqrt(square)
 
 
 @bare_inline
