@@ -127,10 +127,11 @@ def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(shape, size, offset,
         assert (row_bounds(bounds, theta, tail=1.0)[1] >= logits_of(features, theta, bias)).all()
 
 
-@pytest.mark.parametrize("share", [1.0, 0.3])
-def test_queries_that_share_a_scan_get_the_bounds_they_would_get_alone(share):
-    features, bias, queries = catalogue("biased", 6000)
-    bounds = QuantizedBounds(codes_of(features), features, bias).with_settings({"scan": share, "spread": 4})
+@pytest.mark.parametrize("kind", ["biased", "uneven"])
+def test_queries_that_share_a_scan_get_the_bounds_they_would_get_alone(kind):
+    features, bias, queries = catalogue(kind, 6000)
+    bounds = QuantizedBounds(codes_of(features), features, bias)
+    assert bounds.together > 1
     asked = [Query(np.array(theta, float), 1.0, 100.0) for theta in queries[: bounds.together]]
     shared, alone = (
         [Scratch(bounds.layout.envelope(0, np.zeros(6000, np.uint8)), bounds.workspace()) for _ in asked]

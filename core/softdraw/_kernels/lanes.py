@@ -225,7 +225,9 @@ def first_of(_: Any, lanes: Any, count: Any, other: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         places = ir.Constant(ir.VectorType(_I32, lanes.count), list(range(lanes.count)))
-        kept = builder.icmp_signed("<", places, _spread(context, builder, values[1], count, Lanes(types.int32, lanes.count)))
+        kept = builder.icmp_signed(
+            "<", places, _spread(context, builder, values[1], count, Lanes(types.int32, lanes.count))
+        )
         return builder.select(kept, values[0], _spread(context, builder, values[2], other, lanes))
 
     return lanes(lanes, count, other), emit

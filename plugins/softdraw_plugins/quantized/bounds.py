@@ -45,12 +45,13 @@ class QuantizedBounds(Bounds):
     """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
 
     guarantee: Guarantee = "certified"
-    together, rows_per_query = scan.TOGETHER, 64
+    rows_per_query = 64
 
     def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, miss_rate: float = MISS_RATE) -> None:
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
         self.layout = Layout(len(features), codes.slot_rows, codes.block_tiles)
         self._share, self._spread = 1.0, 0.0
+        self.together = scan.TOGETHER if codes.planes.shape[2] <= 2 * tiles.LINES_AT_ONCE else 1
         self._scan_cost = 0.55 * codes.planes[0].nbytes + (12 if bias is None else 15) * len(codes.slot_rows)
         self._fixed_cost = 0.8 * (codes.query_map.nbytes + codes.centres.values.nbytes)
         self.fill_cost = self._scan_cost + self._fixed_cost
@@ -77,7 +78,7 @@ class QuantizedBounds(Bounds):
             numbers=np.empty(tiles.N_NUMBERS),
             centre_logits=np.empty(len(codes.centres.values)),
             promises=np.zeros(len(codes.block_clusters), np.float32),
-            block_scanned=np.zeros(len(codes.block_clusters), bool),
+            block_states=np.zeros(len(codes.block_clusters), np.uint8),
             tile_levels=np.zeros(codes.planes.shape[1], np.uint8),
             blocks=np.zeros(len(codes.block_clusters), np.int64),
             plan=np.zeros((codes.planes.shape[1], 3), np.int32),
@@ -89,7 +90,7 @@ class QuantizedBounds(Bounds):
     def fill_together(
         self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
     ) -> list[Int64 | None]:
-        if self._share < 1 or len(queries) != scan.TOGETHER:
+        if not len(queries) == self.together == scan.TOGETHER:
             return super().fill_together(scratches, queries, leeway)
         useful = [self._prepare(one.workspace, query, leeway) for one, query in zip(scratches, queries, strict=True)]
         if not all(useful):
@@ -112,7 +113,7 @@ class QuantizedBounds(Bounds):
         changed = copy.copy(self)
         changed._share, changed._spread = float(settings["scan"]), float(settings["spread"])
         changed.fill_cost = self._fixed_cost + changed._share * self._scan_cost
-        changed.guarantee = "approximate"
+        changed.guarantee, changed.together = "approximate", 1
         return changed
 
     def _prepare(self, workspace: tiles.Workspace, query: Query, leeway: float) -> bool:

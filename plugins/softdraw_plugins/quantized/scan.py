@@ -1,23 +1,24 @@
 """The first pass of a query: bound blocks by their 1-bit codes, or cover them unread."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from softdraw._jit import bare, kernel
+from softdraw._jit import bare, bare_inline, kernel
 from softdraw._kernels import lanes
 from softdraw._kernels.masses import TILE, Envelope, flatten_block, weigh_fresh_block
 from softdraw._types import Float32, Int64
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.tiles import (
+    COVERED,
     LENGTH,
-    LINE,
     SCALE,
+    SCANNED,
     Extras,
     Workspace,
     centre_bound,
     depth_terms,
+    four_plane_sums,
     plane_sums,
     tile_bounds,
 )
@@ -25,40 +26,47 @@ from softdraw_plugins.quantized.tiles import (
 TOGETHER = 4
 """The number of queries that share one reading of the codes."""
 _BYTES_AHEAD = 6144
-# The queries of a group take turns over runs this long, which stay in the nearest caches.
-_RUN_BYTES = 65536
 # Blocks are ranked by the logit this many standard deviations above their centre: about their best row's.
 _PROMISE_SPREAD = 3.0
 
 
+@bare_inline
+def _fetch_tile(values: Float32, tile: int) -> None:
+    lanes.prefetch(values, tile * TILE)
+    lanes.prefetch(values, tile * TILE + TILE // 2)
+
+
+@bare_inline
+def _fetch_inputs(codes: Codes, extras: Extras, tile: int) -> None:
+    _fetch_tile(codes.factors, tile)
+    if len(extras.bias):
+        _fetch_tile(extras.bias, tile)
+
+
+@bare_inline
+def _close(extras: Extras, work: Workspace, envelope: Envelope, block: int, centre: np.float32) -> None:
+    work.block_states[block] = SCANNED
+    weigh_fresh_block(envelope, block, centre + extras.block_bias[block] * np.float32(work.numbers[SCALE]))
+
+
 @bare
-def scan_blocks(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, blocks: Int64, turn: Any, n_turns: Any
-) -> None:
-    """Bound the rows of these blocks. Queries that take turns over them each fetch a share of the codes to come."""
-    planes, factors, bias, tables, upper = codes.planes, codes.factors, extras.bias, work.tables, envelope.upper
-    block_tiles, tile_levels = codes.block_tiles, work.tile_levels
-    terms, tile_bytes = depth_terms(codes, extras, work, 0), planes.shape[2] * TILE
-    lead = 1 + (_BYTES_AHEAD if n_turns == 1 else 2 * _RUN_BYTES) // tile_bytes
-    share, fetch_step = turn * tile_bytes // n_turns, LINE // n_turns
+def scan_blocks(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, blocks: Int64) -> None:
+    """Bound the rows of these blocks, which are in order."""
+    terms, tile_bytes = depth_terms(codes, extras, work, 0), codes.planes.shape[2] * TILE
+    lead = 1 + _BYTES_AHEAD // tile_bytes
     for at in range(len(blocks)):
         block = blocks[at]
-        first, stop = block_tiles[block], block_tiles[block + 1]
-        gap = block_tiles[blocks[at + 1]] - stop if at + 1 < len(blocks) else 0
+        first, stop = codes.block_tiles[block], codes.block_tiles[block + 1]
+        gap = codes.block_tiles[blocks[at + 1]] - stop if at + 1 < len(blocks) else 0
         centre = centre_bound(codes, work, block)
         for tile in range(first, stop):
             ahead = tile + lead + (gap if tile + lead >= stop else 0)
-            for half in (0, TILE // 2):
-                lanes.prefetch(factors, ahead * TILE + half)
-                lanes.prefetch(upper, ahead * TILE + half)
-                if len(bias):
-                    lanes.prefetch(bias, ahead * TILE + half)
-            sums = plane_sums(planes, tile * tile_bytes, tables, ahead * tile_bytes + share, fetch_step)
-            bounds = tile_bounds(sums, lanes.load(factors, tile * TILE, TILE), centre, bias, tile, terms)
-            lanes.store(upper, tile * TILE, bounds)
-            tile_levels[np.uint64(tile)] = 0
-        work.block_scanned[block] = True
-        weigh_fresh_block(envelope, block, centre + extras.block_bias[block] * terms[-1])
+            _fetch_tile(envelope.upper, ahead)
+            _fetch_inputs(codes, extras, ahead)
+            sums = plane_sums(codes.planes, tile * tile_bytes, work.tables, ahead * tile_bytes)
+            factors = lanes.load(codes.factors, tile * TILE, TILE)
+            lanes.store(envelope.upper, tile * TILE, tile_bounds(sums, factors, centre, extras.bias, tile, terms))
+        _close(extras, work, envelope, block, centre)
 
 
 @bare
@@ -92,22 +100,42 @@ def fill(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, shar
             middle = work.centre_logits[codes.block_clusters[block]] + extras.block_bias[block] * work.numbers[SCALE]
             flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
             work.promises[block] = middle + _PROMISE_SPREAD * deviation * codes.block_radii[block]
-            work.block_scanned[block] = False
+            work.block_states[block] = COVERED
         threshold = _quantile(work.promises, codes.block_tiles, share) if share > 0 else np.inf
     for block in range(len(codes.block_clusters)):
         work.blocks[count] = block
         count += share >= 1 or work.promises[block] > threshold
-    # With plain literals, Numba would compile the scan once more.
-    scan_blocks(codes, extras, work, envelope, work.blocks[:count], np.int64(0), np.int64(1))
+    scan_blocks(codes, extras, work, envelope, work.blocks[:count])
 
 
 @kernel
 def fill_together(codes: Codes, extras: Extras, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]) -> None:
-    """Scan every block for several queries, reading the codes from memory once. The bounds are those of `fill`."""
-    blocks, run_tiles, start = works[0].blocks, _RUN_BYTES // (codes.planes.shape[2] * TILE), 0
-    for block in range(len(blocks)):
-        blocks[block] = block
-        if block + 1 == len(blocks) or codes.block_tiles[block + 1] - codes.block_tiles[start] >= run_tiles:
-            for turn in range(len(works)):
-                scan_blocks(codes, extras, works[turn], envelopes[turn], blocks[start : block + 1], turn, len(works))
-            start = block + 1
+    """Scan every block for TOGETHER queries, reading the codes once. The bounds are those of `fill`."""
+    _scan_together(codes, extras, works, envelopes)
+
+
+@bare
+def _scan_together(codes: Codes, extras: Extras, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]) -> None:
+    planes, bias, tile_bytes = codes.planes, extras.bias, codes.planes.shape[2] * TILE
+    lead = 1 + _BYTES_AHEAD // tile_bytes
+    a, b, c, d = works
+    terms_a, terms_b = depth_terms(codes, extras, a, 0), depth_terms(codes, extras, b, 0)
+    terms_c, terms_d = depth_terms(codes, extras, c, 0), depth_terms(codes, extras, d, 0)
+    uppers = envelopes[0].upper, envelopes[1].upper, envelopes[2].upper, envelopes[3].upper
+    for block in range(len(codes.block_clusters)):
+        centre_a, centre_b = centre_bound(codes, a, block), centre_bound(codes, b, block)
+        centre_c, centre_d = centre_bound(codes, c, block), centre_bound(codes, d, block)
+        for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
+            for values in uppers:
+                _fetch_tile(values, tile + lead)
+            _fetch_inputs(codes, extras, tile + lead)
+            sums = four_plane_sums(planes, tile * tile_bytes, works, (tile + lead) * tile_bytes)
+            factors = lanes.load(codes.factors, tile * TILE, TILE)
+            lanes.store(uppers[0], tile * TILE, tile_bounds(sums[0], factors, centre_a, bias, tile, terms_a))
+            lanes.store(uppers[1], tile * TILE, tile_bounds(sums[1], factors, centre_b, bias, tile, terms_b))
+            lanes.store(uppers[2], tile * TILE, tile_bounds(sums[2], factors, centre_c, bias, tile, terms_c))
+            lanes.store(uppers[3], tile * TILE, tile_bounds(sums[3], factors, centre_d, bias, tile, terms_d))
+        _close(extras, a, envelopes[0], block, centre_a)
+        _close(extras, b, envelopes[1], block, centre_b)
+        _close(extras, c, envelopes[2], block, centre_c)
+        _close(extras, d, envelopes[3], block, centre_d)

@@ -10,7 +10,9 @@ from softdraw._kernels.masses import TILE, Envelope, round_up, tile_cost, tile_l
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 from softdraw_plugins.quantized.scan import scan_blocks
 from softdraw_plugins.quantized.tiles import (
-    LINE,
+    COVERED,
+    SCANNED,
+    TIGHTENED,
     Extras,
     Workspace,
     centre_bound,
@@ -37,12 +39,16 @@ def _plan(
         if not envelope.block_mass[block] > min(least, rounded):
             continue
         first, stop = codes.block_tiles[block], codes.block_tiles[block + 1]
-        if not work.block_scanned[block]:
+        if work.block_states[block] == COVERED:
             cost = (stop - first) * tile_bytes + _TILE_LATENCY
             if min(math.exp(envelope.block_mass[block] - rounded), (stop - first) * TILE) * worth >= cost:
                 work.blocks[n_blocks] = block
                 n_blocks, price = n_blocks + 1, price + cost
             continue
+        if work.block_states[block] == SCANNED:
+            work.block_states[block] = TIGHTENED
+            for tile in range(first, stop):
+                work.tile_levels[tile] = 0
         for tile in range(first, stop):
             if not envelope.tile_mass[tile] > least or work.tile_levels[tile] == _DEEPEST:
                 continue
@@ -75,7 +81,7 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
             later = plane + 2 - DEPTHS[level]
             ahead = (plane + 2) * n_tiles + tile if later < 0 else later * n_tiles + following
             start = (plane * n_tiles + tile) * tile_bytes
-            sums = sums + sums + plane_sums(planes, start, work.tables, ahead * tile_bytes, LINE)
+            sums = sums + sums + plane_sums(planes, start, work.tables, ahead * tile_bytes)
         factors = lanes.load(codes.factors, (level * n_tiles + tile) * TILE, TILE)
         terms = depth_terms(codes, extras, work, level)
         bounds = tile_bounds(sums, factors, centre_bound(codes, work, block), extras.bias, tile, terms)
@@ -96,7 +102,7 @@ def tighten(
         n_blocks, n_tiles, price = _plan(codes, extras, work, envelope, level, 0.8 * row_cost)
         if price == 0 or paid + price > allowance:
             return paid if paid or price == 0 else np.inf
-        scan_blocks(codes, extras, work, envelope, work.blocks[:n_blocks], np.int64(0), np.int64(1))
+        scan_blocks(codes, extras, work, envelope, work.blocks[:n_blocks])
         _deepen(codes, extras, work, envelope, n_tiles)
         paid += price
     return paid

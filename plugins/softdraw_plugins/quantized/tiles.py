@@ -20,9 +20,11 @@ from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Co
 # Places in `Workspace.numbers`.
 LENGTH, SCALE, _STEP, _TOTAL, _RESIDUE, _LEEWAY, _MARGIN = range(7)
 N_NUMBERS = 7
+# Values of `Workspace.block_states`.
+COVERED, SCANNED, TIGHTENED = range(3)
 LINE = 64  # bytes: two for each of a tile's rows
 # Sums are 16-bit, and a line adds at most 2 × 255.
-_LINES_AT_ONCE = 128
+LINES_AT_ONCE = 128
 # With leeway, a bound keeps at least this share of its slack: about one standard deviation of the code's error.
 _LEAST_SLACK = 0.2
 # For each bit, a mask of the 16 patterns that lack it, and one of those that have it.
@@ -44,8 +46,8 @@ class Workspace(NamedTuple):
     numbers: Float64
     centre_logits: Float64
     promises: Float32  # by block: which to scan first
-    block_scanned: Array  # bool
-    tile_levels: Array  # uint8: a place in DEPTHS
+    block_states: Array  # uint8
+    tile_levels: Array  # uint8: a place in DEPTHS; stale unless the block is TIGHTENED
     blocks: Int64  # a list of blocks to scan
     plan: Array  # int32 (T, 3): the block, tile and level of each tile to deepen
 
@@ -84,25 +86,55 @@ def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitu
 
 
 @bare_inline
-def plane_sums(planes: Array, start: int, tables: Array, fetch_at: int, fetch_step: int) -> Any:
+def _half_bytes(planes: Array, at: int) -> tuple[Any, Any]:
+    packed = lanes.load(planes, at, LINE)
+    return packed & 15, lanes.reinterpret(lanes.reinterpret(packed, np.uint16) >> 4, np.uint8) & 15
+
+
+@bare_inline
+def _add_line(running: tuple[Any, Any], tables: Array, line: int, halves: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Add a line's lookups to two running sums: of whole 16-bit words, and of their odd bytes."""
+    low = lanes.lookup(lanes.load(tables, 2 * line * LINE, LINE), halves[0])
+    high = lanes.lookup(lanes.load(tables, (2 * line + 1) * LINE, LINE), halves[1])
+    words = lanes.reinterpret(low + high, np.uint16)
+    return running[0] + words, running[1] + (words >> 8)
+
+
+@bare_inline
+def _by_row(running: tuple[Any, Any]) -> Any:
+    odd = lanes.fold(running[1])
+    return lanes.convert(lanes.concatenate(lanes.fold(running[0]) - (odd << 8), odd), np.float32)
+
+
+@bare_inline
+def plane_sums(planes: Array, start: int, tables: Array, fetch_at: int) -> Any:
     """Return Σ of the table entries that each of a tile's rows picks, from the plane at flat index `start`.
 
-    Meanwhile fetch the planes from `fetch_at` on, by `fetch_step` bytes for each line that is read.
+    Meanwhile fetch as much of the planes from `fetch_at` on.
     """
-    n_lines, sums = planes.shape[2] // 2, lanes.splat(np.float32(0), TILE)
-    for first in range(0, n_lines, _LINES_AT_ONCE):
-        both = odd = lanes.splat(np.uint16(0), TILE)
-        for line in range(first, min(first + _LINES_AT_ONCE, n_lines)):
-            lanes.prefetch(planes, fetch_at + line * fetch_step)
-            packed = lanes.load(planes, start + line * LINE, LINE)
-            shifted = lanes.reinterpret(lanes.reinterpret(packed, np.uint16) >> 4, np.uint8)
-            low = lanes.lookup(lanes.load(tables, 2 * line * LINE, LINE), packed & 15)
-            high = lanes.lookup(lanes.load(tables, (2 * line + 1) * LINE, LINE), shifted & 15)
-            words = lanes.reinterpret(low + high, np.uint16)
-            both, odd = both + words, odd + (words >> 8)
-        odd_rows = lanes.fold(odd)
-        sums = sums + lanes.convert(lanes.concatenate(lanes.fold(both) - (odd_rows << 8), odd_rows), np.float32)
+    n_lines, sums, zeros = planes.shape[2] // 2, lanes.splat(np.float32(0), TILE), lanes.splat(np.uint16(0), TILE)
+    for first in range(0, n_lines, LINES_AT_ONCE):
+        running = zeros, zeros
+        for line in range(first, min(first + LINES_AT_ONCE, n_lines)):
+            lanes.prefetch(planes, fetch_at + line * LINE)
+            running = _add_line(running, tables, line, _half_bytes(planes, start + line * LINE))
+        sums = sums + _by_row(running)
     return sums
+
+
+@bare_inline
+def four_plane_sums(planes: Array, start: int, works: tuple[Workspace, ...], fetch_at: int) -> tuple[Any, ...]:
+    """Return `plane_sums` for four queries, unpacking each line once. A tile has at most LINES_AT_ONCE lines."""
+    zeros = lanes.splat(np.uint16(0), TILE)
+    first = second = third = fourth = zeros, zeros
+    for line in range(planes.shape[2] // 2):
+        lanes.prefetch(planes, fetch_at + line * LINE)
+        halves = _half_bytes(planes, start + line * LINE)
+        first = _add_line(first, works[0].tables, line, halves)
+        second = _add_line(second, works[1].tables, line, halves)
+        third = _add_line(third, works[2].tables, line, halves)
+        fourth = _add_line(fourth, works[3].tables, line, halves)
+    return _by_row(first), _by_row(second), _by_row(third), _by_row(fourth)
 
 
 @bare_inline
