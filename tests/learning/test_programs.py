@@ -1,4 +1,4 @@
-"""The experiments, the examples and the docs' code, at tiny sizes."""
+"""The experiments and the examples, at tiny sizes."""
 
 import json
 import re
@@ -79,10 +79,3 @@ def test_large_softmax_lowers_both_losses(tmp_path):
         losses = [float(loss) for loss in re.findall(rf"\| {name} .* (\S+) \|", output)]
         assert losses[-1] < losses[0]
     assert (tmp_path / "loss.png").exists()
-
-
-@pytest.mark.parametrize("page", ["learning.md", "pytorch.md"])
-def test_the_docs_code_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

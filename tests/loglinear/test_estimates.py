@@ -5,6 +5,9 @@ import pytest
 from scipy import special
 
 from softdraw._engine.estimates import Weighted
+from softdraw._kernels.moments import weighted_mean
+from softdraw._kernels.scoring import Table
+from softdraw._validate import read_only
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of
@@ -97,3 +100,17 @@ def test_shapes():
     assert model.log_prob(queries, [3, 4]).value.shape == (8, 2)
     assert model.expectation(queries[0], rtol=0.5).stderr.shape == (48,)
     assert model.log_prob_grad(queries, [3, 4], rtol=0.5).value.shape == (8, 48)
+
+
+@pytest.mark.parametrize("n_exact", [0, 4, 5, 12])
+def test_the_one_pass_mean_and_variance_are_the_two_pass_ones(n_exact):
+    rng = np.random.default_rng(0)
+    values = read_only((rng.standard_normal((30, 7)) + 1e4).astype(np.float32))
+    rows, weights = rng.integers(30, size=12), rng.random(12)
+    rows[6], weights[6] = -1, 0
+    table = Table(values[:20], values[20:], read_only(np.empty(0)), 0.0)
+    mean, variance = weighted_mean(table, rows, weights, n_exact)
+    due = weights @ values[rows] / weights.sum()
+    terms = np.pad((weights[:, None] * (values[rows] - due))[n_exact:], ((0, n_exact % 2), (0, 0)))
+    np.testing.assert_allclose(mean, due, rtol=1e-13)
+    np.testing.assert_allclose(variance, np.square(terms[::2] - terms[1::2]).sum(axis=0), rtol=1e-9)

@@ -15,9 +15,9 @@ def dense_jobs(monkeypatch):
     """The number of draws that each job had already taken when it reached the dense product."""
     seen, finish = [], Solver._finish
 
-    def watched(self, job, products):
+    def watched(self, job, found):
         seen.append(getattr(job, "taken", 0))
-        finish(self, job, products)
+        finish(self, job, found)
 
     monkeypatch.setattr(Solver, "_finish", watched)
     return seen
@@ -25,7 +25,7 @@ def dense_jobs(monkeypatch):
 
 @pytest.mark.parametrize(
     ("shape", "backend"),
-    [((100, 64), "naive"), ((60_000, 4), "naive"), ((20_000, 32), "quantized")],
+    [((100, 64), "naive"), ((60_000, 4), "naive"), ((50_000, 32), "naive"), ((20_000, 96), "quantized")],
 )
 def test_auto_chooses_by_shape(shape, backend):
     model = softdraw.LogLinear(np.random.default_rng(0).standard_normal(shape))
@@ -44,7 +44,7 @@ def test_ordinary_queries_stay_on_the_index_with_no_settings(kind, dense_jobs):
 def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 32)
     features[:, 0], queries[0, 0] = 0, 1e6
-    model = softdraw.LogLinear(features)
+    model = softdraw.LogLinear(features, backend="quantized")
     monkeypatch.setattr("softdraw_plugins.quantized.scan.fill", None)
     require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
     assert dense_jobs == [0]

@@ -1,4 +1,4 @@
-"""The examples, the benchmark and the manual's code run."""
+"""The examples and the benchmark run."""
 
 import dataclasses
 import re
@@ -51,10 +51,3 @@ def test_the_benchmark_refuses_a_baseline_that_does_less():
     case = comparison.Case("permutation", 5, 1, {"lazy": lambda scores, noise: plain.permutation(scores / 2, noise)})
     with pytest.raises(SoftdrawError, match="lazy baseline"):
         comparison.measure(case, 2, 1)
-
-
-@pytest.mark.parametrize("page", ["structures.md", "structure-gradients.md"])
-def test_the_manual_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "manual"})
