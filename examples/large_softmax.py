@@ -76,7 +76,7 @@ def train(task, loss, seconds, refresh_every):
 
 def compile_kernels():
     """Numba compiles on a first call after installing, which is no part of training."""
-    layer = softdraw.torch.IndexedLinear(16, 20_000)
+    layer = softdraw.torch.IndexedLinear(16, 20_000, backend="quantized")
     indexed_loss(layer, 8 * torch.randn(4, 16), torch.arange(4))
 
 

@@ -183,8 +183,7 @@ def test_a_long_row_far_from_every_cluster_gets_its_half():
     away = np.roll(theta, 1) - theta * (np.roll(theta, 1) @ theta) / (theta @ theta)
     features[0] = theta * rest / (theta @ theta) + 30 * away / np.linalg.norm(away)
     for seed in range(100):
-        model = build(features, "auto", seed=seed, threads=1)
-        assert model.backend == "quantized"
+        model = build(features, seed=seed, threads=1)
         wins += np.count_nonzero(model.sample(np.tile(theta, (20, 1)), seed=seed).ids == 0)
         estimate = model.log_partition(theta, seed=seed)
         assert estimate.value == pytest.approx(rest + np.log(2), abs=7 * estimate.stderr)
