@@ -105,7 +105,7 @@ def test_shapes():
 @pytest.mark.parametrize("n_exact", [0, 4, 5, 12])
 def test_the_one_pass_mean_and_variance_are_the_two_pass_ones(n_exact):
     rng = np.random.default_rng(0)
-    values = read_only((rng.standard_normal((30, 7)) + 1e4).astype(np.float32))
+    values = read_only((rng.standard_normal((30, 19)) + 1e4).astype(np.float32))
     rows, weights = rng.integers(30, size=12), rng.random(12)
     rows[6], weights[6] = -1, 0
     table = Table(values[:20], values[20:], read_only(np.empty(0)), 0.0)

@@ -19,7 +19,7 @@ from softdraw._types import Array, Float64, Int64
 
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
-_VARIANCE_MARGIN = 1.3
+_VARIANCE_MARGIN = 1.15
 _ORDINARY_ROWS = 8
 # Bounds this much too low make better proposals, and no sampled weight can exceed exp(_LEEWAY) units.
 _LEEWAY = 2.5
@@ -84,7 +84,8 @@ class Weighted:
         mean, variance = weighted_mean(table, rows, self.weights, self.n_exact)
         if self.unit:  # as for Z, allow for one row that no sample met
             ordinary = table.features[:: 1 + len(table.features) // _ORDINARY_ROWS]
-            variance += self.unit**2 * np.square(ordinary - mean).mean(axis=0)
+            gaps = ordinary - mean
+            variance += self.unit**2 / len(gaps) * np.einsum("ij,ij->j", gaps, gaps)
         return mean, variance / total**2
 
 

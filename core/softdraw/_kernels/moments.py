@@ -3,6 +3,7 @@
 import numpy as np
 
 from softdraw._jit import bare, kernel
+from softdraw._kernels import lanes
 from softdraw._kernels.scoring import Table, fetch_row
 from softdraw._types import Float64, Int64
 
@@ -23,11 +24,20 @@ def _add_pair(
     n_base, sums, squares, crossed = len(table.features), parts[0], parts[1], parts[2]
     one = table.features[rows[0]] if rows[0] < n_base else table.added[rows[0] - n_base]
     other = table.features[rows[1]] if rows[1] < n_base else table.added[rows[1] - n_base]
-    for column in range(len(origin)):
+    rise, n_whole = weights[0] - weights[1], len(origin) // 8 * 8
+    for column in range(0, n_whole, 8):
+        centre = lanes.load(origin, column, 8)
+        firsts = (lanes.convert(lanes.load(one, column, 8), np.float64) - centre) * weights[0]
+        seconds = (lanes.convert(lanes.load(other, column, 8), np.float64) - centre) * weights[1]
+        steps = firsts - seconds
+        lanes.store(sums, column, lanes.load(sums, column, 8) + (firsts + seconds))
+        lanes.store(squares, column, lanes.multiply_add(steps, steps, lanes.load(squares, column, 8)))
+        lanes.store(crossed, column, lanes.multiply_add(steps, rise, lanes.load(crossed, column, 8)))
+    for column in range(n_whole, len(origin)):
         first, second = weights[0] * (one[column] - origin[column]), weights[1] * (other[column] - origin[column])
         sums[column] += first + second
         squares[column] += (first - second) ** 2
-        crossed[column] += (first - second) * (weights[0] - weights[1])
+        crossed[column] += (first - second) * rise
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.
-_WORTHWHILE_GAIN = 1.05
+_WORTHWHILE_GAIN = 1.02
+_FINALISTS, _HEATS = 8, 7
 
 
 def tune(model: "LogLinear", queries: Any, max_tv: float, temperature: float) -> "LogLinear":
@@ -42,10 +44,17 @@ def tune(model: "LogLinear", queries: Any, max_tv: float, temperature: float) ->
             'queries; allow more, give more queries, or use backend="auto"'
         )
     draws = [functools.partial(candidates[at].sample, temperature=temperature) for at in sound]
-    seconds = seconds_per_call(draws, thetas[chosen_on])
-    return next(
-        candidates[at] for at, took in zip(sound, seconds, strict=True) if took <= _WORTHWHILE_GAIN * min(seconds)
-    )
+    return candidates[sound[_fastest(draws, thetas[chosen_on])]]
+
+
+def _fastest(draws: Sequence[Callable[[Float64], object]], thetas: Float64) -> int:
+    """Return the place of the first function that is about as fast as any. A few finalists are timed at length."""
+    finalists = np.sort(np.argsort(seconds_per_call(draws, thetas))[:_FINALISTS])
+    heats = np.array_split(thetas, min(_HEATS, len(thetas)))
+    seconds = np.array([seconds_per_call([draws[at] for at in finalists], some) for some in heats])
+    # The machine's speed drifts, so compare within each heat.
+    shares = np.median(seconds / seconds.mean(axis=1, keepdims=True), axis=0)
+    return int(finalists[np.argmax(shares <= _WORTHWHILE_GAIN * shares.min())])
 
 
 def _total_variations(requests: list[Request], positions: Int64, max_tv: float, label: str) -> dict[int, Float64]:
