@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint kernels clean
 
 demo: $(VENV)/.base
 	$(BIN)/softdraw demo
 
-# One BLAS thread each, since the tests run side by side.
-test: lint
+# Kernels compile while the linters run; otherwise each test process would compile them. The tests run side by side,
+# so each gets one BLAS thread.
+test: $(VENV)/.tests
+	$(MAKE) --no-print-directory --jobs 2 lint kernels
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --benchmark-disable \
 		tests benchmarks/micro examples/softdraw-usearch
 
@@ -17,6 +19,9 @@ lint: $(VENV)/.tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+kernels: $(VENV)/.tests
+	$(BIN)/python tests/support/compile_kernels.py
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache

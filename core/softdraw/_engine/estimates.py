@@ -19,6 +19,7 @@ from softdraw._types import Array, Float64, Int64
 
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
+_MAX_DILUTION = 4
 _VARIANCE_MARGIN = 1.15
 _ORDINARY_ROWS = 8
 # Bounds this much too low make better proposals, and no sampled weight can exceed exp(_LEEWAY) units.
@@ -135,8 +136,11 @@ class EstimateJob(Job):
             log_z = float(np.logaddexp(played.log_z, self._known))
             if played.level > log_z - log_demand + 0.7:
                 continue
-            variance = self._relative_variance(pilot, log_z, inquiry.table)
-            if variance > max(_PILOT_VARIANCE, self._rtol**2):
+            of_z, of_mean = self._relative_variances(pilot, log_z, inquiry.table)
+            variance = max(of_z, of_mean)
+            # Noise that is spread over many columns hardly changes the length of E[x], which is all a pilot needs.
+            dilution = min(max(len(self.query.theta) / 16, 1), _MAX_DILUTION)
+            if max(of_z, of_mean / dilution) > _PILOT_VARIANCE and variance > self._rtol**2:
                 log_demand += math.log(4)
                 continue
             # Variance falls at least in proportion to exp(level). At the last of these three levels, any row that
@@ -155,14 +159,15 @@ class EstimateJob(Job):
         np.exp(weights, out=weights)
         self.samples = [Weighted(rows, logits, weights, peak, len(logits), rounding=rounding)] * self._repeats
 
-    def _relative_variance(self, pilot: Weighted, log_z: float, table: Table) -> float:
+    def _relative_variances(self, pilot: Weighted, log_z: float, table: Table) -> tuple[float, float]:
+        """Return those of Z and, if it is wanted, of E[x]."""
         log_rest, log_error = pilot.partition()
         of_z = math.exp(2 * (log_error - log_z))
         if self._centre is None:
-            return of_z
+            return of_z, 0.0
         mean, variances = pilot.expectation(table)
         variance = float(variances.sum())
         # Noise lengthens the distance as seen, by this much on average.
         distance = float(np.square(mean - self._centre).sum()) - variance
         share = math.exp(2 * (log_rest - log_z))
-        return max(of_z, share * variance / max(distance, 1e-3 * variance, 1e-300))
+        return of_z, share * variance / max(distance, 1e-3 * variance, 1e-300)
