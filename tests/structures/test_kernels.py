@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 import softdraw
 from softdraw import SoftdrawError, StructuredSampler
 from softdraw._structured import elementary
+from softdraw._structured.leaders import leaders
 from softdraw._structured.likelihood import Likelihood
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
 
@@ -134,3 +135,17 @@ def test_vector_functions_match_the_library():
     np.testing.assert_allclose([elementary.vector_log(x) for x in values], np.log(values), rtol=1e-15)
     extremes = [elementary.open_uniform(np.uint64(bits)) for bits in (0, 2**64 - 1)]
     assert extremes == [2.0**-53, 1 - 2.0**-53]
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0, 30.0, 1e5])
+@pytest.mark.parametrize(("n", "k"), [(16, 1), (77, 3), (300, 16)])
+def test_skipping_hopeless_keys_changes_no_top_k_draw(n, k, spread):
+    scores = spread * np.random.default_rng(0).standard_normal((5, n))
+    scores[0].sort()
+    subsets, rankings = softdraw.structure("top_k", k=k), softdraw.structure("permutation")
+    assert leaders(subsets._batch(scores, None), 1, 0, k) is not None
+    drawn, whole = subsets.sample(scores, 400, seed=1), rankings.sample(scores, 400, seed=1).value
+    np.testing.assert_array_equal(drawn.value, whole[..., :k])
+    ordered = np.take_along_axis(scores[:, None], whole, 2)
+    due = (ordered - np.logaddexp.accumulate(ordered[..., ::-1], 2)[..., ::-1])[..., :k].sum(2)
+    np.testing.assert_allclose(drawn.trace_log_prob, due, atol=1e-8)

@@ -8,6 +8,7 @@ import numpy as np
 
 from softdraw._errors import InputError
 from softdraw._jit import kernel
+from softdraw._kernels import lanes
 from softdraw._types import Array, Float64, Int64
 from softdraw._validate import as_array, as_real
 
@@ -116,12 +117,18 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
             for j in range(n):
                 score = scores[index, np.uint64(i * n + j)]
                 scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
-        high, low, faults = -np.inf, np.inf, 0
+        faults = 0
         for k in range(height * n):
             faults += not scores[index, k] < np.inf
         if faults:
             return index
-        for k in range(height * n):
+        highs, lows, n_whole = lanes.splat(-np.inf, 8), lanes.splat(np.inf, 8), height * n // 8 * 8
+        for k in range(0, n_whole, 8):
+            some = lanes.load(scores, index * height * n + k, 8)
+            # Multiplying by 0 turns −inf into NaN, which `minimum` passes over.
+            highs, lows = lanes.maximum(some, highs), lanes.minimum(some + some * 0.0, lows)
+        high, low = lanes.largest(highs), -lanes.largest(lows * -1.0)
+        for k in range(n_whole, height * n):
             if scores[index, k] > -np.inf:
                 high, low = max(high, scores[index, k]), min(low, scores[index, k])
         top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from softdraw._jit import inline, kernel
+from softdraw._kernels import lanes
 from softdraw._structured.batch import Batch
 from softdraw._structured.elementary import vector_exp
 from softdraw._structured.races import Races
@@ -13,6 +14,7 @@ from softdraw._types import Array, Float64, Int64
 
 # Scores within this range can share one scale: no rate, and no ratio of rates, comes near underflow.
 _ONE_SCALE_SPAN = 500.0
+_RUN = 16
 
 
 class Likelihood:
@@ -102,15 +104,21 @@ def _weigh(
                 ran = key_node[row, k] >= 0 and scores[index, k] > -np.inf
                 key_weight[row, k] = _ratio(scores[index, k], scale[key_node[row, k]]) if ran else 0.0
 
-        last = 0.0  # the last node may hold nearly every key, and a register adds faster than memory
-        for k in range(n_keys):
-            node = key_node[row, k]
-            if node == count - 1:
-                last += key_weight[row, k]
-            elif node >= 0:
-                mass[node] += key_weight[row, k]
+        # The last node may hold nearly every key, so its keys are summed in registers, a run at a time if they can be.
+        last, runs = 0.0, lanes.splat(0.0, _RUN)
+        for start in range(0, n_keys, _RUN):
+            at, whole = row * n_keys + start, start + _RUN <= n_keys and _RUN * count < n_keys < 2**24
+            if whole and lanes.largest(lanes.convert(lanes.load(key_node, at, _RUN), np.float32) * -1.0) == 1 - count:
+                runs = runs + lanes.load(key_weight, at, _RUN)
+                continue
+            for k in range(start, min(start + _RUN, n_keys)):
+                node = key_node[row, k]
+                if node == count - 1:
+                    last += key_weight[row, k]
+                elif node >= 0:
+                    mass[node] += key_weight[row, k]
         if count:
-            mass[count - 1] = last
+            mass[count - 1] = last + lanes.total(runs)
 
         for node in range(count - 1, -1, -1):
             above, step = parent[row, node], race[row, node]

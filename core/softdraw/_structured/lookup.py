@@ -9,9 +9,6 @@ from softdraw._errors import InputError, PluginError
 from softdraw._registry import load_target, registry
 from softdraw._structured.sampler import StructuredSampler
 
-# Training loops make a sampler at every step, and reading a signature takes longer than a small draw.
-_signature = functools.lru_cache(maxsize=64)(inspect.signature)
-
 
 def structure(name: str, **options: Any) -> StructuredSampler:
     """Return the exact sampler of a structure.
@@ -23,14 +20,19 @@ def structure(name: str, **options: Any) -> StructuredSampler:
     **options
         `k` for "top_k"; `root` (0) and `single_root` (False) for "arborescence".
     """
-    target = load_target(registry().find(StructurePlugin, name))
+    return _checked_class(load_target(registry().find(StructurePlugin, name)), name, tuple(options))(**options)
+
+
+# Training loops make a sampler at every step, and these checks take longer than a small draw.
+@functools.lru_cache(maxsize=64)
+def _checked_class(target: Any, name: str, options: tuple[str, ...]) -> type[StructuredSampler]:
     if not (isinstance(target, type) and issubclass(target, StructuredSampler)):
         raise PluginError(f"structure {name!r} is {target!r}, which is not a StructuredSampler subclass")
     if inspect.isabstract(target):
         raise PluginError(f"structure {name!r} does not define {', '.join(sorted(target.__abstractmethods__))}")
     try:
-        _signature(target).bind(**options)
+        inspect.signature(target).bind(**dict.fromkeys(options))
     except TypeError as error:
-        known = ", ".join(_signature(target).parameters) or "none"
+        known = ", ".join(inspect.signature(target).parameters) or "none"
         raise InputError(f"structure {name!r}: {error}; its options are: {known}") from None
-    return target(**options)
+    return target

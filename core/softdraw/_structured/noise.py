@@ -10,7 +10,7 @@ from softdraw._types import Array, Float64, Seed
 from softdraw._validate import as_array
 
 # Over a wider range of scores, float64 would round the noise of the low ones too coarsely.
-_WIDEST_SPAN = 1e6
+WIDEST_SPAN = 1e6
 # A key that is this far behind another never beats it: exp(−1000) is 0 in float64.
 _DECISIVE_GAP = 1000.0
 _STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -28,9 +28,9 @@ def seed_keys(seed: Seed, batch: Batch, purpose: str) -> Array:
 def perturb(batch: Batch, n_samples: int, seed: Seed) -> Float64:
     """Return (B·S, K) noise that gives structures the law of scores + Gumbel, however large the scores are."""
     scores, top = batch.scores, batch.top
-    if len(scores) and batch.span.max() > _WIDEST_SPAN:
+    if len(scores) and batch.span.max() > WIDEST_SPAN:
         scores, top = scores.copy(), top.copy()
-        for index in np.flatnonzero(batch.span > _WIDEST_SPAN):
+        for index in np.flatnonzero(batch.span > WIDEST_SPAN):
             scores[index], top[index] = _close_gaps(scores[index]), 0
     return _add(scores, top, n_samples, seed_keys(seed, batch, "structure"))
 
@@ -58,12 +58,17 @@ def _close_gaps(scores: Float64) -> Float64:
 
 
 @inline
-def _splitmix(key: np.uint64, position: int) -> np.uint64:
+def splitmix(key: np.uint64, position: int) -> np.uint64:
     """Return one output of SplitMix64 (Steele, Lea and Flood, 2014)."""
     bits = key + np.uint64(position + 1) * _STEP
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def input_key(keys: Array, index: int) -> np.uint64:
+    return splitmix(keys[0], index) if len(keys) == 1 else splitmix(keys[index], 0)
 
 
 @kernel
@@ -72,15 +77,14 @@ def _add_gumbel(scores: Float64, top: Float64, n_samples: int, keys: Array, scra
     n_keys = scores.shape[1]
     scratch[:] = 0.0
     for index in range(len(scores)):
-        input_key = _splitmix(keys[0], index) if len(keys) == 1 else _splitmix(keys[index], 0)
         count, shift = 0, top[index]
         for k in range(n_keys):
             count += scores[index, k] > -np.inf
         for sample in range(n_samples):
-            key, row = _splitmix(input_key, sample), index * n_samples + sample
+            key, row = splitmix(input_key(keys, index), sample), index * n_samples + sample
             # Short loops, one after another, keep more work in flight than one long chain does.
             for k in range(count):
-                scratch[k] = open_uniform(_splitmix(key, k))
+                scratch[k] = open_uniform(splitmix(key, k))
             for k in range(count):
                 scratch[k] = -vector_log(scratch[k])
             for k in range(count):

@@ -75,7 +75,7 @@ class StructuredSampler(abc.ABC):
         With one int of `seed` for each input, a draw depends neither on the rest of the batch nor on padding.
         """
         batch, n_samples = self._batch(scores, lengths), as_count(n_samples, "n_samples")
-        value, trace = self._solve(batch, perturb(batch, n_samples, seed))
+        value, trace = self._draw(batch, n_samples, seed)
         log_prob = Likelihood(batch, self._races(batch, trace)).log_prob
         axes = (*batch.shape, n_samples)
         return StructuredDraws(_unflatten(value, axes), _unflatten(trace, axes), log_prob.reshape(axes))
@@ -179,6 +179,9 @@ class StructuredSampler(abc.ABC):
     def _trace_of(self, batch: Batch, values: Int64) -> Int64 | None:
         """Return the traces of rows of values, for a structure that has only one each."""
         return None
+
+    def _draw(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
+        return self._solve(batch, perturb(batch, n_samples, seed))
 
     def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         """Apply `run` to each row of noise. The built-in structures replace this with a kernel."""

@@ -15,7 +15,6 @@ from softdraw._structured.batch import as_indices, as_trace
 from softdraw._structured.conditional import ConditionalNoise
 from softdraw._structured.likelihood import Likelihood
 from softdraw._structured.lookup import structure
-from softdraw._structured.noise import perturb
 from softdraw._structured.sampler import StructuredSampler
 from softdraw._types import Int64, Seed
 from softdraw._validate import as_count
@@ -146,7 +145,7 @@ class Structure(Distribution):
         return Layout(self._batch, tuple(as_count(size, "a sample size", 0) for size in sample_shape), self.scores)
 
     def _draw(self, layout: Layout, seed: Seed) -> tuple[Int64, Int64]:
-        return self.sampler._solve(self._batch, perturb(self._batch, layout.n_samples, resolve_seed(seed)))
+        return self.sampler._draw(self._batch, layout.n_samples, resolve_seed(seed))
 
     def _likelihood(self, traces: Int64) -> Likelihood:
         return Likelihood(self._batch, self.sampler._races(self._batch, traces))

@@ -4,9 +4,10 @@ import numpy as np
 
 from softdraw._jit import kernel
 from softdraw._structured.batch import Batch
+from softdraw._structured.leaders import leaders
 from softdraw._structured.races import Races
 from softdraw._structured.sampler import Key
-from softdraw._types import Array, Float64, Int64
+from softdraw._types import Array, Float64, Int64, Seed
 from softdraw._validate import as_count
 from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
 
@@ -31,6 +32,10 @@ class TopK(Ranking):
 
     def is_valid(self, value: Int64, allowed: Array) -> bool:
         return len(value) == self.k == len(set(value.tolist()) & set(np.flatnonzero(allowed).tolist()))
+
+    def _draw(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
+        traces = leaders(batch, n_samples, seed, self.k)
+        return super()._draw(batch, n_samples, seed) if traces is None else (traces.copy(), traces)
 
     def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         if len(noise) and self.k > batch.n:
