@@ -21,12 +21,12 @@ _WIDTH = 128
 _N_TOPICS = 2000
 _TEMPERATURE = 0.05
 _N_QUERIES = 24
-_N_CHECKED, _CALLS, _DRAWS_A_CALL = 2, 400, 50
+_N_CHECKED, _CALLS, _DRAWS_A_CALL = 2, 200, 100
 _FALSE_ALARM_RATE = 1e-9
 
 
 @click.command()
-@click.option("--rows", type=click.IntRange(min=100), default=500_000, show_default=True, help="The number of items.")
+@click.option("--rows", type=click.IntRange(min=100), default=300_000, show_default=True, help="The number of items.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="For both sides.  [default: all cores]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the catalogue and the draws.")
 def demo(rows: int, threads: int | None, seed: int) -> None:
