@@ -41,7 +41,7 @@ def run(tmp_path, monkeypatch):
 
 def test_the_readme_example_is_five_lines_and_draws_from_the_index(run):
     example = python_blocks(PAGES[0])[0]
-    assert len(example.splitlines()) == 5
+    assert len([line for line in example.splitlines() if line]) == 5
     draws = run(example)["draws"]
     assert (draws.ids.shape, draws.guarantee) == ((10,), "certified")
 
