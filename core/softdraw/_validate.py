@@ -13,6 +13,7 @@ from softdraw._types import Array, Float32, Float64
 # Beyond this a float32 inner product can overflow, which ends the process in some search libraries.
 MAX_NORM = 1e18
 _CHUNK_VALUES = 1 << 22
+_SHORT_DOT = 8192
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -77,8 +78,9 @@ def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, b
     if source.shape[-1] != width:
         raise InputError(f"{name} has width {source.shape[-1]}, but the model has width {width}")
     queries = np.array(source, np.float64, order="C", ndmin=2)
-    # One dot product clears the usual query, and costs a fraction of the full check.
-    if not np.vdot(queries, queries) <= MAX_NORM**2 and not np.abs(queries).max() <= MAX_NORM:
+    # A dot product clears one query cheaply. A long one would wake BLAS's threads, which then spin on our cores.
+    cleared = queries.size <= _SHORT_DOT and np.vdot(queries, queries) <= MAX_NORM**2
+    if not cleared and not np.abs(queries).max() <= MAX_NORM:
         row = int(np.argmin(np.abs(queries).max(axis=1) <= MAX_NORM))
         raise InputError(f"{name} {'' if source.ndim == 1 else f'row {row} '}{_fault(queries[row])}")
     return queries, source.ndim == 1
