@@ -4,6 +4,7 @@ Probabilities never subtract from Z, which would cancel. Z is estimated without 
 weights are added back, so no probability exceeds 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,18 +47,25 @@ def expectation(request: Request, rtol: float) -> Pair:
     return values, np.sqrt(variances)
 
 
-def item_rows(request: Request, ids: Any, replace: bool) -> tuple[Int64, bool]:
-    """Return the rows of `ids`, shape (B, k), and whether the user gave one bare id."""
-    rows, n_queries = request.catalogue.rows_of(ids, "ids"), len(request.queries)
-    if rows.ndim > (1 if request.single else 2) or (rows.ndim == 2 and len(rows) != n_queries):
-        due = "(k,)" if request.single else f"(k,) or ({n_queries}, k)"
-        raise InputError(f"ids must have shape {due}, not {rows.shape}")
+def require_items(
+    ids: Any, items: Array, n_queries: int | None, replace: bool, to_ids: Callable[[Array], Array]
+) -> None:
+    """Check a user's `ids`, already converted to `items`. `n_queries` is None if the query has no batch axis."""
+    if items.ndim > (1 if n_queries is None else 2) or (items.ndim == 2 and len(items) != n_queries):
+        due = "(k,)" if n_queries is None else f"(k,) or ({n_queries}, k)"
+        raise InputError(f"ids must have shape {due}, not {items.shape}")
     if not replace:
         if isinstance(ids, set | frozenset):
             raise InputError("ids must be in slate order, which a set does not have")
-        ordered = np.sort(np.atleast_2d(rows))
+        ordered = np.sort(np.atleast_2d(items))
         if (repeated := ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]).size:
-            raise InputError(f"ids repeats {request.catalogue.ids_of(repeated[:1]).item()!r}, which a slate cannot")
+            raise InputError(f"ids repeats {to_ids(repeated[:1]).item()!r}, which a slate cannot")
+
+
+def item_rows(request: Request, ids: Any, replace: bool) -> tuple[Int64, bool]:
+    """Return the rows of `ids`, shape (B, k), and whether the user gave one bare id."""
+    rows, n_queries = request.catalogue.rows_of(ids, "ids"), len(request.queries)
+    require_items(ids, rows, None if request.single else n_queries, replace, request.catalogue.ids_of)
     return np.broadcast_to(rows, (n_queries, np.atleast_1d(rows).shape[-1])), rows.ndim == 0
 
 
@@ -170,7 +178,7 @@ def describe_items(
 
 
 def log_prob(request: Request, rows: Int64, rtol: float, replace: bool, cumulative: bool) -> Pair:
-    return _stacked(
+    return stacked(
         [items.log_prob(cumulative) for items, _ in describe_items(request, rows, rtol, replace)], rows.shape
     )
 
@@ -178,7 +186,7 @@ def log_prob(request: Request, rows: Int64, rtol: float, replace: bool, cumulati
 def inverse_propensity(request: Request, rows: Int64, rtol: float, replace: bool) -> Pair:
     # A product of Ẑs is unbiased only if they are independent.
     described = describe_items(request, rows, rtol, replace, by_slot=not replace)
-    return _stacked([items.inverse_propensity() for items, _ in described], rows.shape)
+    return stacked([items.inverse_propensity() for items, _ in described], rows.shape)
 
 
 def log_prob_grad(request: Request, rows: Int64, rtol: float, replace: bool) -> Pair:
@@ -191,8 +199,8 @@ def log_prob_grad(request: Request, rows: Int64, rtol: float, replace: bool) -> 
             raise InputError(f"ids holds {name!r}, which has probability 0 and so has no gradient")
         features = request.catalogue.features_of(rows[at])
         pairs.append(items.log_prob_grad(features, rest.expectation(request.solver.table), request.queries[at].scale))
-    return _stacked(pairs, (len(rows), request.catalogue.width))
+    return stacked(pairs, (len(rows), request.catalogue.width))
 
 
-def _stacked(pairs: list[Pair], shape: tuple[int, ...]) -> Pair:
+def stacked(pairs: list[Pair], shape: tuple[int, ...]) -> Pair:
     return np.reshape([pair[0] for pair in pairs], shape), np.reshape([pair[1] for pair in pairs], shape)

@@ -11,7 +11,7 @@ from softdraw._errors import InputError
 from softdraw._files.read import read_vectors
 from softdraw._ids import as_ids
 from softdraw._model.base import as_options
-from softdraw._model.inference import Items, Pair
+from softdraw._model.inference import Items, Pair, require_items, stacked
 from softdraw._results import Draws, Estimate, Guarantee, weakest
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
@@ -280,20 +280,10 @@ def _as_read_options(options: Any) -> dict[str, Any]:
 
 
 def _as_items(ids: Any, batch: Batch, replace: bool) -> Array:
-    wanted, n_queries = as_ids(ids), len(batch.thetas)
-    if wanted.ndim > (1 if batch.single else 2) or (wanted.ndim == 2 and len(wanted) != n_queries):
-        raise InputError(
-            f"ids must have shape (k,){'' if batch.single else f' or ({n_queries}, k)'}, not {wanted.shape}"
-        )
-    if not replace:
-        if isinstance(ids, set | frozenset):
-            raise InputError("ids must be in slate order, which a set does not have")
-        ordered = np.sort(np.atleast_2d(wanted))
-        if (repeated := ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]).size:
-            raise InputError(f"ids repeats {repeated.item(0)!r}, which a slate cannot")
+    wanted = as_ids(ids)
+    require_items(ids, wanted, None if batch.single else len(batch.thetas), replace, np.asarray)
     return wanted
 
 
-def _stacked(pairs: Sequence[Pair], ids: Array) -> Pair:
-    shape = (len(pairs), *ids.shape[-1:])
-    return np.reshape([pair[0] for pair in pairs], shape), np.reshape([pair[1] for pair in pairs], shape)
+def _stacked(pairs: list[Pair], ids: Array) -> Pair:
+    return stacked(pairs, (len(pairs), *ids.shape[-1:]))

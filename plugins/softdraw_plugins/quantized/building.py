@@ -5,13 +5,13 @@ import numpy as np
 from softdraw import BuildContext
 from softdraw._engine.envelope import aligned_zeros
 from softdraw._errors import InputError
-from softdraw._kernels.byte_rows import ByteRows
+from softdraw._kernels.byte_rows import ByteRows, padded
 from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
 from softdraw._progress import progress
 from softdraw._threads import blas_threads, map_threads
 from softdraw._types import Array, Float32, Float64, Int64
 from softdraw_plugins.quantized.clusters import Space, cluster, means
-from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, WIDTH_STEP, Codes, encode
+from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes, encode
 from softdraw_plugins.quantized.metric import balance, rotated_maps
 
 _MAX_ROWS = 2**31 - 2**20
@@ -31,7 +31,7 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
         labels, distances, centres, metric = _describe(features, unit, context)
         # Residuals are taken from the centres as stored, so rounding these adds no error.
         stored = ByteRows.nearest(centres)
-        shape = (-(-width // WIDTH_STEP) * WIDTH_STEP, width)
+        shape = (padded(width), width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
         slots, cluster_tiles = _assign_slots(labels, distances)
         n_slots = int(cluster_tiles[-1]) * TILE

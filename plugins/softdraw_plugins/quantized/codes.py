@@ -18,8 +18,6 @@ from softdraw._types import Array, Float32, Float64, Int64
 
 DEPTHS = (1, 2, 4)
 N_PLANES = 4
-# Rotated rows are padded to a multiple of this many coordinates: one cache line of a tile's plane.
-WIDTH_STEP = 16
 # In standard deviations: between the best step for four bits and a quarter of the best for two.
 _STEP = 0.28
 # A factor is a code's float32 scale, whose last bits hold the length of its error, in units of
@@ -29,7 +27,7 @@ SCALE_ERROR = 1.3e-4
 
 
 class Codes(NamedTuple):
-    """All that the index stores. K is the number of clusters, T of tiles, and D the padded width."""
+    """All that the index stores. K is the number of clusters, T of tiles, and D is `byte_rows.padded(d)`."""
 
     query_map: Float32  # (D, d)
     centres: ByteRows  # K of them

@@ -19,7 +19,7 @@ from softdraw._types import Array, Float32, Float64
 from softdraw._validate import checked_features, read_only
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
-from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, WIDTH_STEP, Codes
+from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes
 
 
 class QuantizedIndex(MIPSIndex):
@@ -74,14 +74,14 @@ def _map(path: Path) -> Array:
 
 def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
     """Name an array that would send a kernel, which checks no index, outside its memory."""
-    padded, n_blocks = -(-width // WIDTH_STEP) * WIDTH_STEP, codes.block_clusters.size
+    padded, n_blocks = byte_rows.padded(width), codes.block_clusters.size
     n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.row_scales.size
     due: dict[str, tuple[Any, ...]] = {
         "query_map": ("f4", (padded, width)),
         "centre_origin": ("f8", (width,)),
         "centre_column_scales": ("f8", (width,)),
         "centre_row_scales": ("f4", (n_clusters,)),
-        "centre_values": ("i1", (n_clusters, byte_rows.padded(width))),
+        "centre_values": ("i1", (n_clusters, padded)),
         "block_tiles": ("i8", (n_blocks + 1,)),
         "block_clusters": ("i4", (n_blocks,)),
         "block_radii": ("f4", (n_blocks,)),
