@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from softdraw._base.errors import InputError
 from softdraw._cli.file_options import FileOptions, QueryOptions, file_options, query_options
 from softdraw._cli.output import printable
-from softdraw._errors import InputError
 from softdraw_benchmarks.harness import contestants, tables
 from softdraw_benchmarks.harness.machine import child_environment
 from softdraw_benchmarks.harness.results import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 
 # A cumulative sum over all rows costs more than their exp, so a draw picks a block first.
 _BLOCK = 512

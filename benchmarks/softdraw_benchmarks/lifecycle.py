@@ -17,8 +17,8 @@ import click
 import numpy as np
 
 import softdraw
-from softdraw._threads import blas_threads
-from softdraw._types import Float32
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Float32
 from softdraw_benchmarks.synthetic import clustered
 
 _CHANGED_SHARE = 0.01

@@ -21,8 +21,8 @@ import psutil
 from dask.delayed import delayed
 
 from softdraw import SoftdrawError
-from softdraw._types import Array, Float64
-from softdraw._validate import as_queries
+from softdraw._base.types import Array, Float64
+from softdraw._base.validate import as_queries
 from softdraw.distributed import ShardedLogLinear
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import meters

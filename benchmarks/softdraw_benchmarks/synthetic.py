@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from softdraw._types import Array, Float32
+from softdraw._base.types import Array, Float32
 from softdraw_benchmarks.workload import Workload
 
 N_QUERIES = 256

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from softdraw._types import Float32, Float64
+from softdraw._base.types import Float32, Float64
 
 
 @dataclass(frozen=True, eq=False)

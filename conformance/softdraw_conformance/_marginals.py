@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from softdraw._seeds import derive, generator
-from softdraw._types import Array, Float64, Int64
+from softdraw._base.seeds import derive, generator
+from softdraw._base.types import Array, Float64, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._statistics import require_fit
 

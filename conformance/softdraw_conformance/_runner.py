@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from softdraw import IndexPlugin, StructurePlugin
-from softdraw._errors import PluginError
-from softdraw._registry import import_extra, load_index, load_target, registry
-from softdraw._validate import as_count
+from softdraw._base.errors import PluginError
+from softdraw._base.validate import as_count
+from softdraw.plugin._registry import import_extra, load_index, load_target, registry
 from softdraw_conformance._check import Check, CheckFailure, Violation
 
 

@@ -6,24 +6,24 @@ The names in `__all__`, `softdraw.torch` and `softdraw.distributed` are public. 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from softdraw._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
-from softdraw._errors import SoftdrawError
-from softdraw._index import BuildContext, Capabilities, MIPSIndex, Neighbors
-from softdraw._registry import PluginStatus, plugins, register, unregister
-from softdraw._results import Draws, Estimate
+from softdraw._base.errors import SoftdrawError
+from softdraw._base.results import Draws, Estimate
+from softdraw.plugin._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
+from softdraw.plugin._index import BuildContext, Capabilities, MIPSIndex, Neighbors
+from softdraw.plugin._registry import PluginStatus, plugins, register, unregister
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that listing plugins or printing help does not wait for Numba.
 _LAZY = {
-    "AuditReport": "_model.audit",
-    "CandidateIndex": "_candidate_index",
+    "AuditReport": "_loglinear.audit",
+    "CandidateIndex": "plugin._candidate_index",
     "FitResult": "_learning.fitting",
-    "GumbelMIPS": "_gumbel_mips",
-    "LogLinear": "_model.loglinear",
-    "RecursiveSampler": "_structured.recursion",
-    "StructuredDraws": "_structured.sampler",
-    "StructuredSampler": "_structured.sampler",
+    "GumbelMIPS": "_gumbel.model",
+    "LogLinear": "_loglinear.model",
+    "RecursiveSampler": "plugin._recursion",
+    "StructuredDraws": "plugin._sampler",
+    "StructuredSampler": "plugin._sampler",
     "Vectors": "_files.vectors",
     "estimate_gradient": "_structured.estimators",
     "fit": "_learning.fitting",
@@ -34,19 +34,19 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from softdraw._candidate_index import CandidateIndex
     from softdraw._files.read import read_vectors
     from softdraw._files.vectors import Vectors
-    from softdraw._gumbel_mips import GumbelMIPS
+    from softdraw._gumbel.model import GumbelMIPS
     from softdraw._learning.averaging import model_average
     from softdraw._learning.fitting import FitResult, fit
-    from softdraw._model.audit import AuditReport
-    from softdraw._model.loglinear import LogLinear
+    from softdraw._loglinear.audit import AuditReport
+    from softdraw._loglinear.model import LogLinear
     from softdraw._storage.folder import load
     from softdraw._structured.estimators import estimate_gradient
     from softdraw._structured.lookup import structure
-    from softdraw._structured.recursion import RecursiveSampler
-    from softdraw._structured.sampler import StructuredDraws, StructuredSampler
+    from softdraw.plugin._candidate_index import CandidateIndex
+    from softdraw.plugin._recursion import RecursiveSampler
+    from softdraw.plugin._sampler import StructuredDraws, StructuredSampler
 else:
 
     def __getattr__(name: str) -> Any:

@@ -10,9 +10,9 @@ import faiss
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._errors import InputError
-from softdraw._seeds import derive
-from softdraw._types import Float32, Int64
+from softdraw._base.errors import InputError
+from softdraw._base.seeds import derive
+from softdraw._base.types import Float32, Int64
 from softdraw_plugins.native_calls import in_fresh_thread, quiet_stderr
 from softdraw_plugins.option_checks import check_counts
 from softdraw_plugins.scan_budget import cells_to_probe, graph_beam, rows_to_rescore

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._errors import InputError
-from softdraw._memory import available_bytes, in_units
-from softdraw._rescoring import score_rows
-from softdraw._seeds import generator
-from softdraw._types import Array, Float32
-from softdraw._validate import read_only, row_chunks
+from softdraw._base.errors import InputError
+from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.seeds import generator
+from softdraw._base.types import Array, Float32
+from softdraw._base.validate import read_only, row_chunks
+from softdraw.plugin._rescoring import score_rows
 from softdraw_plugins.cosine_reduction import CosineReduction
 from softdraw_plugins.lsh_lookup import nearest_codes, probe_tables
 from softdraw_plugins.option_checks import check_at_most, check_counts

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from softdraw._jit import inline, kernel
-from softdraw._types import Array, Int64
+from softdraw._base.jit import inline, kernel
+from softdraw._base.types import Array, Int64
 
 _BLOCK_ROWS = 2048
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw._dense_search import dense_search
-from softdraw._threads import blas_threads
-from softdraw._types import Float32, Float64
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Float32, Float64
+from softdraw.plugin._dense_search import dense_search
 
 if TYPE_CHECKING:
     from softdraw._engine.envelope import Bounds

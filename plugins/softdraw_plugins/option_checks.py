@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from softdraw._errors import InputError
-from softdraw._validate import as_count
+from softdraw._base.errors import InputError
+from softdraw._base.validate import as_count
 
 _MAX_NATIVE_INT = 2**31 - 1
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from backends.searching import assert_valid, gaussian, recall, reloaded
 from softdraw import BuildContext, CandidateIndex
-from softdraw._errors import InputError, PluginError
+from softdraw._base.errors import InputError, PluginError
 
 FEATURES, QUERIES = gaussian(400), gaussian(5, seed=1)
 

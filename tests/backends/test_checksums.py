@@ -1,7 +1,7 @@
 import pytest
 
-from softdraw._checksums import describe_files, verify_files
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._storage.checksums import describe_files, verify_files
 
 
 @pytest.fixture

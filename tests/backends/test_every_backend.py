@@ -10,7 +10,7 @@ import pytest
 
 import softdraw
 from backends.searching import BACKENDS, assert_valid, build, gaussian, proposals, recall, reloaded
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 FEATURES, QUERIES = gaussian(2500), gaussian(12, seed=1)
 every_backend = pytest.mark.parametrize("name", BACKENDS)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from backends.searching import assert_valid, build, gaussian, proposals, recall, reloaded
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 FEATURES, QUERIES = gaussian(1000, 17) + 2, gaussian(8, 17, seed=1) / 1000
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from backends.searching import build, gaussian, proposals, recall
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 from softdraw_plugins.lsh import bits_for, collision_probability, tables_for
 from softdraw_plugins.lsh_lookup import nearest_codes, probe_tables
 

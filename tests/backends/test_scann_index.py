@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backends.searching import build, gaussian, proposals
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 FEATURES, QUERIES = gaussian(600), gaussian(8, seed=1)
 

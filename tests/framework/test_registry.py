@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._registry import Registry
+from softdraw.plugin._registry import Registry
 
 
 @pytest.fixture

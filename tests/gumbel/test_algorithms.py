@@ -128,7 +128,7 @@ def test_a_query_with_its_own_seed_ignores_its_batch_and_the_thread_count():
 
 def test_chunks_do_not_change_results(monkeypatch):
     whole = GumbelMIPS(FEATURES, bias=BIAS).sample(QUERIES, seed=0)
-    monkeypatch.setattr("softdraw._validate._CHUNK_VALUES", 7 * 506)
+    monkeypatch.setattr("softdraw._base.validate._CHUNK_VALUES", 7 * 506)
     chunked = GumbelMIPS(FEATURES, bias=BIAS).sample(QUERIES, seed=0)
     assert np.array_equal(whole.ids, chunked.ids)
     assert np.array_equal(whole.logits, chunked.logits)

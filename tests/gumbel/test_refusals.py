@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from softdraw import GumbelMIPS, SoftdrawError
-from softdraw._errors import InputError
-from softdraw._memory import available_bytes
+from softdraw._base.errors import InputError
+from softdraw._base.memory import available_bytes
 
 FEATURES = np.eye(3)
 
@@ -60,7 +60,7 @@ def test_z_is_undefined_at_temperature_zero():
 
 
 def test_the_memory_limit_counts_the_copies_that_a_library_makes(monkeypatch):
-    monkeypatch.setattr("softdraw._gumbel_mips.available_bytes", lambda: 4 * 3 * 503)
+    monkeypatch.setattr("softdraw._gumbel.model.available_bytes", lambda: 4 * 3 * 503)
     assert GumbelMIPS(FEATURES).sample([1, 2, 3]).ids.shape == (100,)
     with pytest.raises(InputError, match=r"500 noise columns need 18\.1 kB of memory, but 6\.0 kB is available"):
         GumbelMIPS(FEATURES, backend="faiss")

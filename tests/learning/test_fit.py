@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 import softdraw
 from softdraw._learning import sources
-from softdraw._model import inference
+from softdraw._loglinear import inference
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of

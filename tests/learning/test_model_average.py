@@ -34,7 +34,7 @@ def test_log_linear_is_within_its_error_and_exact_on_request(backend):
 
 @pytest.mark.parametrize(("t", "spread"), [(10, 0.05), (10, 1.5), (1, 0.0)])
 def test_gumbel_mips_is_unbiased_and_its_error_counts_shared_columns_once(t, spread, monkeypatch):
-    monkeypatch.setattr("softdraw._gumbel_mips.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
+    monkeypatch.setattr("softdraw._gumbel.model.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
     features, bias, thetas, rows, due = problem(40, 4, 6, spread)
     models = (softdraw.GumbelMIPS(features, bias=bias, n_samples=t, pool_factor=2, seed=seed) for seed in range(600))
     found = [softdraw.model_average(model, thetas, rows, seed=seed) for seed, model in enumerate(models)]

@@ -33,7 +33,7 @@ def experiment(tmp_path):
 
 
 def test_figures(experiment, tmp_path, monkeypatch):
-    monkeypatch.setattr("softdraw._gumbel_mips.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
+    monkeypatch.setattr("softdraw._gumbel.model.available_bytes", lambda: 1 << 30)  # slow, and asked at each build
     flags = "--context", "w1 w2", "--thetas", 10, "--gaussian-rows", 200, "--rows", 200, "--builds", 300
     gaussian, words, (unbiased, rejected) = experiment("figures", "model-averaging", *flags)
     for line in gaussian + words:

@@ -21,7 +21,7 @@ def layer_of(features, bias, backend, dtype=None):
     given = {"weight": features, "bias": bias}
     layer.load_state_dict({name: torch.tensor(values) for name, values in given.items() if values is not None})
     layer.refresh()
-    layer._snapshot._policy = dataclasses.replace(layer._snapshot._policy, dense_fallback=False)
+    layer._snapshot._execution = dataclasses.replace(layer._snapshot._execution, dense_fallback=False)
     return layer
 
 

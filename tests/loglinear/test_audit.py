@@ -5,9 +5,9 @@ import pytest
 from scipy import special
 
 import softdraw
-from softdraw._dense_search import dense_search
-from softdraw._model import tuning
-from softdraw._model.audit import dense_drawer, measure_errors
+from softdraw._loglinear import tuning
+from softdraw._loglinear.audit import dense_drawer, measure_errors
+from softdraw.plugin._dense_search import dense_search
 from softdraw_conformance._check import Violation
 from support.models import build, catalogue, logits_of, require_law
 

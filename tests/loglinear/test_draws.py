@@ -8,7 +8,7 @@ from scipy import special
 
 import softdraw
 from softdraw._engine.draws import DrawJob
-from softdraw._engine.job import Restriction
+from softdraw._engine.job import RowFilter
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
@@ -100,7 +100,7 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
     request = model._request(theta, 1.0, None, None, 0, "")
     for position in range(1, 200):  # each of the stream's first uniforms in turn
         key = (state_before(bits) - position * 0x9E3779B97F4A7C15) % 2**64
-        job = DrawJob(request.queries[0], Restriction(), key, 3, distinct)
+        job = DrawJob(request.queries[0], RowFilter(), key, 3, distinct)
         request.solve([job])
         assert job.taken == 3
         assert (job.rows % 3 == 1).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._engine import inquiry
+from softdraw._engine import scheduler
 from softdraw._engine.solver import Solver
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
@@ -53,7 +53,7 @@ def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
 def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 1500)
     model, theta = build(features), queries[0] * 5
-    monkeypatch.setattr(inquiry, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr(scheduler, "_MAX_ROUNDS", 1)
     monkeypatch.setattr("softdraw._engine.solver._TRIAL_QUERIES", 10**6)
     logits = logits_of(features, theta)
     require_law(model.sample(np.tile(theta, (1500, 1)), 10, seed=0).ids, logits)

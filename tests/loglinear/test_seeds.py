@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from softdraw._seeds import stream_keys
+from softdraw._base.seeds import stream_keys
 from support.models import PATHS, build, catalogue
 
 pytestmark = [pytest.mark.usefixtures("index_only"), pytest.mark.parametrize("backend", PATHS)]

@@ -28,13 +28,13 @@ def local_client(n_workers, processes):
 
 
 def on_shards(model, task):
-    holding = model._catalogue.holding
-    return holding.run(lambda submit: [submit.beside(number, task) for number in range(len(holding.labels))])
+    placement = model._catalogue.placement
+    return placement.run(lambda submit: [submit.beside(number, task) for number in range(len(placement.labels))])
 
 
 def forbid_dense(shard):
     model = shard.open().model
-    model._policy = dataclasses.replace(model._policy, dense_fallback=False)
+    model._execution = dataclasses.replace(model._execution, dense_fallback=False)
 
 
 def process_id(shard):

@@ -15,7 +15,7 @@ import pytest
 from sharding.clusters import crash, local_client, on_shards, process_id
 from softdraw import SoftdrawError
 from softdraw.distributed import ShardedLogLinear
-from softdraw.distributed._holding import Submitter
+from softdraw.distributed._placement import Submitter
 
 
 def eventually(condition):
@@ -54,14 +54,14 @@ def test_a_batch_is_one_task_a_shard_whose_messages_ignore_the_catalogues_size(c
 def test_shards_are_spread_and_are_freed_on_closing(client, uneven):
     with uneven.model(client) as model:
         assert len(set(on_shards(model, process_id))) == 2
-        keys = {held.future.key for held in model._catalogue.holding._held}
+        keys = {held.future.key for held in model._catalogue.placement._held}
     eventually(lambda: not keys & client.cluster.scheduler.tasks.keys())
     with pytest.raises(SoftdrawError, match="closed"):
         model.sample(uneven.theta)
 
 
 def test_a_shard_that_dask_moves_is_built_again_the_same(exact, uneven):
-    shard = exact._catalogue.holding._held[0].future.result()
+    shard = exact._catalogue.placement._held[0].future.result()
     assert shard._opened is None
     assert shard.open().summary == exact._catalogue.summaries[0]
 
@@ -76,7 +76,7 @@ def test_one_worker_gives_the_results_of_two_and_none_gives_an_error(client, une
     with local_client(1, processes=False) as small:
         model = uneven.model(small, backend="quantized")
         assert seeded_results(model, uneven.queries) == due
-        model._catalogue.holding._timeout = 0.1
+        model._catalogue.placement._timeout = 0.1
         (worker,) = small.cluster.workers.values()
         worker.loop.add_callback(setattr, worker, "status", distributed.Status.paused)
         eventually(lambda: not small.cluster.scheduler.running)

@@ -6,7 +6,7 @@ import multiprocessing
 import numpy as np
 
 import softdraw
-from softdraw._checksums import describe_files
+from softdraw._storage.checksums import describe_files
 from support.models import build, catalogue
 
 BACKENDS = ["naive", "quantized", "faiss", "scann", "nmslib", "hskm", "lsh"]
@@ -29,7 +29,7 @@ def opened_like(model, folder):
     """Load a folder, and keep the result on its index if `model` is."""
     loaded = softdraw.load(folder, threads=1)
     if isinstance(model, softdraw.LogLinear):
-        loaded._policy = model._policy
+        loaded._execution = model._execution
     return loaded
 
 

@@ -17,7 +17,7 @@ THETA = QUERIES[0]
 
 def opened(name):
     model = softdraw.load(FIXTURES / name, verify=True)
-    model._policy = dataclasses.replace(model._policy, dense_fallback=False)
+    model._execution = dataclasses.replace(model._execution, dense_fallback=False)
     return model
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 from softdraw.torch import Arborescence, BinaryTree, Matching, Permutation, SpanningTree, Structure, TopK
 from structures.catalogue import every_sampler, make, random_scores
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import softdraw
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 from softdraw._structured.estimators import ESTIMATORS
 from softdraw.torch import Permutation, RelaxCritic, Structure, surrogate_loss
 from softdraw_conformance._check import Violation

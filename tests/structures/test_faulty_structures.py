@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._errors import PluginError
+from softdraw._base.errors import PluginError
 from softdraw_conformance import CheckFailure
 from softdraw_conformance._runner import cases
 from softdraw_plugins.structures.permutation import Permutation

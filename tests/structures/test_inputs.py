@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 from softdraw_conformance._statistics import require_fit
 from structures.catalogue import SAMPLERS, every_sampler, make, random_scores
 

@@ -12,9 +12,9 @@ from scipy.special import logsumexp
 
 import softdraw
 from softdraw import SoftdrawError, StructuredSampler
-from softdraw._structured import elementary
-from softdraw._structured.leaders import leaders
-from softdraw._structured.likelihood import Likelihood
+from softdraw._engine.traces.leaders import leaders
+from softdraw._engine.traces.likelihood import Likelihood
+from softdraw._kernels import elementary
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
 
 

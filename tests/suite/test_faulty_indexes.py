@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from softdraw import MIPSIndex, Neighbors
-from softdraw._dense_search import dense_search
+from softdraw.plugin._dense_search import dense_search
 from softdraw_conformance import run_checks
 from softdraw_conformance._runner import cases
 

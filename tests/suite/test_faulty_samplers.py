@@ -7,7 +7,7 @@ import pytest
 
 import softdraw
 from softdraw import _gumbel_mips
-from softdraw._noise_pool import NoisePool
+from softdraw._gumbel.noise_pool import NoisePool
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 

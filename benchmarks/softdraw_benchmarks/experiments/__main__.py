@@ -10,12 +10,12 @@ import click
 import numpy as np
 
 from softdraw import SoftdrawError, Vectors
+from softdraw._base.errors import InputError
+from softdraw._base.ids import IdTable
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Int64
 from softdraw._cli.file_options import FileOptions, file_options
-from softdraw._errors import InputError
-from softdraw._ids import IdTable
-from softdraw._registry import import_extra
-from softdraw._threads import blas_threads
-from softdraw._types import Int64
+from softdraw.plugin._registry import import_extra
 from softdraw_benchmarks.experiments.report import write_report
 
 CATEGORIES = (

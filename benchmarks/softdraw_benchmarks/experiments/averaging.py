@@ -9,9 +9,9 @@ from scipy import special
 
 import softdraw
 from softdraw import Vectors
-from softdraw._types import Float64
+from softdraw._base.types import Float64
 from softdraw_benchmarks.experiments.exact import exact_logits
-from softdraw_benchmarks.experiments.report import Table
+from softdraw_benchmarks.experiments.report import RowTable
 
 _METHODS = ("exact", "GumbelMIPS", "LogLinear")
 _RANKS = (1, 2, 3, 4, 5, 10, 100, 1000, 10_000)
@@ -22,7 +22,7 @@ _PENALTY_ROWS, _T = 100, 100
 
 def run(
     vectors: Vectors, context: Float64, n_gaussian: int, n_thetas: int, n_builds: int, seed: int
-) -> tuple[dict[str, Table], Figure]:
+) -> tuple[dict[str, RowTable], Figure]:
     random = np.random.default_rng(seed)
     gaussian = Vectors(ids=np.arange(n_gaussian), features=random.standard_normal((n_gaussian, 200), np.float32))
     panels = {
@@ -38,7 +38,7 @@ def run(
     return tables, figure
 
 
-def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.Generator) -> Table:
+def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.Generator) -> RowTable:
     """Return, for items of several ranks, the averaged probability over the probability at θ0."""
     features, bias = data.features, np.zeros(len(data.ids)) if data.bias is None else data.bias
     centre = direction * _LOGIT_SPREAD / (exact_logits(features, direction).std() or 1.0)
@@ -66,7 +66,7 @@ def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.
     return table
 
 
-def _draw(axes: Axes, title: str, table: Table) -> None:
+def _draw(axes: Axes, title: str, table: RowTable) -> None:
     axes.axhline(1, color="black", linewidth=1)
     for shift, name in zip((-0.22, 0, 0.22), _METHODS, strict=True):
         values, errors = [line[name] for line in table], [2 * line[f"{name} stderr"] for line in table]
@@ -77,7 +77,7 @@ def _draw(axes: Axes, title: str, table: Table) -> None:
     axes.set(title=title, xlabel="rank at θ0", ylabel="averaged P / P at θ0")
 
 
-def _variance_penalty(n_builds: int, random: np.random.Generator) -> Table:
+def _variance_penalty(n_builds: int, random: np.random.Generator) -> RowTable:
     """Compare mean exp(−H) with exp(γ − mean H), which the paper rejects, over builds with fresh noise."""
     features, theta = random.standard_normal((_PENALTY_ROWS, 8), np.float32), random.standard_normal(8) / 2
     maxima = np.empty((n_builds, _T))

@@ -8,9 +8,9 @@ import numpy as np
 
 import softdraw
 from softdraw import Vectors
-from softdraw._types import Float64, Int64
+from softdraw._base.types import Float64, Int64
 from softdraw_benchmarks.experiments.exact import DensePosterior
-from softdraw_benchmarks.experiments.report import Table
+from softdraw_benchmarks.experiments.report import RowTable
 
 _TOP, _ACCEPTED = 50, 100
 _MOST_STEPS = 400
@@ -21,7 +21,7 @@ class _Run(NamedTuple):
     timing: dict[str, Any] | None = None
 
 
-def run(vectors: Vectors, rows: Int64, l2: float, seed: int) -> dict[str, Table]:
+def run(vectors: Vectors, rows: Int64, l2: float, seed: int) -> dict[str, RowTable]:
     posterior = DensePosterior(vectors, rows, l2)
     descent = posterior.maximise()
     n_gradients = len(descent.values)
@@ -33,7 +33,7 @@ def run(vectors: Vectors, rows: Int64, l2: float, seed: int) -> dict[str, Table]
         "LogLinear": _fitted(softdraw.LogLinear, "auto", vectors, rows, l2, seed),
     }
     rankings = {name: np.argsort(-posterior.logits(one.theta))[:_ACCEPTED] for name, one in runs.items()}
-    quality, items = Table(), Table()
+    quality, items = RowTable(), RowTable()
     for name, one in runs.items():
         top = rankings[name][:_TOP]
         mistakes = top[~np.isin(top, rankings["exact gradient"])]

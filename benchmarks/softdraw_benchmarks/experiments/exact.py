@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize, special
 
 from softdraw import Vectors
-from softdraw._types import Float32, Float64, Int64
-from softdraw._validate import row_chunks
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.validate import row_chunks
 
 
 def exact_logits(features: Float32, thetas: Float64) -> Float64:

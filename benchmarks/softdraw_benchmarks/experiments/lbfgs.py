@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 import softdraw
 from softdraw import Vectors
-from softdraw._types import Int64
+from softdraw._base.types import Int64
 from softdraw_benchmarks.experiments.exact import DensePosterior
-from softdraw_benchmarks.experiments.report import Table
+from softdraw_benchmarks.experiments.report import RowTable
 
 # L-BFGS is timed only until it is this close, or as close as `fit` if that is less close.
 _CLOSE = 0.01
@@ -17,12 +17,12 @@ _CLOSE = 0.01
 
 def run(
     vectors: Vectors, categories: list[Int64], l2: float, n_turns: int, seed: int
-) -> tuple[dict[str, Table], Figure]:
+) -> tuple[dict[str, RowTable], Figure]:
     started = time.perf_counter()
     model = softdraw.LogLinear(vectors.features, bias=vectors.bias, threads=1, seed=seed)
     build = [{"backend": model.backend, "seconds to build, not counted above": time.perf_counter() - started}]
     softdraw.fit(model, categories[0], l2, seed)  # compiles and loads kernels
-    figure, accuracy, speed = Figure(figsize=(7, 3.8), layout="constrained"), Table(), Table()
+    figure, accuracy, speed = Figure(figsize=(7, 3.8), layout="constrained"), RowTable(), RowTable()
     axes = figure.subplots()
     for number, rows in enumerate(categories):
         posterior, name, turns = DensePosterior(vectors, rows, l2), vectors.ids.item(rows[0]), []

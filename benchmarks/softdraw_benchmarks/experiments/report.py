@@ -11,10 +11,10 @@ from softdraw._cli.output import json_line, printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Table = list[dict[str, Any]]
+RowTable = list[dict[str, Any]]
 
 
-def write_report(folder: Path, name: str, tables: dict[str, Table], figure: "Figure | None" = None) -> None:
+def write_report(folder: Path, name: str, tables: dict[str, RowTable], figure: "Figure | None" = None) -> None:
     """Print the tables, and write them to NAME.md and NAME.json, with NAME.png if there is a figure."""
     text = "\n".join(f"## {title}\n\n{_markdown(table)}" for title, table in tables.items())
     click.echo(text)
@@ -24,7 +24,7 @@ def write_report(folder: Path, name: str, tables: dict[str, Table], figure: "Fig
         figure.savefig(folder / f"{name}.png", dpi=110)
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: RowTable) -> str:
     lines = [list(table[0]), ["---"] * len(table[0]), *([_cell(value) for value in row.values()] for row in table)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

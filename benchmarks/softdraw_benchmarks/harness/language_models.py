@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._progress import progress
-from softdraw._registry import import_extra
+from softdraw._base.errors import InputError
+from softdraw._base.progress import progress
+from softdraw.plugin._registry import import_extra
 from softdraw_benchmarks.synthetic import N_QUERIES
 from softdraw_benchmarks.workload import Workload
 

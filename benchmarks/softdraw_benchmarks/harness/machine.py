@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import threadpoolctl
 
-from softdraw._threads import thread_count
+from softdraw._base.threads import thread_count
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

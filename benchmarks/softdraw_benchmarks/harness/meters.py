@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import psutil
 
-from softdraw._types import Float32, Float64
+from softdraw._base.types import Float32, Float64
 
 T = TypeVar("T")
 BATCH = 256

@@ -9,9 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from softdraw import LogLinear, SoftdrawError
-from softdraw._model.audit import measure_errors
-from softdraw._threads import thread_count
-from softdraw._types import Float32, Float64, Int64
+from softdraw._base.threads import thread_count
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._loglinear.audit import measure_errors
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters
 from softdraw_benchmarks.harness.reference import Reference
@@ -96,7 +96,7 @@ class _Operations:
 
         def on_threads(threads: int, batch: Float32) -> None:
             model = self._model._with_settings(None)
-            model._policy = dataclasses.replace(model._policy, threads=threads)
+            model._execution = dataclasses.replace(model._execution, threads=threads)
             model.sample(batch)
 
         with threadpool_limits(2, "blas"):  # a model lowers this limit for itself, but never raises it

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from softdraw._types import Array, Float32, Float64
+from softdraw._base.types import Array, Float32, Float64
 from softdraw_benchmarks.workload import Workload
 
 _VALUES_AT_ONCE = 1 << 20

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from softdraw import IndexPlugin
-from softdraw._descriptors import Plugin
-from softdraw._errors import InputError, SoftdrawError
+from softdraw._base.errors import InputError, SoftdrawError
+from softdraw.plugin._descriptors import Plugin
 from softdraw_benchmarks.harness import contestants
 from softdraw_benchmarks.harness.isolation import run_isolated
 from softdraw_benchmarks.harness.machine import kernel_warnings

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.types import Array, Float32
+from softdraw._base.validate import as_bias, as_features
 from softdraw._cli.file_options import FileOptions, QueryOptions
-from softdraw._errors import InputError
-from softdraw._memory import available_bytes, in_units
-from softdraw._types import Array, Float32
-from softdraw._validate import as_bias, as_features
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import language_models, words
 from softdraw_benchmarks.workload import Workload

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._types import Array, Float32
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float32
 from softdraw_benchmarks.synthetic import COSINE_TEMPERATURE, N_QUERIES, unit_rows
 from softdraw_benchmarks.workload import Workload
 

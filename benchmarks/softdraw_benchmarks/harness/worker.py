@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from softdraw._base.errors import SoftdrawError
 from softdraw._cli.output import json_line
-from softdraw._errors import SoftdrawError
 from softdraw_benchmarks.harness.machine import describe_machine
 from softdraw_benchmarks.workload import Workload
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin, MIPSIndex, Neighbors
-from softdraw._registry import load_index
-from softdraw._types import Float32, Float64
-from softdraw._validate import as_features
+from softdraw._base.types import Float32, Float64
+from softdraw._base.validate import as_features
+from softdraw.plugin._registry import load_index
 from softdraw_conformance._check import Check, require
 
 # Enough that an index which scans small catalogues densely uses its real structure.

@@ -8,8 +8,8 @@ from scipy import special
 
 import softdraw
 from softdraw import IndexPlugin
-from softdraw._seeds import derive, generator
-from softdraw._types import Float64
+from softdraw._base.seeds import derive, generator
+from softdraw._base.types import Float64
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import N_ROWS, gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
@@ -43,7 +43,7 @@ class _Indexed:
         self.model: Any = softdraw.LogLinear(
             self.features, bias=self.bias, backend=plugin.name, options=options, threads=1, seed=seed
         )
-        self.model._policy = dataclasses.replace(self.model._policy, dense_fallback=False)
+        self.model._execution = dataclasses.replace(self.model._execution, dense_fallback=False)
         self.guarantee = self.model.sample(self.queries(1), seed=seed).guarantee
         declared = plugin.capabilities
         if declared.exact or not declared.bounds:

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special, stats
 
 from softdraw import GumbelMIPS, IndexPlugin, MIPSIndex, Neighbors
-from softdraw._seeds import derive, generator
-from softdraw._types import Float32
+from softdraw._base.seeds import derive, generator
+from softdraw._base.types import Float32
 from softdraw_conformance._check import Check, describe, require
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special, stats
 
 from softdraw import GumbelMIPS, IndexPlugin
-from softdraw._seeds import derive, generator
-from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._base.seeds import derive, generator
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._indexes.answers import N_ROWS, WIDTH, gaussian
 

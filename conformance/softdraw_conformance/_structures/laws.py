@@ -4,8 +4,8 @@ import numpy as np
 from scipy import stats
 
 import softdraw
+from softdraw._base.types import Float64, Int64
 from softdraw._structured.estimators import ESTIMATORS
-from softdraw._types import Float64, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._statistics import FALSE_ALARM, require_fit, require_mean, require_uniform
 from softdraw_conformance._structures.subject import Subject

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import softdraw
-from softdraw._errors import InputError
-from softdraw._seeds import derive
-from softdraw._types import Float64, Int64
+from softdraw._base.errors import InputError
+from softdraw._base.seeds import derive
+from softdraw._base.types import Float64, Int64
 from softdraw_conformance._check import Violation, require
 
 _MOST_TRACES = 150

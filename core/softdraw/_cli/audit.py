@@ -5,16 +5,16 @@ import dataclasses
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.types import Float64
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import QueryOptions, query_options
 from softdraw._cli.model_options import ModelSource, model_options
 from softdraw._cli.output import Style, output_options
 from softdraw._cli.question_options import like_queries
-from softdraw._errors import InputError
-from softdraw._model.loglinear import LogLinear
+from softdraw._loglinear.model import LogLinear
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
-from softdraw._types import Float64
 
 _N_STAND_INS = 64
 _ITEMS_A_STAND_IN = 3

@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from softdraw._cli.output import Style, output_options, write_rows
-from softdraw._registry import PluginStatus, plugins
+from softdraw.plugin._registry import PluginStatus, plugins
 
 
 @click.command()

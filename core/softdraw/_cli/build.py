@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
+from softdraw._base.errors import InputError
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import QueryOptions, query_options
 from softdraw._cli.info import describe_folder
 from softdraw._cli.model_options import Model, ModelSource, model_options
 from softdraw._cli.output import Style, output_options
-from softdraw._errors import InputError
 from softdraw._files.vectors import Vectors
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._model.loglinear import LogLinear
+from softdraw._gumbel.model import GumbelMIPS
+from softdraw._loglinear.model import LogLinear
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
 

@@ -8,14 +8,14 @@ import time
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.threads import blas_threads, thread_count
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import row_chunks
 from softdraw._cli.output import write_rows
-from softdraw._errors import InputError
-from softdraw._memory import available_bytes, in_units
-from softdraw._model.audit import dense_drawer, seconds_per_call
-from softdraw._model.loglinear import LogLinear
-from softdraw._threads import blas_threads, thread_count
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw._validate import row_chunks
+from softdraw._loglinear.audit import dense_drawer, seconds_per_call
+from softdraw._loglinear.model import LogLinear
 
 _WIDTH = 128
 _N_TOPICS = 2000
@@ -91,7 +91,7 @@ def _softmax(features: Float32, theta: Float64) -> Float64:
 def _indexed_draws(model: LogLinear, theta: Float64, rng: np.random.Generator) -> Int64:
     """Draw through the index, even where the dense product would be quicker: that is not what is being checked."""
     indexed = copy.copy(model)
-    indexed._policy = dataclasses.replace(model._policy, dense_fallback=False)
+    indexed._execution = dataclasses.replace(model._execution, dense_fallback=False)
     return indexed.sample(np.tile(theta, (_CALLS, 1)), _DRAWS_A_CALL, temperature=_TEMPERATURE, seed=rng).ids.ravel()
 
 

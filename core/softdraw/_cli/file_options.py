@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 from softdraw._files.options import FORMATS, ReadOptions
 from softdraw._files.read import read_file, read_row_ids
 from softdraw._files.source import PathLike

@@ -5,16 +5,16 @@ from pathlib import Path
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float64
+from softdraw._base.validate import as_non_negative
 from softdraw._cli.model_options import ListCommand, Model, ModelSource, id_list_option, model_ids, model_options
 from softdraw._cli.output import Style, output_options, write_rows
-from softdraw._errors import InputError
 from softdraw._files.read import read_id_list
-from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._gumbel.model import GumbelMIPS
 from softdraw._learning import fitting
 from softdraw._learning.sources import source_for
-from softdraw._model.loglinear import LogLinear
-from softdraw._types import Array, Float64
-from softdraw._validate import as_non_negative
+from softdraw._loglinear.model import LogLinear
 
 # About how many dense passes one fit takes without an index.
 _PASSES_A_FIT = 30

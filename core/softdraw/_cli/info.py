@@ -6,11 +6,11 @@ from typing import Any
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import FileOptions, file_options
 from softdraw._cli.model_options import is_saved_index
 from softdraw._cli.output import Style, output_options
-from softdraw._errors import InputError
 from softdraw._files.vectors import Vectors
 from softdraw._storage.atomic import read_contents
 from softdraw._storage.folder import as_folder

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from softdraw import __version__
-from softdraw._descriptors import CommandPlugin
-from softdraw._errors import SoftdrawError
-from softdraw._registry import load_target, registry
+from softdraw._base.errors import SoftdrawError
+from softdraw.plugin._descriptors import CommandPlugin
+from softdraw.plugin._registry import load_target, registry
 
 _SUMMARIES = {
     "audit": "Measure a backend's error and speed against the dense model.",

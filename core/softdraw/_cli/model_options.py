@@ -11,17 +11,17 @@ from typing import Any
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
+from softdraw._base.types import Array
 from softdraw._cli.file_options import Command, FileOptions, file_options
-from softdraw._errors import InputError
 from softdraw._files.vectors import Vectors
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._ids import as_ids
-from softdraw._model.base import as_options
-from softdraw._model.loglinear import LogLinear
-from softdraw._registry import load_index
+from softdraw._gumbel.model import GumbelMIPS
+from softdraw._loglinear.indexed_rows import as_options
+from softdraw._loglinear.model import LogLinear
 from softdraw._storage.atomic import holds_index
 from softdraw._storage.folder import load
-from softdraw._types import Array
+from softdraw.plugin._registry import load_index
 
 Model = LogLinear | GumbelMIPS
 

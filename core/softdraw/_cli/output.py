@@ -13,7 +13,7 @@ from typing import Any, Literal, TextIO, TypeAlias
 import click
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 Style: TypeAlias = Literal["table", "json", "csv"]
 

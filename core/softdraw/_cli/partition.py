@@ -5,12 +5,12 @@ from collections.abc import Callable
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.results import Estimate
 from softdraw._cli.model_options import ListCommand
 from softdraw._cli.output import Style, output_options, write_rows
 from softdraw._cli.question_options import Question, question_options
-from softdraw._errors import InputError
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._results import Estimate
+from softdraw._gumbel.model import GumbelMIPS
 
 
 @click.command(cls=ListCommand)

@@ -8,12 +8,12 @@ from typing import Any
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float64
 from softdraw._cli.file_options import Command, QueryOptions, query_options
 from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_ids, model_options, model_rows
-from softdraw._errors import InputError
 from softdraw._files.read import read_id_list
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._types import Array, Float64
+from softdraw._gumbel.model import GumbelMIPS
 
 # About this many queries of a batch take the time of one dense pass.
 _QUERIES_A_PASS = 6

@@ -7,15 +7,15 @@ from typing import Any
 import click
 import numpy as np
 
+from softdraw._base.errors import InputError
+from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.results import Draws
+from softdraw._base.types import Array
 from softdraw._cli.model_options import ListCommand
 from softdraw._cli.output import Style, output_options, write_rows
 from softdraw._cli.question_options import Question, question_options
-from softdraw._errors import InputError
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._memory import available_bytes, in_units
-from softdraw._model.loglinear import LogLinear
-from softdraw._results import Draws
-from softdraw._types import Array
+from softdraw._gumbel.model import GumbelMIPS
+from softdraw._loglinear.model import LogLinear
 
 _BYTES_A_DRAW = 48
 

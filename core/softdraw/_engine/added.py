@@ -2,18 +2,18 @@
 
 import numpy as np
 
+from softdraw._base.jit import kernel
+from softdraw._base.types import Float64
+from softdraw._base.validate import read_only
 from softdraw._engine.envelope import Query
-from softdraw._jit import kernel
 from softdraw._kernels.byte_rows import ByteRows, products_above
-from softdraw._kernels.scoring import Table
-from softdraw._types import Float64
-from softdraw._validate import read_only
+from softdraw._kernels.scoring import RowTable
 
 
 class AddedRows:
     """The rounding of the copy meets the query by Cauchy-Schwarz, so these bounds never miss."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RowTable) -> None:
         rounded = ByteRows.nearest(table.added)
         self._rounded = ByteRows(*(read_only(array) for array in rounded._asdict().values()))
         errors = rounded.decoded()

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
-from softdraw._engine.inquiry import Inquiry
-from softdraw._engine.job import Job, Restriction
+from softdraw._engine.job import Job, RowFilter
+from softdraw._engine.scheduler import RoundScheduler
 from softdraw._kernels.arrivals import take_arrivals
 from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
-from softdraw._types import Array, Float64, Int64
 
 
 class DrawJob(Job):
@@ -21,8 +21,8 @@ class DrawJob(Job):
         The draws in order, and their arrival times on a clock where row i has rate exp(logits[i]).
     """
 
-    def __init__(self, query: Query, restriction: Restriction, key: int, count: int, distinct: bool) -> None:
-        super().__init__(query, restriction, key)
+    def __init__(self, query: Query, row_filter: RowFilter, key: int, count: int, distinct: bool) -> None:
+        super().__init__(query, row_filter, key)
         self.rows, self._results = np.empty(count, np.int64), np.empty((2, count))
         self.taken, self._distinct, self._clock = 0, distinct, -math.inf
 
@@ -35,33 +35,35 @@ class DrawJob(Job):
         return self._results[1]  # type: ignore[no-any-return]
 
     def barred(self) -> Int64:
-        excluded = self.restriction.excluded
+        excluded = self.row_filter.excluded
         return np.concatenate([excluded, self.rows[: self.taken]]) if self._distinct and self.taken else excluded
 
-    def pursue(self, inquiry: Inquiry) -> bool:
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
         log_z, stretch = -math.inf, 0.0
         while True:
             need = len(self.rows) - self.taken
             log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
             wanted = log_z - log_demand
             limit = math.inf if self._distinct and need > 1 else log_demand
-            played = inquiry.approach(self.stream, POISSON, wanted, inquiry.bounds.rows_per_query + 6 * need, limit)
+            played = scheduler.play_near(
+                self.stream, POISSON, wanted, scheduler.bounds.rows_per_query + 6 * need, limit
+            )
             if played is None:
                 return False
             rows, logits, bounds, n_heavy, level, log_z = played
-            self._take(rows, logits, bounds, n_heavy, level, inquiry.envelope.mask)
+            self._take(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
             if self.taken == len(self.rows):
                 return True
             if level == -math.inf:
                 return False
             self._clock = float(np.logaddexp(self._clock, -level))
             if self._distinct:
-                left = inquiry.envelope.mask[rows[:n_heavy]] == 0
+                left = scheduler.envelope.mask[rows[:n_heavy]] == 0
                 log_z = _log_z_without(logits[:n_heavy][left], logits[n_heavy:] - bounds[n_heavy:] + level)
             # A window of the length that was asked for fell short: the likeliest rows keep arriving again.
             stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
 
-    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         rows = np.arange(len(logits)) if rows is None else rows
         mask = np.zeros(rows.max(initial=0) + 1, np.uint8)
         self._take(rows, logits, logits, len(rows), -math.inf, mask)
@@ -88,21 +90,21 @@ class TopJob(Job):
         Best first, and by row among equals. Shorter than k if fewer rows are possible.
     """
 
-    def __init__(self, query: Query, restriction: Restriction, k: int) -> None:
-        super().__init__(query, restriction, 0)
+    def __init__(self, query: Query, row_filter: RowFilter, k: int) -> None:
+        super().__init__(query, row_filter, 0)
         self._k, self.rows, self.logits = k, NO_ROWS, np.empty(0)
 
-    def pursue(self, inquiry: Inquiry) -> bool:
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
         wanted = -math.inf
-        while played := inquiry.approach(self.stream, HEAVY_ONLY, wanted, 64 + 4 * self._k, math.inf):
-            self.settle(played.rows, played.logits, 0.0)
+        while played := scheduler.play_near(self.stream, HEAVY_ONLY, wanted, 64 + 4 * self._k, math.inf):
+            self.finish(played.rows, played.logits, 0.0)
             last = self.logits[-1] if len(self.rows) >= self._k else -math.inf
             if last > played.level or played.level == -math.inf:
                 return len(self.rows) >= self._k
             wanted = last - abs(last) * 1e-6 - 1e-20
         return False
 
-    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         last = np.partition(logits, -self._k)[-self._k] if len(logits) > self._k else -np.inf
         kept = np.flatnonzero((logits >= last) & (logits > -np.inf))
         rows = kept if rows is None else rows[kept]
@@ -113,13 +115,13 @@ class TopJob(Job):
 class ColdDrawJob(TopJob):
     """`DrawJob` at temperature 0: the best rows, with ties broken at random. `log_times` orders equal logits."""
 
-    def __init__(self, query: Query, restriction: Restriction, key: int, count: int, distinct: bool) -> None:
-        super().__init__(query, restriction, count if distinct else 1)
+    def __init__(self, query: Query, row_filter: RowFilter, key: int, count: int, distinct: bool) -> None:
+        super().__init__(query, row_filter, count if distinct else 1)
         self._key, self._count, self._distinct = key, count, distinct
         self.taken, self.log_times = 0, np.empty(0)
 
-    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        super().settle(rows, logits, rounding)
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        super().finish(rows, logits, rounding)
         if (n_found := len(self.rows)) == 0:
             return
         rng = np.random.default_rng(self._key)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._kernels.masses import ROUNDING, TILE, Envelope
-from softdraw._results import Guarantee
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw._validate import read_only
 
 _PLAIN_BLOCK_TILES = 32
 _IN_ROW_ORDER = read_only(np.empty(0, np.int32))

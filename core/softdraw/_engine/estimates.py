@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
-from softdraw._engine.inquiry import Inquiry, Round
-from softdraw._engine.job import Job, Restriction
+from softdraw._engine.job import Job, RowFilter
+from softdraw._engine.scheduler import Round, RoundScheduler
 from softdraw._kernels.moments import weighted_mean
 from softdraw._kernels.rounds import STRATIFIED
-from softdraw._kernels.scoring import Table
-from softdraw._types import Array, Float64, Int64
+from softdraw._kernels.scoring import RowTable
 
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
@@ -27,7 +27,7 @@ _LEEWAY = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Weighted:
+class WeightedSample:
     """Rows whose weights, times exp(log_scale), estimate any sum Σ exp(a_i) f(i) without bias.
 
     Attributes
@@ -51,7 +51,7 @@ class Weighted:
     rounding: float = 0.0
 
     @classmethod
-    def of_round(cls, played: Round) -> "Weighted":
+    def of_round(cls, played: Round) -> "WeightedSample":
         log_weights = played.logits.copy()
         log_weights[played.n_heavy :] += played.level - played.bounds[played.n_heavy :]
         scale = max(played.log_z, played.level)
@@ -70,7 +70,7 @@ class Weighted:
             variance += 0.5 * (np.square(sampled[1:] - sampled[:-1]).sum() + sampled[0] ** 2 + sampled[-1] ** 2)
         return _log(total) + self.log_scale, _log(variance) / 2 + self.log_scale
 
-    def expectation(self, table: Table) -> tuple[Float64, Float64]:
+    def expectation(self, table: RowTable) -> tuple[Float64, Float64]:
         """Return the weighted mean of the rows and the variance of each coordinate; zeros if no row has weight."""
         total = float(self.weights.sum(dtype=np.float64)) or 1.0
         if self.rows is None and self.weights.dtype == np.float32:
@@ -95,7 +95,7 @@ def _log(value: float) -> float:
 
 
 class EstimateJob(Job):
-    """Find `repeats` independent `Weighted` samples of one query, each good to `rtol`.
+    """Find `repeats` independent `WeightedSample` samples of one query, each good to `rtol`.
 
     Parameters
     ----------
@@ -110,7 +110,7 @@ class EstimateJob(Job):
     def __init__(
         self,
         query: Query,
-        restriction: Restriction,
+        row_filter: RowFilter,
         key: int,
         rtol: float,
         *,
@@ -118,25 +118,25 @@ class EstimateJob(Job):
         centre: Float64 | None = None,
         repeats: int = 1,
     ) -> None:
-        super().__init__(query, restriction, key)
+        super().__init__(query, row_filter, key)
         rtol = min(rtol, 1.0)
         self._rtol, self._known, self._centre, self._repeats = rtol, known, centre, repeats
         self.rounding_allowed = min(rtol / 10, 1e-3)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if centre is None else 2
-        self.samples: list[Weighted] = []
+        self.samples: list[WeightedSample] = []
 
-    def pursue(self, inquiry: Inquiry) -> bool:
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
         log_z, log_demand = self._known, math.log(_PILOT_DEMAND)
-        while played := inquiry.approach(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
-            pilot = Weighted.of_round(played)
+        while played := scheduler.play_near(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
+            pilot = WeightedSample.of_round(played)
             if played.level == -math.inf:
                 self.samples = [pilot] * self._repeats
                 return True
             log_z = float(np.logaddexp(played.log_z, self._known))
             if played.level > log_z - log_demand + 0.7:
                 continue
-            of_z, of_mean = self._relative_variances(pilot, log_z, inquiry.table)
+            of_z, of_mean = self._relative_variances(pilot, log_z, scheduler.table)
             variance = max(of_z, of_mean)
             # Noise that is spread over many columns hardly changes the length of E[x], which is all a pilot needs.
             dilution = min(max(len(self.query.theta) / 16, 1), _MAX_DILUTION)
@@ -147,19 +147,19 @@ class EstimateJob(Job):
             # holds a share rtol of Z is heavy, and so is certain to be counted.
             precise = played.level + 2 * math.log(self._rtol) - math.log(_VARIANCE_MARGIN * variance + 1e-300)
             level = min(played.level, precise, log_z + math.log(self._rtol) - _LEEWAY)
-            rounds = inquiry.repeat(self.stream, STRATIFIED, level, self._repeats)
-            self.samples = [Weighted.of_round(one) for one in rounds or ()]
+            rounds = scheduler.repeat(self.stream, STRATIFIED, level, self._repeats)
+            self.samples = [WeightedSample.of_round(one) for one in rounds or ()]
             return rounds is not None
         return False
 
-    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         peak = float(logits.max(initial=-np.inf))
         peak = peak if peak > -math.inf else 0.0
         weights = logits - peak
         np.exp(weights, out=weights)
-        self.samples = [Weighted(rows, logits, weights, peak, len(logits), rounding=rounding)] * self._repeats
+        self.samples = [WeightedSample(rows, logits, weights, peak, len(logits), rounding=rounding)] * self._repeats
 
-    def _relative_variances(self, pilot: Weighted, log_z: float, table: Table) -> tuple[float, float]:
+    def _relative_variances(self, pilot: WeightedSample, log_z: float, table: RowTable) -> tuple[float, float]:
         """Return those of Z and, if it is wanted, of E[x]."""
         log_rest, log_error = pilot.partition()
         of_z = math.exp(2 * (log_error - log_z))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
-from softdraw._engine.inquiry import Inquiry
-from softdraw._types import Array, Float64, Int64
+from softdraw._engine.scheduler import RoundScheduler
 
 
-class Restriction(NamedTuple):
+class RowFilter(NamedTuple):
     """The rows that one query may return."""
 
     excluded: Int64 = NO_ROWS
@@ -25,23 +25,23 @@ class Job(ABC):
     dense_passes = 1
     """How many times the dense way reads the features."""
     rounding_allowed: float | None = None
-    """If set, the dense way is to `settle` on float32 products, provided that their error is under this."""
+    """If set, the dense way is to `finish` on float32 products, provided that their error is under this."""
     needs_every_row = False
     cost = 0.0
     """What its last attempt cost after the envelope was filled, in bytes."""
 
-    def __init__(self, query: Query, restriction: Restriction, key: int) -> None:
-        self.query, self.restriction = query, restriction
+    def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
+        self.query, self.row_filter = query, row_filter
         self.stream = np.array([key], np.uint64)
 
     def barred(self) -> Int64:
         """Return the rows that are out of the running by now."""
-        return self.restriction.excluded
+        return self.row_filter.excluded
 
     @abstractmethod
-    def pursue(self, inquiry: Inquiry) -> bool:
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
         """Play rounds, and say whether that finished the job."""
 
     @abstractmethod
-    def settle(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         """Finish, given every logit that matters (−inf where barred), and their error. `rows` None means all rows."""

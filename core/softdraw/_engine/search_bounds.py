@@ -10,27 +10,27 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from softdraw._base.errors import PluginError
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._engine.envelope import Bounds, Query
-from softdraw._errors import PluginError
-from softdraw._index import MIPSIndex
-from softdraw._kernels.masses import Envelope, cover
-from softdraw._kernels.scoring import Table, score
-from softdraw._types import Float32, Float64, Int64
-from softdraw._validate import read_only
+from softdraw._kernels.masses import Envelope, fill_flat
+from softdraw._kernels.scoring import RowTable, score
+from softdraw.plugin._index import MIPSIndex
 
 # A bias used as a mask, such as −1e30, would wreck any index. Raising a bias only loosens the bound.
 _LOWEST_BIAS = -1e4
 _MIN_K = 256
 
 
-class Searched(NamedTuple):
+class SearchMatrix(NamedTuple):
     """The matrix that an index without bounds of its own is built on."""
 
     matrix: Float32
     rows: Int64 | None  # the catalogue's row for each row of the matrix; None if they are the same
 
     @classmethod
-    def of(cls, features: Float32, bias: Float64 | None) -> "Searched":
+    def of(cls, features: Float32, bias: Float64 | None) -> "SearchMatrix":
         """Append the bias, whose maximum is 0, as a column, and leave out impossible rows."""
         if bias is None:
             return cls(features, None)
@@ -51,11 +51,11 @@ class SearchBounds(Bounds):
 
     fill_cost, rows_per_query = 0.0, 64
 
-    def __init__(self, index: MIPSIndex, searched: Searched, n_rows: int, exact: bool) -> None:
+    def __init__(self, index: MIPSIndex, searched: SearchMatrix, n_rows: int, exact: bool) -> None:
         super().__init__(n_rows)
         self._index, self._searched = index, searched
         matrix = searched.matrix
-        self._table = Table(matrix, matrix[:0], read_only(np.empty(0)), 0.0)
+        self._table = RowTable(matrix, matrix[:0], read_only(np.empty(0)), 0.0)
         self._bias_range = 0.0 if searched.rows is None else -float(matrix[:, -1].min())
         self.guarantee = "exact" if exact else "approximate"
         self.n_listed = min(len(matrix), max(_MIN_K, 2 * math.isqrt(len(matrix))))
@@ -72,7 +72,7 @@ class SearchBounds(Bounds):
         # The search ranked by float32 products, so a row that it left out may be this much better than it seemed.
         rounding = 2 * (len(theta) + 4) * 2.0**-24 * (query.magnitude + self._bias_range * query.scale)
         lowest = score(self._table, found, theta, query.scale).min()
-        cover(envelope, self.layout.n_blocks, lowest + rounding)
+        fill_flat(envelope, self.layout.n_blocks, lowest + rounding)
         return found if self._searched.rows is None else self._searched.rows[found]
 
     def settings(self) -> list[dict[str, Any]]:

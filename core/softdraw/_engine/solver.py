@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.threads import blas_threads, map_threads
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import MAX_NORM
 from softdraw._engine.added import AddedRows
 from softdraw._engine.envelope import NO_ROWS, Bounds, Query, Scratch, bias_above
-from softdraw._engine.inquiry import Inquiry, row_cost
-from softdraw._engine.job import Job, Restriction
-from softdraw._engine.pool import Pool
-from softdraw._kernels.masses import LISTED, TILE, Envelope, adopt, drop_masked
-from softdraw._kernels.scoring import Table, list_rows, products, score, score_range
-from softdraw._threads import blas_threads, map_threads
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw._validate import MAX_NORM
+from softdraw._engine.job import Job, RowFilter
+from softdraw._engine.pool import EnvelopePool
+from softdraw._engine.scheduler import RoundScheduler, row_cost
+from softdraw._kernels.masses import LISTED, TILE, Envelope, drop_masked, fill_from_products
+from softdraw._kernels.scoring import RowTable, list_rows, products, score, score_range
 
 # Bounds are float32, so past these sizes only float64 logits will do.
 _MAX_MAGNITUDE, _MIN_SCALE = 1e20, 1e-10
@@ -32,7 +32,7 @@ _NO_BIAS = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
-class Policy:
+class Execution:
     """How a model may spend its effort. Tests forbid `dense_fallback`, to be sure that they reach the index."""
 
     threads: int
@@ -42,30 +42,30 @@ class Policy:
 class Solver:
     """One version of a catalogue with one source of bounds. Any number of threads may use it."""
 
-    def __init__(self, table: Table, bounds: Bounds, max_norm: float) -> None:
+    def __init__(self, table: RowTable, bounds: Bounds, max_norm: float) -> None:
         self.table, self.bounds, self._max_norm = table, bounds, max_norm
         self._n_base, self._width = table.features.shape
         self._added_rows = np.arange(self._n_base, self._n_base + len(table.added))
         # Base rows' shifted biases are at most 0, but an added row's may be anything.
         self._top_bias = float(table.bias[self._n_base :].max(initial=table.shift)) - table.shift
         self.largest_score = abs(table.shift) + self._top_bias + MAX_NORM * math.sqrt(self._width) * max_norm
-        self._indexed, self._dense = Pool(bounds, table), Pool(Bounds(self._n_base), table)
+        self._indexed, self._dense = EnvelopePool(bounds, table), EnvelopePool(Bounds(self._n_base), table)
 
     def query(self, theta: Float64, scale: float) -> Query:
         return Query(theta, scale, math.sqrt(np.vdot(theta, theta)) * self._max_norm * scale)
 
-    def solve(self, jobs: Sequence[Job], policy: Policy, independent: bool) -> None:
+    def solve(self, jobs: Sequence[Job], execution: Execution, independent: bool) -> None:
         """Finish every job. If `independent`, no job's result depends on the others or on the threads."""
         if not jobs:
             return
         together = 1 if independent else len(jobs)
-        allowance = self._dense_cost(together) * jobs[0].dense_passes if policy.dense_fallback else math.inf
-        threads = policy.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
+        allowance = self._dense_cost(together) * jobs[0].dense_passes if execution.dense_fallback else math.inf
+        threads = execution.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
         exact, left = list[Job](), list[Job]()
         for job in jobs:
             (exact if self._needs_float64(job) else left).append(job)
         if exact:
-            map_threads(self._settle_exactly, exact, threads)
+            map_threads(self._finish_in_float64, exact, threads)
         if self.bounds.fill_cost < allowance:
             trial, rest = (left[:_TRIAL_QUERIES], left[_TRIAL_QUERIES:]) if together > 1 else (left, [])
             left = self._try_index(trial, allowance, threads)
@@ -74,17 +74,17 @@ class Solver:
                 paid = sum(self.bounds.fill_cost + job.cost for job in trial) + sum(allowance for _ in left)
                 left += self._try_index(rest, allowance, threads) if paid <= len(trial) * allowance else rest
         if left:
-            self._solve_densely(left, policy.threads, independent)
+            self._solve_densely(left, execution.threads, independent)
 
     @contextlib.contextmanager
     def envelope(self, query: Query) -> Iterator[Envelope | None]:
         """Lend the index's envelope for a query, before any tightening; None if the index declines."""
-        scratch = self._indexed.take(Restriction(), NO_ROWS)
+        scratch = self._indexed.take(RowFilter(), NO_ROWS)
         listed = self.bounds.fill(*scratch, query, 0.0) if self._fits_float32(query) else None
         if listed is not None:
             self._list(scratch.envelope, self.bounds, listed, query)
         yield None if listed is None else scratch.envelope
-        self._indexed.give_back(scratch, Restriction(), NO_ROWS if listed is None else listed)
+        self._indexed.give_back(scratch, RowFilter(), NO_ROWS if listed is None else listed)
 
     def _dense_cost(self, together: int) -> float:
         """The cost in bytes of one query's share of a dense product: reading alone, or arithmetic in a batch."""
@@ -100,7 +100,7 @@ class Solver:
         """Say whether to score every row that the job may return: because it must, or because they are few."""
         if job.needs_every_row or not self._fits_float32(job.query):
             return True
-        if (allowed := job.restriction.allowed) is None:
+        if (allowed := job.row_filter.allowed) is None:
             return False
         by_index = 2 * (self.bounds.fill_cost or math.inf) + 4 * self._n_base
         return len(allowed) * row_cost(self._width) < min(by_index, self._dense_cost(1))
@@ -115,15 +115,15 @@ class Solver:
         return [job for left in results for job in left]
 
     def _attempt(self, jobs: list[Job], allowance: float) -> list[Job]:
-        scratches = [self._indexed.take(job.restriction, job.barred()) for job in jobs]
+        scratches = [self._indexed.take(job.row_filter, job.barred()) for job in jobs]
         filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
         left = []
         for job, scratch, listed in zip(jobs, scratches, filled, strict=True):
             if listed is not None:
                 self._list(scratch.envelope, self.bounds, listed, job.query)
-            if listed is None or not self._pursue(job, self._indexed, scratch, allowance):
+            if listed is None or not self._play_rounds(job, self._indexed, scratch, allowance):
                 left.append(job)
-            self._indexed.give_back(scratch, job.restriction, job.barred(), NO_ROWS if listed is None else listed)
+            self._indexed.give_back(scratch, job.row_filter, job.barred(), NO_ROWS if listed is None else listed)
         return left
 
     def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
@@ -137,11 +137,11 @@ class Solver:
             upper = np.concatenate([score(self.table, listed, query.theta, query.scale), upper])
         list_rows(envelope, bounds.layout.n_blocks, rows, upper)
 
-    def _pursue(self, job: Job, pool: Pool, scratch: Scratch, allowance: float) -> bool:
-        if job.restriction.allowed is not None:
+    def _play_rounds(self, job: Job, pool: EnvelopePool, scratch: Scratch, allowance: float) -> bool:
+        if job.row_filter.allowed is not None:
             drop_masked(scratch.envelope)
-        inquiry = Inquiry(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance)
-        finished, job.cost = job.pursue(inquiry), inquiry.cost
+        scheduler = RoundScheduler(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance)
+        finished, job.cost = job.play_rounds(scheduler), scheduler.cost
         return finished
 
     def _solve_densely(self, jobs: list[Job], threads: int, independent: bool) -> None:
@@ -165,7 +165,7 @@ class Solver:
     def _finish_alone(self, job: Job) -> None:
         """Finish a job without BLAS, whose rounding depends on the batch and the threads."""
         if job.rounding_allowed is not None:
-            self._settle_exactly(job)
+            self._finish_in_float64(job)
         else:
             self._finish(job, products(self.table.features, *job.query[:2]))
 
@@ -173,26 +173,26 @@ class Solver:
         """Finish a job from its float32 products, which it may overwrite."""
         query = job.query
         if job.rounding_allowed is not None:
-            self._settle_on_products(job, found, job.rounding_allowed)
+            self._finish_from_products(job, found, job.rounding_allowed)
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
         margin = (self._width + 8) * 2.0**-24 * query.magnitude + 1e-9
-        scratch = self._dense.take(job.restriction, job.barred())
+        scratch = self._dense.take(job.row_filter, job.barred())
         bounds = self._dense.bounds
-        adopt(scratch.envelope, bounds.layout.n_blocks, found, self._bias_above, query.scale, margin)
+        fill_from_products(scratch.envelope, bounds.layout.n_blocks, found, self._bias_above, query.scale, margin)
         self._list(scratch.envelope, bounds, NO_ROWS, query)
-        finished = self._pursue(job, self._dense, scratch, math.inf)
-        self._dense.give_back(scratch, job.restriction, job.barred())
+        finished = self._play_rounds(job, self._dense, scratch, math.inf)
+        self._dense.give_back(scratch, job.row_filter, job.barred())
         if not finished:
-            self._settle_exactly(job)
+            self._finish_in_float64(job)
 
-    def _settle_on_products(self, job: Job, logits: Float32, rounding_allowed: float) -> None:
+    def _finish_from_products(self, job: Job, logits: Float32, rounding_allowed: float) -> None:
         theta, scale, magnitude = job.query
         if len(self.table.bias):
             logits += self._bias_nearest * np.float32(scale)
         if len(self._added_rows):
             logits = np.append(logits, score(self.table, self._added_rows, theta, scale).clip(-1e37, 1e37).astype("f4"))
-        if (allowed := job.restriction.allowed) is not None:
+        if (allowed := job.row_filter.allowed) is not None:
             kept = logits[allowed]
             logits.fill(-np.inf)
             logits[allowed] = kept
@@ -200,20 +200,20 @@ class Solver:
             logits[barred] = -np.inf
         rounding = 2.0**-23 * (magnitude + abs(float(logits.max())) + 4)
         if rounding < rounding_allowed:
-            job.settle(None, logits, rounding)
+            job.finish(None, logits, rounding)
         else:
-            self._settle_exactly(job)
+            self._finish_in_float64(job)
 
-    def _settle_exactly(self, job: Job) -> None:
+    def _finish_in_float64(self, job: Job) -> None:
         theta, scale, _ = job.query
-        rows, barred = job.restriction.allowed, job.barred()
+        rows, barred = job.row_filter.allowed, job.barred()
         if rows is None:
             logits = score_range(self.table, 0, self._n_base + len(self._added_rows), theta, scale)
             logits[barred] = -np.inf
         else:
             rows = rows[~np.isin(rows, barred)] if len(barred) else rows
             logits = score(self.table, rows, theta, scale)
-        job.settle(rows, logits, 0.0)
+        job.finish(rows, logits, 0.0)
 
     @functools.cached_property
     def _added(self) -> AddedRows:

@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from softdraw._base.ids import as_ids
+from softdraw._base.progress import progress
+from softdraw._base.types import Array
+from softdraw._base.validate import row_chunks
 from softdraw._files import limits
 from softdraw._files.columns import is_id_name, named_roles
 from softdraw._files.rows import Place, as_finite, checked_bias, require_distinct
 from softdraw._files.source import Source, listed, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._ids import as_ids
-from softdraw._progress import progress
-from softdraw._types import Array
-from softdraw._validate import row_chunks
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softdraw._base.types import Float64
 from softdraw._files.columns import Kind
 from softdraw._files.numbers import is_integer, is_number, parse_block, parse_cells
 from softdraw._files.rows import Place
 from softdraw._files.source import Source, quoted
-from softdraw._types import Float64
 
 # As JSON, Python, NumPy, PyTorch and PostgreSQL print a vector.
 _BRACKETED = re.compile(r"(?:(?:np\.)?array|tensor)\(\[(.*)\][^\[\]]*\)|\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)

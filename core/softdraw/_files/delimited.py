@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from softdraw._base.types import Array, Float64
 from softdraw._files.cells import list_items, parse_lists
 from softdraw._files.columns import is_index_name
 from softdraw._files.layout import Layout, find_layout, is_header_again
@@ -16,7 +17,6 @@ from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.rows import Place, Rows, repeated_rows
 from softdraw._files.source import Source, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._types import Array, Float64
 
 # How exporters stop Excel from turning 007 into 7.
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')

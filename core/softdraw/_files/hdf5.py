@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.types import Array
+from softdraw._base.validate import row_chunks
 from softdraw._files.arrays import Arrays, Stored, read_arrays
 from softdraw._files.source import Source, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._registry import import_extra
-from softdraw._types import Array
-from softdraw._validate import row_chunks
+from softdraw.plugin._registry import import_extra
 
 _CHECKED_ROWS = 1000
 

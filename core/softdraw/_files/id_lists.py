@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
+from softdraw._base.types import Array
 from softdraw._files import limits
 from softdraw._files.cells import kind_of
 from softdraw._files.columns import find_column, guess_id, is_id_name, is_index_name
@@ -14,8 +16,6 @@ from softdraw._files.delimited import id_text, without_padding
 from softdraw._files.lines import head_text, numbered_lines
 from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.source import Source, listed, quoted
-from softdraw._ids import as_ids
-from softdraw._types import Array
 
 _SAMPLE_ROWS = 100
 

@@ -12,11 +12,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from softdraw._base.types import Array
+from softdraw._base.validate import row_chunks
 from softdraw._files import limits
 from softdraw._files.arrays import Arrays, Stored
 from softdraw._files.source import Source, quoted
-from softdraw._types import Array
-from softdraw._validate import row_chunks
 
 _HEADER_BYTES = 10_240
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softdraw._base.types import Float64
 from softdraw._files.source import Source, quoted
-from softdraw._types import Float64
 
 _SPECIAL = r"[-+]?(?:nan|inf|infinity)"
 _PLAIN = re.compile(rf"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|{_SPECIAL}", re.ASCII | re.IGNORECASE)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 Column: TypeAlias = str | int
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.progress import progress
+from softdraw._base.types import Array
 from softdraw._files.arrays import checked_ids
 from softdraw._files.cells import is_list, list_items, parse_lists
 from softdraw._files.columns import Kind, choose_roles, find_column, guess_id
 from softdraw._files.rows import Place, as_finite, checked_bias, require_distinct
 from softdraw._files.source import Source, listed, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._progress import progress
-from softdraw._registry import import_extra
-from softdraw._types import Array
+from softdraw.plugin._registry import import_extra
 
 _BATCH_VALUES = 1 << 19
 _BATCH_ROWS = 16_384

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from softdraw._base.types import Array
 from softdraw._files.arrays import read_arrays, read_id_array
 from softdraw._files.delimited import read_delimited
 from softdraw._files.detect import binary_format, detect_format
@@ -18,7 +19,6 @@ from softdraw._files.source import PathLike, Source, opened, quoted
 from softdraw._files.vectors import Vectors
 from softdraw._files.word_binary import read_word2vec_binary
 from softdraw._files.word_text import read_glove, read_word2vec
-from softdraw._types import Array
 
 _READERS: dict[str, Callable[[Source], Vectors]] = {
     "word2vec": read_word2vec,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.validate import row_chunks
 from softdraw._files import limits
 from softdraw._files.source import Source, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._types import Array, Float32, Float64
-from softdraw._validate import row_chunks
 
 Place = Callable[[int], str]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from softdraw._files.arrays import Arrays, Stored
 from softdraw._files.source import Source
-from softdraw._registry import import_extra
+from softdraw.plugin._registry import import_extra
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8) if (kind, size) != ("F", 1)

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, TypeAlias, cast
 
-from softdraw._errors import InputError, SoftdrawError
+from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._base.progress import progress
 from softdraw._files import limits
 from softdraw._files.options import ReadOptions
-from softdraw._progress import progress
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from softdraw._types import Array, Float32, Float64
+from softdraw._base.types import Array, Float32, Float64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from softdraw._jit import bare, kernel
+from softdraw._base.jit import bare, kernel
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._kernels.masses import EXCLUDED
 from softdraw._kernels.streams import exponential, uniform
-from softdraw._types import Array, Float64, Int64
 
 
 @bare

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._jit import bare, bare_inline
+from softdraw._base.jit import bare, bare_inline
+from softdraw._base.types import Array, Float32, Float64
 from softdraw._kernels import lanes
-from softdraw._types import Array, Float32, Float64
 
 STEP, _WIDE = 16, 32
 _BYTES_AHEAD = 2048

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._jit import bare, bare_inline, kernel
+from softdraw._base.jit import bare, bare_inline, kernel
+from softdraw._base.types import Array, Float32, Int64
 from softdraw._kernels import lanes
-from softdraw._types import Array, Float32, Int64
 
 TILE = 32
 MAX_BLOCK_TILES = 256
@@ -97,12 +97,12 @@ def log_mass(values: Float32, start: int, stop: int) -> np.float32:
 
 
 @bare_inline
-def weigh_tile(envelope: Envelope, tile: int) -> None:
+def update_tile_mass(envelope: Envelope, tile: int) -> None:
     envelope.tile_mass[tile] = tile_log_mass(lanes.load(envelope.upper, tile * TILE, TILE))
 
 
 @bare_inline
-def weigh_block(envelope: Envelope, block: int) -> None:
+def update_block_mass(envelope: Envelope, block: int) -> None:
     """Sum a block's tiles, which makes it a block with bounds by row."""
     first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
     envelope.block_mass[block] = log_mass(envelope.tile_mass, first, stop)
@@ -130,7 +130,7 @@ def _logs_above(values: Any) -> Any:
 
 
 @bare_inline
-def weigh_fresh_block(envelope: Envelope, block: int, near: np.float32) -> None:
+def update_fresh_block_masses(envelope: Envelope, block: int, near: np.float32) -> None:
     """Weigh a block's tiles and then the block: quickly, if its bounds are within about 60 of `near`.
 
     Four tiles go together, since the wait for one tile's sum and its log would take longer than scanning it.
@@ -154,8 +154,8 @@ def weigh_fresh_block(envelope: Envelope, block: int, near: np.float32) -> None:
         envelope.block_flat[block] = np.nan
     else:
         for tile in range(first, stop):
-            weigh_tile(envelope, tile)
-        weigh_block(envelope, block)
+            update_tile_mass(envelope, tile)
+        update_block_mass(envelope, block)
 
 
 @bare_inline
@@ -167,14 +167,14 @@ def flatten_block(envelope: Envelope, block: int, bound: float) -> None:
 
 
 @bare
-def open_block(envelope: Envelope, block: int) -> None:
+def expand_flat_block(envelope: Envelope, block: int) -> None:
     """Give each slot of a flat block its own copy of the bound."""
     bounds = lanes.splat(envelope.block_flat[block], TILE)
     mass = tile_log_mass(bounds)
     for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
         lanes.store(envelope.upper, tile * TILE, bounds)
         envelope.tile_mass[tile] = mass
-    weigh_block(envelope, block)
+    update_block_mass(envelope, block)
 
 
 @bare_inline
@@ -202,14 +202,16 @@ def cost_at(envelope: Envelope, level: float) -> float:
 
 
 @kernel
-def cover(envelope: Envelope, n_blocks: int, bound: float) -> None:
+def fill_flat(envelope: Envelope, n_blocks: int, bound: float) -> None:
     """Cover the first `n_blocks` blocks with one flat bound."""
     for block in range(n_blocks):
         flatten_block(envelope, block, bound)
 
 
 @kernel
-def adopt(envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, scale: float, margin: float) -> None:
+def fill_from_products(
+    envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, scale: float, margin: float
+) -> None:
     """Bound row i, in slot i, by products[i] + scale · bias[i] + margin. `bias` is empty, or padded to whole tiles."""
     n_rows, lift, factor = len(products), round_up(margin), np.float32(scale)
     last = n_rows // TILE * TILE
@@ -224,7 +226,7 @@ def adopt(envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, s
             if len(bias):
                 bounds = lanes.multiply_add(lanes.load(bias, slot, TILE), factor, bounds)
             lanes.store(envelope.upper, slot, bounds)
-        weigh_fresh_block(envelope, block, near)
+        update_fresh_block_masses(envelope, block, near)
         near = envelope.block_mass[block]
 
 
@@ -248,5 +250,5 @@ def drop_masked(envelope: Envelope) -> None:
             for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
                 for slot in range(tile * TILE, (tile + 1) * TILE):
                     envelope.upper[slot] = np.float32(-np.inf) if row_in(envelope, slot) < 0 else envelope.upper[slot]
-                weigh_tile(envelope, tile)
-            weigh_block(envelope, block)
+                update_tile_mass(envelope, tile)
+            update_block_mass(envelope, block)

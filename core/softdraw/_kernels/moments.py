@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from softdraw._jit import bare, kernel
+from softdraw._base.jit import bare, kernel
+from softdraw._base.types import Float64, Int64
 from softdraw._kernels import lanes
-from softdraw._kernels.scoring import Table, fetch_row
-from softdraw._types import Float64, Int64
+from softdraw._kernels.scoring import RowTable, fetch_row
 
 
 @bare
-def _add_one(table: Table, row: int, weight: float, origin: Float64, sums: Float64) -> None:
+def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64) -> None:
     n_base = len(table.features)
     values = table.features[row] if row < n_base else table.added[row - n_base]
     for column in range(len(values)):
@@ -18,7 +18,7 @@ def _add_one(table: Table, row: int, weight: float, origin: Float64, sums: Float
 
 @bare
 def _add_pair(
-    table: Table, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
+    table: RowTable, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
 ) -> None:
     """Row −1, whose weight is 0, reads the last row."""
     n_base, sums, squares, crossed = len(table.features), parts[0], parts[1], parts[2]
@@ -41,7 +41,7 @@ def _add_pair(
 
 
 @kernel
-def weighted_mean(table: Table, rows: Int64, weights: Float64, n_exact: int) -> tuple[Float64, Float64]:
+def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) -> tuple[Float64, Float64]:
     """Return m = Σ w x / Σ w, and by column the variance of Σ w (x − m) over the rows after the first `n_exact`.
 
     Each of those is the one sample of its stratum, so the variance is the sum of squared differences within pairs.

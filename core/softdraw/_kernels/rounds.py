@@ -8,38 +8,38 @@ import math
 
 import numpy as np
 
-from softdraw._jit import bare, kernel
+from softdraw._base.jit import bare, kernel
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._kernels import lanes
 from softdraw._kernels.masses import (
     MAX_BLOCK_TILES,
     TILE,
     Envelope,
     exp_above,
+    expand_flat_block,
     load_before,
     log_mass,
-    open_block,
     round_up,
     row_in,
-    weigh_block,
-    weigh_tile,
+    update_block_mass,
+    update_tile_mass,
 )
-from softdraw._kernels.scoring import Table, score_into
+from softdraw._kernels.scoring import RowTable, score_into
 from softdraw._kernels.streams import exponential, uniform
-from softdraw._types import Array, Float32, Float64, Int64
 
 # How light rows are proposed: as a Poisson process, once in each unit of rate, or not at all.
 POISSON, STRATIFIED, HEAVY_ONLY = 0, 1, 2
 
 
 @bare
-def _collect(envelope: Envelope, level: np.float32, slots: Int64) -> int:
+def _list_heavy(envelope: Envelope, level: np.float32, slots: Int64) -> int:
     """List the heavy slots in order, and return their number; −1 if they do not fit."""
     count = 0
     for block in range(len(envelope.block_flat)):
         if not envelope.block_mass[block] > level or envelope.block_flat[block] <= level:
             continue
         if envelope.block_flat[block] > level:
-            open_block(envelope, block)
+            expand_flat_block(envelope, block)
         for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
             if (
                 envelope.tile_mass[tile] > level
@@ -54,12 +54,12 @@ def _collect(envelope: Envelope, level: np.float32, slots: Int64) -> int:
 
 
 @bare
-def _descend(envelope: Envelope, deepest: float, safe: float, slots: Int64) -> tuple[np.float32, int]:
+def _choose_level(envelope: Envelope, deepest: float, safe: float, slots: Int64) -> tuple[np.float32, int]:
     """List the heavy slots at level `deepest`; if they do not fit, bisect towards `safe`, where they do."""
     low, high, trial = deepest, safe, deepest
     while True:
         level = round_up(trial)
-        count = _collect(envelope, level, slots)
+        count = _list_heavy(envelope, level, slots)
         if count >= 0 and (trial <= low or 8 * count >= len(slots) or not high - low > 0.1 + 1e-6 * abs(high)):
             return level, count
         low, high = (trial, high) if count < 0 else (low, trial)
@@ -70,18 +70,18 @@ def _descend(envelope: Envelope, deepest: float, safe: float, slots: Int64) -> t
 
 
 @bare
-def _reweigh(envelope: Envelope, slots: Int64) -> None:
+def _update_masses(envelope: Envelope, slots: Int64) -> None:
     """Renew the sums above these slots, which are in order."""
     block = 0
     for at in range(len(slots)):
         tile = slots[at] // TILE
         following = slots[at + 1] // TILE if at + 1 < len(slots) else envelope.block_tiles[-1]
         if following != tile:
-            weigh_tile(envelope, tile)
+            update_tile_mass(envelope, tile)
             while envelope.block_tiles[block + 1] <= tile:
                 block += 1
             if following >= envelope.block_tiles[block + 1]:
-                weigh_block(envelope, block)
+                update_block_mass(envelope, block)
 
 
 @bare
@@ -188,7 +188,7 @@ def _points(stream: Array, length: float, mode: int) -> Float64:
 @kernel
 def play_round(
     envelope: Envelope,
-    table: Table,
+    table: RowTable,
     theta: Float64,
     scale: float,
     stream: Array,
@@ -209,14 +209,14 @@ def play_round(
     n_blocks = len(envelope.block_flat)
     safe = np.float64(log_mass(envelope.block_mass, 0, n_blocks)) - math.log(budget)
     heavy = np.empty(int(min(2 * budget, len(envelope.upper))) + 2 * TILE, np.int64)
-    level, n_heavy = _descend(envelope, max(safe - reach, wanted), safe, heavy)
+    level, n_heavy = _choose_level(envelope, max(safe - reach, wanted), safe, heavy)
     heavy = heavy[:n_heavy]
     heavy_rows, heavy_logits, heavy_bounds = np.empty(n_heavy, np.int64), np.empty(n_heavy), np.empty(n_heavy)
     _to_rows(envelope, heavy, heavy_rows)
     score_into(table, heavy_rows, theta, scale, heavy_logits)
     for at in range(n_heavy):
         heavy_bounds[at], envelope.upper[heavy[at]] = envelope.upper[heavy[at]], -np.inf
-    _reweigh(envelope, heavy)
+    _update_masses(envelope, heavy)
 
     heavy_mass, light_mass = _log_sum(heavy_logits), np.float64(log_mass(envelope.block_mass, 0, n_blocks))
     if light_mass == -np.inf:
@@ -244,5 +244,5 @@ def play_round(
     for at in range(n_heavy):
         rows[at], logits[at], bounds[at] = heavy_rows[at], heavy_logits[at], heavy_bounds[at]
         envelope.upper[heavy[at]] = min(np.float32(bounds[at]), round_up(logits[at]))
-    _reweigh(envelope, heavy)
+    _update_masses(envelope, heavy)
     return rows, logits, bounds, n_heavy, np.float64(level), np.logaddexp(heavy_mass, _log_sum(points))

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._jit import bare, bare_inline, kernel
+from softdraw._base.jit import bare, bare_inline, kernel
+from softdraw._base.types import Float32, Float64, Int64
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, round_up, weigh_block, weigh_tile
-from softdraw._types import Float32, Float64, Int64
+from softdraw._kernels.masses import TILE, Envelope, round_up, update_block_mass, update_tile_mass
 
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
 
 
-class Table(NamedTuple):
+class RowTable(NamedTuple):
     """A catalogue's rows: first those of `features`, then those of `added`."""
 
     features: Float32
@@ -49,14 +49,14 @@ def dot(matrix: Float32, row: int, vector: Float64) -> float:
 
 
 @bare_inline
-def _logit(table: Table, row: int, theta: Float64, scale: float) -> float:
+def _logit(table: RowTable, row: int, theta: Float64, scale: float) -> float:
     n_base = len(table.features)
     product = dot(table.features, row, theta) if row < n_base else dot(table.added, row - n_base, theta)
     return (product + (table.bias[row] - table.shift) if len(table.bias) else product) * scale
 
 
 @bare_inline
-def fetch_row(table: Table, row: int) -> None:
+def fetch_row(table: RowTable, row: int) -> None:
     width = table.features.shape[1]
     if 0 <= row < len(table.features):
         for column in range(0, width + _LINE - 1, _LINE):
@@ -74,7 +74,7 @@ def fetch_ahead(matrix: Float32, row: int) -> None:
 
 
 @bare
-def score_into(table: Table, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
+def score_into(table: RowTable, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
     """Write each row's logit, or −inf for row −1. Rows are fetched well ahead, since waiting for them is the cost."""
     ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
@@ -85,7 +85,7 @@ def score_into(table: Table, rows: Int64, theta: Float64, scale: float, logits: 
 
 
 @kernel
-def score(table: Table, rows: Int64, theta: Float64, scale: float) -> Float64:
+def score(table: RowTable, rows: Int64, theta: Float64, scale: float) -> Float64:
     """Return (θ·x + b − shift) · scale for each of `rows`."""
     logits = np.empty(len(rows))
     score_into(table, rows, theta, scale, logits)
@@ -93,7 +93,7 @@ def score(table: Table, rows: Int64, theta: Float64, scale: float) -> Float64:
 
 
 @kernel
-def score_range(table: Table, start: Any, stop: int, theta: Float64, scale: float) -> Float64:
+def score_range(table: RowTable, start: Any, stop: int, theta: Float64, scale: float) -> Float64:
     """Return `score` for a run of rows."""
     logits = np.empty(stop - start)
     for row in range(start, stop):
@@ -132,7 +132,7 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
 
 
 @kernel
-def logit_spread(table: Table, theta: Float64, scale: float) -> float:
+def logit_spread(table: RowTable, theta: Float64, scale: float) -> float:
     """Return the standard deviation of the logits of a few rows."""
     logits = score_range(table, np.int64(0), len(table.features), theta, scale)
     mean, square = 0.0, 0.0
@@ -150,6 +150,6 @@ def list_rows(envelope: Envelope, first_block: int, rows: Int64, bounds: Float64
         envelope.listed_rows[at] = rows[at] if at < len(rows) else -1
         envelope.upper[envelope.first_listed + at] = round_up(bounds[at] if at < len(rows) else -np.inf)
     for tile in range(envelope.first_listed // TILE, envelope.block_tiles[-1]):
-        weigh_tile(envelope, tile)
+        update_tile_mass(envelope, tile)
     for block in range(first_block, len(envelope.block_flat)):
-        weigh_block(envelope, block)
+        update_block_mass(envelope, block)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from softdraw._jit import kernel
+from softdraw._base.jit import kernel
+from softdraw._base.types import Float64
 from softdraw._kernels.masses import TILE, Envelope, row_in
-from softdraw._types import Float64
 
 
 @kernel

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from softdraw._jit import bare_inline
-from softdraw._types import Array
+from softdraw._base.jit import bare_inline
+from softdraw._base.types import Array
 
 
 @bare_inline

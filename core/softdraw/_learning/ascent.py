@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._types import Array, Float64
+from softdraw._base.types import Array, Float64
 
 _MEMORY = 8
 _ITERATIONS = 6

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._base.errors import InputError
+from softdraw._base.progress import progress
+from softdraw._base.results import Estimate
+from softdraw._base.seeds import generator
+from softdraw._base.types import Float64, Int64
+from softdraw._base.validate import as_non_negative, as_queries
+from softdraw._gumbel.model import GumbelMIPS
 from softdraw._learning.sources import source_for
-from softdraw._model.loglinear import LogLinear
-from softdraw._progress import progress
-from softdraw._results import Estimate
-from softdraw._seeds import generator
-from softdraw._types import Float64, Int64
-from softdraw._validate import as_non_negative, as_queries
+from softdraw._loglinear.model import LogLinear
 
 _THETAS_AT_ONCE = 64
 # Each θ of a batch may hold a logit and a weight for every row.

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.progress import progress
+from softdraw._base.seeds import generator
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Float64
+from softdraw._base.validate import as_count, as_non_negative, as_queries
 from softdraw._learning.ascent import Climber, LocalModel
 from softdraw._learning.posterior import Posterior
 from softdraw._learning.sources import Source, source_for
-from softdraw._progress import progress
-from softdraw._seeds import generator
-from softdraw._threads import blas_threads
-from softdraw._types import Float64
-from softdraw._validate import as_count, as_non_negative, as_queries
 
 if TYPE_CHECKING:
-    from softdraw._gumbel_mips import GumbelMIPS
-    from softdraw._model.loglinear import LogLinear
+    from softdraw._gumbel.model import GumbelMIPS
+    from softdraw._loglinear.model import LogLinear
 
 # In nats: how far one climb may raise a sampled row's logit above the mean logit.
 _FIRST_RADIUS, _LEAST_RADIUS, _GREATEST_RADIUS = 4.0, 0.5, 1e6

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float64
+from softdraw._base.validate import row_chunks
 from softdraw._learning.ascent import LocalModel
 from softdraw._learning.sources import Sample, Source
-from softdraw._types import Array, Float64
-from softdraw._validate import row_chunks
 
 # A row that once held this share of Z is never again left to chance, so no later step can overlook it.
 _LASTING_SHARE = 0.005

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from softdraw._engine.estimates import Weighted
-from softdraw._errors import InputError
-from softdraw._gumbel_mips import GumbelMIPS
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._engine.estimates import WeightedSample
+from softdraw._gumbel.model import GumbelMIPS
 from softdraw._learning.ascent import normalised
-from softdraw._model import inference
-from softdraw._model.loglinear import LogLinear
-from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._loglinear import inference
+from softdraw._loglinear.model import LogLinear
 
 _FIRST_RTOL = 0.2
 _ALWAYS_WHOLE = 2048
@@ -42,7 +42,7 @@ class Source(Protocol):
     def refine(self, excess: float, /) -> None: ...
 
 
-def sample_of(weighted: Weighted, least_share: float, random: np.random.Generator) -> Sample:
+def sample_of(weighted: WeightedSample, least_share: float, random: np.random.Generator) -> Sample:
     """Return the possible rows of `weighted`. If it lists them all, those under `least_share` of Z are thinned."""
     rows, n_exact = weighted.rows, weighted.n_exact
     if weighted.unit == 0 and n_exact > _ALWAYS_WHOLE and weighted.weights.any():
@@ -64,7 +64,7 @@ class IndexSource:
     def __init__(self, model: LogLinear, random: np.random.Generator) -> None:
         self._model, self._random, self._rtol = copy.copy(model), random, _FIRST_RTOL
         catalogue = self._model._shared.catalogue
-        self.n_rows, self.width, self.threads = catalogue.n_rows, catalogue.width, model._policy.threads
+        self.n_rows, self.width, self.threads = catalogue.n_rows, catalogue.width, model._execution.threads
         self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
         self.features_of, self.bias_of = catalogue.features_of, catalogue.bias_of
 

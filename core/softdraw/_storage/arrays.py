@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._types import Array
-from softdraw._validate import read_only
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array
+from softdraw._base.validate import read_only
 
 _BYTES_AT_ONCE = 1 << 24
 # A map holds a file descriptor for as long as it lives, which a small array is not worth.

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from softdraw._checksums import describe_files
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._storage.checksums import describe_files
 from softdraw._storage.locks import claim, exclusive
 from softdraw._storage.manifest import DATA_NAME, MANIFEST, Manifest, NewerFormatError, read_manifest, write_json
 

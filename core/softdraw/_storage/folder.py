@@ -6,16 +6,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from softdraw._errors import InputError
-from softdraw._gumbel_mips import GumbelMIPS
-from softdraw._model.loglinear import LogLinear
+from softdraw._base.errors import InputError
+from softdraw._base.threads import thread_count
+from softdraw._gumbel.model import GumbelMIPS
+from softdraw._loglinear.model import LogLinear
 from softdraw._storage.arrays import StoredArrays, map_array, write_array
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.manifest import Manifest, write_json
 from softdraw._storage.parts import Parts, restore_catalogue, restore_pool
 from softdraw._storage.record import RECORD
 from softdraw._storage.verification import INDEX, read_record, verify_contents
-from softdraw._threads import thread_count
 
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: bool = False) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 FORMAT = 1
 MANIFEST = "softdraw.json"

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softdraw import __version__
-from softdraw._errors import InputError
-from softdraw._ids import IdTable
-from softdraw._index import BuildContext, MIPSIndex
-from softdraw._model.base import Base, open_index
-from softdraw._model.catalogue import Catalogue, Changes
-from softdraw._noise_pool import NoisePool, possible_rows
-from softdraw._registry import load_index
+from softdraw._base.errors import InputError
+from softdraw._base.ids import IdTable
+from softdraw._base.types import Array, Float32, Float64
+from softdraw._gumbel.noise_pool import NoisePool, possible_rows
+from softdraw._loglinear.catalogue import Catalogue, Changes
+from softdraw._loglinear.indexed_rows import IndexedRows, open_index
 from softdraw._storage.arrays import StoredArrays, require_whole_arrays
 from softdraw._storage.record import RECORD, Record
 from softdraw._storage.stored_ids import id_arrays, kind_of, stored_ids
-from softdraw._types import Array, Float32, Float64
+from softdraw.plugin._index import BuildContext, MIPSIndex
+from softdraw.plugin._registry import load_index
 
 
 class Parts(NamedTuple):
@@ -74,7 +74,7 @@ def restore_catalogue(record: Record, arrays: StoredArrays, index_folder: Path, 
     index, bounds = open_index(
         record.backend, features, bias, context, lambda kind, *given: kind.load(index_folder, *given)
     )
-    base = Base(
+    base = IndexedRows(
         features=features,
         bias=bias,
         ids=ids,
@@ -114,7 +114,7 @@ def restore_pool(record: Record, arrays: StoredArrays, index_folder: Path, threa
     )
 
 
-def _common_parts(model: str, state: Base | NoisePool) -> tuple[Record, dict[str, Array]]:
+def _common_parts(model: str, state: IndexedRows | NoisePool) -> tuple[Record, dict[str, Array]]:
     n_rows, width = state.features.shape
     record = Record(
         model=model,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._checksums import file_names
 from softdraw._storage.arrays import StoredArrays
+from softdraw._storage.checksums import file_names
 from softdraw._storage.parts import Parts, restore_catalogue, restore_pool
 from softdraw._storage.record import Record
 

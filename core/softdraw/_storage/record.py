@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
 
 RECORD = "model.json"
 

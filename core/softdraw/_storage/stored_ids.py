@@ -5,11 +5,11 @@ import itertools
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._ids import IdTable
+from softdraw._base.errors import InputError
+from softdraw._base.ids import IdTable
+from softdraw._base.types import Array, Int64
+from softdraw._base.validate import read_only
 from softdraw._storage.arrays import StoredArrays
-from softdraw._types import Array, Int64
-from softdraw._validate import read_only
 
 # Python allows a lone surrogate in a string, and so in an id.
 _ERRORS = "surrogatepass"

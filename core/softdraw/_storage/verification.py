@@ -1,7 +1,7 @@
 """Decide which of a saved folder's files are checksummed before they are used, and check them."""
 
-from softdraw._checksums import file_names, verify_files
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._storage.checksums import file_names, verify_files
 from softdraw._storage.manifest import MANIFEST, Manifest, read_json
 from softdraw._storage.record import RECORD, Record
 

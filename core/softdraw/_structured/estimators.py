@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from softdraw._errors import InputError
-from softdraw._structured.batch import Batch
-from softdraw._structured.likelihood import Likelihood
-from softdraw._structured.noise import perturb, standard_gumbel
-from softdraw._structured.sampler import StructuredSampler
-from softdraw._types import Float64, Int64, Seed
-from softdraw._validate import as_count, as_real
+from softdraw._base.errors import InputError
+from softdraw._base.types import Float64, Int64, Seed
+from softdraw._base.validate import as_count, as_real
+from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.likelihood import Likelihood
+from softdraw._engine.traces.noise import perturb, standard_gumbel
+from softdraw.plugin._sampler import StructuredSampler
 
 Estimator: TypeAlias = Literal["e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus"]
 ESTIMATORS: tuple[Estimator, ...] = ("e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus")

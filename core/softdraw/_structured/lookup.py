@@ -4,10 +4,10 @@ import functools
 import inspect
 from typing import Any
 
-from softdraw._descriptors import StructurePlugin
-from softdraw._errors import InputError, PluginError
-from softdraw._registry import load_target, registry
-from softdraw._structured.sampler import StructuredSampler
+from softdraw._base.errors import InputError, PluginError
+from softdraw.plugin._descriptors import StructurePlugin
+from softdraw.plugin._registry import load_target, registry
+from softdraw.plugin._sampler import StructuredSampler
 
 
 def structure(name: str, **options: Any) -> StructuredSampler:

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._engine.envelope import NO_ROWS
-from softdraw._engine.job import Restriction
+from softdraw._engine.job import RowFilter
 from softdraw._kernels.scoring import score
-from softdraw._model.request import Request
-from softdraw._types import Array, Float64, Int64
-from softdraw._validate import read_only
-from softdraw.distributed._shard import Opened, Shard, Summary, require_same
+from softdraw._loglinear.request import Request
+from softdraw.distributed._shard import OpenShard, Shard, Summary, require_same
 
 _NO_BIAS = read_only(np.empty(0))
 
 
 @dataclass(frozen=True)
-class Seat:
+class ShardInfo:
     """A shard's place in the catalogue. `first_id` is the id of its first item if ids are row numbers, else None."""
 
     summary: Summary
@@ -37,7 +37,7 @@ class Call:
         query or one for all.
     """
 
-    seat: Seat
+    info: ShardInfo
     thetas: Float64
     temperature: float
     shift: float
@@ -47,29 +47,29 @@ class Call:
     allow: Array | list[Int64] | None
 
 
-class Local:
+class LocalShard:
     """A shard that has been checked against its seat, and speaks in the whole catalogue's ids."""
 
-    def __init__(self, shard: Shard, seat: Seat) -> None:
-        self.opened: Opened = require_same(shard, seat.summary)
-        self.catalogue, self.seat = self.opened.catalogue, seat
+    def __init__(self, shard: Shard, info: ShardInfo) -> None:
+        self.opened: OpenShard = require_same(shard, info.summary)
+        self.catalogue, self.info = self.opened.catalogue, info
 
     def find(self, ids: Array) -> Int64:
         """Return each id's row; −1 for one that is not in this shard."""
-        if self.seat.first_id is None:
+        if self.info.first_id is None:
             return self.catalogue.find(ids)
         if ids.dtype.kind == "O":
             return np.full(ids.shape, -1)
-        positions = ids.astype(np.int64) - self.seat.first_id
+        positions = ids.astype(np.int64) - self.info.first_id
         here = (positions >= 0) & (positions < len(self.catalogue))
         return np.where(here, self.catalogue.rows_at(np.where(here, positions, 0)), -1)
 
     def ids_of(self, rows: Int64) -> Array:
         ids = self.catalogue.ids_of(rows)
-        return ids if self.seat.first_id is None else ids + self.seat.first_id
+        return ids if self.info.first_id is None else ids + self.info.first_id
 
 
-class Asked(Local):
+class ShardRequest(LocalShard):
     """A call as one shard answers it.
 
     Attributes
@@ -81,24 +81,24 @@ class Asked(Local):
     """
 
     def __init__(self, shard: Shard, call: Call) -> None:
-        super().__init__(shard, call.seat)
+        super().__init__(shard, call.info)
         self._shift, self.known = call.shift, dict[str, Array]()
         excluded, allowed = self._rows(call.exclude, "exclude"), self._rows(call.allow, "allow")
-        if not call.seat.summary.n_possible:
+        if not call.info.summary.n_possible:
             allowed = [NO_ROWS]
         allowed = allowed and [np.unique(rows) for rows in allowed]
-        restrictions = [
-            Restriction(
+        row_filters = [
+            RowFilter(
                 excluded[at % len(excluded)] if excluded else NO_ROWS, allowed[at % len(allowed)] if allowed else None
             )
             for at in range(len(call.thetas))
         ]
         request = self.opened.model._request(call.thetas, call.temperature, None, None, 0, "shard")
         self.request: Request = dataclasses.replace(
-            request, restrictions=restrictions, keys=call.keys, independent=call.independent
+            request, row_filters=row_filters, keys=call.keys, independent=call.independent
         )
         scale = request.queries[0].scale if request.queries else 1.0
-        self.lift = (call.seat.summary.shift - call.shift) * scale if call.seat.summary.n_possible else 0.0
+        self.lift = (call.info.summary.shift - call.shift) * scale if call.info.summary.n_possible else 0.0
 
     def shared_logits(self, position: int, rows: Int64) -> Float64:
         """Return the rows' logits on the shared scale, rounded alike in every shard, so that ties stay ties."""

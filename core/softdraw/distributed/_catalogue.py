@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._ids import as_ids, require_known
-from softdraw._model.filters import is_sparse, sparse_positions
-from softdraw._model.request import scale_for, short_of_items
-from softdraw._results import weakest
-from softdraw._seeds import derive, is_per_query, stream_keys
-from softdraw._types import Array, Float64, Int64, Seed
-from softdraw._validate import as_array, as_non_negative, as_queries
-from softdraw.distributed._calls import Call, Seat
-from softdraw.distributed._holding import Holding
+from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids, require_known
+from softdraw._base.results import weakest
+from softdraw._base.seeds import derive, is_per_query, stream_keys
+from softdraw._base.types import Array, Float64, Int64, Seed
+from softdraw._base.validate import as_array, as_non_negative, as_queries
+from softdraw._loglinear.filters import is_sparse, sparse_positions
+from softdraw._loglinear.request import scale_for, short_of_items
+from softdraw.distributed._calls import Call, ShardInfo
+from softdraw.distributed._placement import Placement
 from softdraw.distributed._repeats import require_distinct_ids
 from softdraw.distributed._shard import Shard, Summary
 
@@ -51,24 +51,27 @@ class ShardedCatalogue:
     `numbered` says whether ids are row numbers across the shards; by default they are if no shard has other ids.
     """
 
-    def __init__(self, holding: Holding, numbered: bool | None = None) -> None:
-        n_given = len(holding.labels)
-        described = holding.run(lambda submit: [submit.beside(number, _describe) for number in range(n_given)])
-        holding.keep([number for number, summary in enumerate(described) if summary is not None])
+    def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
+        n_given = len(placement.labels)
+        described = placement.run(lambda submit: [submit.beside(number, _describe) for number in range(n_given)])
+        placement.keep([number for number, summary in enumerate(described) if summary is not None])
         summaries: list[Summary] = [summary for summary in described if summary is not None]
         possible = [summary for summary in summaries if summary.n_possible]
         if not possible:
             raise InputError("bias is -inf in every row of every shard" if summaries else "every shard is empty")
-        for label, summary in zip(holding.labels, summaries, strict=True):
+        labels = placement.labels
+        for label, summary in zip(labels, summaries, strict=True):
             if summary.width != summaries[0].width:
-                raise InputError(f"{label} has width {summary.width}, but {holding.labels[0]} has {summaries[0].width}")
-        self.holding, self.summaries, self.width = holding, summaries, summaries[0].width
+                raise InputError(f"{label} has width {summary.width}, but {labels[0]} has {summaries[0].width}")
+        self.placement, self.summaries, self.width = placement, summaries, summaries[0].width
         self.numbered = all(one.id_kind in ("none", "own rows") for one in summaries) if numbered is None else numbered
-        self.id_type = np.dtype(np.int64) if self.numbered else _id_type(holding.labels, summaries)
+        self.id_type = np.dtype(np.int64) if self.numbered else _id_type(placement.labels, summaries)
         if not self.numbered and numbered is None:
-            require_distinct_ids(holding, summaries)
+            require_distinct_ids(placement, summaries)
         self._starts = np.cumsum([0, *(summary.n_items for summary in summaries)])
-        self.seats = [Seat(one, int(self._starts[at]) if self.numbered else None) for at, one in enumerate(summaries)]
+        self.infos = [
+            ShardInfo(one, int(self._starts[at]) if self.numbered else None) for at, one in enumerate(summaries)
+        ]
         self.guarantee = weakest(*(summary.guarantee for summary in summaries))
         self._shift = max(summary.shift for summary in possible)
         self._largest_score = max(abs(summary.shift) + 1e21 * summary.max_norm for summary in summaries)
@@ -98,7 +101,7 @@ class ShardedCatalogue:
         excluded, allowed = (self._split(batch.filters[name]) for name in ("exclude", "allow"))
         calls = [
             Call(
-                seat=seat,
+                info=info,
                 thetas=batch.thetas,
                 temperature=batch.temperature,
                 shift=self._shift,
@@ -107,9 +110,9 @@ class ShardedCatalogue:
                 exclude=excluded[number],
                 allow=allowed[number],
             )
-            for number, seat in enumerate(self.seats)
+            for number, info in enumerate(self.infos)
         ]
-        replies = self.holding.run(
+        replies = self.placement.run(
             lambda submit: [submit.beside(at, task, one, *arguments) for at, one in enumerate(calls)]
         )
         for name, wanted in {**batch.filters, "ids": ids}.items():
@@ -139,7 +142,7 @@ class ShardedCatalogue:
 
     def _split(self, given: Array | list[Int64] | None) -> Sequence[Array | list[Int64] | None]:
         if not isinstance(given, list):
-            return [given] * len(self.seats)
+            return [given] * len(self.infos)
         ordered = [np.sort(positions) for positions in given]
         cuts = [positions.searchsorted(self._starts) for positions in ordered]
         return [

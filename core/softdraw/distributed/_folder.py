@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from softdraw._checksums import verify_files
-from softdraw._errors import InputError, SoftdrawError
+from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._storage.checksums import verify_files
 from softdraw._storage.manifest import Manifest, NewerFormatError, read_json, write_json
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._recipes import Recipe
@@ -20,7 +20,7 @@ _SHARD_NAME = re.compile(r"(shard|impossible)-[0-9]{5,}")
 def write_shards(catalogue: ShardedCatalogue, data: Path) -> None:
     summaries = catalogue.summaries
     names = [f"{'shard' if one.n_possible else 'impossible'}-{at:05}" for at, one in enumerate(summaries)]
-    catalogue.holding.run(
+    catalogue.placement.run(
         lambda submit: [submit.beside(at, _save, summaries[at], data / name) for at, name in enumerate(names)]
     )
     shards = [

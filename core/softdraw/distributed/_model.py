@@ -7,21 +7,21 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
+from softdraw._base.results import Draws, Estimate, Guarantee, weakest
+from softdraw._base.types import Array, Seed
+from softdraw._base.validate import as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
-from softdraw._ids import as_ids
-from softdraw._model.base import as_options
-from softdraw._model.inference import Items, Pair, require_items, stacked
-from softdraw._results import Draws, Estimate, Guarantee, weakest
+from softdraw._loglinear.indexed_rows import as_options
+from softdraw._loglinear.inference import Items, Pair, require_items, stacked
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
 from softdraw._storage.manifest import Manifest
-from softdraw._types import Array, Seed
-from softdraw._validate import as_count, as_non_negative, as_real
 from softdraw.distributed import _race, _sums
 from softdraw.distributed._catalogue import Batch, ShardedCatalogue
 from softdraw.distributed._folder import read_shards, write_shards
-from softdraw.distributed._holding import Holding
+from softdraw.distributed._placement import Placement
 from softdraw.distributed._recipes import Recipe, Settings, recipes_for
 from softdraw.distributed._source import ShardSource
 
@@ -99,7 +99,7 @@ class ShardedLogLinear:
             catalogue = _open(client, recipes, settings, timeout, numbered)
             for recipe, summary, checksum in zip(recipes, catalogue.summaries, checksums, strict=True):
                 if summary.checksum != checksum:
-                    catalogue.holding.close()
+                    catalogue.placement.close()
                     raise InputError(f"{recipe.label} is damaged: its items have changed since it was saved")
             return catalogue
 
@@ -116,7 +116,7 @@ class ShardedLogLinear:
 
     def close(self) -> None:
         """Free the shards on the workers, as dropping the model also does. The client stays open."""
-        self._catalogue.holding.close()
+        self._catalogue.placement.close()
 
     def __enter__(self) -> Self:
         return self
@@ -128,7 +128,7 @@ class ShardedLogLinear:
         return len(self._catalogue)
 
     def __repr__(self) -> str:
-        n_shards = len(self._catalogue.seats)
+        n_shards = len(self._catalogue.infos)
         return f"<ShardedLogLinear: {len(self)} items of width {self.width} in {n_shards} shards, {self.guarantee}>"
 
     def __reduce__(self) -> NoReturn:
@@ -262,11 +262,11 @@ class ShardedLogLinear:
 def _open(
     client: Any, recipes: Sequence[Recipe], settings: Settings, timeout: float, numbered: bool | None
 ) -> ShardedCatalogue:
-    holding = Holding(client, recipes, settings, as_non_negative(timeout, "timeout"))
+    placement = Placement(client, recipes, settings, as_non_negative(timeout, "timeout"))
     try:
-        return ShardedCatalogue(holding, numbered)
+        return ShardedCatalogue(placement, numbered)
     except BaseException:
-        holding.close()  # or the traceback would keep the shards on the workers
+        placement.close()  # or the traceback would keep the shards on the workers
         raise
 
 

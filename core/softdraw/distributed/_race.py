@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softdraw._engine.job import Restriction
-from softdraw._model import inference
-from softdraw._model.request import Request
-from softdraw._seeds import derive
-from softdraw._types import Array, Float64, Int64
-from softdraw.distributed._calls import Asked, Call
+from softdraw._base.seeds import derive
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.job import RowFilter
+from softdraw._loglinear import inference
+from softdraw._loglinear.request import Request
+from softdraw.distributed._calls import Call, ShardRequest
 from softdraw.distributed._shard import Shard
 
 # Past this logit, rounding in a float64 log time is over 1e-8, and in the end it leaves nothing of the noise.
@@ -35,7 +35,7 @@ class Arrivals:
 
 
 def race(shard: Shard, call: Call, count: int, distinct: bool) -> tuple[Arrivals, dict[str, Array]]:
-    asked = Asked(shard, call)
+    asked = ShardRequest(shard, call)
     request = asked.request
     jobs = request.draw(count, distinct)
     shape = (len(jobs), max((job.taken for job in jobs), default=0))
@@ -56,9 +56,9 @@ def race(shard: Shard, call: Call, count: int, distinct: bool) -> tuple[Arrivals
 
 def _fresh_noise(request: Request, rows: Int64, logits: Float64, distinct: bool) -> Float64:
     """Time given draws afresh. Whatever was drawn, each gap is exponential with the rate of the items that remain."""
-    (excluded, allowed), random = request.restrictions[0], np.random.default_rng(derive(request.keys[0], "gaps"))
-    others = Restriction(np.concatenate([excluded, rows]) if distinct else excluded, allowed)
-    (rest,) = inference.weighted_samples(dataclasses.replace(request, restrictions=[others]), 0.0)
+    (excluded, allowed), random = request.row_filters[0], np.random.default_rng(derive(request.keys[0], "gaps"))
+    others = RowFilter(np.concatenate([excluded, rows]) if distinct else excluded, allowed)
+    (rest,) = inference.weighted_samples(dataclasses.replace(request, row_filters=[others]), 0.0)
     gaps = random.standard_exponential(len(rows)) + 1e-300
     with np.errstate(divide="ignore"):
         log_rest = (rest.log_scale - logits) + np.log(rest.weights.sum())  # in units of each draw's own rate

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.validate import as_array, as_real
 from softdraw._files.vectors import Vectors
 from softdraw._storage.folder import as_folder
-from softdraw._validate import as_array, as_real
 
 
 @dataclass(frozen=True)

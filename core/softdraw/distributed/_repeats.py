@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._types import Array
-from softdraw.distributed._holding import Holding, Submitter
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array
+from softdraw.distributed._placement import Placement, Submitter
 from softdraw.distributed._shard import Shard, Summary, hash_ids, require_same
 
 _HASHES_IN_A_BUCKET = 1 << 24
@@ -16,7 +16,7 @@ _HASHES_IN_A_BUCKET = 1 << 24
 _MOST_SUSPECTS = 16
 
 
-def require_distinct_ids(holding: Holding, summaries: Sequence[Summary]) -> None:
+def require_distinct_ids(placement: Placement, summaries: Sequence[Summary]) -> None:
     ranges = sorted(summary.id_range for summary in summaries if summary.id_range is not None)
     if len(summaries) == 1 or (ranges and all(low[1] < high[0] for low, high in itertools.pairwise(ranges))):
         return
@@ -29,14 +29,14 @@ def require_distinct_ids(holding: Holding, summaries: Sequence[Summary]) -> None
             for bucket in range(n_buckets)
         ]
 
-    suspects = np.concatenate(holding.run(shuffle))
+    suspects = np.concatenate(placement.run(shuffle))
     if not len(suspects):
         return
-    found = holding.run(
+    found = placement.run(
         lambda submit: [submit.beside(at, _ids_with, one, suspects) for at, one in enumerate(summaries)]
     )
     owners: dict[Any, str] = {}
-    for label, ids in zip(holding.labels, found, strict=True):
+    for label, ids in zip(placement.labels, found, strict=True):
         for one in ids:
             if owners.setdefault(one, label) != label:
                 raise InputError(f"the id {one!r} is in both {owners[one]} and {label}")

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._errors import InputError, SoftdrawError
+from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.validate import as_bias, as_real, row_chunks
 from softdraw._files.read import read_row_ids, read_vectors
 from softdraw._files.vectors import Vectors
-from softdraw._model.catalogue import Catalogue
-from softdraw._model.loglinear import LogLinear
-from softdraw._results import Guarantee
+from softdraw._loglinear.catalogue import Catalogue
+from softdraw._loglinear.model import LogLinear
 from softdraw._storage.folder import load
 from softdraw._storage.manifest import MANIFEST
-from softdraw._types import Array, Float64, Int64
-from softdraw._validate import as_bias, as_real, row_chunks
 from softdraw.distributed._recipes import Settings
 
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -53,7 +53,7 @@ class Summary:
 
 
 @dataclass(frozen=True, eq=False)
-class Opened:
+class OpenShard:
     """A shard's model. If no item is possible, the model has no bias and serves only to look items up."""
 
     model: LogLinear
@@ -76,13 +76,13 @@ class Shard:
 
     def __init__(self, number: int, settings: Settings, impossible: bool, source: Any, bias: Any, ids: Any) -> None:
         self._number, self._settings, self._impossible, self._parts = number, settings, impossible, (source, bias, ids)
-        self._opened: Opened | None = None
+        self._opened: OpenShard | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, (self._number, self._settings, self._impossible, *self._parts)
 
-    def open(self) -> Opened | None:
+    def open(self) -> OpenShard | None:
         """Return the shard's model; None if it has no rows."""
         with self._lock:
             if self._opened is None:
@@ -93,7 +93,7 @@ class Shard:
                     self._opened = self._build(source, bias, ids)
             return self._opened
 
-    def _load(self, folder: Path, overridden: bool) -> Opened:
+    def _load(self, folder: Path, overridden: bool) -> OpenShard:
         if overridden:
             raise InputError("a saved index has its own bias and ids, so its entries in those must be None")
         model = load(folder, threads=self._settings.threads, verify=self._settings.verify)
@@ -101,7 +101,7 @@ class Shard:
             raise InputError(f"the folder holds a {type(model).__name__}, but a shard must be a LogLinear")
         return _opened(model, self._impossible, ids_given=False)
 
-    def _build(self, source: Any, bias: Any, ids: Any) -> Opened | None:
+    def _build(self, source: Any, bias: Any, ids: Any) -> OpenShard | None:
         ids_given, owner = ids is not None, source if isinstance(source, Path) else Path("the shard")
         if isinstance(source, Path):
             source = read_vectors(source, **self._settings.reading)
@@ -125,7 +125,7 @@ class Shard:
         return _opened(model, impossible, ids_given, is_array=not isinstance(source, Vectors))
 
 
-def require_same(shard: Shard, summary: Summary) -> Opened:
+def require_same(shard: Shard, summary: Summary) -> OpenShard:
     opened = shard.open()
     if opened is None or opened.summary != summary:
         raise SoftdrawError("it was made again, and its contents are not what they were; create the model afresh")
@@ -140,7 +140,7 @@ def hash_ids(ids: Array) -> Array:
     return np.fromiter((int.from_bytes(digest) for digest in digests), np.uint64, len(ids))
 
 
-def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> Opened:
+def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> OpenShard:
     catalogue = model._shared.catalogue
     table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
     is_text = ids.dtype.kind == "O"
@@ -165,7 +165,7 @@ def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool 
         id_range=None if is_text else (int(ids.min()), int(ids.max())),
         checksum=checksum,
     )
-    return Opened(model, summary)
+    return OpenShard(model, summary)
 
 
 def _counts_up(ids: Array) -> bool:

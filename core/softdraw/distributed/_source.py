@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._ids import as_ids, require_known
+from softdraw._base.ids import as_ids, require_known
+from softdraw._base.seeds import derive
+from softdraw._base.threads import thread_count
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._learning.sources import _FIRST_RTOL, Sample, sample_of
-from softdraw._model import inference
-from softdraw._seeds import derive
-from softdraw._threads import thread_count
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw.distributed._calls import Asked, Call, Local, Seat
+from softdraw._loglinear import inference
+from softdraw.distributed._calls import Call, LocalShard, ShardInfo, ShardRequest
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._shard import Shard
 
@@ -30,9 +30,9 @@ class ShardSource:
         return sum(summary.n_possible for summary in self._catalogue.summaries)
 
     def rows_of(self, ids: Any, name: str) -> Int64:
-        wanted, seats = as_ids(ids, name), self._catalogue.seats
-        found = self._catalogue.holding.run(
-            lambda submit: [submit.beside(at, _find, seat, wanted.ravel()) for at, seat in enumerate(seats)]
+        wanted, infos = as_ids(ids, name), self._catalogue.infos
+        found = self._catalogue.placement.run(
+            lambda submit: [submit.beside(at, _find, info, wanted.ravel()) for at, info in enumerate(infos)]
         )
         rows = np.full(wanted.size, -1)
         for start, (places, own_rows) in zip(self._starts, found, strict=False):
@@ -69,32 +69,32 @@ class ShardSource:
             self._fetched = rows.copy(), features, bias
         return self._fetched[1:]
 
-    def _ask_owners(self, rows: Int64, task: Callable[[Shard, Seat, Int64], Any]) -> list[tuple[Int64, Any]]:
+    def _ask_owners(self, rows: Int64, task: Callable[[Shard, ShardInfo, Int64], Any]) -> list[tuple[Int64, Any]]:
         """Return, for each shard that has some of `rows`, their places and its answer."""
-        owners, seats = self._starts.searchsorted(rows, side="right") - 1, self._catalogue.seats
+        owners, infos = self._starts.searchsorted(rows, side="right") - 1, self._catalogue.infos
         places = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
-        answers = self._catalogue.holding.run(
+        answers = self._catalogue.placement.run(
             lambda submit: [
-                submit.beside(at, task, seats[at], rows[own] - self._starts[at]) for at, own in places.items()
+                submit.beside(at, task, infos[at], rows[own] - self._starts[at]) for at, own in places.items()
             ]
         )
         return list(zip(places.values(), answers, strict=True))
 
 
-def _find(shard: Shard, seat: Seat, ids: Array) -> tuple[Int64, Int64]:
-    rows = Local(shard, seat).find(ids)
+def _find(shard: Shard, info: ShardInfo, ids: Array) -> tuple[Int64, Int64]:
+    rows = LocalShard(shard, info).find(ids)
     return np.flatnonzero(rows >= 0), rows[rows >= 0]
 
 
-def _ids(shard: Shard, seat: Seat, rows: Int64) -> Array:
-    return Local(shard, seat).ids_of(rows)
+def _ids(shard: Shard, info: ShardInfo, rows: Int64) -> Array:
+    return LocalShard(shard, info).ids_of(rows)
 
 
-def _contents(shard: Shard, seat: Seat, rows: Int64) -> tuple[Float32, Float64]:
-    local = Local(shard, seat)
+def _contents(shard: Shard, info: ShardInfo, rows: Int64) -> tuple[Float32, Float64]:
+    local = LocalShard(shard, info)
     return local.catalogue.features_of(rows), local.opened.bias_of(rows)
 
 
 def _sample(shard: Shard, call: Call, rtol: float) -> tuple[Sample, dict[str, Array]]:
-    (weighted,) = inference.weighted_samples(Asked(shard, call).request, rtol)
+    (weighted,) = inference.weighted_samples(ShardRequest(shard, call).request, rtol)
     return sample_of(weighted, rtol**2 / 100, np.random.default_rng(derive(call.keys[0], "thinning"))), {}

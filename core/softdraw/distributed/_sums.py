@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Float64
 from softdraw._engine.estimates import EstimateJob
-from softdraw._engine.job import Restriction
-from softdraw._model import inference
-from softdraw._results import Guarantee
-from softdraw._types import Array, Float64
-from softdraw.distributed._calls import Asked, Call
+from softdraw._engine.job import RowFilter
+from softdraw._loglinear import inference
+from softdraw.distributed._calls import Call, ShardRequest
 from softdraw.distributed._shard import Shard
 
 
@@ -37,7 +37,7 @@ class Mass:
 
 
 def weigh(shard: Shard, call: Call, rtol: float, for_mean: bool) -> tuple[Mass, dict[str, Array]]:
-    asked = Asked(shard, call)
+    asked = ShardRequest(shard, call)
     request = asked.request
     samples = inference.weighted_samples(request, rtol, for_mean=for_mean)
     log_z, log_error = np.reshape([sample.partition() for sample in samples], (-1, 2)).T + asked.lift
@@ -52,18 +52,18 @@ def weigh_items(
     shard: Shard, call: Call, ids: Array, rtol: float, replace: bool, repeats: int
 ) -> tuple[Mass, dict[str, Array]]:
     """Score the items among `ids`, shape (k,) or (B, k), that are here, and estimate the rest `repeats` times."""
-    asked = Asked(shard, call)
+    asked = ShardRequest(shard, call)
     request, found = asked.request, asked.find(ids)
     all_rows = np.broadcast_to(found, (len(request.queries), ids.shape[-1]))
     logits, jobs = np.full(all_rows.shape, -np.inf), []
-    for at, (query, (excluded, allowed)) in enumerate(zip(request.queries, request.restrictions, strict=True)):
+    for at, (query, (excluded, allowed)) in enumerate(zip(request.queries, request.row_filters, strict=True)):
         here = all_rows[at] >= 0
         rows = all_rows[at][here]
         own = inference.item_logits(request, at, rows)
         logits[at, here] = np.where(own > -np.inf, asked.shared_logits(at, rows), -np.inf)
         # A slate's last slot may lie in another shard, and then none of this shard's items adds to its Z.
         known = np.logaddexp.reduce(own[inference.first_places(rows)]) if replace else -np.inf
-        others = Restriction(np.concatenate([excluded, rows]), allowed)
+        others = RowFilter(np.concatenate([excluded, rows]), allowed)
         jobs.append(EstimateJob(query, others, request.keys[at], rtol, known=float(known), repeats=repeats))
     request.solve(jobs)
     sums = np.empty((2, len(jobs), repeats))

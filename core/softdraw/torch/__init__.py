@@ -1,6 +1,6 @@
 """softdraw for PyTorch. It needs the extra `torch`."""
 
-from softdraw._registry import import_extra
+from softdraw.plugin._registry import import_extra
 
 import_extra("torch", "torch", "softdraw.torch")
 

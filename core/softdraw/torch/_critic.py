@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from softdraw._errors import InputError
-from softdraw._validate import as_count
+from softdraw._base.errors import InputError
+from softdraw._base.validate import as_count
 
 
 class RelaxCritic(nn.Module):

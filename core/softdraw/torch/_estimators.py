@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from softdraw._errors import InputError
-from softdraw._structured.conditional import ConditionalNoise
+from softdraw._base.errors import InputError
+from softdraw._base.types import Seed
+from softdraw._engine.traces.conditional import ConditionalNoise
+from softdraw._engine.traces.noise import seed_keys
 from softdraw._structured.estimators import (
     ESTIMATORS,
     Estimator,
@@ -17,8 +19,6 @@ from softdraw._structured.estimators import (
     finite_losses,
     weighted_score,
 )
-from softdraw._structured.noise import seed_keys
-from softdraw._types import Seed
 from softdraw.torch._rows import Layout, as_float64, resolve_seed, with_gradient
 from softdraw.torch._structures import Structure
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from softdraw._errors import InputError
-from softdraw._model.loglinear import LogLinear
-from softdraw._validate import as_count
+from softdraw._base.errors import InputError
+from softdraw._base.validate import as_count
+from softdraw._loglinear.model import LogLinear
 
 
 class IndexedLinear(nn.Module):

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from softdraw._structured.batch import Batch
-from softdraw._types import Array, Float64, Seed
-from softdraw._validate import as_array
+from softdraw._base.types import Array, Float64, Seed
+from softdraw._base.validate import as_array
+from softdraw._engine.traces.batch import Batch
 
 
 class Layout:

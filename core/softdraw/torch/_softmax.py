@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from softdraw._errors import InputError
-from softdraw._ids import as_ids
-from softdraw._model.loglinear import LogLinear
-from softdraw._seeds import generator
-from softdraw._types import Array, Int64
-from softdraw._validate import as_non_negative, as_queries
+from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
+from softdraw._base.seeds import generator
+from softdraw._base.types import Array, Int64
+from softdraw._base.validate import as_non_negative, as_queries
+from softdraw._loglinear.model import LogLinear
 from softdraw.torch._layer import IndexedLinear
 from softdraw.torch._rows import resolve_seed
 from softdraw.torch._softmax_gradients import over_fixed_rows, over_layer

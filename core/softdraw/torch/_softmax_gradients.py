@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from softdraw._errors import InputError
+from softdraw._base.errors import InputError
+from softdraw._base.types import Float64, Int64
+from softdraw._base.validate import as_array, as_bias
 from softdraw._kernels.scoring import score
-from softdraw._model import inference
-from softdraw._model.base import choose_backend
-from softdraw._model.loglinear import LogLinear
-from softdraw._types import Float64, Int64
-from softdraw._validate import as_array, as_bias
+from softdraw._loglinear import inference
+from softdraw._loglinear.indexed_rows import choose_backend
+from softdraw._loglinear.model import LogLinear
 from softdraw.torch._layer import IndexedLinear
 from softdraw.torch._stale_index import Terms, sampled_terms, table_of
 

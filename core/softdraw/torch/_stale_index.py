@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._jit import kernel
+from softdraw._base.errors import InputError
+from softdraw._base.jit import kernel
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._kernels import lanes
-from softdraw._kernels.scoring import Table, score
+from softdraw._kernels.scoring import RowTable, score
 from softdraw._learning.sources import sample_of
-from softdraw._model import inference
-from softdraw._model.loglinear import LogLinear
-from softdraw._threads import blas_threads
-from softdraw._types import Array, Float32, Float64, Int64
-from softdraw._validate import read_only
+from softdraw._loglinear import inference
+from softdraw._loglinear.model import LogLinear
 
 _COVERED = math.log(3.0)
 # The shared sample has this many rows over rtol: some that moved most, and as many again at random.
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 
 
 def sampled_terms(
-    index: LogLinear, now: Table, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+    index: LogLinear, now: RowTable, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
 ) -> Terms:
     """Estimate each query's softmax over `now`. A target's own term is exact, and comes first."""
     then = index._shared.catalogue.table._replace(shift=0.0)
@@ -46,7 +46,7 @@ def sampled_terms(
     for first in range(0, len(queries), _QUERIES_AT_ONCE):
         some = queries[first : first + _QUERIES_AT_ONCE]
         samples = inference.weighted_samples(index._request(some, 1.0, None, None, random, "torch"), rtol)
-        with blas_threads(index._policy.threads):
+        with blas_threads(index._execution.threads):
             logits_then, logits_now = _logits(then, shared, some), _logits(now, shared, some)
         exceeding = logits_now > logits_then + _COVERED
         for at, (theta, weighted) in enumerate(zip(some, samples, strict=True)):
@@ -84,7 +84,7 @@ def _normalised(found: list[tuple[Int64, Float64]], rtol: float, targeted: bool,
 
 
 def _moved_rows(
-    then: Table, now: Table, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+    then: RowTable, now: RowTable, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
 ) -> tuple[Int64, Float64]:
     """Sample the rows whose logit may have risen past the index's cover. Return them and log(1 / their chances)."""
     moves = np.sqrt(_squared_distances(then.features, now.features))
@@ -105,15 +105,15 @@ def _moved_rows(
     return suspects[chosen], -np.log(chances[chosen])
 
 
-def _logits(table: Table, rows: Int64, queries: Float64) -> Float64:
+def _logits(table: RowTable, rows: Int64, queries: Float64) -> Float64:
     products = queries @ table.features[rows].T.astype(np.float64)
     return products + table.bias[rows] if len(table.bias) else products
 
 
-def table_of(weight: Array, bias: Float64 | None) -> Table:
+def table_of(weight: Array, bias: Float64 | None) -> RowTable:
     """Return the layer's current parameters as the scoring kernel takes them."""
     rows = read_only(np.ascontiguousarray(weight, np.float32))
-    return Table(rows, rows[:0], read_only(np.empty(0)) if bias is None else bias, 0.0)
+    return RowTable(rows, rows[:0], read_only(np.empty(0)) if bias is None else bias, 0.0)
 
 
 @kernel

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from softdraw._errors import InputError
-from softdraw._results import Guarantee
-from softdraw._structured.batch import as_indices, as_trace
-from softdraw._structured.conditional import ConditionalNoise
-from softdraw._structured.likelihood import Likelihood
+from softdraw._base.errors import InputError
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Int64, Seed
+from softdraw._base.validate import as_count
+from softdraw._engine.traces.batch import as_indices, as_trace
+from softdraw._engine.traces.conditional import ConditionalNoise
+from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._structured.lookup import structure
-from softdraw._structured.sampler import StructuredSampler
-from softdraw._types import Int64, Seed
-from softdraw._validate import as_count
+from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._rows import Layout, as_float64, on_cpu, resolve_seed, with_gradient
 
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, Scratch, aligned_zeros, bias_above
 from softdraw._kernels.masses import TILE, Envelope
-from softdraw._kernels.scoring import Table, logit_spread
-from softdraw._results import Guarantee
-from softdraw._types import Float32, Float64, Int64
-from softdraw._validate import read_only
+from softdraw._kernels.scoring import RowTable, logit_spread
 from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 
@@ -137,8 +137,8 @@ class QuantizedBounds(Bounds):
         return log_z - 2 * deviation - 3
 
     @functools.cached_property
-    def _probe(self) -> Table:
+    def _probe(self) -> RowTable:
         spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
         rows = read_only(self._features[spaced].copy())
         bias = np.empty(0) if self._bias is None else np.maximum(self._bias[spaced], -1e4)
-        return Table(rows, rows[:0], read_only(bias), 0.0)
+        return RowTable(rows, rows[:0], read_only(bias), 0.0)

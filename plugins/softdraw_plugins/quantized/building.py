@@ -3,13 +3,13 @@
 import numpy as np
 
 from softdraw import BuildContext
+from softdraw._base.errors import InputError
+from softdraw._base.progress import progress
+from softdraw._base.threads import blas_threads, map_threads
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._engine.envelope import aligned_zeros
-from softdraw._errors import InputError
 from softdraw._kernels.byte_rows import ByteRows, padded
 from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
-from softdraw._progress import progress
-from softdraw._threads import blas_threads, map_threads
-from softdraw._types import Array, Float32, Float64, Int64
 from softdraw_plugins.quantized.clusters import Space, cluster, means
 from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes, encode
 from softdraw_plugins.quantized.metric import balance, rotated_maps

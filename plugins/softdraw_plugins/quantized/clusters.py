@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from softdraw._jit import kernel
-from softdraw._progress import progress
-from softdraw._threads import map_threads
-from softdraw._types import Array, Float32, Float64
+from softdraw._base.jit import kernel
+from softdraw._base.progress import progress
+from softdraw._base.threads import map_threads
+from softdraw._base.types import Array, Float32, Float64
 
 _ROWS_PER_CLUSTER = 256
 # Every query scores every centre, so their number must stop growing for a tuned draw's time to stop too.

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._jit import kernel
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._kernels.byte_rows import ByteRows
 from softdraw._kernels.masses import TILE
-from softdraw._types import Array, Float32, Float64, Int64
 
 DEPTHS = (1, 2, 4)
 N_PLANES = 4

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw._dense_search import padding, search_arguments
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.validate import checked_features, read_only
 from softdraw._engine.draws import TopJob
-from softdraw._engine.job import Restriction
-from softdraw._engine.solver import Policy, Solver
-from softdraw._errors import InputError
+from softdraw._engine.job import RowFilter
+from softdraw._engine.solver import Execution, Solver
 from softdraw._kernels import byte_rows
 from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
-from softdraw._kernels.scoring import Table
-from softdraw._types import Array, Float32, Float64
-from softdraw._validate import checked_features, read_only
+from softdraw._kernels.scoring import RowTable
+from softdraw.plugin._dense_search import padding, search_arguments
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
 from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes
@@ -27,7 +27,7 @@ class QuantizedIndex(MIPSIndex):
 
     def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
         self._codes = Codes.of_arrays(lambda name: read_only(codes.arrays()[name]))
-        self._features, self._policy = read_only(features), Policy(threads)
+        self._features, self._execution = read_only(features), Execution(threads)
 
     @classmethod
     def build(cls, features: Float32, context: BuildContext) -> Self:
@@ -41,8 +41,8 @@ class QuantizedIndex(MIPSIndex):
     def search(self, queries: Float32, k: int) -> Neighbors:
         queries, k = search_arguments(queries, k, self._features.shape[1])
         solver, kept = self._solver, min(k, len(self._features))
-        jobs = [TopJob(solver.query(theta, 1.0), Restriction(), kept) for theta in queries.astype(np.float64)]
-        solver.solve(jobs, self._policy, independent=False)
+        jobs = [TopJob(solver.query(theta, 1.0), RowFilter(), kept) for theta in queries.astype(np.float64)]
+        solver.solve(jobs, self._execution, independent=False)
         found = padding(len(queries), k)
         for position, job in enumerate(jobs):
             found.rows[position, :kept], found.scores[position, :kept] = job.rows[:kept], job.logits[:kept]
@@ -61,7 +61,7 @@ class QuantizedIndex(MIPSIndex):
 
     @functools.cached_property
     def _solver(self) -> Solver:
-        table = Table(self._features, self._features[:0], read_only(np.empty(0)), 0.0)
+        table = RowTable(self._features, self._features[:0], read_only(np.empty(0)), 0.0)
         return Solver(table, self.bounds(None), checked_features(self._features, "features")[1])
 
 

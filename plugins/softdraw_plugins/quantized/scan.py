@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from softdraw._jit import bare, bare_inline, kernel
+from softdraw._base.jit import bare, bare_inline, kernel
+from softdraw._base.types import Float32, Int64
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, flatten_block, weigh_fresh_block
-from softdraw._types import Float32, Int64
+from softdraw._kernels.masses import TILE, Envelope, flatten_block, update_fresh_block_masses
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.tiles import (
     COVERED,
@@ -46,7 +46,7 @@ def _fetch_inputs(codes: Codes, extras: Extras, tile: int) -> None:
 @bare_inline
 def _close(extras: Extras, work: Workspace, envelope: Envelope, block: int, centre: np.float32) -> None:
     work.block_states[block] = SCANNED
-    weigh_fresh_block(envelope, block, centre + extras.block_bias[block] * np.float32(work.numbers[SCALE]))
+    update_fresh_block_masses(envelope, block, centre + extras.block_bias[block] * np.float32(work.numbers[SCALE]))
 
 
 @bare

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from softdraw._jit import bare, kernel
+from softdraw._base.jit import bare, kernel
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, round_up, tile_cost, tile_log_mass, weigh_block
+from softdraw._kernels.masses import TILE, Envelope, round_up, tile_cost, tile_log_mass, update_block_mass
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 from softdraw_plugins.quantized.scan import scan_blocks
 from softdraw_plugins.quantized.tiles import (
@@ -89,7 +89,7 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
         lanes.store(envelope.upper, tile * TILE, bounds)
         envelope.tile_mass[tile], work.tile_levels[tile] = tile_log_mass(bounds), level
         if at + 1 == count or plan[at + 1, 0] != block:
-            weigh_block(envelope, block)
+            update_block_mass(envelope, block)
 
 
 @kernel

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._jit import bare_inline, kernel
+from softdraw._base.jit import bare_inline, kernel
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._kernels import lanes
 from softdraw._kernels.byte_rows import products_above
 from softdraw._kernels.masses import ROUNDING, TILE
 from softdraw._kernels.scoring import dot, fetch_ahead
-from softdraw._types import Array, Float32, Float64, Int64
 from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Codes
 
 # Places in `Workspace.numbers`.

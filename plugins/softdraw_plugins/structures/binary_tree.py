@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from softdraw._errors import InputError
-from softdraw._jit import kernel
-from softdraw._structured.batch import Batch
-from softdraw._structured.races import Races
-from softdraw._structured.recursion import RecursiveSampler
-from softdraw._structured.sampler import Key, impossible_trace
-from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._base.errors import InputError
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.races import Races
+from softdraw.plugin._recursion import RecursiveSampler
+from softdraw.plugin._sampler import Key, impossible_trace
 from softdraw_plugins.structures.indicators import parent_arcs
 
 # The number of positions, and each open interval with the position that it hangs from.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from softdraw._structured.batch import Batch
-from softdraw._structured.races import Races
-from softdraw._structured.sampler import Key
-from softdraw._types import Array, Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.races import Races
+from softdraw.plugin._sampler import Key
 from softdraw_plugins.structures.indicators import one_hot_rows
 from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
 

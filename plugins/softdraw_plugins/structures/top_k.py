@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from softdraw._jit import kernel
-from softdraw._structured.batch import Batch
-from softdraw._structured.leaders import leaders
-from softdraw._structured.races import Races
-from softdraw._structured.sampler import Key
-from softdraw._types import Array, Float64, Int64, Seed
-from softdraw._validate import as_count
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float64, Int64, Seed
+from softdraw._base.validate import as_count
+from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.leaders import leaders
+from softdraw._engine.traces.races import Races
+from softdraw.plugin._sampler import Key
 from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
 
 # Up to this k, keeping a sorted list in one pass beats sorting all the items.

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from softdraw import IndexPlugin
-from softdraw._descriptors import Plugin
-from softdraw._errors import InputError
-from softdraw._registry import _missing, install_hint, load_target, registry
+from softdraw._base.errors import InputError
+from softdraw.plugin._descriptors import Plugin
+from softdraw.plugin._registry import _missing, install_hint, load_target, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant
 from softdraw_benchmarks.workload import Workload
 

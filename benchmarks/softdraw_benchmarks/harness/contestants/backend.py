@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from softdraw import IndexPlugin, LogLinear
-from softdraw._model.audit import Truth, requests_for
-from softdraw._registry import registry
-from softdraw._types import Array
+from softdraw._base.types import Array
+from softdraw._loglinear.audit import ExactLogits, requests_for
+from softdraw.plugin._registry import registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.meters import cycled, seconds_for
 from softdraw_benchmarks.harness.reference import Reference
@@ -52,7 +52,7 @@ class Backend(Contestant):
         tv, shortfall = np.zeros((2, len(models), len(reference.queries)))
         # Not `audit`, whose recall asks for more rows than a shallow search lists, and so scores the whole catalogue.
         for number, query in enumerate(requests[0].queries):
-            truth = Truth(requests[0].solver, query)
+            truth = ExactLogits(requests[0].solver, query)
             for at, request in enumerate(requests):
                 tv[at, number] = truth.law_error(request.solver)[0]
                 shortfall[at, number] = truth.peak - request.only(number).top(1)[0].logits[0]
@@ -72,7 +72,7 @@ class Backend(Contestant):
         seconds, tv = np.zeros((2, len(variants), most))
         alive, deadline = np.arange(len(variants)), time.perf_counter() + _SCREENING_SECONDS
         for number, theta in enumerate(queries):
-            truth = Truth(requests[0].solver, requests[0].queries[number])
+            truth = ExactLogits(requests[0].solver, requests[0].queries[number])
             for at in alive:
                 tv[at, number] = truth.law_error(requests[at].solver)[0]
                 seconds[at, number] = seconds_for(variants[at].draw, theta)

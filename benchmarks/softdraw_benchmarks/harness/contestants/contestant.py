@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._results import Guarantee
-from softdraw._types import Array, Float32
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Float32
 from softdraw_benchmarks.harness.meters import root_mean_square
 from softdraw_benchmarks.harness.reference import Reference
 

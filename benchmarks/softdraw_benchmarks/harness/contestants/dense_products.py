@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._types import Float32
+from softdraw._base.types import Float32
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.reference import Reference

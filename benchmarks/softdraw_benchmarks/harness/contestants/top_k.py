@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._engine.search_bounds import Searched
-from softdraw._types import Array, Float32
+from softdraw._base.types import Array, Float32
+from softdraw._engine.search_bounds import SearchMatrix
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload
@@ -27,7 +27,7 @@ class _TopK(Contestant):
 
     def __init__(self, workload: Workload, threads: int, seed: int) -> None:
         bias = workload.bias
-        self._searched = Searched.of(workload.features, None if bias is None else bias - bias.max())
+        self._searched = SearchMatrix.of(workload.features, None if bias is None else bias - bias.max())
         self._n_rows, self._threads = len(self._searched.matrix), threads
         self._n_cells = max(1, min(math.isqrt(self._n_rows), self._n_rows // _ROWS_A_CELL))
         self._random = np.random.default_rng(seed)

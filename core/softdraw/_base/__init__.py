@@ -1,0 +1,1 @@
+"""Errors, types, checks on input and the other small parts that every layer uses."""

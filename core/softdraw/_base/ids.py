@@ -1,0 +1,131 @@
+"""The ids of a catalogue's rows, and the way back from an id to its row."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Int64
+from softdraw._base.validate import as_array, read_only
+
+
+def as_ids(values: Any, name: str = "ids") -> Array:
+    """Return ids of any shape as int64 (uint64 if they need it), or as an object array of str.
+
+    Lists are never left to NumPy, which would turn [1, "a"] into text and pad every string to the longest.
+    """
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes) and not hasattr(values, "__array__"):
+        values = list(values)
+        ids = _objects(values, name) if values else np.empty(0, np.int64)
+    else:
+        ids = as_array(values, name)
+    if ids.size == 0:
+        return np.empty(ids.shape, np.int64)
+    if ids.dtype.kind in "UT":
+        return ids.astype(object)
+    if ids.dtype.kind == "O":
+        return _narrow(ids, name)
+    if ids.dtype.kind not in "iu":
+        raise InputError(f"{name} must hold strings or integers, not {ids.dtype}")
+    return ids if ids.dtype == np.uint64 and ids.max() >= 2**63 else ids.astype(np.int64, copy=False)
+
+
+def _objects(values: list[Any], name: str) -> Array:
+    try:
+        return np.array(values, dtype=object)
+    except ValueError as error:
+        raise InputError(f"{name} is not a rectangular array: {error}") from None
+
+
+def _narrow(ids: Array, name: str) -> Array:
+    flat = ids.ravel().tolist()
+    kinds = set(map(type, flat))
+    if all(issubclass(kind, str) for kind in kinds):
+        return ids if kinds == {str} else np.array([str(one) for one in flat], dtype=object).reshape(ids.shape)
+    if not all(_is_integer(kind) for kind in kinds):
+        fits = (lambda kind: issubclass(kind, str)) if isinstance(flat[0], str) else _is_integer
+        row = next(row for row, one in enumerate(flat) if not fits(type(one)))
+        raise InputError(f"{name} must be all strings or all integers, but row {row} is {flat[row]!r}")
+    for dtype in (np.int64, np.uint64):
+        try:
+            return np.array(flat if kinds == {int} else [int(one) for one in flat], dtype).reshape(ids.shape)
+        except OverflowError:
+            continue
+    raise InputError(f"{name} holds integers that do not fit in 64 bits; pass them as strings")
+
+
+def _is_integer(kind: type) -> bool:
+    return issubclass(kind, int | np.integer) and kind is not bool
+
+
+class IdTable:
+    """An immutable list of distinct ids. With `values` None, the ids are the row numbers."""
+
+    def __init__(self, n_rows: int, values: Array | None = None) -> None:
+        self.n_rows, self.values = n_rows, values
+
+    @classmethod
+    def checked(cls, ids: Any, n_rows: int, name: str = "ids") -> "IdTable":
+        """Return the table for a user's `ids` argument."""
+        if ids is None:
+            return cls(n_rows)
+        if isinstance(ids, set | frozenset):
+            raise InputError(f"{name} must be in row order, which a set does not have")
+        values = as_ids(ids, name)
+        if values.shape != (n_rows,):
+            raise InputError(f"{name} must have shape ({n_rows},), one id a row, not {values.shape}")
+        table = cls(n_rows, read_only(values.copy()))
+        first = table.find(values)
+        if (repeats := np.flatnonzero(first != np.arange(n_rows))).size:
+            row = repeats[0]
+            raise InputError(f"{name} row {row} repeats {values[row : row + 1].item()!r}, the id of row {first[row]}")
+        return table
+
+    @property
+    def is_text(self) -> bool:
+        return self.values is not None and self.values.dtype.kind not in "iu"
+
+    def take(self, rows: Int64) -> Array:
+        """Return the ids of `rows`."""
+        return rows if self.values is None else self.values[rows]
+
+    def find(self, ids: Array) -> Int64:
+        """Return the row of each of `ids`, which come from `as_ids`; −1 for one that is not here."""
+        if ids.size == 0 or self.n_rows == 0 or (ids.dtype.kind == "O") != self.is_text:
+            return np.full(ids.shape, -1)
+        if self.values is None:
+            return np.where((ids >= 0) & (ids < self.n_rows), ids.astype(np.int64, copy=False), -1)
+        if self.is_text:
+            row_of = self._text_rows.get
+            return np.array([row_of(one, -1) for one in ids.ravel().tolist()], np.int64).reshape(ids.shape)
+        order, ascending = self._sorted
+        wanted = ids.astype(ascending.dtype, copy=False)
+        places = np.minimum(ascending.searchsorted(wanted), self.n_rows - 1)
+        return np.where((ascending[places] == wanted) & ((wanted < 0) == (ids < 0)), order[places], -1)
+
+    def rows(self, ids: Any, name: str = "ids") -> Int64:
+        """Return the row of each id in a user's argument. An unknown id is an error."""
+        wanted = as_ids(ids, name)
+        return require_known(self.find(wanted), wanted, name)
+
+    @functools.cached_property
+    def _text_rows(self) -> dict[str, int]:
+        assert self.values is not None
+        return dict(zip(self.values.tolist()[::-1], range(self.n_rows - 1, -1, -1), strict=True))
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Int64, Array]:
+        assert self.values is not None
+        order = np.argsort(self.values, kind="stable")
+        return order, self.values[order]
+
+
+def require_known(rows: Int64, ids: Array, name: str) -> Int64:
+    """Return `rows`, unless one of them is −1: then name its id in an error."""
+    if rows.size and rows.min() < 0:
+        raise InputError(
+            f"{name} holds {ids.ravel().item(int(np.argmin(rows >= 0)))!r}, which is not an id in the model"
+        )
+    return rows

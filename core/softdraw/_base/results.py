@@ -1,0 +1,60 @@
+"""The frozen records that models return."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from softdraw._base.types import Array, Float64
+
+Guarantee: TypeAlias = Literal["exact", "certified", "approximate"]
+_STRONGEST_FIRST: tuple[Guarantee, ...] = ("exact", "certified", "approximate")
+
+
+def weakest(*guarantees: Guarantee) -> Guarantee:
+    """Return the guarantee of a result that is made of parts with these guarantees."""
+    return max(guarantees, key=_STRONGEST_FIRST.index, default="exact")
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Items drawn from a model.
+
+    Attributes
+    ----------
+    ids
+        Shape (n_samples,) for one query, (B, n_samples) for a batch.
+    logits
+        (θ·x + b) / temperature for each drawn item, in the same shape. At temperature 0, θ·x + b.
+    guarantee
+        "exact": the softmax law up to float rounding. "certified": each draw within total variation 1e-6 of
+        it, on average over the index's seed. "approximate": as good as the index's recall.
+    version
+        The version of the catalogue that was drawn from.
+    """
+
+    ids: Array
+    logits: Float64
+    guarantee: Guarantee
+    version: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A quantity and its standard error, both floats or both arrays of one shape.
+
+    Attributes
+    ----------
+    guarantee
+        "exact": computed in full. "certified": made from an unbiased estimate of Z whose standard error has
+        tested coverage. "approximate": the same, with no promise of coverage.
+    version
+        The version of the catalogue that it describes.
+    served
+        An estimate always describes the softmax. This says whether the model's draws follow that law too, as exact
+        and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
+    """
+
+    value: Any
+    stderr: Any
+    guarantee: Guarantee
+    version: int = 0
+    served: bool = False

@@ -1,0 +1,54 @@
+"""Turn a `seed` argument into one random stream for each query and each method."""
+
+import hashlib
+import secrets
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Seed
+from softdraw._base.validate import as_array, as_count
+
+
+def is_per_query(seed: Seed) -> bool:
+    """Say whether `seed` is a sequence, with one int for each query."""
+    return (
+        seed is not None and not isinstance(seed, int) and (isinstance(seed, list | tuple | range) or _ndim(seed) > 0)
+    )
+
+
+def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
+    """Return a 64-bit key for each query. Different purposes give independent keys from one seed."""
+    if seed is None:
+        # Not a module-level generator: forked workers would all inherit its state.
+        return [secrets.randbits(64) for _ in range(n_queries)]
+    if isinstance(seed, np.random.Generator):
+        return [derive(key, purpose) for key in seed.integers(2**63, size=n_queries).tolist()]
+    if not is_per_query(seed):
+        root = _as_seed(seed)
+        return [derive(root, purpose, position) for position in range(n_queries)]
+    seeds = seed if isinstance(seed, list | tuple | range) else as_array(seed, "seed").tolist()
+    if len(seeds) != n_queries:
+        raise InputError(f"seed has {len(seeds)} values for {n_queries} queries; give one int, or one for each query")
+    return [derive(_as_seed(one), purpose, 0) for one in seeds]
+
+
+def generator(seed: Seed, purpose: str) -> np.random.Generator:
+    """Return one generator for a whole call."""
+    if is_per_query(seed):
+        raise InputError("seed must be one int, a NumPy Generator or None here, not a sequence")
+    return np.random.default_rng(stream_keys(seed, 1, purpose)[0])
+
+
+def derive(key: int, *labels: object) -> int:
+    """Return the 64-bit key of the stream that `labels` name under `key`."""
+    return int.from_bytes(hashlib.blake2b(repr((key, *labels)).encode(), digest_size=8).digest(), "little")
+
+
+def _as_seed(seed: Any) -> int:
+    return as_count(seed.item() if _ndim(seed) == 0 else seed, "seed", minimum=0)
+
+
+def _ndim(value: Any) -> int:
+    return int(getattr(value, "ndim", -1))

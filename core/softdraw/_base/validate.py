@@ -1,0 +1,136 @@
+"""Turn what users pass into checked arrays and numbers. Nothing here modifies its input."""
+
+import math
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float32, Float64
+
+# Beyond this a float32 inner product can overflow, which ends the process in some search libraries.
+MAX_NORM = 1e18
+_CHUNK_VALUES = 1 << 22
+_SHORT_DOT = 8192
+
+
+def as_array(values: Any, name: str) -> Array:
+    """View a list, array or CPU tensor as a NumPy array, copying only when it must."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(values, torch.Tensor):
+        if values.device.type != "cpu" or values.layout != torch.strided:
+            raise InputError(f"{name} must be a dense CPU tensor, not {values.layout} on {values.device}")
+        values = values.detach()
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries; fill them first")
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is not a rectangular array: {error}") from None
+
+
+def as_real(values: Any, name: str) -> Array:
+    """Return `as_array`, having checked that it holds real numbers."""
+    array = as_array(values, name)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    raise InputError(f"{name} must hold real numbers, not {array.dtype} (got a {type(values).__name__})")
+
+
+def as_features(values: Any, name: str = "features", *, copy: bool = False, width: int | None = None) -> Float32:
+    """Return a finite, non-empty, C-ordered float32 matrix: a read-only view of the input if it already is one."""
+    return checked_features(values, name, copy=copy, width=width)[0]
+
+
+def checked_features(values: Any, name: str, *, copy: bool = False, width: int | None = None) -> tuple[Float32, float]:
+    """Return `as_features` and the length of the longest row, which the check finds anyway."""
+    source = as_real(values, name)
+    if source.size == 0:
+        raise InputError(f"{name} is empty, with shape {source.shape}: it needs at least one row and one column")
+    if source.ndim != 2:
+        raise InputError(f"{name} must have shape (rows, width), not {source.shape}")
+    if width is not None and source.shape[1] != width:
+        raise InputError(f"{name} has width {source.shape[1]}, but the model has width {width}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = np.array(source, np.float32, order="C", copy=True if copy or not source.flags.aligned else None)
+        longest = 0.0
+        for rows in row_chunks(*matrix.shape):
+            squares = np.einsum("ij,ij->i", matrix[rows], matrix[rows])
+            if not squares.max() <= MAX_NORM**2:
+                row = rows.start + int(np.argmin(squares <= MAX_NORM**2))
+                raise InputError(f"{name} row {row} {_fault(source[row])}")
+            longest = max(longest, float(squares.max()))
+    if longest < 1e-30:  # the squares may have underflowed
+        longest = max(float(matrix.max()), -float(matrix.min())) ** 2 * matrix.shape[1]
+    return read_only(matrix), math.sqrt(longest) * 1.001
+
+
+def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, bool]:
+    """Return a float64 copy of shape (B, width), and whether the input was one query of shape (width,)."""
+    source = as_real(values, name)
+    if source.ndim not in (1, 2):
+        raise InputError(f"{name} must have shape ({width},) or (batch, {width}), not {source.shape}")
+    if source.shape[-1] != width:
+        raise InputError(f"{name} has width {source.shape[-1]}, but the model has width {width}")
+    queries = np.array(source, np.float64, order="C", ndmin=2)
+    # A dot product clears one query cheaply. A long one would wake BLAS's threads, which then spin on our cores.
+    cleared = queries.size <= _SHORT_DOT and np.vdot(queries, queries) <= MAX_NORM**2
+    if not cleared and not np.abs(queries).max() <= MAX_NORM:
+        row = int(np.argmin(np.abs(queries).max(axis=1) <= MAX_NORM))
+        raise InputError(f"{name} {'' if source.ndim == 1 else f'row {row} '}{_fault(queries[row])}")
+    return queries, source.ndim == 1
+
+
+def as_bias(values: Any, n_rows: int, name: str = "bias", *, need_possible: bool = True) -> Float64:
+    """Return a float64 copy of shape (n_rows,), in which −inf marks an impossible item."""
+    bias = np.array(as_real(values, name), np.float64)
+    if bias.shape != (n_rows,):
+        raise InputError(f"{name} must have shape ({n_rows},), one value a row, not {bias.shape}")
+    if not (allowed := bias < np.inf).all():
+        row = int(np.argmin(allowed))
+        raise InputError(f"{name} row {row} is {'NaN' if np.isnan(bias[row]) else '+inf'}; use a finite value or -inf")
+    if need_possible and bias.max() == -np.inf:
+        raise InputError(f"{name} is -inf in every row from row 0 on, so no item is possible")
+    return read_only(bias)
+
+
+def as_count(value: Any, name: str, minimum: int = 1) -> int:
+    """Return a whole number of at least `minimum` as a plain int."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def as_non_negative(value: Any, name: str) -> float:
+    """Return a finite number of at least 0 as a plain float."""
+    if type(value) is not float and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, float | numbers.Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} must be a finite number of at least 0, not {value!r}")
+    return float(value)
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that cannot be written through. Kernels then compile once for mapped and ordinary arrays."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def row_chunks(n_rows: int, width: int) -> list[slice]:
+    """Split rows into runs of a few million values, so that temporaries stay small."""
+    step = max(1, _CHUNK_VALUES // width)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def _fault(row: Array) -> str:
+    if np.isnan(row).any():
+        return "holds NaN"
+    if np.isinf(row).any():
+        return "holds an infinite value"
+    return f"is too large: its length must be under {MAX_NORM:g}"

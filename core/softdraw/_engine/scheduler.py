@@ -1,0 +1,103 @@
+"""Play rounds on one query's envelope: choose their levels, have the index tighten, and know when to give up."""
+
+import math
+from typing import Any, NamedTuple
+
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.envelope import Bounds, Query
+from softdraw._kernels.masses import Envelope, cost_at
+from softdraw._kernels.rounds import HEAVY_ONLY, play_round
+from softdraw._kernels.scoring import RowTable
+
+_MAX_ROUNDS = 60
+# The Python around a round, in bytes of reading.
+_ROUND_COST = 500_000
+# Rows scored before the estimate of Z is trusted enough to aim the index's tightening.
+_ROWS_BEFORE_TIGHTENING = 200
+# The share of the allowance spent before it is trusted enough to give up on.
+_SHARE_BEFORE_GIVING_UP = 0.02
+# A round that proposes no light rows costs about as much as one this much higher that does.
+_HEAVY_ONLY_DISCOUNT = 2.0
+
+
+def row_cost(width: int) -> float:
+    """The time to propose and score one row, in bytes of sequential reading: most of it is waiting for memory."""
+    return 5.0 * width + 2000
+
+
+class Round(NamedTuple):
+    """What `play_round` returns."""
+
+    rows: Int64
+    logits: Float64
+    bounds: Float64
+    n_heavy: int
+    level: float
+    log_z: float
+
+
+class RoundScheduler:
+    """The rounds of one query. `allowance` is the cost, in bytes, past which the dense product is the better way."""
+
+    def __init__(
+        self, envelope: Envelope, bounds: Bounds, workspace: Any, table: RowTable, query: Query, allowance: float
+    ) -> None:
+        self.envelope, self.table, self.query = envelope, table, query
+        self.bounds, self._workspace = bounds, workspace
+        self._row_cost = row_cost(len(query.theta))
+        self._allowance = allowance / self._row_cost
+        self._spent, self._scored, self._rounds = 0.0, 0, 0
+        self._reach, self._tight_to = 2.0, math.inf
+
+    @property
+    def cost(self) -> float:
+        """What the rounds and the tightening have cost so far, in bytes."""
+        return self._spent * self._row_cost
+
+    def play_near(self, stream: Array, mode: int, wanted: float, least: float, log_demand: float) -> Round | None:
+        """Play a round at level `wanted`, or as near as a budget allows. None means that the query costs too much.
+
+        The budget starts at `least` rows and grows with the rows scored so far. It guards against a `wanted` that
+        is far too low, as it is until the heaviest rows have been found.
+        """
+        if self._rounds == _MAX_ROUNDS or self._spent > self._allowance:
+            return None
+        budget = max(min(least, self._allowance / 16), 2.0 * self._scored, 16.0)
+        if self._scored >= _ROWS_BEFORE_TIGHTENING and wanted > -math.inf:
+            sure = self._spent > _SHARE_BEFORE_GIVING_UP * self._allowance
+            if not self._tighten_for(wanted + _HEAVY_ONLY_DISCOUNT * (mode == HEAVY_ONLY), budget) and sure:
+                return None
+        if mode == HEAVY_ONLY:  # light rows cost nothing, so the level that is sure to fit is far too high
+            self._reach = max(self._reach, 12.0)
+        played = self._play(stream, mode, wanted, budget, log_demand)
+        # When a few rows hold most of the bounds' mass, the level that is sure to fit barely moves.
+        timid = played.level > wanted + 0.1 and len(played.rows) < budget / 4
+        self._reach = 2 * self._reach + 1 if timid else max(self._reach / 2, 1.0)
+        return played
+
+    def repeat(self, stream: Array, mode: int, level: float, times: int) -> list[Round] | None:
+        """Play independent rounds at `level`, whatever they find."""
+        if not self._tighten_for(level, _ROWS_BEFORE_TIGHTENING, times):
+            return None
+        return [self._play(stream, mode, level, math.inf, math.inf) for _ in range(times)]
+
+    def _tighten_for(self, level: float, budget: float, times: int = 1) -> bool:
+        """Tighten for a round at `level` if it would exceed `budget`, and say whether it is now worth playing."""
+        cost = cost_at(self.envelope, level)
+        if cost > budget and level < self._tight_to - 0.5:
+            left = (self._allowance - self._spent) * self._row_cost
+            paid = self.bounds.tighten(self.envelope, self._workspace, level, self._row_cost, left)
+            if paid < math.inf:
+                self._spent, self._tight_to = self._spent + paid / self._row_cost, level
+                cost = cost_at(self.envelope, level) if paid else cost
+        return cost * times <= self._allowance
+
+    def _play(self, stream: Array, mode: int, wanted: float, budget: float, log_demand: float) -> Round:
+        theta, scale, _ = self.query
+        played = Round(
+            *play_round(self.envelope, self.table, theta, scale, stream, mode, wanted, budget, self._reach, log_demand)
+        )
+        self._rounds += 1
+        self._scored += len(played.rows)
+        self._spent += len(played.rows) + _ROUND_COST / self._row_cost
+        return played

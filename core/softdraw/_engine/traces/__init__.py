@@ -1,0 +1,1 @@
+"""The races behind a structure, in batches: their noise, likelihood and gradients."""

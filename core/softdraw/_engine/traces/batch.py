@@ -1,0 +1,135 @@
+"""Check scores, lengths and traces, and flatten them into the rows that kernels read."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.validate import as_array, as_real
+from softdraw._kernels import lanes
+
+
+class Batch(NamedTuple):
+    """B inputs of K scores each. Draws are rows: with S draws an input, row r belongs to input r // S."""
+
+    scores: Float64  # (B, K); −inf wherever an entry is forbidden, padding or no key
+    lengths: Int64  # (B,)
+    top: Float64  # (B,) the highest score, or 0 if there is none
+    span: Float64  # (B,) the highest score minus the lowest finite one
+    shape: tuple[int, ...]  # the caller's batch axes
+    event: tuple[int, ...]  # (n,) or (n, n)
+
+    @property
+    def n(self) -> int:
+        return self.event[0]
+
+    def owner(self, row: int, n_rows: int) -> int:
+        """Return the input that a row belongs to."""
+        return row // (n_rows // len(self.scores))
+
+    def error(self, index: int, message: str) -> InputError:
+        """Return an error that names the input at fault, if there are batch axes."""
+        position = ", ".join(str(axis) for axis in np.unravel_index(index, self.shape))
+        return InputError(f"{message} (batch entry {position})" if position else message)
+
+    def allowed(self, index: int) -> Array:
+        """Return which entries of one input can win, without its padding."""
+        return self.crop(self.scores[index], index) > -np.inf
+
+    def crop(self, row: Array, index: int) -> Array:
+        """Return a row of K values in the shape of one input, without its padding."""
+        return row.reshape(self.event)[(slice(self.lengths[index]),) * len(self.event)]
+
+
+def as_batch(values: Any, name: str, ndim: int, lengths: Any, key_mask: Callable[[int], Array]) -> Batch:
+    """Return a checked float64 copy. Entries that are padding or no key are never read, and may hold anything."""
+    source = as_real(values, name)
+    if source.ndim < ndim or source.shape[-ndim] != source.shape[-1]:
+        raise InputError(f"{name} must have shape (..., {'n' if ndim == 1 else 'n, n'}), not {source.shape}")
+    shape, event = source.shape[:-ndim], source.shape[-ndim:]
+    count, n = math.prod(shape), event[0]
+    scores = np.array(source, np.float64, order="C").reshape(count, n**ndim)
+    batch = Batch(scores, _as_lengths(lengths, shape, n), np.empty(count), np.empty(count), shape, event)
+    is_key = np.array(key_mask(n), np.bool_, order="C").reshape(n ** (ndim - 1), n)
+    if (index := _mask(scores, is_key, batch.lengths, batch.top, batch.span)) >= 0:
+        flat = int(np.argmin(scores[index] < np.inf))
+        entry = [int(axis) for axis in np.unravel_index(flat, event)]
+        fault = "NaN" if np.isnan(scores[index, flat]) else "+inf"
+        raise batch.error(index, f"{name} entry {entry} is {fault}; use a finite value, or -inf to forbid it")
+    return batch
+
+
+def as_indices(values: Any, name: str) -> Int64:
+    """Return a C-ordered int64 copy."""
+    array = as_array(values, name)
+    if array.dtype.kind not in "iu" and array.size:
+        raise InputError(f"{name} must hold integers, not {array.dtype}")
+    return np.array(array, np.int64, order="C")
+
+
+def as_trace(values: Any, batch: Batch, length: int) -> tuple[Int64, tuple[int, ...]]:
+    """Return traces as rows whose winners are allowed keys, and the batch and sample axes that they came with."""
+    trace = as_indices(values, "trace")
+    axes = trace.shape[:-1]
+    if trace.shape[-1:] != (length,) or axes[: len(batch.shape)] != batch.shape:
+        wanted = ", ".join(map(str, (*batch.shape, "[samples]", length)))
+        raise InputError(f"trace must have shape ({wanted}) for these scores, not {trace.shape}")
+    rows = trace.reshape(math.prod(axes), length)
+    if rows.size == 0:
+        return rows, axes
+    n_inputs, n_keys = batch.scores.shape
+    if rows.min() < -1 or rows.max() >= n_keys:
+        raise InputError(f"trace must hold flat indices below {n_keys}, or -1, not {rows.min()} to {rows.max()}")
+    won = rows >= 0
+    if (won[:, 1:] > won[:, :-1]).any():
+        raise InputError("trace has a winner after a -1, which may only pad its end")
+    if n_keys:
+        winners = rows.reshape(n_inputs, -1)
+        forbidden = (np.take_along_axis(batch.scores, winners, 1) == -np.inf) & (winners >= 0)
+        for index, place in np.argwhere(forbidden)[:1]:
+            raise batch.error(index, f"trace holds entry {winners[index, place]}, which is -inf, padding or no key")
+    return rows, axes
+
+
+def _as_lengths(values: Any, shape: tuple[int, ...], n: int) -> Int64:
+    if values is None:
+        return np.full(math.prod(shape), n, np.int64)
+    lengths = as_indices(values, "lengths")
+    if lengths.shape != shape[: lengths.ndim]:
+        raise InputError(f"lengths must have the shape of the batch axes, {shape}, not {lengths.shape}")
+    if lengths.size and not 0 <= lengths.min() <= lengths.max() <= n:
+        raise InputError(f"lengths must be between 0 and {n}, not {lengths.min()} to {lengths.max()}")
+    return np.repeat(lengths.ravel(), math.prod(shape[lengths.ndim :]))
+
+
+@kernel
+def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Float64) -> int:
+    """Mask in place and find each input's range. Return the first input that holds NaN or +inf, or −1."""
+    height, n = is_key.shape
+    for index in range(len(scores)):
+        length = lengths[index]
+        for i in range(height):
+            width = length if i < length else 0
+            for j in range(n):
+                score = scores[index, np.uint64(i * n + j)]
+                scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
+        faults = 0
+        for k in range(height * n):
+            faults += not scores[index, k] < np.inf
+        if faults:
+            return index
+        highs, lows, n_whole = lanes.splat(-np.inf, 8), lanes.splat(np.inf, 8), height * n // 8 * 8
+        for k in range(0, n_whole, 8):
+            some = lanes.load(scores, index * height * n + k, 8)
+            # Multiplying by 0 turns −inf into NaN, which `minimum` passes over.
+            highs, lows = lanes.maximum(some, highs), lanes.minimum(some + some * 0.0, lows)
+        high, low = lanes.largest(highs), -lanes.largest(lows * -1.0)
+        for k in range(n_whole, height * n):
+            if scores[index, k] > -np.inf:
+                high, low = max(high, scores[index, k]), min(low, scores[index, k])
+        top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)
+    return -1

@@ -1,0 +1,1 @@
+"""`GumbelMIPS`: the 2016 algorithms over stored noise."""

@@ -1,0 +1,220 @@
+"""Sampling and inference by maximum inner product search over stored Gumbel noise (Mussmann and Ermon, 2016)."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.ids import IdTable
+from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.results import Draws, Estimate
+from softdraw._base.seeds import generator, is_per_query, stream_keys
+from softdraw._base.threads import thread_count
+from softdraw._base.types import Array, Float32, Float64, Seed
+from softdraw._base.validate import as_bias, as_count, as_features, as_non_negative, as_queries, read_only
+from softdraw._gumbel.noise_pool import NoisePool, Winners, augmented_rows, possible_rows
+from softdraw._loglinear.indexed_rows import as_options
+from softdraw.plugin._index import BuildContext, Capabilities
+from softdraw.plugin._registry import load_index
+
+# While it builds, a search library holds the rows, a centred copy to read from, and a copy of its own.
+_COPIES_IN_A_LIBRARY = 3
+
+
+class GumbelMIPS:
+    """The reduction of Mussmann and Ermon (2016), as published. Always approximate; prefer `LogLinear`.
+
+    The model is P(i) = exp(a_i) / Z with a_i = (θ·x_i + b_i) / temperature. Algorithm 1 appends k·t Gumbel variables
+    to each row and indexes the result. A search for (θ, e_j) then finds argmax_i a_i + G_ij, which is a draw.
+
+    The noise is stored, so answers are dependent: one θ has at most k·t different draws, however often it is asked,
+    and nearby queries get the same ones. They follow the softmax only on average over `seed`, and only if the
+    search is exact. The noise takes 4·N·k·t bytes; a build that cannot fit in memory is refused.
+
+    Parameters
+    ----------
+    features
+        Shape (N, d). C-ordered float32 features are borrowed and must not be changed afterwards.
+    n_samples
+        The paper's t: the draws in one call, and the terms of one estimate.
+    pool_factor
+        The paper's k: each call uses t of the k·t stored columns.
+    bias
+        Shape (N,). −inf marks an impossible item.
+    ids
+        N distinct strings or integers; row numbers by default.
+    backend, options
+        The name of the index, and its options.
+    threads
+        None means the cores that this process may use.
+    seed
+        Of the stored noise and the index: an int, a NumPy Generator, or None for fresh entropy.
+    """
+
+    def __init__(
+        self,
+        features: Any,
+        *,
+        n_samples: int = 100,
+        pool_factor: int = 5,
+        bias: Any = None,
+        ids: Any = None,
+        backend: str = "naive",
+        options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        seed: int | np.random.Generator | None = 0,
+    ) -> None:
+        n_samples, pool_factor = as_count(n_samples, "n_samples"), as_count(pool_factor, "pool_factor")
+        context = BuildContext(
+            seed=_build_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
+        )
+        plugin, index_type = load_index(backend)
+        features = as_features(features)
+        bias = None if bias is None else as_bias(bias, len(features))
+        table = IdTable.checked(ids, len(features))
+        _require_room(features, bias, n_samples * pool_factor, plugin.capabilities)
+        augmented = augmented_rows(features, bias, n_samples * pool_factor, context.seed)
+        self._pool = NoisePool(
+            features=features,
+            bias=bias,
+            ids=table,
+            augmented=augmented,
+            index=index_type.build(augmented, context),
+            backend=backend,
+            context=context,
+            n_samples=n_samples,
+            pool_factor=pool_factor,
+        )
+
+    @classmethod
+    def _from_pool(cls, pool: NoisePool) -> Self:
+        model = cls.__new__(cls)
+        model._pool = pool
+        return model
+
+    @property
+    def features(self) -> Float32:
+        """The rows, without their noise: shape (N, d), read-only."""
+        return self._pool.features
+
+    @property
+    def ids(self) -> Array:
+        """The id of each row: shape (N,), read-only."""
+        table = self._pool.ids
+        return read_only(np.arange(table.n_rows) if table.values is None else table.values)
+
+    @property
+    def backend(self) -> str:
+        """The name of the index."""
+        return self._pool.backend
+
+    def __repr__(self) -> str:
+        pool, (n_rows, width) = self._pool, self.features.shape
+        sizes = f"n_samples={pool.n_samples}, pool_factor={pool.pool_factor}"
+        return f"<GumbelMIPS of {n_rows} x {width}, {sizes}, backend={pool.backend!r}>"
+
+    def sample(self, theta: Any, seed: Seed = None, *, temperature: float = 1.0) -> Draws:
+        """Draw t items, each the winner of a different noise column (Algorithm 2). Approximate.
+
+        With exact search, one call's draws are independent draws from the softmax, over the stored noise. If the
+        search falls short of the maximum by at most c, each probability is within e^±c of it (Theorem 3.4).
+
+        Parameters
+        ----------
+        theta
+            Shape (d,), which gives ids of shape (t,), or (B, d), which gives (B, t).
+        seed
+            Chooses the columns: an int, a NumPy Generator, one int for each query, or None for fresh entropy.
+        temperature
+            0 gives the best item that the search finds, t times.
+        """
+        queries, single = as_queries(theta, self.features.shape[1])
+        winners = self._winners(queries, temperature=temperature, seed=seed, purpose="sample")
+        ids = self._pool.ids.take(winners.rows)
+        return Draws(ids[0], winners.logits[0], "approximate") if single else Draws(ids, winners.logits, "approximate")
+
+    def inverse_partition(self, theta: Any, seed: Seed = None, *, temperature: float = 1.0) -> Estimate:
+        """Estimate 1/Z as the mean of exp(−H_j) over t columns, where H_j = max_i a_i + G_ij (Algorithm 3).
+
+        Approximate. With exact search it is unbiased over the stored noise, with variance Z⁻²/t (Theorems 3.1 and
+        3.2). A search that falls short by at most c raises it by a factor of at most e^c (Theorem 3.3). The
+        standard error comes from the spread of the t columns, and leaves that inflation out.
+
+        The arguments are those of `sample`, but the temperature must be positive. One query gives floats and a
+        batch gives shape (B,). A 1/Z beyond the range of float64 comes back as 0 or inf, with a warning.
+        """
+        queries, single = as_queries(theta, self.features.shape[1])
+        if as_non_negative(temperature, "temperature") == 0:
+            raise InputError("temperature must be above 0 here: Z is not defined at temperature 0")
+        maxima = self._winners(queries, temperature=temperature, seed=seed, purpose="inverse_partition").maxima
+        value, stderr = _mean_of_exponentials(-maxima)
+        return (
+            Estimate(value.item(), stderr.item(), "approximate") if single else Estimate(value, stderr, "approximate")
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`."""
+        from softdraw._storage.folder import save
+        from softdraw._storage.parts import pool_parts
+
+        save(pool_parts(self._pool), folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from softdraw._storage.parts import pool_parts
+        from softdraw._storage.pickling import Packed
+
+        return type(self)._from_pool, (Packed(pool_parts(self._pool), self._pool.context.threads),)
+
+    def __copy__(self) -> Self:
+        return self._from_pool(self._pool)  # which never changes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def _winners(self, queries: Float64, *, temperature: float, seed: Seed, purpose: str) -> Winners:
+        """Choose t distinct columns for each of `queries`, which come from `as_queries`, and search each once."""
+        pool, temperature = self._pool, as_non_negative(temperature, "temperature")
+        columns = np.empty((len(queries), pool.n_samples), np.int64)
+        for position, key in enumerate(stream_keys(seed, len(queries), purpose)):
+            columns[position] = np.random.default_rng(key).choice(pool.n_columns, pool.n_samples, replace=False)
+        return pool.winners(queries, columns, temperature, alone=is_per_query(seed))
+
+
+def _mean_of_exponentials(exponents: Float64) -> tuple[Float64, Float64]:
+    """Return the mean of exp(exponents) in each row, and its standard error."""
+    n_terms, peaks = exponents.shape[1], exponents.max(axis=1)
+    terms = np.exp(exponents - peaks[:, None])
+    means = terms.mean(axis=1)
+    # One term shows no spread, but an exponential variable's standard deviation is its mean.
+    errors = terms.std(axis=1, ddof=1) / math.sqrt(n_terms) if n_terms > 1 else means
+    log_values = peaks + np.log(means)
+    with np.errstate(over="ignore", under="ignore", divide="ignore"):
+        values, stderrs = np.exp(log_values), np.exp(peaks + np.log(errors))
+    if (lost := (values == 0) | (values == np.inf)).any():
+        message = (
+            f"1/Z is exp({log_values[lost][0]:.6g}), beyond float64; shift the bias or use LogLinear.log_partition"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return values, stderrs
+
+
+def _build_seed(seed: Any) -> int:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(generator(seed, "build").integers(2**63))
+    return as_count(seed, "seed", minimum=0)
+
+
+def _require_room(features: Float32, bias: Float64 | None, n_columns: int, capabilities: Capabilities) -> None:
+    n_rows = len(possible_rows(len(features), bias))
+    # An index with bounds of its own scores the rows in place.
+    copies = 1 if capabilities.bounds else _COPIES_IN_A_LIBRARY
+    needed = copies * 4 * n_rows * (features.shape[1] + (bias is not None) + n_columns)
+    if needed > (available := available_bytes()):
+        raise InputError(
+            f"{n_rows:,} rows with n_samples * pool_factor = {n_columns:,} noise columns need {in_units(needed)} of "
+            f"memory, but {in_units(available)} is available; lower them, or use LogLinear, which stores no noise"
+        )

@@ -1,0 +1,1 @@
+"""The interface between softdraw and its plugins."""

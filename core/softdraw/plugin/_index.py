@@ -1,0 +1,115 @@
+"""The interface of a backend: an index for maximum inner product search (MIPS)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Float32, Float64, Int64
+
+if TYPE_CHECKING:
+    from softdraw._engine.envelope import Bounds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend promises. Models take their `guarantee` from it, and the conformance suite tests it.
+
+    Attributes
+    ----------
+    exact
+        `search` returns the true top k, up to float rounding, whatever the options.
+    bounds
+        `MIPSIndex.bounds` gives an envelope of the index's own, with its own guarantee. Provisional.
+    repeatable
+        Two builds with the same rows, options and seed give the same answers.
+    additive_error, miss_rate
+        A declared c and δ: with `check_options`, the best row found scores at most c below the true maximum on
+        all but a share δ of queries. If c is None, the suite measures it on held-out queries.
+    check_options
+        The build options with which the suite tests the approximation theorems.
+    """
+
+    exact: bool = False
+    bounds: bool = False
+    repeatable: bool = True
+    additive_error: float | None = None
+    miss_rate: float = 0.0
+    check_options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BuildContext:
+    """All that a build is told besides the rows. Later releases may add fields.
+
+    Attributes
+    ----------
+    options
+        The user's options for this backend, as JSON values.
+    typical_queries
+        Float32, shape (M, d), or None.
+    """
+
+    seed: int = 0
+    threads: int = 1
+    options: Mapping[str, Any] = field(default_factory=dict)
+    typical_queries: Float32 | None = None
+
+    def with_defaults(self, **defaults: Any) -> dict[str, Any]:
+        """Return the options laid over `defaults`. An option with no default is an error."""
+        if unknown := sorted(set(self.options) - set(defaults)):
+            raise InputError(f"options has unknown key {unknown[0]!r}; this backend takes {sorted(defaults) or 'none'}")
+        return defaults | dict(self.options)
+
+
+class Neighbors(NamedTuple):
+    """Search results of shape (B, k), best first. Places that the index could not fill hold row −1 and score −inf."""
+
+    rows: Int64
+    scores: Float32
+
+
+class MIPSIndex(ABC):
+    """An immutable index that finds, for a query q, the rows x with the largest q·x.
+
+    Models check their input first, so these methods get finite, C-ordered float32 matrices of the right width,
+    which they must not modify. `search` may be called from several threads at once. Capabilities are declared on
+    the plugin's `IndexPlugin` descriptor.
+    """
+
+    @classmethod
+    @abstractmethod
+    def build(cls, features: Float32, context: BuildContext) -> Self:
+        """Index `features`, shape (N, d). The index may keep a reference to them: they never change."""
+
+    @abstractmethod
+    def search(self, queries: Float32, k: int) -> Neighbors:
+        """Return the k best rows for each of `queries`, shape (B, d), with their inner products. k may exceed N."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the index, without the features and without pickle, into an empty folder that exists."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
+        """Open what `save` wrote, given the features, options and seed of the build. The folder may have moved."""
+
+    def search_settings(self) -> list[dict[str, Any]]:
+        """List the settings, as JSON values, among which `LogLinear.tuned` may choose, roughly cheapest first."""
+        return [{}]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return an index that shares this one's data and searches with one of `search_settings`."""
+        if settings:
+            raise InputError(f"{type(self).__name__} has no search settings, but got {sorted(settings)}")
+        return self
+
+    def bounds(self, bias: Float64 | None) -> "Bounds":
+        """Return the source of this index's own envelopes, if it declares `bounds`. Provisional.
+
+        Any other index gets its envelope from `search`: the top k rescored, and one flat bound for the rest.
+        """
+        raise NotImplementedError(f"{type(self).__name__} declares the capability `bounds`, but does not supply it")

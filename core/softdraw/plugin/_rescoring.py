@@ -1,0 +1,43 @@
+"""Score chosen rows exactly, without copying them, and keep the best."""
+
+import numpy as np
+
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._kernels import lanes
+from softdraw._kernels.scoring import dot
+
+_LINE = 16  # float32 values in a cache line
+_LINES_AHEAD = 64
+
+
+@kernel
+def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
+    """Return `features[rows] @ query`. Rows are fetched ahead of their turn, so that cache misses overlap."""
+    scores, width = np.empty(len(rows)), features.shape[1]
+    ahead = 1 + _LINES_AHEAD // (1 + width // _LINE)
+    for at in range(len(rows)):
+        start = rows[min(at + ahead, len(rows) - 1)] * width
+        for column in range(0, width + _LINE - 1, _LINE):
+            lanes.prefetch(features, start + column)
+        scores[at] = dot(features, rows[at], query)
+    return scores
+
+
+def distinct_rows(candidates: Array, more: Int64, n_rows: int) -> Int64:
+    """Return the row numbers among `candidates` and `more`, in order, each once. Anything else is padding."""
+    rows = np.concatenate([candidates, more], axis=None, dtype=np.int64, casting="unsafe")
+    rows.sort()
+    keep = (rows >= 0) & (rows < n_rows)
+    keep[1:] &= rows[1:] != rows[:-1]
+    return rows[keep]
+
+
+def best_rows(features: Float32, rows: Int64, query: Float64, k: int) -> tuple[Int64, Float64]:
+    """Return the best k of at least k `rows`, best first, with their scores."""
+    scores = score_rows(features, rows, query)
+    if k < len(rows):
+        best = scores.argmax(axis=0, keepdims=True) if k == 1 else np.argpartition(scores, -k)[-k:]
+        rows, scores = rows[best], scores[best]
+    order = np.argsort(-scores)
+    return rows[order], scores[order]
