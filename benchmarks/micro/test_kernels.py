@@ -7,6 +7,7 @@ import pytest
 
 import softdraw
 from softdraw._kernels import masses, moments, scoring
+from softdraw._loglinear.model import snapshot_of
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
 
@@ -24,7 +25,7 @@ def model(workload):
 
 @pytest.fixture(scope="module")
 def solver(model):
-    return model._shared.catalogue.solver()
+    return snapshot_of(model).catalogue.solver()
 
 
 @pytest.fixture

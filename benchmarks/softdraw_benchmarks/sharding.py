@@ -24,9 +24,9 @@ from softdraw import SoftdrawError
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_queries
 from softdraw.distributed import ShardedLogLinear
+from softdraw.plugin import map_array
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import meters
-from softdraw_benchmarks.harness.words import map_array
 
 _WIDTH = 128
 _ROUNDS = 3

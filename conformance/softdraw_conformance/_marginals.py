@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from softdraw._base.seeds import derive, generator
-from softdraw._base.types import Array, Float64, Int64
+from softdraw.plugin import Array, Float64, Int64, derive_seed, generator
 from softdraw_conformance._check import require
 from softdraw_conformance._statistics import require_fit
 
@@ -25,7 +24,7 @@ def require_draw_marginals(
     batch in each, so that noise reused between calls or between queries shows as a poor fit.
     """
     batch, each = np.tile(theta, (2, 1)), n_draws // (2 * _CALLS)
-    calls = [model.sample(batch, each, seed=derive(seed, "draws", call), **options) for call in range(_CALLS)]
+    calls = [model.sample(batch, each, seed=derive_seed(seed, "draws", call), **options) for call in range(_CALLS)]
     rows = np.concatenate([drawn_rows(model, draws, logits, (2, each)).ravel() for draws in calls])
     law = special.softmax(logits)
     require_fit(np.bincount(rows, minlength=len(law)), law, "draws")
@@ -40,7 +39,7 @@ def require_slate_marginals(
 ) -> None:
     """Require that slates of three follow the Plackett-Luce law. The arguments are as for `require_draw_marginals`."""
     draws = model.sample(
-        np.tile(theta, (n_slates, 1)), _SLATE_SIZE, replace=False, seed=derive(seed, "slates"), **options
+        np.tile(theta, (n_slates, 1)), _SLATE_SIZE, replace=False, seed=derive_seed(seed, "slates"), **options
     )
     slates = drawn_rows(model, draws, logits, (n_slates, _SLATE_SIZE))
     require_distinct(slates)

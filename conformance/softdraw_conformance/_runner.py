@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from softdraw import IndexPlugin, StructurePlugin
-from softdraw._base.errors import PluginError
-from softdraw._base.validate import as_count
-from softdraw.plugin._registry import import_extra, load_index, load_target, registry
+from softdraw.plugin import PluginError, as_count, descriptors, find_descriptor, load_target
+from softdraw.plugin.provisional import import_extra
 from softdraw_conformance._check import Check, CheckFailure, Violation
 
 
@@ -70,7 +69,7 @@ def parametrize_with_checks(*names: str, seed: int = 0) -> Any:
 
 def registered_names() -> list[str]:
     """List every backend and structure, installed or not."""
-    return list(_registered())
+    return [*descriptors(IndexPlugin), *descriptors(StructurePlugin)]
 
 
 def results(name: str, seed: int) -> Iterator[CheckResult]:
@@ -94,20 +93,9 @@ def cases(name: str, seed: int) -> list[_Case]:
     return [_Case(name, check, seed) for check in (loads, *_checks(plugin))]
 
 
-def _registered() -> dict[str, IndexPlugin | StructurePlugin]:
-    return {**registry().of_kind(IndexPlugin), **registry().of_kind(StructurePlugin)}
-
-
 def _load(name: str) -> IndexPlugin | StructurePlugin:
-    known = _registered()
-    if not isinstance(name, str) or name not in known:
-        broken = "".join(f"; entry point {point!r} failed to load ({why})" for point, why in registry().faults.items())
-        raise PluginError(f"no backend or structure is called {name!r}: choose from {', '.join(known)}{broken}")
-    plugin = known[name]
-    if isinstance(plugin, IndexPlugin):
-        load_index(name)
-    else:
-        load_target(plugin)
+    plugin = find_descriptor(name)
+    load_target(plugin)
     return plugin
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from softdraw._base.types import Array, Float64
+from softdraw.plugin import Array, Float64
 from softdraw_conformance._check import require
 
 FALSE_ALARM = 1e-9

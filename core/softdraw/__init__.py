@@ -1,22 +1,22 @@
 """Sample from, normalise and train large softmax models, and draw combinatorial structures.
 
-The names in `__all__`, `softdraw.torch` and `softdraw.distributed` are public. Modules that start with `_` are not.
+The names in `__all__` are public, here and in `softdraw.plugin`, `softdraw.torch` and `softdraw.distributed`. Modules
+that start with `_` are not.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from softdraw._base.errors import SoftdrawError
+from softdraw._base.lazy import lazy_attributes
 from softdraw._base.results import Draws, Estimate
+from softdraw._base.version import __version__ as __version__
 from softdraw.plugin._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
 from softdraw.plugin._index import BuildContext, Capabilities, MIPSIndex, Neighbors
 from softdraw.plugin._registry import PluginStatus, plugins, register, unregister
 
-__version__ = "0.1.0"
-
-# Imported on first use, so that listing plugins or printing help does not wait for Numba.
 _LAZY = {
     "AuditReport": "_loglinear.audit",
+    "BoundedIndex": "plugin._bounded_index",
     "CandidateIndex": "plugin._candidate_index",
     "FitResult": "_learning.fitting",
     "GumbelMIPS": "_gumbel.model",
@@ -27,7 +27,7 @@ _LAZY = {
     "Vectors": "_files.vectors",
     "estimate_gradient": "_structured.estimators",
     "fit": "_learning.fitting",
-    "load": "_storage.folder",
+    "load": "_loading",
     "model_average": "_learning.averaging",
     "read_vectors": "_files.read",
     "structure": "_structured.lookup",
@@ -39,21 +39,17 @@ if TYPE_CHECKING:
     from softdraw._gumbel.model import GumbelMIPS
     from softdraw._learning.averaging import model_average
     from softdraw._learning.fitting import FitResult, fit
+    from softdraw._loading import load
     from softdraw._loglinear.audit import AuditReport
     from softdraw._loglinear.model import LogLinear
-    from softdraw._storage.folder import load
     from softdraw._structured.estimators import estimate_gradient
     from softdraw._structured.lookup import structure
+    from softdraw.plugin._bounded_index import BoundedIndex
     from softdraw.plugin._candidate_index import CandidateIndex
     from softdraw.plugin._recursion import RecursiveSampler
     from softdraw.plugin._sampler import StructuredDraws, StructuredSampler
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'softdraw' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"softdraw.{_LAZY[name]}"), name)
-        return globals()[name]
+    __getattr__ = lazy_attributes(globals(), _LAZY)
 
     def __dir__() -> list[str]:
         return sorted(__all__)
@@ -61,6 +57,7 @@ else:
 
 __all__ = [
     "AuditReport",
+    "BoundedIndex",
     "BuildContext",
     "CandidateIndex",
     "Capabilities",

@@ -10,13 +10,13 @@ _INDEXES = (
         "naive",
         "softdraw_plugins.naive:NaiveIndex",
         summary="the dense product; exact",
-        capabilities=Capabilities(exact=True, bounds=True),
+        capabilities=Capabilities(exact=True, bounds=True, dense=True, checks_files=True),
     ),
     IndexPlugin(
         "quantized",
         "softdraw_plugins.quantized.index:QuantizedIndex",
         summary="low-bit codes as upper bounds, then rejection; certified",
-        capabilities=Capabilities(bounds=True, additive_error=0.0, miss_rate=1e-6),
+        capabilities=Capabilities(bounds=True, checks_files=True, additive_error=0.0, miss_rate=1e-6),
     ),
     IndexPlugin(
         "faiss",

@@ -10,9 +10,7 @@ import faiss
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._base.errors import InputError
-from softdraw._base.seeds import derive
-from softdraw._base.types import Float32, Int64
+from softdraw.plugin import Float32, InputError, Int64, derive_seed
 from softdraw_plugins.native_calls import in_fresh_thread, quiet_stderr
 from softdraw_plugins.option_checks import check_counts
 from softdraw_plugins.scan_budget import cells_to_probe, graph_beam, rows_to_rescore
@@ -114,7 +112,7 @@ class FaissIndex(CandidateIndex):
         return index
 
     def _configure(self, layer: Any) -> None:
-        seed = derive(self.context.seed, "faiss") % 2**30
+        seed = derive_seed(self.context.seed, "faiss") % 2**30
         if isinstance(layer, faiss.IndexIVF):
             layer.cp.seed, layer.cp.max_points_per_centroid = seed, _TRAINING_ROWS_A_CELL
         if isinstance(layer, faiss.IndexHNSW):

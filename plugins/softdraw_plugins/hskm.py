@@ -8,10 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._base.seeds import generator
-from softdraw._base.types import Float32, Float64, Int64
-from softdraw._base.validate import read_only, row_chunks
-from softdraw.plugin._rescoring import score_rows
+from softdraw.plugin import Float32, Float64, Int64, generator
+from softdraw.plugin.provisional import read_only, row_chunks, score_rows
 from softdraw_plugins.cosine_reduction import CosineReduction
 from softdraw_plugins.option_checks import check_at_most, check_counts
 from softdraw_plugins.scan_budget import rows_to_scan

@@ -9,12 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._base.errors import InputError
-from softdraw._base.memory import available_bytes, in_units
-from softdraw._base.seeds import generator
-from softdraw._base.types import Array, Float32
-from softdraw._base.validate import read_only, row_chunks
-from softdraw.plugin._rescoring import score_rows
+from softdraw.plugin import Array, Float32, InputError, generator
+from softdraw.plugin.provisional import available_bytes, in_units, read_only, row_chunks, score_rows
 from softdraw_plugins.cosine_reduction import CosineReduction
 from softdraw_plugins.lsh_lookup import nearest_codes, probe_tables
 from softdraw_plugins.option_checks import check_at_most, check_counts

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from softdraw._base.jit import inline, kernel
-from softdraw._base.types import Array, Int64
+from softdraw.plugin import Array, Int64
+from softdraw.plugin.provisional import inline, kernel
 
 _BLOCK_ROWS = 2048
 

@@ -4,12 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw._base.threads import blas_threads
-from softdraw._base.types import Float32, Float64
-from softdraw.plugin._dense_search import dense_search
+from softdraw.plugin import Float32, Float64, blas_threads, dense_search
 
 if TYPE_CHECKING:
-    from softdraw._engine.envelope import Bounds
+    from softdraw.plugin.provisional.envelopes import Bounds
 
 
 class NaiveIndex(MIPSIndex):
@@ -35,6 +33,6 @@ class NaiveIndex(MIPSIndex):
         return cls(features, context.threads)
 
     def bounds(self, bias: Float64 | None) -> "Bounds":
-        from softdraw._engine.envelope import Bounds
+        from softdraw.plugin.provisional.envelopes import DenseBounds  # here, so that searching needs no Numba
 
-        return Bounds(len(self._features))
+        return DenseBounds(len(self._features))

@@ -10,10 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softdraw import CandidateIndex
-from softdraw._base.errors import InputError
-from softdraw._base.seeds import generator
-from softdraw._base.types import Array, Float32
-from softdraw._base.validate import row_chunks
+from softdraw.plugin import Array, Float32, InputError, generator
+from softdraw.plugin.provisional import row_chunks
 from softdraw_plugins.native_calls import in_fresh_thread, quiet_stderr
 from softdraw_plugins.option_checks import check_at_most, check_counts
 from softdraw_plugins.scan_budget import graph_beam

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from softdraw._base.errors import InputError
-from softdraw._base.validate import as_count
+from softdraw.plugin import InputError, as_count
 
 _MAX_NATIVE_INT = 2**31 - 1
 

@@ -10,9 +10,7 @@ import numpy as np
 from scann import scann_ops_pybind
 
 from softdraw import CandidateIndex
-from softdraw._base.errors import InputError
-from softdraw._base.seeds import derive
-from softdraw._base.types import Float32, Int64
+from softdraw.plugin import Float32, InputError, Int64, derive_seed
 from softdraw_plugins.native_calls import quiet_stderr
 from softdraw_plugins.option_checks import check_counts
 from softdraw_plugins.scan_budget import cells_to_probe, rows_to_rescore
@@ -57,7 +55,7 @@ class ScannIndex(CandidateIndex):
         builder.score_ah(
             min(self.options["dimensions_per_block"], self.width), training_sample_size=_CODEBOOK_TRAINING_ROWS
         )
-        seed = derive(self.context.seed, "scann") % 2**30
+        seed = derive_seed(self.context.seed, "scann") % 2**30
         config = builder.create_config().replace("partitioning {", f"partitioning {{ clustering_seed: {seed}", 1)
         try:
             with quiet_stderr(_LOG_LINES):

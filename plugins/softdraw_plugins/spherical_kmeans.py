@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softdraw._base.types import Float32, Int64
+from softdraw.plugin import Float32, Int64
 
 
 def spherical_kmeans(units: Float32, n_clusters: int, iterations: int, rng: np.random.Generator) -> Float32:

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from softdraw import SoftdrawError, _validate, read_vectors
+from softdraw import SoftdrawError, read_vectors
+from softdraw._base import validate
 from softdraw._files.read import read_queries
 
 MATRIX = np.arange(15, dtype=np.float32).reshape(5, 3) / 4
@@ -20,7 +21,7 @@ WORDS = np.array(["a", "b", "007", "é", "e"])
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_validate, "_CHUNK_VALUES", 6)
+    monkeypatch.setattr(validate, "_CHUNK_VALUES", 6)
 
 
 def npy(array):

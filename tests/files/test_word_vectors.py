@@ -132,8 +132,8 @@ def test_damage_is_named(write, refusal, content, cause):
 def test_limits_are_enforced(write, refusal, monkeypatch):
     assert "width of 200,000 is past the limit" in refusal(write("a" + " 1" * 200_000))
     assert "line 2: the id is past the limit" in refusal(write("a 1\n" + "b" * 70_000 + " 1\n"))
-    monkeypatch.setattr(limits, "memory_bytes", lambda: 16)
-    assert "more than this machine's memory" in refusal(write(BODY))
+    monkeypatch.setattr(source, "available_bytes", lambda: 16)
+    assert "more than the free memory" in refusal(write(BODY))
     monkeypatch.setattr(limits, "MAX_LINE_LENGTH", 1000)
     assert "line 1: is past the limit" in refusal(write(gzip.compress(b"a" * 10**6)))
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from softdraw import GumbelMIPS, Neighbors, SoftdrawError
+from softdraw._gumbel.model import model_of_pool, pool_of
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_fit, require_mean, require_uniform
 
@@ -25,7 +26,7 @@ def from_logits(logits, **options):
 
 def answering(model, search):
     index = type("Index", (), {"search": staticmethod(search)})
-    return GumbelMIPS._from_pool(dataclasses.replace(model._pool, index=index))
+    return model_of_pool(dataclasses.replace(model._pool, index=index))
 
 
 def test_each_row_gets_k_times_t_gumbel_variables():
@@ -49,7 +50,7 @@ def test_each_row_gets_k_times_t_gumbel_variables():
 def test_winners_are_the_maxima_of_distinct_columns(n_rows, t, k, temperature, biased, seed):
     bias = BIAS[:n_rows] if biased else None
     model = GumbelMIPS(FEATURES[:n_rows], n_samples=t, pool_factor=k, bias=bias, seed=seed)
-    found = model._winners(QUERIES, temperature=temperature, seed=seed, purpose="inverse_partition")
+    found = pool_of(model).draw(QUERIES, temperature=temperature, seed=seed, purpose="inverse_partition")
     logits = (QUERIES @ FEATURES[:n_rows].T + (bias if biased else 0)) / temperature
     perturbed = logits[:, None, :] + model._pool.noise.T[found.columns]
     assert all(len(set(columns)) == t for columns in found.columns)

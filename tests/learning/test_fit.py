@@ -8,7 +8,6 @@ from scipy import optimize, special
 
 import softdraw
 from softdraw._learning import sources
-from softdraw._loglinear import inference
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of
@@ -142,8 +141,8 @@ def test_samples_are_unbiased_for_any_sum(backend):
     model, random = build(features, backend, bias=bias), np.random.default_rng(0)
     weights = np.exp(logits_of(features, queries[0], bias))
     terms = np.column_stack([weights, weights * features[:, 0]])
-    request = model._request(np.tile(queries[0], (300, 1)), 1.0, None, None, 0, "test")
-    samples = [sources.sample_of(one, 0.01, random) for one in inference.weighted_samples(request, 0.2)]
+    request = model._request(np.tile(queries[0], (300, 1)), {}, 0, "test")
+    samples = request.weighted_samples(0.2, lambda one: sources.sample_of(one, 0.01, random))
     require_mean([counts @ terms[rows] for rows, counts in samples], terms.sum(axis=0), "sums")
     with pytest.raises(Violation):
         require_mean([terms[rows].sum(axis=0) for rows, _ in samples], terms.sum(axis=0), "unweighted sums")

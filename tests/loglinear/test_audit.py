@@ -7,6 +7,7 @@ from scipy import special
 import softdraw
 from softdraw._loglinear import tuning
 from softdraw._loglinear.audit import dense_drawer, measure_errors
+from softdraw._loglinear.model import snapshot_of
 from softdraw.plugin._dense_search import dense_search
 from softdraw_conformance._check import Violation
 from support.models import build, catalogue, logits_of, require_law
@@ -40,7 +41,7 @@ def skipping():
 @pytest.fixture
 def fewest_scanned_is_fastest(monkeypatch):
     def modelled(draws, queries):
-        return [(draw.func.__self__._settings or {}).get("scan", 1.0) + 0.01 for draw in draws]
+        return [(draw.func.__self__.settings or {}).get("scan", 1.0) + 0.01 for draw in draws]
 
     monkeypatch.setattr(tuning, "seconds_per_call", modelled)
 
@@ -94,7 +95,7 @@ def test_every_backend_can_be_audited_and_tuned(backend):
     assert report.break_even_queries >= 0
     if model.guarantee != "approximate":
         assert (report.max_tv, report.additive_error, report.envelope_excess, report.recall) == (0, 0, 0, 1)
-    assert measure_errors([model.tuned(queries, 0.02)], queries)[0].tv.mean() <= 0.02
+    assert measure_errors(snapshot_of(model.tuned(queries, 0.02)), queries).tv.mean() <= 0.02
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
@@ -123,5 +124,5 @@ def test_unscanned_clusters_are_covered_not_dropped(scan):
 
 def test_the_dense_baseline_draws_from_the_softmax():
     features, bias, queries = catalogue("biased", 1100, 4)
-    draw = dense_drawer(build(features, "naive", bias=bias), 0.5, np.random.default_rng(0))
+    draw = dense_drawer(snapshot_of(build(features, "naive", bias=bias)).catalogue, 0.5, np.random.default_rng(0))
     require_law([draw(queries[0]) for _ in range(4000)], logits_of(features, queries[0], bias, 0.5))

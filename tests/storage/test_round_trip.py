@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw import _validate
+from softdraw._base import validate
 from storage.saving import (
     BACKENDS,
     FEATURES,
@@ -130,7 +130,7 @@ def test_loading_maps_features_and_codes_and_outlives_the_folder(tmp_path):
 
 def test_a_mapped_file_is_indexed_saved_and_loaded_without_a_copy(tmp_path, monkeypatch):
     small_model()  # compiling takes memory too
-    monkeypatch.setattr(_validate, "_CHUNK_VALUES", 1 << 16)
+    monkeypatch.setattr(validate, "_CHUNK_VALUES", 1 << 16)
     features, _, queries = catalogue("peaked", 60_000, 128)
     np.save(tmp_path / "features.npy", features)
     tracemalloc.start()

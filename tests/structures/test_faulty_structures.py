@@ -49,19 +49,19 @@ class WrongSignOfScore(Permutation):
 
 
 class WrongSignOfNoise(Permutation):
-    def _solve(self, batch, noise):
-        return super()._solve(batch, -noise)
+    def solve_batch(self, batch, noise):
+        return super().solve_batch(batch, -noise)
 
 
 class RepeatedItem(Permutation):
-    def _solve(self, batch, noise):
-        values, traces = super()._solve(batch, noise)
+    def solve_batch(self, batch, noise):
+        values, traces = super().solve_batch(batch, noise)
         return np.maximum(values, 1), traces
 
 
 class Star(SpanningTree):
-    def _solve(self, batch, noise):
-        return super()._solve(batch, np.where(np.arange(noise.shape[1]) < batch.n, noise, -np.inf))
+    def solve_batch(self, batch, noise):
+        return super().solve_batch(batch, np.where(np.arange(noise.shape[1]) < batch.n, noise, -np.inf))
 
     def races(self, allowed, winners):
         return [winners[step:] for step in range(len(winners))]

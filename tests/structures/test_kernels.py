@@ -12,25 +12,25 @@ from scipy.special import logsumexp
 
 import softdraw
 from softdraw import SoftdrawError, StructuredSampler
-from softdraw._engine.traces.leaders import leaders
+from softdraw._engine.traces.leaders import noisy_top_k
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._kernels import elementary
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
 
 
 def assert_equal_to_the_recursion(sampler, noise, lengths=None):
-    batch = sampler._batch(noise, lengths)
+    batch = sampler.as_batch(noise, lengths)
     try:
-        values, traces = StructuredSampler._solve(sampler, batch, batch.scores)
+        values, traces = StructuredSampler.solve_batch(sampler, batch, batch.scores)
     except SoftdrawError:
         with pytest.raises(SoftdrawError):
-            sampler._solve(batch, batch.scores)
+            sampler.solve_batch(batch, batch.scores)
         return
-    fast_values, fast_traces = sampler._solve(batch, batch.scores)
+    fast_values, fast_traces = sampler.solve_batch(batch, batch.scores)
     np.testing.assert_array_equal(fast_values, values)
     np.testing.assert_array_equal(fast_traces, traces)
-    fast = Likelihood(batch, sampler._races(batch, traces))
-    general = Likelihood(batch, StructuredSampler._races(sampler, batch, traces))
+    fast = Likelihood(batch, sampler.races_batch(batch, traces))
+    general = Likelihood(batch, StructuredSampler.races_batch(sampler, batch, traces))
     np.testing.assert_allclose(fast.log_prob, general.log_prob, atol=1e-10)
     np.testing.assert_allclose(fast.gradient(), general.gradient(), atol=1e-12)
 
@@ -143,7 +143,7 @@ def test_skipping_hopeless_keys_changes_no_top_k_draw(n, k, spread):
     scores = spread * np.random.default_rng(0).standard_normal((5, n))
     scores[0].sort()
     subsets, rankings = softdraw.structure("top_k", k=k), softdraw.structure("permutation")
-    assert leaders(subsets._batch(scores, None), 1, 0, k) is not None
+    assert noisy_top_k(subsets.as_batch(scores, None), 1, 0, k) is not None
     drawn, whole = subsets.sample(scores, 400, seed=1), rankings.sample(scores, 400, seed=1).value
     np.testing.assert_array_equal(drawn.value, whole[..., :k])
     ordered = np.take_along_axis(scores[:, None], whole, 2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw import _gumbel_mips
+from softdraw._gumbel import model as gumbel_model
 from softdraw._gumbel.noise_pool import NoisePool
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
@@ -97,22 +97,22 @@ def test_a_temperature_error_in_gumbel_mips_fails(monkeypatch, failures):
 
 
 def test_one_noise_column_stored_many_times_fails(monkeypatch, failures):
-    augmented_rows = _gumbel_mips.augmented_rows
+    augmented_rows = gumbel_model.augmented_rows
 
     def repeated(features, bias, n_columns, seed):
         rows = augmented_rows(features, bias, n_columns, seed).copy()
         rows[:, -n_columns:] = rows[:, -1:]
         return rows
 
-    monkeypatch.setattr(_gumbel_mips, "augmented_rows", repeated)
+    monkeypatch.setattr(gumbel_model, "augmented_rows", repeated)
     failed = failures("naive", "theorem_3_2_variance", "stored_noise_marginals")
     assert "does not have variance" in failed["theorem_3_2_variance"]
     assert "do not follow their law" in failed["stored_noise_marginals"]
 
 
 def test_the_same_noise_in_every_build_fails(monkeypatch, failures):
-    augmented_rows = _gumbel_mips.augmented_rows
-    monkeypatch.setattr(_gumbel_mips, "augmented_rows", lambda *given: augmented_rows(*given[:3], 0))
+    augmented_rows = gumbel_model.augmented_rows
+    monkeypatch.setattr(gumbel_model, "augmented_rows", lambda *given: augmented_rows(*given[:3], 0))
     assert "does not have variance" in failures("naive", "theorem_3_2_variance")["theorem_3_2_variance"]
 
 

@@ -49,7 +49,7 @@ def test_a_plugin_that_is_missing_or_unknown_fails(two_checks, absent):
     result = CliRunner().invoke(main, ["check", absent, "unheard-of", "naive"])
     assert result.exit_code == 1
     assert "'absent' needs absent_library" in result.output
-    assert "no backend or structure is called 'unheard-of'" in result.output
+    assert "unknown backend or structure 'unheard-of'" in result.output
     assert "naive: 3 passed" in result.output
 
 

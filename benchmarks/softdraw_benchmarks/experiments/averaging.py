@@ -10,6 +10,7 @@ from scipy import special
 import softdraw
 from softdraw import Vectors
 from softdraw._base.types import Float64
+from softdraw._gumbel.model import pool_of
 from softdraw_benchmarks.experiments.exact import exact_logits
 from softdraw_benchmarks.experiments.report import RowTable
 
@@ -83,7 +84,7 @@ def _variance_penalty(n_builds: int, random: np.random.Generator) -> RowTable:
     maxima = np.empty((n_builds, _T))
     for build in maxima:
         model = softdraw.GumbelMIPS(features, n_samples=_T, pool_factor=1, threads=1, seed=random)
-        build[:] = model._winners(theta[None], temperature=1.0, seed=random, purpose="penalty").maxima[0]
+        build[:] = pool_of(model).draw(theta[None], temperature=1.0, seed=random, purpose="penalty").maxima[0]
     maxima -= special.logsumexp(features @ theta)
     estimators = {
         "mean of exp(−H)": (np.exp(-maxima).mean(axis=1), 1.0),

@@ -1,6 +1,5 @@
 """Time each operation of the default `LogLinear` against dense NumPy, in alternating rounds."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,6 +11,8 @@ from softdraw import LogLinear, SoftdrawError
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._loglinear.audit import measure_errors
+from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.snapshot import Snapshot
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters
 from softdraw_benchmarks.harness.reference import Reference
@@ -95,9 +96,7 @@ class _Operations:
             return None
 
         def on_threads(threads: int, batch: Float32) -> None:
-            model = self._model._with_settings(None)
-            model._execution = dataclasses.replace(model._execution, threads=threads)
-            model.sample(batch)
+            Snapshot.of(snapshot_of(self._model).catalogue, None, threads).sample(batch)
 
         with threadpool_limits(2, "blas"):  # a model lowers this limit for itself, but never raises it
             seconds = alternate([functools.partial(on_threads, threads) for threads in (1, 2)], self._batches())
@@ -127,10 +126,11 @@ class _Operations:
         return self._race("E[x] at rtol 0.08", self._dense.expectation, ours) | {"error": error}
 
     def _tuned_draw(self) -> dict[str, Any]:
+        assert self._tuning is not None
         tuned = self._model.tuned(self._tuning, max_tv=_MAX_TV)
-        error = float(measure_errors([tuned], self._reference.queries, 1.0)[0].tv.mean())
+        error = float(measure_errors(snapshot_of(tuned), self._reference.queries).tv.mean())
         row = self._race(f"tuned draw, TV ≤ {_MAX_TV}", self._dense.sample, tuned.sample)
-        return row | {"error": error, "settings": tuned._settings}
+        return row | {"error": error, "settings": snapshot_of(tuned).settings}
 
     def _best_excluded(self) -> dict[str, Any]:
         count = min(5000, len(self._possible) // 2)

@@ -11,6 +11,7 @@ from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.types import Array, Float32
 from softdraw._base.validate import as_bias, as_features
 from softdraw._cli.file_options import FileOptions, QueryOptions
+from softdraw.plugin import map_array
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import language_models, words
 from softdraw_benchmarks.workload import Workload
@@ -95,7 +96,7 @@ def _size(text: str) -> tuple[int, int]:
 
 def _folder(folder: Path, has_queries: bool) -> Workload:
     paths = {field.name: folder / f"{field.name}.npy" for field in dataclasses.fields(Workload)}
-    arrays = {name: words.map_array(path) for name, path in paths.items() if path.exists()}
+    arrays = {name: map_array(path) for name, path in paths.items() if path.exists()}
     if "queries" not in arrays and not has_queries:
         raise InputError(f"{folder} has no queries.npy; add it, or give --queries")
     arrays.setdefault("queries", np.empty(0))

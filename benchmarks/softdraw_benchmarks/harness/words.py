@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float32
+from softdraw.plugin import InputError, map_array
 from softdraw_benchmarks.synthetic import COSINE_TEMPERATURE, N_QUERIES, unit_rows
 from softdraw_benchmarks.workload import Workload
 
@@ -42,11 +42,3 @@ def spacy_vectors(folder: Path) -> Array:
     if (vectors := map_array(found[0])).size == 0:
         raise InputError(f"the spaCy model in {folder} has no word vectors; use a medium or large one")
     return vectors
-
-
-def map_array(path: Path) -> Array:
-    """Map a file in the .npy format, whatever its name. Nothing is unpickled."""
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise InputError(f"{path} is not an array of numbers in the .npy format: {error}") from None

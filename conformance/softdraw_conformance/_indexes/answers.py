@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin, MIPSIndex, Neighbors
-from softdraw._base.types import Float32, Float64
-from softdraw._base.validate import as_features
-from softdraw.plugin._registry import load_index
+from softdraw.plugin import Float32, Float64, as_features, load_target
 from softdraw_conformance._check import Check, require
 
 # Enough that an index which scans small catalogues densely uses its real structure.
@@ -28,8 +26,13 @@ def gaussian(random: np.random.Generator, n_rows: int, width: int = WIDTH) -> Fl
     return random.standard_normal((n_rows, width), np.float32)
 
 
+def index_type(plugin: IndexPlugin) -> type[MIPSIndex]:
+    kind: type[MIPSIndex] = load_target(plugin)
+    return kind
+
+
 def build(plugin: IndexPlugin, features: Float32, context: BuildContext) -> MIPSIndex:
-    return load_index(plugin.name)[1].build(as_features(features), context)
+    return index_type(plugin).build(as_features(features), context)
 
 
 def valid_search(index: MIPSIndex, features: Float32, queries: Float32, k: int, *, exact: bool) -> Neighbors:

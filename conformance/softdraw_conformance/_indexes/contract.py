@@ -3,7 +3,7 @@
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin
-from softdraw._base.types import Float32
+from softdraw.plugin import Float32
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import N_ROWS, WIDTH, build, gaussian, named_checks, recall, valid_search
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softdraw._base.types import Array, Float64, Int64
+from softdraw.plugin import Array, Float64, Int64
 
 _GROUPS = 8
 

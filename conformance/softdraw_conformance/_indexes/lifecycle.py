@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin
-from softdraw._base.types import Float32
-from softdraw._base.validate import read_only
+from softdraw.plugin import Float32
+from softdraw.plugin.provisional import read_only
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import N_ROWS, build, gaussian, named_checks, require_same, valid_search
 

@@ -1,6 +1,5 @@
 """The draws and slates of `LogLinear` over the backend."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,8 @@ from scipy import special
 
 import softdraw
 from softdraw import IndexPlugin
-from softdraw._base.seeds import derive, generator
-from softdraw._base.types import Float64
+from softdraw.plugin import Float64, derive_seed, generator
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import N_ROWS, gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
@@ -33,7 +32,7 @@ def marginal_checks(plugin: IndexPlugin) -> list[Check]:
 
 
 class _Indexed:
-    """A `LogLinear` that may not leave its index for the dense product, with the float64 logits to judge it by."""
+    """A `LogLinear` over the backend, with the float64 logits to judge it by."""
 
     def __init__(self, plugin: IndexPlugin, seed: int) -> None:
         self._random = generator(seed, "marginals")
@@ -43,7 +42,6 @@ class _Indexed:
         self.model: Any = softdraw.LogLinear(
             self.features, bias=self.bias, backend=plugin.name, options=options, threads=1, seed=seed
         )
-        self.model._execution = dataclasses.replace(self.model._execution, dense_fallback=False)
         self.guarantee = self.model.sample(self.queries(1), seed=seed).guarantee
         declared = plugin.capabilities
         if declared.exact or not declared.bounds:
@@ -62,21 +60,25 @@ class _Indexed:
         return drawn_rows(self.model, draws, self.logits(queries), (len(queries), n_samples))
 
 
+@index_only()
 def draw_marginals(plugin: IndexPlugin, seed: int) -> str:
     """Test a peaked query and a flat one, whose mass lies mostly beyond any top k."""
     subject = _Indexed(plugin, seed)
     for scale in (1.0, 0.2):
         if subject.guarantee == "approximate":
             queries = scale * subject.queries(100)
-            rows = subject.sample(queries, 100, seed=derive(seed, scale))
+            rows = subject.sample(queries, 100, seed=derive_seed(seed, scale))
             _require_widest_band(special.softmax(subject.logits(queries), axis=1), rows, "draws")
         else:
             theta = scale * subject.queries(1)[0]
             logits = subject.logits(theta)
-            require_draw_marginals(subject.model, theta, logits, seed=derive(seed, scale), temperature=_TEMPERATURE)
+            require_draw_marginals(
+                subject.model, theta, logits, seed=derive_seed(seed, scale), temperature=_TEMPERATURE
+            )
     return _verdict(subject.guarantee)
 
 
+@index_only()
 def slate_marginals(plugin: IndexPlugin, seed: int) -> str:
     subject = _Indexed(plugin, seed)
     if subject.guarantee != "approximate":

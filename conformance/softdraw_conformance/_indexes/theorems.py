@@ -3,16 +3,14 @@
 Stored noise makes repeated draws dependent, so every test here counts noise columns or whole builds, never draws.
 """
 
-import dataclasses
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from softdraw import GumbelMIPS, IndexPlugin, MIPSIndex, Neighbors
-from softdraw._base.seeds import derive, generator
-from softdraw._base.types import Float32
+from softdraw import GumbelMIPS, IndexPlugin
+from softdraw.plugin import derive_seed, generator
 from softdraw_conformance._check import Check, describe, require
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
@@ -56,29 +54,15 @@ def theorem_3_1_exponential_maxima(subject: Subject, seed: int) -> None:
     require_within(counts, len(times), lowest, levels, "the distribution function of Z·exp(-H)", **band.numbers())
 
 
-class _Recorder:
-    """Stands in front of an index and keeps the queries that it is sent."""
-
-    def __init__(self, index: MIPSIndex) -> None:
-        self.index = index
-        self.queries: list[Float32] = []
-
-    def search(self, queries: Float32, k: int) -> Neighbors:
-        self.queries.extend(queries.copy())
-        return self.index.search(queries, k)
-
-
 def theorem_3_2_searches_a_call(subject: Subject, seed: int) -> None:
     """A call makes t searches, with t different columns, and another seed chooses others."""
     features, theta = catalogue(seed), draw_queries(generator(seed, "searches"), 1)[0]
-    model = subject.model(features, seed)
-    recorder = _Recorder(model._pool.index)
-    model._pool = dataclasses.replace(model._pool, index=cast(MIPSIndex, recorder))
+    model, recorder = subject.recorded_model(features, seed)
     for method in (model.sample, model.inverse_partition):
         used = []
         for call in range(2):
             recorder.queries.clear()
-            method(theta, seed=derive(seed, call))
+            method(theta, seed=derive_seed(seed, call))
             used.append({int(query[len(theta) :].argmax()) for query in recorder.queries})
             counts = {"searches": len(recorder.queries), "columns": len(used[-1]), "t": N_SAMPLES}
             require(set(counts.values()) == {N_SAMPLES}, f"{method.__name__} must search t different columns", **counts)
@@ -91,7 +75,7 @@ def theorem_3_2_variance(subject: Subject, seed: int) -> str:
     features, theta = gaussian(random, 40), draw_queries(random, 1)[0]
     settings: dict[str, Any] = {"backend": subject.name, "options": subject.capabilities.check_options, "threads": 1}
     models = (
-        GumbelMIPS(features, n_samples=t, pool_factor=2, seed=derive(seed, "variance", build), **settings)
+        GumbelMIPS(features, n_samples=t, pool_factor=2, seed=derive_seed(seed, "variance", build), **settings)
         for build in range(_FRESH_BUILDS)
     )
     ratios = np.exp(features @ theta).sum() * np.array([model.inverse_partition(theta, seed).value for model in models])
@@ -131,12 +115,12 @@ def theorem_3_3_estimate_band(subject: Subject, seed: int) -> str:
         **band.numbers(),
     )
     features, queries = catalogue(seed), draw_queries(generator(seed, "estimates"), 16)
-    model = subject.model(features, seed)
-    found = model._winners(queries, temperature=1.0, seed=seed, purpose="inverse_partition")
-    true_maxima = ((queries @ features.T)[:, None, :] + model._pool.noise.T[found.columns]).max(axis=2)
-    log_ratios = np.log(model.inverse_partition(queries, seed=seed).value / np.exp(-true_maxima).mean(axis=1))
+    model, searches = subject.recorded_model(features, seed)
+    estimates = model.inverse_partition(queries, seed=seed).value
+    true_maxima, found_maxima = (maxima.reshape(len(queries), -1) for maxima in searches.maxima())
+    log_ratios = np.log(estimates / np.exp(-true_maxima).mean(axis=1))
     require(log_ratios.min() >= -ROUNDING, "an estimate is below the exact search's", log_ratio=log_ratios.min())
-    largest = log_ratios[(true_maxima - found.maxima).max(axis=1) <= band.error + ROUNDING].max(initial=0.0)
+    largest = log_ratios[(true_maxima - found_maxima).max(axis=1) <= band.error + ROUNDING].max(initial=0.0)
     problem = "an estimate exceeds e^c times the exact search's"
     require(largest <= band.error + ROUNDING, problem, log_ratio=largest, **band.numbers())
     return f"{trials.summary()}, {misses} of them by more than c"

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import special, stats
 
 from softdraw import GumbelMIPS, IndexPlugin
-from softdraw._base.seeds import derive, generator
-from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw.plugin import Array, Float32, Float64, Int64, derive_seed, generator
 from softdraw_conformance._check import require
 from softdraw_conformance._indexes.answers import N_ROWS, WIDTH, gaussian
+from softdraw_conformance._indexes.recording import Searches, recorded_model
 
 # The widest band that means anything.
 LARGEST_ERROR = 1.0
@@ -110,6 +110,12 @@ class Subject:
         sizes: dict[str, Any] = {"n_samples": N_SAMPLES, "pool_factor": POOL_FACTOR}
         return GumbelMIPS(features, backend=self.name, options=options, threads=1, seed=seed, **sizes)
 
+    def recorded_model(self, features: Float32, seed: int) -> tuple[GumbelMIPS, Searches]:
+        """Return `model`, and the record of its searches."""
+        sizes = {"n_samples": N_SAMPLES, "pool_factor": POOL_FACTOR}
+        options = self.capabilities.check_options
+        return recorded_model(self.name, features, options=options, threads=1, seed=seed, **sizes)
+
     def trials(self, seed: int, role: str) -> Trials:
         """Return the trials called "tested", "held out" or "defaults". No two roles share a query or any noise."""
         queries, *found = self._winners(seed, role)
@@ -140,7 +146,7 @@ class Subject:
         measured = not self.capabilities.exact and self.capabilities.additive_error is None
         # A declared band needs no held-out builds, so their time goes into testing it harder.
         for number in range(_BUILDS[role] + (_BUILDS["held out"] if role == "tested" and not measured else 0)):
-            pool = self.model(features, derive(seed, role, number), {} if role == "defaults" else None)._pool
+            pool = self.model(features, derive_seed(seed, role, number), {} if role == "defaults" else None)._pool
             queries = draw_queries(random, pool.n_columns)
             found = pool.winners(queries, np.arange(pool.n_columns)[:, None], 1.0)
             true_maxima = (queries @ features.T + pool.noise.T).max(axis=1)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from softdraw import StructuredDraws, StructuredSampler
-from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float64
+from softdraw.plugin import Array, Float64, InputError
 from softdraw_conformance._check import require
 from softdraw_conformance._structures.subject import Subject
 

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import stats
 
 import softdraw
-from softdraw._base.types import Float64, Int64
-from softdraw._structured.estimators import ESTIMATORS
+from softdraw.plugin import Float64, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._statistics import FALSE_ALARM, require_fit, require_mean, require_uniform
 from softdraw_conformance._structures.subject import Subject
@@ -45,7 +44,7 @@ def estimators_are_unbiased(subject: Subject) -> None:
 
     due = (np.exp(sampler.trace_log_prob(scores, traces)) * loss(values)) @ _finite_differences(subject)
     copies = np.broadcast_to(scores, (_DRAWS // 3, *scores.shape))
-    for name in ESTIMATORS:
+    for name in ("e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus"):
         seen = softdraw.estimate_gradient(sampler, copies, loss, estimator=name, n_samples=2, seed=subject.seed(name))
         require_mean(seen.reshape(len(seen), -1), due, name, atol=1e-6, n=n)
 

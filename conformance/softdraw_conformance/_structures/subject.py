@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import softdraw
-from softdraw._base.errors import InputError
-from softdraw._base.seeds import derive
-from softdraw._base.types import Float64, Int64
+from softdraw.plugin import Float64, InputError, Int64, derive_seed
 from softdraw_conformance._check import Violation, require
 
 _MOST_TRACES = 150
@@ -32,7 +30,7 @@ class Subject:
         self.sampler, self._seed = softdraw.structure(name, **options), seed
 
     def seed(self, purpose: str) -> int:
-        return derive(self._seed, purpose)
+        return derive_seed(self._seed, purpose)
 
     def scores(self, n: int, purpose: str, *batch: int) -> Float64:
         """Return scores close enough that no trace of a small input is very rare."""

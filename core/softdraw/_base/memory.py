@@ -5,6 +5,11 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.types import Array
 
 # For each version of cgroups: its folder, and the names of the limit and of the usage.
 _CGROUP_V2 = ("", "memory.max", "memory.current")
@@ -22,6 +27,14 @@ def in_units(n_bytes: float) -> str:
         if n_bytes >= size:
             return f"{n_bytes / size:,.1f} {unit}"
     return f"{n_bytes / 1e3:,.1f} kB"
+
+
+def aligned_zeros(size: int, dtype: Any) -> Array:
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
+    n_bytes = int(size) * np.dtype(dtype).itemsize
+    buffer = np.zeros(n_bytes + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return np.asarray(buffer[start : start + n_bytes].view(dtype))
 
 
 def _machine(root: Path) -> float:

@@ -1,7 +1,7 @@
 """The frozen records that models return."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from softdraw._base.types import Array, Float64
 
@@ -53,8 +53,8 @@ class Estimate:
         and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
     """
 
-    value: Any
-    stderr: Any
+    value: float | Float64
+    stderr: float | Float64
     guarantee: Guarantee
     version: int = 0
     served: bool = False

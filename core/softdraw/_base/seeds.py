@@ -24,14 +24,14 @@ def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
         # Not a module-level generator: forked workers would all inherit its state.
         return [secrets.randbits(64) for _ in range(n_queries)]
     if isinstance(seed, np.random.Generator):
-        return [derive(key, purpose) for key in seed.integers(2**63, size=n_queries).tolist()]
+        return [derive_seed(key, purpose) for key in seed.integers(2**63, size=n_queries).tolist()]
     if not is_per_query(seed):
         root = _as_seed(seed)
-        return [derive(root, purpose, position) for position in range(n_queries)]
+        return [derive_seed(root, purpose, position) for position in range(n_queries)]
     seeds = seed if isinstance(seed, list | tuple | range) else as_array(seed, "seed").tolist()
     if len(seeds) != n_queries:
         raise InputError(f"seed has {len(seeds)} values for {n_queries} queries; give one int, or one for each query")
-    return [derive(_as_seed(one), purpose, 0) for one in seeds]
+    return [derive_seed(_as_seed(one), purpose, 0) for one in seeds]
 
 
 def generator(seed: Seed, purpose: str) -> np.random.Generator:
@@ -41,7 +41,7 @@ def generator(seed: Seed, purpose: str) -> np.random.Generator:
     return np.random.default_rng(stream_keys(seed, 1, purpose)[0])
 
 
-def derive(key: int, *labels: object) -> int:
+def derive_seed(key: int, *labels: object) -> int:
     """Return the 64-bit key of the stream that `labels` name under `key`."""
     return int.from_bytes(hashlib.blake2b(repr((key, *labels)).encode(), digest_size=8).digest(), "little")
 

@@ -1,13 +1,23 @@
 """Names for the array types that recur in signatures."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Float32: TypeAlias = NDArray[np.float32]
 Float64: TypeAlias = NDArray[np.float64]
 Int64: TypeAlias = NDArray[np.int64]
 Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | Sequence[int] | Array | None
+Ids: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
+
+
+class SparseMatrix(Protocol):
+    """A SciPy sparse matrix or array."""
+
+    def tocsr(self) -> Any: ...
+
+
+Filter: TypeAlias = Ids | SparseMatrix

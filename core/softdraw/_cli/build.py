@@ -16,6 +16,7 @@ from softdraw._gumbel.model import GumbelMIPS
 from softdraw._loglinear.model import LogLinear
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
+from softdraw.plugin._registry import dense_backend
 
 _COUNT = click.IntRange(min=1)
 
@@ -50,7 +51,11 @@ def build(
     require_replaceable(folder := as_folder(output))
     # Saving would give damaged files sound checksums.
     source = dataclasses.replace(source, verify=True)
-    model = GumbelMIPS(**source.arguments(GumbelMIPS, "naive") | sizes) if gumbel else _built(source, typical_queries)
+    model = (
+        GumbelMIPS(**source.arguments(GumbelMIPS, dense_backend()) | sizes)
+        if gumbel
+        else _built(source, typical_queries)
+    )
     model.save(folder)
     write_facts(describe_folder(folder), style)
 

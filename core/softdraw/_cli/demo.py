@@ -1,7 +1,5 @@
 """`softdraw demo`."""
 
-import copy
-import dataclasses
 import math
 import time
 
@@ -14,8 +12,10 @@ from softdraw._base.threads import blas_threads, thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import row_chunks
 from softdraw._cli.output import write_rows
+from softdraw._engine.solver import index_only
 from softdraw._loglinear.audit import dense_drawer, seconds_per_call
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw.plugin._registry import indexed_backend
 
 _WIDTH = 128
 _N_TOPICS = 2000
@@ -41,7 +41,7 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
 
     click.echo("Indexing them. The very first run also compiles softdraw's kernels, which takes a while.")
     started = time.perf_counter()
-    model = LogLinear(features, backend="quantized", threads=threads, seed=seed)
+    model = LogLinear(features, backend=indexed_backend(), threads=threads, seed=seed)
     click.echo(f"Indexed in {time.perf_counter() - started:.1f} s.\n")
 
     draws = model.sample(queries[0], 5, temperature=_TEMPERATURE, seed=seed)
@@ -50,7 +50,10 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
     probabilities = _softmax(features, queries[0])[draws.ids]
     write_rows(["item", "topic", "probability"], zip(draws.ids, topics[draws.ids], probabilities, strict=True))
 
-    sides = [lambda theta: model.sample(theta, temperature=_TEMPERATURE), dense_drawer(model, _TEMPERATURE, rng)]
+    sides = [
+        lambda theta: model.sample(theta, temperature=_TEMPERATURE),
+        dense_drawer(snapshot_of(model).catalogue, _TEMPERATURE, rng),
+    ]
     with blas_threads(threads):
         ours, dense = seconds_per_call(sides, queries)
     click.echo(f"\nOne draw for a new query, with {threads} thread{'s' * (threads > 1)} allowed to each side:")
@@ -90,9 +93,8 @@ def _softmax(features: Float32, theta: Float64) -> Float64:
 
 def _indexed_draws(model: LogLinear, theta: Float64, rng: np.random.Generator) -> Int64:
     """Draw through the index, even where the dense product would be quicker: that is not what is being checked."""
-    indexed = copy.copy(model)
-    indexed._execution = dataclasses.replace(model._execution, dense_fallback=False)
-    return indexed.sample(np.tile(theta, (_CALLS, 1)), _DRAWS_A_CALL, temperature=_TEMPERATURE, seed=rng).ids.ravel()
+    with index_only():
+        return model.sample(np.tile(theta, (_CALLS, 1)), _DRAWS_A_CALL, temperature=_TEMPERATURE, seed=rng).ids.ravel()
 
 
 def _gap(drawn: Int64, probabilities: Float64) -> float:

@@ -11,10 +11,11 @@ from softdraw._base.validate import as_non_negative
 from softdraw._cli.model_options import ListCommand, Model, ModelSource, id_list_option, model_ids, model_options
 from softdraw._cli.output import Style, output_options, write_rows
 from softdraw._files.read import read_id_list
-from softdraw._gumbel.model import GumbelMIPS
+from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning import fitting
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.model import LogLinear
+from softdraw.plugin._registry import dense_backend
 
 # About how many dense passes one fit takes without an index.
 _PASSES_A_FIT = 30
@@ -80,7 +81,7 @@ def _new_file(name: str) -> Path:
 
 def _likeliest(model: Model, theta: Float64, count: int, seed: int | None) -> tuple[Array, Float64, str]:
     if isinstance(model, GumbelMIPS):  # which cannot rank
-        model = LogLinear(model.features, bias=model._pool.bias, ids=model.ids, backend="naive")
+        model = LogLinear(model.features, bias=pool_of(model).bias, ids=model.ids, backend=dense_backend())
     best = model.top(theta, min(count, source_for(model, np.random.default_rng(0)).n_possible()))
     estimate = model.log_prob(theta, best.ids, seed=seed)
     return best.ids, np.exp(estimate.value), estimate.guarantee

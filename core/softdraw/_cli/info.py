@@ -12,10 +12,11 @@ from softdraw._cli.file_options import FileOptions, file_options
 from softdraw._cli.model_options import is_saved_index
 from softdraw._cli.output import Style, output_options
 from softdraw._files.vectors import Vectors
+from softdraw._loading import checked_record
 from softdraw._storage.atomic import read_contents
 from softdraw._storage.folder import as_folder
 from softdraw._storage.manifest import Manifest
-from softdraw._storage.verification import INDEX, read_record, verify_contents
+from softdraw._storage.verification import INDEX, verify_contents
 
 
 @click.command()
@@ -35,13 +36,13 @@ def info(file: str, verify: bool, style: Style, reading: FileOptions) -> None:
 
 def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
     def describe(manifest: Manifest) -> dict[str, Any]:
-        record = read_record(manifest)
+        record = checked_record(manifest)
         if verify:
-            verify_contents(manifest, record, everything=True)
+            verify_contents(manifest, everything=True)
         sizes = {name: described["bytes"] for name, described in manifest.files.items()}
-        facts = {name: value for name, value in record.as_json().items() if not name.endswith("max_norm")}
+        facts = {name: value for name, value in record.items() if not name.endswith("max_norm")}
         return facts | {
-            "guarantee": record.guarantee or "approximate",
+            "guarantee": record.get("guarantee", "approximate"),
             "format": manifest.format,
             "bytes": sum(sizes.values()),
             "index_bytes": sum(size for name, size in sizes.items() if name.startswith(f"{INDEX}/")),

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from softdraw import __version__
 from softdraw._base.errors import SoftdrawError
+from softdraw._base.version import __version__
 from softdraw.plugin._descriptors import CommandPlugin
 from softdraw.plugin._registry import load_target, registry
 

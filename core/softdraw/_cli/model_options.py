@@ -16,12 +16,12 @@ from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
 from softdraw._cli.file_options import Command, FileOptions, file_options
 from softdraw._files.vectors import Vectors
-from softdraw._gumbel.model import GumbelMIPS
-from softdraw._loglinear.indexed_rows import as_options
-from softdraw._loglinear.model import LogLinear
+from softdraw._gumbel.model import GumbelMIPS, pool_of
+from softdraw._loading import load
+from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._storage.atomic import holds_index
-from softdraw._storage.folder import load
-from softdraw.plugin._registry import load_index
+from softdraw.plugin._index import as_options
+from softdraw.plugin._registry import dense_backend, load_index
 
 Model = LogLinear | GumbelMIPS
 
@@ -101,7 +101,7 @@ class ModelSource:
             return content
         if isinstance(content, GumbelMIPS):
             raise InputError(f"{self.path} holds a GumbelMIPS, whose index only `softdraw build` can replace")
-        default = "auto" if n_passes >= _PASSES_A_BUILD else "naive"
+        default = "auto" if n_passes >= _PASSES_A_BUILD else dense_backend()
         return LogLinear(**self.arguments(LogLinear, default))
 
     def arguments(self, kind: type[Model], default_backend: str) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class ModelSource:
         A saved model of that class supplies whatever the flags leave out.
         """
         content = self.content
-        ids, bias = content.ids, content._pool.bias if isinstance(content, GumbelMIPS) else content.bias
+        ids, bias = content.ids, pool_of(content).bias if isinstance(content, GumbelMIPS) else content.bias
         are_rows = ids.dtype.kind != "O" and np.array_equal(ids, np.arange(len(ids)))
         arguments: dict[str, Any] = {
             "features": content.features,
@@ -129,10 +129,10 @@ class ModelSource:
 def _built_with(model: Model) -> dict[str, Any]:
     own: dict[str, Any]
     if isinstance(model, GumbelMIPS):
-        pool, context = model._pool, model._pool.context
+        pool, context = pool_of(model), pool_of(model).context
         own = {"backend": pool.backend, "n_samples": pool.n_samples, "pool_factor": pool.pool_factor}
     else:
-        base = model._shared.catalogue.base
+        base = snapshot_of(model).catalogue.base
         own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
     return own | {"options": context.options, "seed": context.seed}
 
@@ -168,7 +168,7 @@ def model_options(command: Command) -> Command:
 def model_ids(model: Model, words: Iterable[Any], flag: str) -> Array:
     """Return words from the command line or a list as ids of the model. An unknown one is an error."""
     given = words.tolist() if isinstance(words, np.ndarray) else list(words)
-    table = model._pool.ids if isinstance(model, GumbelMIPS) else model._shared.catalogue.base.ids
+    table = pool_of(model).ids if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.base.ids
     if not table.is_text and (bad := [one for one in given if not _INTEGER.fullmatch(str(one))]):
         raise InputError(f"{flag} holds {bad[0]!r}, but the model's ids are whole numbers")
     ids = as_ids([str(one) if table.is_text else int(one) for one in given], flag)
@@ -178,8 +178,8 @@ def model_ids(model: Model, words: Iterable[Any], flag: str) -> Array:
 
 def model_rows(model: Model, ids: Array, flag: str) -> Array:
     if isinstance(model, GumbelMIPS):
-        return model._pool.ids.rows(ids, flag)
-    return model._shared.catalogue.rows_of(ids, flag)
+        return pool_of(model).ids.rows(ids, flag)
+    return snapshot_of(model).catalogue.rows_of(ids, flag)
 
 
 def _options(pairs: tuple[str, ...]) -> dict[str, Any]:

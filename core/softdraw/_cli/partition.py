@@ -36,5 +36,6 @@ def partition(ask: Callable[[], Question], rtol: float | None, seed: int | None,
     constants: dict[str, object] = {"guarantee": estimate.guarantee}
     if style != "table":
         constants["version"] = estimate.version
-    rows = ((*row, *constants.values()) for row in zip(question.labels, estimate.value, estimate.stderr, strict=True))
+    columns = question.labels, np.asarray(estimate.value), np.asarray(estimate.stderr)
+    rows = ((*row, *constants.values()) for row in zip(*columns, strict=True))
     write_rows(["query", "log_partition", "stderr", *constants], rows, style)

@@ -14,6 +14,7 @@ from softdraw._cli.file_options import Command, QueryOptions, query_options
 from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_ids, model_options, model_rows
 from softdraw._files.read import read_id_list
 from softdraw._gumbel.model import GumbelMIPS
+from softdraw._loglinear.model import snapshot_of
 
 # About this many queries of a batch take the time of one dense pass.
 _QUERIES_A_PASS = 6
@@ -103,7 +104,7 @@ def _question(
 
 def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
     rows = model_rows(model, model_ids(model, words, "--like"), "--like")
-    named = model.features[rows] if isinstance(model, GumbelMIPS) else model._shared.catalogue.features_of(rows)
+    named = model.features[rows] if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.features_of(rows)
     if not (thetas := like_queries(named[None])).any():
         raise InputError("the rows of --like average to zero, so they give no direction")
     return thetas

@@ -14,7 +14,7 @@ from softdraw._base.types import Array
 from softdraw._cli.model_options import ListCommand
 from softdraw._cli.output import Style, output_options, write_rows
 from softdraw._cli.question_options import Question, question_options
-from softdraw._gumbel.model import GumbelMIPS
+from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._loglinear.model import LogLinear
 
 _BYTES_A_DRAW = 48
@@ -55,8 +55,8 @@ def sample(
     if isinstance(model, GumbelMIPS):
         if slate or propensities:
             raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
-        if n_samples > model._pool.n_samples:
-            raise InputError(f"-n is {n_samples}, but this GumbelMIPS was built for {model._pool.n_samples} draws")
+        if n_samples > pool_of(model).n_samples:
+            raise InputError(f"-n is {n_samples}, but this GumbelMIPS was built for {pool_of(model).n_samples} draws")
         draws = model.sample(thetas, seed, **question.conditions)
     else:
         draws = model.sample(thetas, n_samples, replace=not slate, seed=seed, **question.conditions)
@@ -83,7 +83,11 @@ def _propensities(
     estimate = model.log_prob(question.thetas, draws.ids, **given)
     if not estimate.served:
         warnings.warn("these draws are approximate: the probabilities are the softmax's, not theirs", stacklevel=1)
-    columns = {"probability": np.exp(estimate.value), "log_prob": estimate.value, "stderr": estimate.stderr}
+    columns: dict[str, Any] = {
+        "probability": np.exp(estimate.value),
+        "log_prob": estimate.value,
+        "stderr": estimate.stderr,
+    }
     if slate:
         columns["prefix_log_prob"] = np.cumsum(estimate.value, axis=1)
     columns["inverse_propensity"] = model.inverse_propensity(question.thetas, draws.ids, **given).value

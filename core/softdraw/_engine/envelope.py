@@ -1,11 +1,13 @@
-"""The envelope interface, between an index and the sampler. Provisional: see docs/architecture.md."""
+"""The envelope interface, between an index and the sampler. Provisional: see docs/plugins.md."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
+from softdraw._base.errors import PluginError
+from softdraw._base.memory import aligned_zeros
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
@@ -66,12 +68,19 @@ class Scratch(NamedTuple):
 
 
 class Bounds:
-    """A source of envelopes for one index and one bias. This base has none to give: it asks for the dense product.
+    """A source of envelopes for one index and one bias.
 
     One object serves many threads, so whatever a query changes belongs in its `workspace`.
     """
 
-    guarantee: Guarantee = "exact"
+    guarantee: Guarantee
+    """That of draws under these bounds. There is no default."""
+    backend = ""
+    """The name that errors give. The model sets it."""
+    uses_leeway = True
+    """Whether `fill` takes up the leeway that it is offered."""
+    depends_on_batch = False
+    """Whether `fill_together` may round differently from `fill`."""
     n_listed = 0
     """The most rows that `fill` returns."""
     fill_cost = math.inf
@@ -118,17 +127,31 @@ class Bounds:
         return self
 
 
+class DenseBounds(Bounds):
+    """Declines every query, which then takes the dense product."""
+
+    guarantee: Guarantee = "exact"
+
+
+def require_guarantee(source: object, name: str) -> None:
+    """Refuse bounds that do not say what they promise."""
+    if getattr(source, "guarantee", None) not in get_args(Guarantee):
+        raise PluginError(f'backend {name!r} must set guarantee to "exact", "certified" or "approximate"')
+
+
+def product_rounding(query: Query) -> float:
+    """Return the most by which a float32 product, with θ rounded to float32, can miss a row's logit."""
+    return (len(query.theta) + 8) * 2.0**-24 * query.magnitude + 1e-9
+
+
+def tile_bias(bias: Float64 | None) -> Float32:
+    """Return a bias as `fill_from_products` takes it: rounded up and padded to whole tiles, or empty."""
+    return np.empty(0, np.float32) if bias is None else np.pad(bias_above(bias), (0, -len(bias) % TILE))
+
+
 def _plain_blocks(n_rows: int) -> Int64:
     n_tiles = -(-n_rows // TILE)
     return np.append(np.arange(0, n_tiles, _PLAIN_BLOCK_TILES), n_tiles)
-
-
-def aligned_zeros(size: int, dtype: Any) -> Array:
-    """Return zeros that start on a cache line, so that no vector load straddles two."""
-    n_bytes = int(size) * np.dtype(dtype).itemsize
-    buffer = np.zeros(n_bytes + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return np.asarray(buffer[start : start + n_bytes].view(dtype))
 
 
 def bias_above(bias: Float64) -> Float32:

@@ -5,7 +5,9 @@ stopping on a running error would bias it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from softdraw._kernels.moments import weighted_mean
 from softdraw._kernels.rounds import STRATIFIED
 from softdraw._kernels.scoring import RowTable
 
+T = TypeVar("T")
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
 _MAX_DILUTION = 4
@@ -94,11 +97,13 @@ def _log(value: float) -> float:
     return math.log(value) if value > 0 else -math.inf
 
 
-class EstimateJob(Job):
-    """Find `repeats` independent `WeightedSample` samples of one query, each good to `rtol`.
+class EstimateJob(Job, Generic[T]):
+    """Find `repeats` independent samples of one query, each good to `rtol`; or one, if it is exact.
 
     Parameters
     ----------
+    summarise
+        Makes an entry of `results` from each sample at once, since a sample may be as long as the catalogue.
     known
         The log of a mass that the caller will add to Z, which makes the rest matter less.
     centre
@@ -113,6 +118,7 @@ class EstimateJob(Job):
         row_filter: RowFilter,
         key: int,
         rtol: float,
+        summarise: Callable[[WeightedSample], T],
         *,
         known: float = -math.inf,
         centre: Float64 | None = None,
@@ -124,14 +130,14 @@ class EstimateJob(Job):
         self.rounding_allowed = min(rtol / 10, 1e-3)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if centre is None else 2
-        self.samples: list[WeightedSample] = []
+        self._summarise, self.results = summarise, list[T]()
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         log_z, log_demand = self._known, math.log(_PILOT_DEMAND)
         while played := scheduler.play_near(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
             pilot = WeightedSample.of_round(played)
             if played.level == -math.inf:
-                self.samples = [pilot] * self._repeats
+                self.results = [self._summarise(pilot)]
                 return True
             log_z = float(np.logaddexp(played.log_z, self._known))
             if played.level > log_z - log_demand + 0.7:
@@ -148,7 +154,7 @@ class EstimateJob(Job):
             precise = played.level + 2 * math.log(self._rtol) - math.log(_VARIANCE_MARGIN * variance + 1e-300)
             level = min(played.level, precise, log_z + math.log(self._rtol) - _LEEWAY)
             rounds = scheduler.repeat(self.stream, STRATIFIED, level, self._repeats)
-            self.samples = [WeightedSample.of_round(one) for one in rounds or ()]
+            self.results = [self._summarise(WeightedSample.of_round(one)) for one in rounds or ()]
             return rounds is not None
         return False
 
@@ -157,7 +163,7 @@ class EstimateJob(Job):
         peak = peak if peak > -math.inf else 0.0
         weights = logits - peak
         np.exp(weights, out=weights)
-        self.samples = [WeightedSample(rows, logits, weights, peak, len(logits), rounding=rounding)] * self._repeats
+        self.results = [self._summarise(WeightedSample(rows, logits, weights, peak, len(logits), rounding=rounding))]
 
     def _relative_variances(self, pilot: WeightedSample, log_z: float, table: RowTable) -> tuple[float, float]:
         """Return those of Z and, if it is wanted, of E[x]."""

@@ -3,10 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from softdraw._base.errors import PluginError
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import Bounds, Query
 from softdraw._kernels.masses import Envelope, cost_at
-from softdraw._kernels.rounds import HEAVY_ONLY, play_round
+from softdraw._kernels.rounds import HEAVY_ONLY, Aim, play_round
 from softdraw._kernels.scoring import RowTable
 
 _MAX_ROUNDS = 60
@@ -39,6 +42,9 @@ class Round(NamedTuple):
 class RoundScheduler:
     """The rounds of one query. `allowance` is the cost, in bytes, past which the dense product is the better way."""
 
+    allowed_excess = math.inf
+    """A row that is scored this far above its bound shows that the backend's claim is false."""
+
     def __init__(
         self, envelope: Envelope, bounds: Bounds, workspace: Any, table: RowTable, query: Query, allowance: float
     ) -> None:
@@ -62,7 +68,7 @@ class RoundScheduler:
         """
         if self._rounds == _MAX_ROUNDS or self._spent > self._allowance:
             return None
-        budget = max(min(least, self._allowance / 16), 2.0 * self._scored, 16.0)
+        budget = max(min(float(least), self._allowance / 16), 2.0 * self._scored, 16.0)
         if self._scored >= _ROWS_BEFORE_TIGHTENING and wanted > -math.inf:
             sure = self._spent > _SHARE_BEFORE_GIVING_UP * self._allowance
             if not self._tighten_for(wanted + _HEAVY_ONLY_DISCOUNT * (mode == HEAVY_ONLY), budget) and sure:
@@ -94,10 +100,20 @@ class RoundScheduler:
 
     def _play(self, stream: Array, mode: int, wanted: float, budget: float, log_demand: float) -> Round:
         theta, scale, _ = self.query
-        played = Round(
-            *play_round(self.envelope, self.table, theta, scale, stream, mode, wanted, budget, self._reach, log_demand)
-        )
+        aim = Aim(mode, wanted, budget, self._reach, log_demand)
+        played = Round(*play_round(self.envelope, self.table, theta, scale, stream, aim))
+        if self.allowed_excess < math.inf:
+            self._require_bounds_hold(played)
         self._rounds += 1
         self._scored += len(played.rows)
         self._spent += len(played.rows) + _ROUND_COST / self._row_cost
         return played
+
+    def _require_bounds_hold(self, played: Round) -> None:
+        limits = played.bounds + self.allowed_excess + 1e-6 * (1 + np.abs(played.bounds))
+        if (above := played.logits > limits).any():
+            at = above.argmax()
+            raise PluginError(
+                f'backend {self.bounds.backend!r} claims to be "exact", but the logit of row {played.rows[at]} is '
+                f"{played.logits[at] - played.bounds[at]:.3g} above its bound; run `softdraw check` on it"
+            )

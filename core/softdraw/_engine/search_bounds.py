@@ -6,7 +6,7 @@ The idea is that of Mussmann, Levy and Ermon (2017). The envelope holds if the s
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -16,11 +16,18 @@ from softdraw._base.validate import read_only
 from softdraw._engine.envelope import Bounds, Query
 from softdraw._kernels.masses import Envelope, fill_flat
 from softdraw._kernels.scoring import RowTable, score
-from softdraw.plugin._index import MIPSIndex
 
 # A bias used as a mask, such as −1e30, would wreck any index. Raising a bias only loosens the bound.
 _LOWEST_BIAS = -1e4
 _MIN_K = 256
+
+
+class Searchable(Protocol):
+    """The part of `MIPSIndex` that these bounds use."""
+
+    def search(self, queries: Float32, k: int) -> tuple[Int64, Float32]: ...
+    def search_settings(self) -> list[dict[str, Any]]: ...
+    def with_settings(self, settings: Mapping[str, Any]) -> Self: ...
 
 
 class SearchMatrix(NamedTuple):
@@ -49,13 +56,13 @@ class SearchMatrix(NamedTuple):
 class SearchBounds(Bounds):
     """Top k plus a flat tail. With k ≈ 2√N, a draw takes at most about √N / 2 proposals from the tail."""
 
-    fill_cost, rows_per_query = 0.0, 64
+    fill_cost, rows_per_query, uses_leeway = 0.0, 64, False
 
-    def __init__(self, index: MIPSIndex, searched: SearchMatrix, n_rows: int, exact: bool) -> None:
+    def __init__(self, index: Searchable, searched: SearchMatrix, n_rows: int, exact: bool) -> None:
         super().__init__(n_rows)
         self._index, self._searched = index, searched
         matrix = searched.matrix
-        self._table = RowTable(matrix, matrix[:0], read_only(np.empty(0)), 0.0)
+        self._table = RowTable.of(matrix)
         self._bias_range = 0.0 if searched.rows is None else -float(matrix[:, -1].min())
         self.guarantee = "exact" if exact else "approximate"
         self.n_listed = min(len(matrix), max(_MIN_K, 2 * math.isqrt(len(matrix))))

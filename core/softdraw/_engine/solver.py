@@ -1,6 +1,7 @@
 """Run jobs by the cheapest way that finishes them: the index, then the dense product, then every logit in float64."""
 
 import contextlib
+import contextvars
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,11 @@ from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM
 from softdraw._engine.added import AddedRows
-from softdraw._engine.envelope import NO_ROWS, Bounds, Query, Scratch, bias_above
+from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Query, Scratch, product_rounding, tile_bias
 from softdraw._engine.job import Job, RowFilter
 from softdraw._engine.pool import EnvelopePool
 from softdraw._engine.scheduler import RoundScheduler, row_cost
-from softdraw._kernels.masses import LISTED, TILE, Envelope, drop_masked, fill_from_products
+from softdraw._kernels.masses import LISTED, Envelope, drop_masked, fill_from_products
 from softdraw._kernels.scoring import RowTable, list_rows, products, score, score_range
 
 # Bounds are float32, so past these sizes only float64 logits will do.
@@ -28,7 +29,7 @@ _TRIAL_QUERIES = 4
 _WORTH_A_THREAD = 1 << 21
 # BLAS is slow on rows narrower than this.
 _NARROW = 24
-_NO_BIAS = np.empty(0, np.float32)
+_INDEX_ONLY = contextvars.ContextVar("index_only", default=False)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class Execution:
 
     threads: int
     dense_fallback: bool = True
+
+
+@contextlib.contextmanager
+def index_only() -> Iterator[None]:
+    """Keep this thread's calls on the index, even where the dense product would be quicker. For testing an index."""
+    token = _INDEX_ONLY.set(True)
+    try:
+        yield
+    finally:
+        _INDEX_ONLY.reset(token)
 
 
 class Solver:
@@ -49,7 +60,7 @@ class Solver:
         # Base rows' shifted biases are at most 0, but an added row's may be anything.
         self._top_bias = float(table.bias[self._n_base :].max(initial=table.shift)) - table.shift
         self.largest_score = abs(table.shift) + self._top_bias + MAX_NORM * math.sqrt(self._width) * max_norm
-        self._indexed, self._dense = EnvelopePool(bounds, table), EnvelopePool(Bounds(self._n_base), table)
+        self._indexed, self._dense = EnvelopePool(bounds, table), EnvelopePool(DenseBounds(self._n_base), table)
 
     def query(self, theta: Float64, scale: float) -> Query:
         return Query(theta, scale, math.sqrt(np.vdot(theta, theta)) * self._max_norm * scale)
@@ -59,7 +70,8 @@ class Solver:
         if not jobs:
             return
         together = 1 if independent else len(jobs)
-        allowance = self._dense_cost(together) * jobs[0].dense_passes if execution.dense_fallback else math.inf
+        may_fall_back = execution.dense_fallback and not _INDEX_ONLY.get()
+        allowance = self._dense_cost(together) * jobs[0].dense_passes if may_fall_back else math.inf
         threads = execution.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
         exact, left = list[Job](), list[Job]()
         for job in jobs:
@@ -68,11 +80,12 @@ class Solver:
             map_threads(self._finish_in_float64, exact, threads)
         if self.bounds.fill_cost < allowance:
             trial, rest = (left[:_TRIAL_QUERIES], left[_TRIAL_QUERIES:]) if together > 1 else (left, [])
-            left = self._try_index(trial, allowance, threads)
+            left = self._try_index(trial, allowance, threads, independent)
             if rest:
                 # A query that the index failed still has its share of the dense product to pay.
                 paid = sum(self.bounds.fill_cost + job.cost for job in trial) + sum(allowance for _ in left)
-                left += self._try_index(rest, allowance, threads) if paid <= len(trial) * allowance else rest
+                pays = paid <= len(trial) * allowance
+                left += self._try_index(rest, allowance, threads, independent) if pays else rest
         if left:
             self._solve_densely(left, execution.threads, independent)
 
@@ -105,11 +118,12 @@ class Solver:
         by_index = 2 * (self.bounds.fill_cost or math.inf) + 4 * self._n_base
         return len(allowed) * row_cost(self._width) < min(by_index, self._dense_cost(1))
 
-    def _try_index(self, jobs: list[Job], allowance: float, threads: int) -> list[Job]:
+    def _try_index(self, jobs: list[Job], allowance: float, threads: int, independent: bool) -> list[Job]:
         """Return the jobs that the index could not finish."""
         if len(jobs) < 2:
             return jobs and self._attempt(jobs, allowance)
-        size = self.bounds.together if len(jobs) >= self.bounds.together * threads else 1
+        alone = len(jobs) < self.bounds.together * threads or (independent and self.bounds.depends_on_batch)
+        size = 1 if alone else self.bounds.together
         groups = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         results = map_threads(functools.partial(self._attempt, allowance=allowance), groups, threads)
         return [job for left in results for job in left]
@@ -141,6 +155,8 @@ class Solver:
         if job.row_filter.allowed is not None:
             drop_masked(scratch.envelope)
         scheduler = RoundScheduler(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance)
+        if pool is self._indexed and self.bounds.guarantee == "exact":
+            scheduler.allowed_excess = job.leeway * self.bounds.uses_leeway
         finished, job.cost = job.play_rounds(scheduler), scheduler.cost
         return finished
 
@@ -176,7 +192,7 @@ class Solver:
             self._finish_from_products(job, found, job.rounding_allowed)
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
-        margin = (self._width + 8) * 2.0**-24 * query.magnitude + 1e-9
+        margin = product_rounding(query)
         scratch = self._dense.take(job.row_filter, job.barred())
         bounds = self._dense.bounds
         fill_from_products(scratch.envelope, bounds.layout.n_blocks, found, self._bias_above, query.scale, margin)
@@ -221,9 +237,7 @@ class Solver:
 
     @functools.cached_property
     def _bias_above(self) -> Float32:
-        if not len(self.table.bias):
-            return _NO_BIAS
-        return np.pad(bias_above(self.table.bias[: self._n_base] - self.table.shift), (0, -self._n_base % TILE))
+        return tile_bias(self.table.bias[: self._n_base] - self.table.shift if len(self.table.bias) else None)
 
     @functools.cached_property
     def _bias_nearest(self) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from softdraw._base.types import Array, Float64
 from softdraw._files.cells import list_items, parse_lists
 from softdraw._files.columns import is_index_name
-from softdraw._files.layout import Layout, find_layout, is_header_again
+from softdraw._files.layout import TextDialect, find_layout, is_header_again
 from softdraw._files.numbers import batch_size, decimal_mark, parse_block, parse_cells
 from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.rows import Place, Rows, repeated_rows
@@ -71,7 +71,7 @@ def id_text(cell: str, is_padded: bool) -> str:
 class _Table:
     """Turns batches of rows into ids, vectors and biases."""
 
-    def __init__(self, source: Source, layout: Layout, delimiter: str) -> None:
+    def __init__(self, source: Source, layout: TextDialect, delimiter: str) -> None:
         self._source, self._layout, self._roles = source, layout, layout.roles
         vector = self._roles.vector
         self._has_lists = len(vector) == 1 and layout.kinds[vector[0]] == "list"

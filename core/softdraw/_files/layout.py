@@ -18,7 +18,7 @@ _FRACTION = re.compile(r"\d[.,]\d+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextDialect:
     """`names` are positions as text when there is no `header`; `sample` is the first rows of data."""
 
     header: list[str] | None
@@ -28,7 +28,7 @@ class Layout:
     sample: list[Record]
 
 
-def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> Layout:
+def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> TextDialect:
     """Take the first rows from `rows`, and return what they show."""
     header, sample = _split_header(source, _take_sample(source, rows))
     if not sample:
@@ -52,8 +52,8 @@ def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> Layou
             kinds[at] = "number"
     if header is None:
         names = [str(at) for at in range(n_columns)]
-        return Layout(None, names, kinds, _unnamed_roles(source, names, kinds, columns, delimiter), sample)
-    return Layout(header, header[:n_columns], kinds, choose_roles(source, header[:n_columns], kinds), sample)
+        return TextDialect(None, names, kinds, _unnamed_roles(source, names, kinds, columns, delimiter), sample)
+    return TextDialect(header, header[:n_columns], kinds, choose_roles(source, header[:n_columns], kinds), sample)
 
 
 def is_header_again(cells: list[str], header: list[str] | None) -> bool:

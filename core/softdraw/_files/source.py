@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, TypeAlias, cast
 
 from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._base.memory import available_bytes
 from softdraw._base.progress import progress
 from softdraw._files import limits
 from softdraw._files.options import ReadOptions
@@ -90,8 +91,8 @@ class Source:
             raise self.error(f"{n_rows:,} rows is past the limit of {limits.MAX_ROWS:,}", place)
 
     def check_memory(self, n_bytes: int, place: str | None = None) -> None:
-        if n_bytes > limits.memory_bytes():
-            cause = f"needs {n_bytes / 2**30:,.1f} GiB, more than this machine's memory"
+        if n_bytes > available_bytes():
+            cause = f"needs {n_bytes / 2**30:,.1f} GiB, more than the free memory"
             raise self.error(f"{cause}; a float32 .npy file is mapped instead of loaded", place)
 
     @contextlib.contextmanager

@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
 from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.results import Draws, Estimate
-from softdraw._base.seeds import generator, is_per_query, stream_keys
+from softdraw._base.seeds import generator
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Seed
 from softdraw._base.validate import as_bias, as_count, as_features, as_non_negative, as_queries, read_only
-from softdraw._gumbel.noise_pool import NoisePool, Winners, augmented_rows, possible_rows
-from softdraw._loglinear.indexed_rows import as_options
-from softdraw.plugin._index import BuildContext, Capabilities
+from softdraw._gumbel import saving
+from softdraw._gumbel.noise_pool import NoisePool, augmented_rows, possible_rows
+from softdraw._storage.folder import save
+from softdraw._storage.pickling import Packed
+from softdraw.plugin._index import BuildContext, Capabilities, as_options
 from softdraw.plugin._registry import load_index
 
 # While it builds, a search library holds the rows, a centred copy to read from, and a copy of its own.
@@ -90,12 +92,6 @@ class GumbelMIPS:
             pool_factor=pool_factor,
         )
 
-    @classmethod
-    def _from_pool(cls, pool: NoisePool) -> Self:
-        model = cls.__new__(cls)
-        model._pool = pool
-        return model
-
     @property
     def features(self) -> Float32:
         """The rows, without their noise: shape (N, d), read-only."""
@@ -133,7 +129,7 @@ class GumbelMIPS:
             0 gives the best item that the search finds, t times.
         """
         queries, single = as_queries(theta, self.features.shape[1])
-        winners = self._winners(queries, temperature=temperature, seed=seed, purpose="sample")
+        winners = self._pool.draw(queries, temperature=temperature, seed=seed, purpose="sample")
         ids = self._pool.ids.take(winners.rows)
         return Draws(ids[0], winners.logits[0], "approximate") if single else Draws(ids, winners.logits, "approximate")
 
@@ -150,7 +146,7 @@ class GumbelMIPS:
         queries, single = as_queries(theta, self.features.shape[1])
         if as_non_negative(temperature, "temperature") == 0:
             raise InputError("temperature must be above 0 here: Z is not defined at temperature 0")
-        maxima = self._winners(queries, temperature=temperature, seed=seed, purpose="inverse_partition").maxima
+        maxima = self._pool.draw(queries, temperature=temperature, seed=seed, purpose="inverse_partition").maxima
         value, stderr = _mean_of_exponentials(-maxima)
         return (
             Estimate(value.item(), stderr.item(), "approximate") if single else Estimate(value, stderr, "approximate")
@@ -158,30 +154,28 @@ class GumbelMIPS:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`."""
-        from softdraw._storage.folder import save
-        from softdraw._storage.parts import pool_parts
-
-        save(pool_parts(self._pool), folder)
+        save(saving.parts_of(self._pool), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from softdraw._storage.parts import pool_parts
-        from softdraw._storage.pickling import Packed
+        packed = Packed(saving.parts_of(self._pool), saving.READER, self._pool.context.threads)
+        return model_of_pool, (packed, type(self))
 
-        return type(self)._from_pool, (Packed(pool_parts(self._pool), self._pool.context.threads),)
+    def __copy__(self) -> "GumbelMIPS":
+        return model_of_pool(self._pool, type(self))  # the pool never changes, so it can be shared
 
-    def __copy__(self) -> Self:
-        return self._from_pool(self._pool)  # which never changes
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GumbelMIPS":
         return self.__copy__()
 
-    def _winners(self, queries: Float64, *, temperature: float, seed: Seed, purpose: str) -> Winners:
-        """Choose t distinct columns for each of `queries`, which come from `as_queries`, and search each once."""
-        pool, temperature = self._pool, as_non_negative(temperature, "temperature")
-        columns = np.empty((len(queries), pool.n_samples), np.int64)
-        for position, key in enumerate(stream_keys(seed, len(queries), purpose)):
-            columns[position] = np.random.default_rng(key).choice(pool.n_columns, pool.n_samples, replace=False)
-        return pool.winners(queries, columns, temperature, alone=is_per_query(seed))
+
+def pool_of(model: GumbelMIPS) -> NoisePool:
+    """Return a model's state, which never changes."""
+    return model._pool
+
+
+def model_of_pool(pool: NoisePool, kind: type[GumbelMIPS] = GumbelMIPS) -> GumbelMIPS:
+    model = kind.__new__(kind)
+    model._pool = pool
+    return model
 
 
 def _mean_of_exponentials(exponents: Float64) -> tuple[Float64, Float64]:

@@ -9,10 +9,10 @@ import numpy as np
 from softdraw._base.errors import InputError, PluginError
 from softdraw._base.ids import IdTable
 from softdraw._base.progress import progress
-from softdraw._base.seeds import generator
+from softdraw._base.seeds import generator, is_per_query, stream_keys
 from softdraw._base.threads import blas_threads
-from softdraw._base.types import Float32, Float64, Int64
-from softdraw._base.validate import MAX_NORM, read_only, row_chunks
+from softdraw._base.types import Float32, Float64, Int64, Seed
+from softdraw._base.validate import MAX_NORM, as_non_negative, read_only, row_chunks
 from softdraw.plugin._dense_search import dense_search
 from softdraw.plugin._index import BuildContext, MIPSIndex
 
@@ -76,8 +76,16 @@ class NoisePool:
         return self.augmented[:, -self.n_columns :]
 
     @functools.cached_property
-    def _possible(self) -> Int64:
+    def possible(self) -> Int64:
         return possible_rows(len(self.features), self.bias)
+
+    def draw(self, queries: Float64, *, temperature: float, seed: Seed, purpose: str) -> Winners:
+        """Choose t distinct columns for each of `queries`, which come from `as_queries`, and search each once."""
+        temperature = as_non_negative(temperature, "temperature")
+        columns = np.empty((len(queries), self.n_samples), np.int64)
+        for position, key in enumerate(stream_keys(seed, len(queries), purpose)):
+            columns[position] = np.random.default_rng(key).choice(self.n_columns, self.n_samples, replace=False)
+        return self.winners(queries, columns, temperature, alone=is_per_query(seed))
 
     def winners(self, queries: Float64, columns: Int64, temperature: float, *, alone: bool = False) -> Winners:
         """Search each of `queries`, shape (B, d), once with each of its `columns`, shape (B, t).
@@ -93,7 +101,7 @@ class NoisePool:
                 thetas = queries[places // columns.shape[1]]
                 found[places] = self._search(self._augmented_queries(thetas, flat[places], temperature))
                 scores[places] = (self.augmented[found[places], : queries.shape[1]] * thetas).sum(axis=1)
-        rows, logits = self._possible[found].reshape(columns.shape), scores.reshape(columns.shape)
+        rows, logits = self.possible[found].reshape(columns.shape), scores.reshape(columns.shape)
         if self.bias is not None:
             logits += self.bias[rows]
         if temperature == 0:

@@ -27,7 +27,7 @@ class ByteRows(NamedTuple):
         column_scales = np.abs(centred).max(axis=0, initial=1e-300)
         centred /= column_scales
         row_scales = (np.abs(centred).max(axis=1, initial=1e-30) / 127).astype(np.float32)
-        values = np.zeros((len(rows), padded(rows.shape[1])), np.int8)
+        values = np.zeros((len(rows), padded_width(rows.shape[1])), np.int8)
         values[:, : rows.shape[1]] = np.rint(centred / row_scales[:, None])
         return cls(origin, column_scales, row_scales, values)
 
@@ -36,7 +36,7 @@ class ByteRows(NamedTuple):
         return np.asarray(self.origin + self.column_scales * steps)
 
 
-def padded(width: int) -> int:
+def padded_width(width: int) -> int:
     return -(-width // STEP) * STEP
 
 

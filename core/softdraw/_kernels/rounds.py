@@ -5,6 +5,7 @@ The *light* rest are proposed at their rates, in one sweep from the first slot t
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,16 @@ from softdraw._kernels.streams import exponential, uniform
 
 # How light rows are proposed: as a Poisson process, once in each unit of rate, or not at all.
 POISSON, STRATIFIED, HEAVY_ONLY = 0, 1, 2
+
+
+class Aim(NamedTuple):
+    """How to choose a round's level."""
+
+    mode: int
+    level: float  # the level wanted
+    budget: float  # the level rises until about this many rows are scored
+    reach: float  # how far to try below the level that is sure to fit the budget
+    log_demand: float  # the level also rises if heavy rows alone would arrive more than exp(this) times
 
 
 @bare
@@ -186,30 +197,35 @@ def _points(stream: Array, length: float, mode: int) -> Float64:
 
 
 @kernel
+def _propose(envelope: Envelope, stream: Array, mode: int, level: np.float32) -> tuple[Int64, Float64]:
+    """Propose light rows at their rates. Return the rows, −1 where a proposal found none, and their bounds."""
+    n_blocks, total_rate = len(envelope.block_flat), 0.0
+    rates = np.empty(n_blocks + 16 + MAX_BLOCK_TILES, np.float32)
+    if mode != HEAVY_ONLY:
+        _write_rates(envelope.block_mass, 0, n_blocks, level, rates)
+        for block in range(n_blocks):
+            total_rate += rates[block]
+    points = _points(stream, total_rate, mode)
+    slots, rows, bounds = np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points))
+    _find_tiles(envelope, level, rates, points, slots, bounds)
+    _find_slots(envelope, level, rates, points, slots, bounds)
+    _to_rows(envelope, slots, rows)
+    return rows, bounds
+
+
+@kernel
 def play_round(
-    envelope: Envelope,
-    table: RowTable,
-    theta: Float64,
-    scale: float,
-    stream: Array,
-    mode: int,
-    wanted: float,
-    budget: float,
-    reach: float,
-    log_demand: float,
+    envelope: Envelope, table: RowTable, theta: Float64, scale: float, stream: Array, aim: Aim
 ) -> tuple[Int64, Float64, Float64, int, float, float]:
     """Score the heavy rows, propose light ones, and lower the heavy rows' bounds to their logits.
-
-    The level is `wanted`, unless that would score more than about `budget` rows; `reach` is how far to try below
-    the level that is sure to fit. It also rises if heavy rows alone would arrive over exp(`log_demand`) times.
 
     Returns rows (−1 for a proposal that found none), their logits and their bounds, with the heavy ones first;
     the number of heavy ones; the level, −inf if no light row is left; and an estimate of log Z.
     """
     n_blocks = len(envelope.block_flat)
-    safe = np.float64(log_mass(envelope.block_mass, 0, n_blocks)) - math.log(budget)
-    heavy = np.empty(int(min(2 * budget, len(envelope.upper))) + 2 * TILE, np.int64)
-    level, n_heavy = _choose_level(envelope, max(safe - reach, wanted), safe, heavy)
+    safe = np.float64(log_mass(envelope.block_mass, 0, n_blocks)) - math.log(aim.budget)
+    heavy = np.empty(int(min(2 * aim.budget, len(envelope.upper))) + 2 * TILE, np.int64)
+    level, n_heavy = _choose_level(envelope, max(safe - aim.reach, aim.level), safe, heavy)
     heavy = heavy[:n_heavy]
     heavy_rows, heavy_logits, heavy_bounds = np.empty(n_heavy, np.int64), np.empty(n_heavy), np.empty(n_heavy)
     _to_rows(envelope, heavy, heavy_rows)
@@ -221,28 +237,20 @@ def play_round(
     heavy_mass, light_mass = _log_sum(heavy_logits), np.float64(log_mass(envelope.block_mass, 0, n_blocks))
     if light_mass == -np.inf:
         level = np.float32(-np.inf)
-    elif mode != HEAVY_ONLY:
-        level = max(level, round_up(max(light_mass - math.log(budget), heavy_mass - log_demand)))
-    rates, length = np.empty(n_blocks + 16 + MAX_BLOCK_TILES, np.float32), 0.0
-    if mode != HEAVY_ONLY:
-        _write_rates(envelope.block_mass, 0, n_blocks, level, rates)
-        for block in range(n_blocks):
-            length += rates[block]
-    points = _points(stream, length, mode)
+    elif aim.mode != HEAVY_ONLY:
+        level = max(level, round_up(max(light_mass - math.log(aim.budget), heavy_mass - aim.log_demand)))
+    light_rows, light_bounds = _propose(envelope, stream, aim.mode, level)
 
-    size = n_heavy + len(points)
+    size = n_heavy + len(light_rows)
     rows, logits, bounds = np.empty(size, np.int64), np.empty(size), np.empty(size)
-    light_rows, light_logits, light_bounds = rows[n_heavy:], logits[n_heavy:], bounds[n_heavy:]
-    _find_tiles(envelope, level, rates, points, light_rows, light_bounds)
-    _find_slots(envelope, level, rates, points, light_rows, light_bounds)
-    _to_rows(envelope, light_rows, light_rows)
-    score_into(table, light_rows, theta, scale, light_logits)
-    for at in range(len(points)):
-        light_bounds[at] = light_bounds[at] if light_rows[at] >= 0 else 0.0
-        points[at] = light_logits[at] - light_bounds[at] + level
-
+    score_into(table, light_rows, theta, scale, logits[n_heavy:])
+    log_weights = np.empty(len(light_rows))
+    for at in range(n_heavy, size):
+        rows[at] = light_rows[at - n_heavy]
+        bounds[at] = light_bounds[at - n_heavy] if rows[at] >= 0 else 0.0
+        log_weights[at - n_heavy] = logits[at] - bounds[at] + level
     for at in range(n_heavy):
         rows[at], logits[at], bounds[at] = heavy_rows[at], heavy_logits[at], heavy_bounds[at]
         envelope.upper[heavy[at]] = min(np.float32(bounds[at]), round_up(logits[at]))
     _update_masses(envelope, heavy)
-    return rows, logits, bounds, n_heavy, np.float64(level), np.logaddexp(heavy_mass, _log_sum(points))
+    return rows, logits, bounds, n_heavy, np.float64(level), np.logaddexp(heavy_mass, _log_sum(log_weights))

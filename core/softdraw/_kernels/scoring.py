@@ -7,6 +7,7 @@ import numpy as np
 
 from softdraw._base.jit import bare, bare_inline, kernel
 from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._kernels import lanes
 from softdraw._kernels.masses import TILE, Envelope, round_up, update_block_mass, update_tile_mass
 
@@ -21,6 +22,12 @@ class RowTable(NamedTuple):
     added: Float32
     bias: Float64  # by row, −inf for a removed one; empty if there is none
     shift: float  # taken from every bias, so that a large common part costs no precision
+
+    @classmethod
+    def of(cls, features: Float32, bias: Float64 | None = None) -> "RowTable":
+        """Return the table of rows that have had no changes."""
+        features = read_only(features)
+        return cls(features, features[:0], read_only(np.empty(0) if bias is None else bias), 0.0)
 
 
 @bare_inline
@@ -90,6 +97,27 @@ def score(table: RowTable, rows: Int64, theta: Float64, scale: float) -> Float64
     logits = np.empty(len(rows))
     score_into(table, rows, theta, scale, logits)
     return logits
+
+
+@kernel
+def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> tuple[Float64, Float64]:
+    """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
+    products, biases = np.empty(len(rows)), np.zeros(len(rows))
+    score_into(RowTable(table.features, table.added, table.bias[:0], 0.0), rows, theta, scale, products)
+    for at in range(len(rows)):
+        if rows[at] < 0:
+            products[at], biases[at] = 0.0, -np.inf
+        elif len(table.bias):
+            biases[at] = table.bias[rows[at]]
+    return products, biases
+
+
+@kernel
+def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
+    """Return `features[rows] @ query`, without copying the rows."""
+    scores = np.empty(len(rows))
+    score_into(RowTable(features, features[:0], scores[:0], 0.0), rows, query, 1.0, scores)
+    return scores
 
 
 @kernel

@@ -12,7 +12,7 @@ from softdraw._base.results import Estimate
 from softdraw._base.seeds import generator
 from softdraw._base.types import Float64, Int64
 from softdraw._base.validate import as_non_negative, as_queries
-from softdraw._gumbel.model import GumbelMIPS
+from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.model import LogLinear
 
@@ -65,7 +65,7 @@ def model_average(
         sums = _sum_by_noise(model, batches, rows.ravel(), temperature, random)
     else:
         sums = _sum_by_index(model, batches, source.ids_of(rows.ravel()), rtol, temperature, random)
-    value, stderr = ((part / len(queries)).reshape(rows.shape)[()] for part in (sums.value, sums.stderr))
+    value, stderr = (np.reshape(part, rows.shape)[()] / len(queries) for part in (sums.value, sums.stderr))
     return Estimate(value, stderr, sums.guarantee, sums.version, sums.served)
 
 
@@ -88,11 +88,11 @@ def _sum_by_index(
 def _sum_by_noise(
     model: GumbelMIPS, batches: list[Float64], rows: Int64, temperature: float, random: np.random.Generator
 ) -> Estimate:
-    pool, t = model._pool, model._pool.n_samples
+    pool, t = pool_of(model), pool_of(model).n_samples
     features, bias = pool.features[rows].astype(np.float64), 0.0 if pool.bias is None else pool.bias[rows]
     total, by_column = np.zeros(len(rows)), np.zeros((pool.n_columns, len(rows)))
     for batch in progress(batches, "averaging"):
-        winners = model._winners(batch, temperature=temperature, seed=random, purpose="model_average")
+        winners = pool_of(model).draw(batch, temperature=temperature, seed=random, purpose="model_average")
         least = winners.maxima.min(axis=1, keepdims=True)
         terms = np.exp(least - winners.maxima)
         factors = np.exp((batch @ features.T + bias) / temperature - least) / t

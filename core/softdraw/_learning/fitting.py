@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from softdraw._base.seeds import generator
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_count, as_non_negative, as_queries
+from softdraw._gumbel.model import GumbelMIPS
 from softdraw._learning.ascent import Climber, LocalModel
 from softdraw._learning.posterior import Posterior
 from softdraw._learning.sources import Source, source_for
-
-if TYPE_CHECKING:
-    from softdraw._gumbel.model import GumbelMIPS
-    from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear
 
 # In nats: how far one climb may raise a sampled row's logit above the mean logit.
 _FIRST_RADIUS, _LEAST_RADIUS, _GREATEST_RADIUS = 4.0, 0.5, 1e6
@@ -52,7 +50,7 @@ class FitResult:
 
 
 def fit(
-    model: "LogLinear | GumbelMIPS",
+    model: LogLinear | GumbelMIPS,
     observed_ids: Any,
     l2: float = 0.1,
     seed: int | np.random.Generator | None = None,

@@ -1,6 +1,6 @@
 """Each kind of model as learning sees it: rows by id, and a weighted sample of rows for any θ."""
 
-import copy
+import functools
 import math
 from collections import deque
 from typing import Any, NamedTuple, Protocol
@@ -10,12 +10,11 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._engine.estimates import WeightedSample
-from softdraw._gumbel.model import GumbelMIPS
+from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning.ascent import normalised
-from softdraw._loglinear import inference
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear, snapshot_of
 
-_FIRST_RTOL = 0.2
+FIRST_RTOL = 0.2
 _ALWAYS_WHOLE = 2048
 
 
@@ -27,7 +26,7 @@ class Sample(NamedTuple):
 
 
 class Source(Protocol):
-    """What `fit` needs of a model. One from another package supplies it as `_learning_source(random)`."""
+    """What `fit` needs of a model."""
 
     n_rows: int
     width: int
@@ -62,9 +61,9 @@ class IndexSource:
     """Samples from a `LogLinear`. Each is fresh, and refining makes the next ones larger."""
 
     def __init__(self, model: LogLinear, random: np.random.Generator) -> None:
-        self._model, self._random, self._rtol = copy.copy(model), random, _FIRST_RTOL
-        catalogue = self._model._shared.catalogue
-        self.n_rows, self.width, self.threads = catalogue.n_rows, catalogue.width, model._execution.threads
+        self._snapshot, self._random, self._rtol = snapshot_of(model), random, FIRST_RTOL
+        catalogue, self.threads = self._snapshot.catalogue, self._snapshot.execution.threads
+        self.n_rows, self.width = catalogue.n_rows, catalogue.width
         self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
         self.features_of, self.bias_of = catalogue.features_of, catalogue.bias_of
 
@@ -72,10 +71,9 @@ class IndexSource:
         return int(np.count_nonzero(self.bias_of(np.arange(self.n_rows)) > -np.inf))
 
     def sample(self, theta: Float64) -> Sample:
-        request = self._model._request(theta, 1.0, None, None, self._random, "fit")
-        (weighted,) = inference.weighted_samples(request, self._rtol)
+        request = self._snapshot.request(theta, {}, self._random, "fit")
         # Once the dense product has been paid for, a large sample adds little to the cost.
-        return sample_of(weighted, self._rtol**2 / 100, self._random)
+        return request.weighted_samples(self._rtol, lambda one: sample_of(one, self._rtol**2 / 100, self._random))[0]
 
     def refine(self, excess: float) -> None:
         """Cut the noise, which is about `excess` times too much."""
@@ -86,7 +84,7 @@ class NoiseSource:
     """Samples from a `GumbelMIPS`. A call always gives t draws, so refining pools them with those that follow."""
 
     def __init__(self, model: GumbelMIPS, random: np.random.Generator) -> None:
-        self._model, self._pool, self._random = model, model._pool, random
+        self._pool, self._random = pool_of(model), random
         (self.n_rows, self.width), self.threads = model.features.shape, self._pool.context.threads
         self.rows_of, self.ids_of = self._pool.ids.rows, self._pool.ids.take
         self._samples: deque[Sample] = deque(maxlen=1)
@@ -101,7 +99,7 @@ class NoiseSource:
         return np.zeros(rows.shape) if self._pool.bias is None else self._pool.bias[rows]
 
     def sample(self, theta: Float64) -> Sample:
-        winners = self._model._winners(theta[None], temperature=1.0, seed=self._random, purpose="fit")
+        winners = self._pool.draw(theta[None], temperature=1.0, seed=self._random, purpose="fit")
         t = self._pool.n_samples
         # Σ exp(−H) is Gamma(t, Z) and independent of the winners. Each draw stands for 1 / (t P) rows.
         log_z = math.log(max(t - 1, 1)) - normalised(-winners.maxima[0])[0]
@@ -113,12 +111,11 @@ class NoiseSource:
         self._samples = deque(self._samples, maxlen=len(self._samples) + self._pool.pool_factor)
 
 
-def source_for(model: Any, random: np.random.Generator) -> Source:
+@functools.singledispatch
+def source_for(model: object, random: np.random.Generator) -> Source:
+    """Return a model's source. `softdraw.distributed`, which needs Dask, registers its own."""
     if isinstance(model, LogLinear):
         return IndexSource(model, random)
     if isinstance(model, GumbelMIPS):
         return NoiseSource(model, random)
-    if hasattr(model, "_learning_source"):  # a sharded model, whose module needs Dask
-        source: Source = model._learning_source(random)
-        return source
     raise InputError(f"model must be a LogLinear or a GumbelMIPS, not a {type(model).__name__}")

@@ -4,24 +4,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
+from softdraw._engine.draws import TopJob
 from softdraw._engine.envelope import Query
 from softdraw._engine.solver import Solver
 from softdraw._kernels.masses import TILE
 from softdraw._kernels.scoring import score_range
 from softdraw._kernels.shortfall import uncovered
-from softdraw._loglinear.request import Request
-
-if TYPE_CHECKING:
-    from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.catalogue import Catalogue
+from softdraw._loglinear.local_request import LocalRequest
+from softdraw._loglinear.snapshot import Snapshot
 
 _RECALL_AT = 100
 _TIMED_QUERIES = 24
@@ -96,33 +97,35 @@ class ExactLogits:
         return min(tv, 1.0), float((logits - bounds).max(initial=0.0))
 
 
-def requests_for(models: Sequence["LogLinear"], queries: Any, temperature: float) -> list[Request]:
-    """Return a request for each of some models that share a catalogue, all on one version of it."""
-    checked = as_queries(queries, models[0].width, "queries")[0]
+def requests_for(snapshots: Sequence[Snapshot], queries: ArrayLike, temperature: float) -> list[LocalRequest]:
+    """Return a request for each of some snapshots of one catalogue."""
+    checked = as_queries(queries, snapshots[0].catalogue.width, "queries")[0]
     if len(checked) == 0:
         raise InputError("queries is empty")
-    while True:
-        requests = [model._request(checked, temperature, None, None, 0, "audit") for model in models]
-        if requests[0].catalogue is requests[-1].catalogue:
-            requests[0].require_warm()
-            return requests
+    requests = [snapshot.request(checked, {"temperature": temperature}, 0, "audit") for snapshot in snapshots]
+    requests[0].require_warm()
+    return requests
 
 
-def measure_errors(models: Sequence["LogLinear"], queries: Any, temperature: float = 1.0) -> list[Errors]:
-    """Measure models that share a catalogue, with one dense pass for each query."""
-    requests = requests_for(models, queries, temperature)
-    first = requests[0]
-    k = min(_RECALL_AT, first.catalogue.n_rows)
-    errors = [Errors(*np.zeros((4, len(first.queries)))) for _ in models]
-    for at, query in enumerate(progress(first.queries, "auditing")):
-        truth = ExactLogits(first.solver, query)
+def best_logits(request: LocalRequest, position: int, k: int) -> Float64:
+    """Return the logits that `top` finds for one query, asked alone: a batch might turn to the dense product."""
+    job = TopJob(request.queries[position], request.row_filters[position], k)
+    request.solve([job])
+    return job.logits[:k]
+
+
+def measure_errors(snapshot: Snapshot, queries: ArrayLike, temperature: float = 1.0) -> Errors:
+    """Measure a model, with one dense pass for each query."""
+    (request,) = requests_for([snapshot], queries, temperature)
+    k, errors = min(_RECALL_AT, request.catalogue.n_rows), Errors(*np.zeros((4, len(request.queries))))
+    for at, query in enumerate(progress(request.queries, "auditing")):
+        truth = ExactLogits(request.solver, query)
         best = np.partition(truth.logits, -k)[-k:]
         best = best[best > -np.inf]
-        for request, error in zip(requests, errors, strict=True):
-            error.tv[at], error.envelope_excess[at] = truth.law_error(request.solver)
-            found = request.only(at).top(len(best))[0].logits[: len(best)]
-            error.additive_error[at] = truth.peak - found[0]
-            error.recall[at] = np.count_nonzero(found >= best.min()) / len(best)
+        errors.tv[at], errors.envelope_excess[at] = truth.law_error(request.solver)
+        found = best_logits(request, at, len(best))
+        errors.additive_error[at] = truth.peak - found[0]
+        errors.recall[at] = np.count_nonzero(found >= best.min()) / len(best)
     return errors
 
 
@@ -140,18 +143,18 @@ def seconds_per_call(functions: Sequence[Callable[[Float64], object]], queries: 
     return list(np.median(seconds, axis=0).tolist())
 
 
-def audit(model: "LogLinear", queries: Any, temperature: float) -> AuditReport:
-    (errors,) = measure_errors([model], queries, temperature)
-    thetas = as_queries(queries, model.width, "queries")[0]
-    with blas_threads(model._execution.threads):
+def audit(snapshot: Snapshot, queries: ArrayLike, temperature: float) -> AuditReport:
+    errors = measure_errors(snapshot, queries, temperature)
+    thetas = as_queries(queries, snapshot.catalogue.width, "queries")[0]
+    with blas_threads(snapshot.execution.threads):
         ours, dense = seconds_per_call(
             [
-                lambda theta: model.sample(theta, temperature=temperature),
-                dense_drawer(model, temperature, np.random.default_rng()),
+                lambda theta: snapshot.sample(theta, temperature=temperature),
+                dense_drawer(snapshot.catalogue, temperature, np.random.default_rng()),
             ],
             thetas,
         )
-    build_seconds = model._shared.catalogue.base.build_seconds
+    build_seconds = snapshot.catalogue.base.build_seconds
     return AuditReport(
         mean_tv=float(errors.tv.mean()),
         max_tv=float(errors.tv.max()),
@@ -164,9 +167,9 @@ def audit(model: "LogLinear", queries: Any, temperature: float) -> AuditReport:
     )
 
 
-def dense_drawer(model: "LogLinear", temperature: float, rng: np.random.Generator) -> Callable[[Float64], int]:
+def dense_drawer(catalogue: Catalogue, temperature: float, rng: np.random.Generator) -> Callable[[Float64], int]:
     """Return the baseline: one draw by NumPy alone, in float32, in place, and with no cumulative sum over all rows."""
-    features, bias = model.features, model.bias
+    features, bias = catalogue.features, catalogue.bias
     offsets = np.maximum((bias - bias.max()) / temperature, -1e30).astype(np.float32) if bias.any() else None
     starts = np.arange(0, len(features), _DENSE_BLOCK)
 

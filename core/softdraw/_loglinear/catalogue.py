@@ -71,6 +71,14 @@ class Catalogue:
     def ids(self) -> Array:
         return read_only(self.ids_of(self.rows_at(np.arange(len(self)))))
 
+    @property
+    def features(self) -> Float32:
+        return self.base.features if self.changes is None else read_only(self.features_of(self.changes.order))
+
+    @property
+    def bias(self) -> Float64:
+        return read_only(self.bias_of(self.rows_at(np.arange(len(self)))))
+
     def rows_at(self, positions: Int64) -> Int64:
         return positions if self.changes is None else self.changes.order[positions]
 

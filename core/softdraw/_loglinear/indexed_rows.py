@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
 from softdraw._base.types import Float32, Float64
-from softdraw._engine.envelope import Bounds
+from softdraw._engine.envelope import Bounds, require_guarantee
 from softdraw._engine.search_bounds import SearchBounds, SearchMatrix
 from softdraw.plugin._index import BuildContext, MIPSIndex
-from softdraw.plugin._registry import load_index
+from softdraw.plugin._registry import dense_backend, indexed_backend, load_index
 
 # Below these, the dense product is over before the index's fixed costs are paid.
 _MIN_INDEXED_ROWS = 16_384
@@ -31,21 +30,8 @@ OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 def choose_backend(n_rows: int, width: int) -> str:
     """Return what "auto" means for a catalogue of this shape."""
     tall = n_rows >= max(_MIN_INDEXED_ROWS, _MIN_ROWS_PER_COLUMN * width)
-    return "quantized" if tall and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES else "naive"
-
-
-def as_options(options: Any, backend: str) -> dict[str, Any]:
-    """Return a copy of a backend's options as JSON values, so that they can be saved."""
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping):
-        raise InputError(f"options must be a dict, not a {type(options).__name__}")
-    if options and backend == "auto":
-        raise InputError('options belong to one backend: name it, in place of backend="auto"')
-    try:
-        return dict(json.loads(json.dumps(dict(options), default=np.generic.item, allow_nan=False)))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"options must hold only text, finite numbers, booleans, lists and dicts: {error}") from None
+    pays = tall and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES
+    return indexed_backend() if pays else dense_backend()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +102,13 @@ def open_index(
         shifted = None if bias is None else bias - bias.max()
     if plugin.capabilities.bounds:
         index = make(kind, features, context)
-        return index, index.bounds(shifted)
-    searched = SearchMatrix.of(features, shifted)
-    if context.typical_queries is not None:
-        context = dataclasses.replace(context, typical_queries=searched.widen(context.typical_queries))
-    index = make(kind, searched.matrix, context)
-    return index, SearchBounds(index, searched, len(features), plugin.capabilities.exact)
+        bounds = index.bounds(shifted)
+        require_guarantee(bounds, backend)
+    else:
+        searched = SearchMatrix.of(features, shifted)
+        if context.typical_queries is not None:
+            context = dataclasses.replace(context, typical_queries=searched.widen(context.typical_queries))
+        index = make(kind, searched.matrix, context)
+        bounds = SearchBounds(index, searched, len(features), plugin.capabilities.exact)
+    bounds.backend = backend
+    return index, bounds

@@ -1,94 +1,67 @@
-"""One call's checked arguments, tied to the version of the catalogue that will answer it."""
+"""What a model must be able to do for one call. Every public method is derived from these three steps."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
-from softdraw._engine.draws import ColdDrawJob, DrawJob, TopJob
-from softdraw._engine.envelope import Query
-from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.solver import Execution, Solver
-from softdraw._loglinear.catalogue import Catalogue
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._loglinear.arguments import Arguments
+from softdraw._loglinear.masses import Mass, MassSpec
 
 _MAX_LOGIT = 1e300
 
 
-@dataclass(eq=False, slots=True)
-class Request:
-    """A batch of queries, each with its filters and its random key.
+class Drawn(NamedTuple):
+    """Ids and logits of shape (B, k), of which query b filled the first `lengths[b]`."""
+
+    ids: Array
+    logits: Float64
+    lengths: Int64
+
+
+class Request(ABC):
+    """One call's arguments, tied to the version of the catalogue that will answer it.
 
     Attributes
     ----------
-    single
-        Whether the user gave one query, and so gets results with no batch axis.
+    guarantee
+        That of draws.
     cold
-        Whether the temperature is 0, or so near that logits overflow. The queries then have scale 1.
-    offset
-        Add this to the engine's logits and log masses to get the user's.
+        Whether the temperature is 0, or so near that logits overflow.
     """
 
-    catalogue: Catalogue
-    solver: Solver
-    execution: Execution
-    queries: list[Query]
-    row_filters: list[RowFilter]
-    keys: list[int]
-    independent: bool
-    single: bool
+    arguments: Arguments
+    guarantee: Guarantee
+    version: int
     cold: bool
-    offset: float
 
-    def solve(self, jobs: Sequence[Job]) -> None:
-        self.solver.solve(jobs, self.execution, self.independent)
+    @abstractmethod
+    def draw(self, count: int, distinct: bool) -> Drawn:
+        """Draw `count` items for each query, or as many as are possible."""
 
-    def only(self, position: int) -> "Request":
-        """Return the request for one of the queries."""
-        one = slice(position, position + 1)
-        return replace(self, queries=self.queries[one], row_filters=self.row_filters[one], keys=self.keys[one])
+    @abstractmethod
+    def top(self, k: int) -> Drawn:
+        """Find each query's k best items, or as many as are possible."""
 
-    def draw(self, count: int, distinct: bool) -> list[DrawJob | ColdDrawJob]:
-        """Return a finished job for each query. One with fewer possible rows than it needs has a short `taken`."""
-        kind = ColdDrawJob if self.cold else DrawJob
-        count = min(count, self.catalogue.n_rows) if distinct else count
-        jobs = [kind(*given, count, distinct) for given in zip(self.queries, self.row_filters, self.keys, strict=True)]
-        self.solve(jobs)
-        return jobs
-
-    def top(self, k: int) -> list[TopJob]:
-        k = min(k, self.catalogue.n_rows)
-        jobs = [TopJob(*given, k) for given in zip(self.queries, self.row_filters, strict=True)]
-        self.solve(jobs)
-        return jobs
-
-    def estimate_guarantee(self, rtol: float) -> Guarantee:
-        if rtol == 0 or self.solver.bounds.fill_cost == math.inf:
-            return "exact"
-        return "approximate" if self.solver.bounds.guarantee == "approximate" else "certified"
+    @abstractmethod
+    def masses(self, spec: MassSpec) -> list[Mass]:
+        """Estimate each query's Z, and whatever else `spec` asks for."""
 
     def require_warm(self) -> None:
         if self.cold:
             raise InputError("temperature must be above 0, and not so small that logits overflow, for an estimate")
 
-    def require_support(self, position: int, found: int, asked: int, name: str = "n_samples") -> None:
-        if found < asked:
-            raise short_of_items(found, asked, name, None if self.single else position)
-
-    def shaped(self, batch: Any) -> Any:
-        """Drop the batch axis if the user gave none."""
-        return batch[0] if self.single else batch
-
-
-def short_of_items(found: int, asked: int, name: str, position: int | None) -> InputError:
-    where = "" if position is None else f" for query {position}"
-    if found == 0:
-        return InputError(f"no item is possible{where} ({name} is {asked}, but exclude, allow and the bias leave 0)")
-    return InputError(f"{name} is {asked}, but only {found} distinct items are possible{where}")
+    def require_support(self, position: int, found: int, asked: int, name: str) -> None:
+        if found >= asked:
+            return
+        where = "" if self.arguments.single else f" for query {position}"
+        if found == 0:
+            raise InputError(f"no item is possible{where} ({name} is {asked}, but exclude, allow and the bias leave 0)")
+        raise InputError(f"{name} is {asked}, but only {found} distinct items are possible{where}")
 
 
 def scale_for(temperature: float, largest_score: float) -> tuple[float, bool]:
-    """Return 1 / temperature, and whether it must be treated as 0."""
+    """Return 1 / temperature, or 1 if the temperature must be treated as 0; and whether it must."""
     cold = temperature * _MAX_LOGIT <= max(largest_score, 1.0)
     return (1.0 if cold else 1 / temperature), cold

@@ -3,19 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.types import Float64, Int64
 from softdraw._base.validate import as_non_negative, as_queries
 from softdraw._loglinear.audit import ExactLogits, requests_for, seconds_per_call
-from softdraw._loglinear.request import Request
-
-if TYPE_CHECKING:
-    from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.local_request import LocalRequest
+from softdraw._loglinear.snapshot import Snapshot
 
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.
@@ -23,13 +22,14 @@ _WORTHWHILE_GAIN = 1.02
 _FINALISTS, _HEATS = 8, 7
 
 
-def tune(model: "LogLinear", queries: Any, max_tv: float, temperature: float) -> "LogLinear":
+def best_settings(snapshot: Snapshot, queries: ArrayLike, max_tv: float, temperature: float) -> dict[str, Any] | None:
+    base = snapshot.catalogue.base
     max_tv = as_non_negative(max_tv, "max_tv")
-    thetas = as_queries(queries, model.width, "queries")[0]
+    thetas = as_queries(queries, snapshot.catalogue.width, "queries")[0]
     if len(thetas) < _MIN_QUERIES:
         raise InputError(f"queries has {len(thetas)} rows, but tuning needs at least {_MIN_QUERIES}: it holds half out")
-    settings = [None, *model._shared.catalogue.base.bounds.settings()]
-    candidates = [model._with_settings(one) for one in settings]
+    settings = [None, *base.bounds.settings()]
+    candidates = [snapshot.with_settings(one) for one in settings]
     requests = requests_for(candidates, thetas, temperature)
     chosen_on, held_out = np.array_split(np.random.default_rng(0).permutation(len(thetas)), 2)
 
@@ -40,11 +40,11 @@ def tune(model: "LogLinear", queries: Any, max_tv: float, temperature: float) ->
     sound = sorted((passed[at] for at in checked), key=lambda at: seen[at].mean())
     if not sound:
         raise InputError(
-            f"no settings of backend {model.backend!r} keep the mean total variation within max_tv={max_tv:g} on these "
+            f"no settings of backend {base.backend!r} keep the mean total variation within max_tv={max_tv:g} on these "
             'queries; allow more, give more queries, or use backend="auto"'
         )
     draws = [functools.partial(candidates[at].sample, temperature=temperature) for at in sound]
-    return candidates[sound[_fastest(draws, thetas[chosen_on])]]
+    return settings[sound[_fastest(draws, thetas[chosen_on])]]
 
 
 def _fastest(draws: Sequence[Callable[[Float64], object]], thetas: Float64) -> int:
@@ -57,7 +57,7 @@ def _fastest(draws: Sequence[Callable[[Float64], object]], thetas: Float64) -> i
     return int(finalists[np.argmax(shares <= _WORTHWHILE_GAIN * shares.min())])
 
 
-def _total_variations(requests: list[Request], positions: Int64, max_tv: float, label: str) -> dict[int, Float64]:
+def _total_variations(requests: list[LocalRequest], positions: Int64, max_tv: float, label: str) -> dict[int, Float64]:
     """Return the error on each query for the requests whose mean is within `max_tv`, dropping the others early."""
     running = {at: np.zeros(len(positions)) for at in range(len(requests))}
     for number, position in enumerate(progress(positions, label)):

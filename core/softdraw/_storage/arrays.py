@@ -42,8 +42,16 @@ def require_whole_arrays(folder: Path) -> None:
 
 
 def map_array(path: Path) -> Array:
+    """Map a .npy file of numbers, or read it if it is small. A missing or damaged one is an `InputError`.
+
+    >>> np.save("codes.npy", np.arange(3))
+    >>> map_array(Path("codes.npy"))
+    array([0, 1, 2])
+    """
     try:
         mapped = np.lib.format.open_memmap(path, mode="r")
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing") from None
     except (ValueError, TypeError, OverflowError, SyntaxError, EOFError, tokenize.TokenError):
         raise InputError(f"{path} is damaged: it is not a whole .npy file of numbers") from None
     return np.asarray(mapped) if mapped.nbytes >= _LEAST_MAPPED_BYTES else np.array(mapped)

@@ -1,4 +1,4 @@
-"""Save a model in a folder, and load it."""
+"""Write a model's parts into a folder, and open them again."""
 
 import contextlib
 import os
@@ -7,38 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from softdraw._base.errors import InputError
-from softdraw._base.threads import thread_count
-from softdraw._gumbel.model import GumbelMIPS
-from softdraw._loglinear.model import LogLinear
 from softdraw._storage.arrays import StoredArrays, map_array, write_array
-from softdraw._storage.atomic import read_contents, replace_contents
+from softdraw._storage.atomic import replace_contents
 from softdraw._storage.manifest import Manifest, write_json
-from softdraw._storage.parts import Parts, restore_catalogue, restore_pool
-from softdraw._storage.record import RECORD
-from softdraw._storage.verification import INDEX, read_record, verify_contents
-
-
-def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: bool = False) -> Any:
-    """Open what `LogLinear.save` or `GumbelMIPS.save` wrote, as a model of that class.
-
-    Large arrays are mapped, not read: processes that load one folder share one copy. The folder may be saved over
-    or deleted while the model lives, but its files must not be edited in place. Nothing is unpickled.
-
-    Parameters
-    ----------
-    threads
-        The most that a call uses. The default is every core that this process may use.
-    verify
-        Compare the checksum of every file, which reads them all. Without it, files over 4 MiB of the backends
-        "naive" and "quantized" are checked by size alone. Any other backend's folder is always verified in full.
-
-    Returns
-    -------
-    LogLinear or GumbelMIPS
-        With the same threads, softdraw version and kind of CPU, it gives the saved model's seeded results.
-    """
-    n_threads = thread_count(threads)
-    return read_contents(as_folder(folder), lambda manifest: _open(manifest, n_threads, verify))
+from softdraw._storage.parts import Parts, Reader, State
+from softdraw._storage.record import RECORD, Record
+from softdraw._storage.verification import INDEX
 
 
 def save(parts: Parts, folder: str | os.PathLike[str]) -> None:
@@ -48,7 +22,7 @@ def save(parts: Parts, folder: str | os.PathLike[str]) -> None:
         parts.write_index(data / INDEX)
         for name, array in parts.arrays.items():
             write_array(data / f"{name}.npy", array)
-        write_json(data / RECORD, parts.record.as_json())
+        write_json(data / RECORD, parts.record)
 
     replace_contents(as_folder(folder), write)
 
@@ -59,17 +33,12 @@ def as_folder(folder: Any) -> Path:
     return Path(os.path.expanduser(name)).absolute()  # noqa: PTH111  (Path's own raises for an unknown user)
 
 
-def _open(manifest: Manifest, threads: int, verify: bool) -> LogLinear | GumbelMIPS:
-    record, data = read_record(manifest), manifest.data
-    verify_contents(manifest, record, everything=verify)
+def restore(manifest: Manifest, record: Record, reader: Reader[State], threads: int, *, has_index: bool) -> State:
+    """Map a verified folder's arrays, and return the state that `reader` makes of them."""
+    data = manifest.data
     names = [name.removesuffix(".npy") for name in manifest.files if name.endswith(".npy") and "/" not in name]
     arrays = StoredArrays({name: map_array(data / f"{name}.npy") for name in names}, data)
-    # Git and object stores drop an empty folder.
-    has_folder = (data / INDEX).is_dir() or record.backend == "naive"
-    with contextlib.nullcontext(str(data / INDEX)) if has_folder else tempfile.TemporaryDirectory() as index_folder:
-        if record.model == "GumbelMIPS":
-            return GumbelMIPS._from_pool(restore_pool(record, arrays, Path(index_folder), threads))
-        catalogue = restore_catalogue(record, arrays, Path(index_folder), threads)
-    model = object.__new__(LogLinear)
-    model._start(catalogue, record.settings, threads)
-    return model
+    # Git and object stores drop an empty folder, but a backend is promised one that exists.
+    is_lost = has_index and not (data / INDEX).is_dir()
+    with tempfile.TemporaryDirectory() if is_lost else contextlib.nullcontext(str(data / INDEX)) as index_folder:
+        return reader.restore(record, arrays, Path(index_folder), threads)

@@ -10,6 +10,7 @@ from softdraw._base.errors import InputError
 
 FORMAT = 1
 MANIFEST = "softdraw.json"
+SHARDS = "shards.json"
 DATA_NAME = re.compile(r"data-[0-9a-f]{16}")
 _FORMAT_KEY = "softdraw_format"
 
@@ -38,18 +39,26 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder} is not a saved index: it has no {MANIFEST}")
     content = read_json(path)
     version, data, files = (content.get(key) for key in (_FORMAT_KEY, "data", "files"))
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path} is damaged: it gives no format number")
-    if version > FORMAT:
-        raise NewerFormatError(f"{folder} has format {version}, but this softdraw reads up to {FORMAT}: upgrade it")
+    version = checked_format(version, FORMAT, path)
     if not (isinstance(data, str) and DATA_NAME.fullmatch(data) and isinstance(files, dict)):
         raise InputError(f"{path} is damaged: it does not name a data folder and its files")
     return Manifest(folder / data, files, version)
 
 
+def checked_format(version: Any, newest: int, path: Path) -> int:
+    """Return the format number that the file at `path` gives, if this release reads that format."""
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} is damaged: it gives no format number")
+    if version > newest:
+        raise NewerFormatError(f"{path} has format {version}, but this softdraw reads up to {newest}: upgrade it")
+    return version
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing") from None
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):

@@ -8,15 +8,14 @@ import numpy as np
 
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.checksums import file_names
-from softdraw._storage.parts import Parts, restore_catalogue, restore_pool
-from softdraw._storage.record import Record
+from softdraw._storage.parts import Parts, Reader
 
 
 class Packed:
-    """Pickles as the `Catalogue` or `NoisePool` that `parts` came from."""
+    """Pickles as the state that `reader` makes of `parts`."""
 
-    def __init__(self, parts: Parts, threads: int) -> None:
-        self._parts, self._threads = parts, threads
+    def __init__(self, parts: Parts, reader: Reader[Any], threads: int) -> None:
+        self._parts, self._reader, self._threads = parts, reader, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory(prefix="softdraw-") as name:
@@ -24,16 +23,17 @@ class Packed:
             self._parts.write_index(folder)
             # As arrays, which pickle's protocol 5 can send without a copy.
             files = {file: np.fromfile(folder / file, np.uint8) for file in file_names(folder)}
-        return _unpack, (self._parts.record.as_json(), self._parts.arrays, files, self._threads)
+        return _unpack, (self._reader, self._parts.record, self._parts.arrays, files, self._threads)
 
 
-def _unpack(content: dict[str, Any], arrays: dict[str, Any], files: dict[str, Any], threads: int) -> Any:
+def _unpack(
+    reader: Reader[Any], content: dict[str, Any], arrays: dict[str, Any], files: dict[str, Any], threads: int
+) -> Any:
     source = Path("pickle")
-    record = Record.from_json(content, source)
-    restore = restore_pool if record.model == "GumbelMIPS" else restore_catalogue
+    record = reader.checked(content, source)
     with tempfile.TemporaryDirectory(prefix="softdraw-", ignore_cleanup_errors=True) as name:
         for file, data in files.items():
             path = Path(name, file)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data.data)
-        return restore(record, StoredArrays(arrays, source), Path(name), threads)
+        return reader.restore(record, StoredArrays(arrays, source), Path(name), threads)

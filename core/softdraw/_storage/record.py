@@ -1,90 +1,49 @@
-"""model.json: all of a saved model that is not an array."""
+"""model.json: all of a saved model that is not an array. docs/saving.md explains the fields."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from softdraw._base.errors import InputError
 
 RECORD = "model.json"
+Record = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Record:
-    """The fields are explained in docs/saving.md. Those with defaults belong to one kind of model."""
+class Field(NamedTuple):
+    """The type of a JSON value, and for a number its least value."""
 
-    model: str
-    saved_by: str
-    n_items: int
-    n_rows: int
-    width: int
-    ids: str
-    has_bias: bool
-    backend: str
-    options: dict[str, Any]
-    seed: int
-    requested_backend: str | None = None
-    guarantee: str | None = None
-    settings: dict[str, Any] | None = None
-    version: int | None = None
-    max_norm: float | None = None
-    added_max_norm: float | None = None
-    n_added: int | None = None
-    n_typical_queries: int | None = None
-    build_seconds: float | None = None
-    n_samples: int | None = None
-    pool_factor: int | None = None
+    kind: type
+    least: int = 0
 
-    def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
-
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any], path: Path) -> Self:
-        """Check every field. Unknown keys are ignored, so that a later release may add notes to the same format."""
-        model = content.get("model")
-        if not isinstance(model, str) or model not in _OWN_FIELDS:
-            raise InputError(f"{path} holds a model of the unknown kind {model!r}: upgrade softdraw")
-        due = _COMMON_FIELDS | _OWN_FIELDS[model]
-        if model == "LogLinear":
-            due |= {"settings": dict} if "settings" in content else {}
-            due |= _CHANGE_FIELDS if _CHANGE_FIELDS.keys() & content.keys() else {}
-        for name, kind in due.items():
-            if not _is_valid(name, content.get(name), kind):
-                raise InputError(f"{path} is damaged: {name!r} is missing or has a wrong value")
-        return cls(**{name: content[name] for name in due})
+    def accepts(self, value: Any) -> bool:
+        if self.kind in (int, float):
+            return type(value) in (int, self.kind) and self.least <= value < math.inf
+        return isinstance(value, self.kind)
 
 
-_COMMON_FIELDS: dict[str, type] = {
-    "model": str,
-    "saved_by": str,
-    "n_items": int,
-    "n_rows": int,
-    "width": int,
-    "ids": str,
-    "has_bias": bool,
-    "backend": str,
-    "options": dict,
-    "seed": int,
+COMMON_FIELDS = {
+    "model": Field(str),
+    "saved_by": Field(str),
+    "n_items": Field(int, 1),
+    "n_rows": Field(int, 1),
+    "width": Field(int, 1),
+    "ids": Field(str),
+    "has_bias": Field(bool),
+    "backend": Field(str),
+    "options": Field(dict),
+    "seed": Field(int),
 }
-_OWN_FIELDS: dict[str, dict[str, type]] = {
-    "LogLinear": {
-        "requested_backend": str,
-        "guarantee": str,
-        "version": int,
-        "max_norm": float,
-        "n_typical_queries": int,
-        "build_seconds": float,
-    },
-    "GumbelMIPS": {"n_samples": int, "pool_factor": int},
-}
-_CHANGE_FIELDS: dict[str, type] = {"n_added": int, "added_max_norm": float}
-_AT_LEAST_ONE = {"n_items", "n_rows", "width", "n_samples", "pool_factor"}
 
 
-def _is_valid(name: str, value: Any, kind: type) -> bool:
-    if kind in (int, float):
-        return type(value) in (int, kind) and (name in _AT_LEAST_ONE) <= value < math.inf
-    return isinstance(value, kind) and (name != "ids" or value in ("rows", "integers", "text"))
+def checked_fields(content: Mapping[str, Any], fields: Mapping[str, Field], path: Path) -> Record:
+    """Return the named fields. Other keys are ignored, so that a later release may add notes to the same format."""
+    for name, field in fields.items():
+        if not field.accepts(content.get(name)):
+            raise wrong_field(name, path)
+    return {name: content[name] for name in fields}
+
+
+def wrong_field(name: str, path: Path) -> InputError:
+    return InputError(f"{path} is damaged: {name!r} is missing or has a wrong value")

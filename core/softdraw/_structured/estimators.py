@@ -43,7 +43,7 @@ def estimate_gradient(
     if not isinstance(sampler, StructuredSampler):
         raise InputError(f"sampler must come from softdraw.structure(name), not be {sampler!r}")
     n_samples = checked_sample_count(estimator, n_samples, ESTIMATORS)
-    batch = sampler._batch(scores, lengths)
+    batch = sampler.as_batch(scores, lengths)
     values, score = draw_with_score(sampler, batch, estimator, n_samples, seed)
     axes = (*batch.shape, n_samples)
     losses = as_real(loss(values.reshape(axes + values.shape[1:])), "the result of loss")
@@ -65,9 +65,9 @@ def draw_with_score(
     """Return B·S values, and the gradient of the log-density of each one's trace or noise, as (B, S, K)."""
     if isinstance(seed, np.random.Generator) or seed is None:
         seed = int(np.random.default_rng(seed).integers(2**63))  # the stream is read twice
-    values, traces = sampler._solve(batch, perturb(batch, n_samples, seed))
+    values, traces = sampler.solve_batch(batch, perturb(batch, n_samples, seed))
     if estimator.startswith("t_"):
-        score = Likelihood(batch, sampler._races(batch, traces)).gradient()
+        score = Likelihood(batch, sampler.races_batch(batch, traces)).gradient()
     else:
         # The same Gumbels again: subtracting large scores from the noise would lose their digits.
         gumbel = standard_gumbel(batch, n_samples, seed, "structure")

@@ -1,48 +1,16 @@
-"""The whole catalogue as the client sees it: a summary of each shard, and a way to put a call to them all."""
+"""The whole catalogue as the client sees it: a summary of each shard, and where each is held."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.ids import as_ids, require_known
 from softdraw._base.results import weakest
-from softdraw._base.seeds import derive, is_per_query, stream_keys
-from softdraw._base.types import Array, Float64, Int64, Seed
-from softdraw._base.validate import as_array, as_non_negative, as_queries
-from softdraw._loglinear.filters import is_sparse, sparse_positions
-from softdraw._loglinear.request import scale_for, short_of_items
-from softdraw.distributed._calls import Call, ShardInfo
+from softdraw.distributed._calls import ShardInfo
 from softdraw.distributed._placement import Placement
 from softdraw.distributed._repeats import require_distinct_ids
 from softdraw.distributed._shard import Shard, Summary
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """One call's checked arguments. `offset` turns the shards' shared scale into the user's; see also `Request`."""
-
-    thetas: Float64
-    temperature: float
-    keys: list[int]
-    independent: bool
-    filters: Mapping[str, Array | list[Int64] | None]
-    single: bool
-    cold: bool
-    offset: float
-
-    def require_warm(self) -> None:
-        if self.cold:
-            raise InputError("temperature must be above 0, and not so small that logits overflow, for an estimate")
-
-    def require_support(self, found: Array, asked: int, name: str) -> None:
-        for position in np.flatnonzero(found < asked)[:1].tolist():
-            raise short_of_items(int(found[position]), asked, name, None if self.single else position)
-
-    def shaped(self, batch: Any) -> Any:
-        return batch[0] if self.single else batch
 
 
 class ShardedCatalogue:
@@ -68,87 +36,15 @@ class ShardedCatalogue:
         self.id_type = np.dtype(np.int64) if self.numbered else _id_type(placement.labels, summaries)
         if not self.numbered and numbered is None:
             require_distinct_ids(placement, summaries)
-        self._starts = np.cumsum([0, *(summary.n_items for summary in summaries)])
+        self.starts = np.cumsum([0, *(summary.n_items for summary in summaries)])
         self.infos = [
-            ShardInfo(one, int(self._starts[at]) if self.numbered else None) for at, one in enumerate(summaries)
+            ShardInfo(one, int(self.starts[at]) if self.numbered else None) for at, one in enumerate(summaries)
         ]
         self.guarantee = weakest(*(summary.guarantee for summary in summaries))
-        self._shift = max(summary.shift for summary in possible)
-        self._largest_score = max(abs(summary.shift) + 1e21 * summary.max_norm for summary in summaries)
+        self.largest_score = max(abs(summary.shift) + 1e21 * summary.max_norm for summary in summaries)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def batch(self, theta: Any, temperature: float, exclude: Any, allow: Any, seed: Seed, purpose: str) -> Batch:
-        thetas, single = as_queries(theta, self.width)
-        temperature = as_non_negative(temperature, "temperature")
-        # Decided here, or some shards could take a tiny temperature for 0 while others did not.
-        scale, cold = scale_for(temperature, self._largest_score)
-        given = {"exclude": exclude, "allow": allow}
-        return Batch(
-            thetas=thetas,
-            temperature=0.0 if cold else temperature,
-            filters={name: self._filter(values, name, len(thetas)) for name, values in given.items()},
-            keys=stream_keys(seed, len(thetas), purpose),
-            independent=is_per_query(seed),
-            single=single,
-            cold=cold,
-            offset=self._shift * scale,
-        )
-
-    def ask(self, batch: Batch, task: Callable[..., Any], *arguments: Any, ids: Array | None = None) -> list[Any]:
-        """Return each shard's answer to `task(shard, call, *arguments)`, after one round trip."""
-        excluded, allowed = (self._split(batch.filters[name]) for name in ("exclude", "allow"))
-        calls = [
-            Call(
-                info=info,
-                thetas=batch.thetas,
-                temperature=batch.temperature,
-                shift=self._shift,
-                keys=[derive(key, "shard", number) for key in batch.keys],
-                independent=batch.independent,
-                exclude=excluded[number],
-                allow=allowed[number],
-            )
-            for number, info in enumerate(self.infos)
-        ]
-        replies = self.placement.run(
-            lambda submit: [submit.beside(at, task, one, *arguments) for at, one in enumerate(calls)]
-        )
-        for name, wanted in {**batch.filters, "ids": ids}.items():
-            if isinstance(wanted, np.ndarray):
-                require_known(np.where(np.any([known[name] for _, known in replies], axis=0), 0, -1), wanted, name)
-        return [answer for answer, _ in replies]
-
-    def _filter(self, values: Any, name: str, n_queries: int) -> Array | list[Int64] | None:
-        """Return flat ids that only the shards can look up, or else positions: for all queries, or for each."""
-        if values is None:
-            return None
-        if is_sparse(values):
-            return sparse_positions(values, name, n_queries, len(self))
-        if "bool" in str(getattr(values, "dtype", "")):
-            marks = as_array(values, name)
-            if marks.shape not in ((len(self),), (n_queries, len(self))):
-                raise InputError(f"{name} is a boolean mask of shape {marks.shape}, but there are {len(self)} items")
-            return [np.flatnonzero(row) for row in np.atleast_2d(marks)]
-        ids = as_ids(values, name)
-        if ids.ndim > 1:
-            raise InputError(f"{name} must be a flat collection of ids, or a sparse matrix with a row for each query")
-        ids = ids.reshape(-1)
-        if not self.numbered:
-            return ids
-        rows = np.full(ids.shape, -1) if ids.dtype.kind == "O" else ids.astype(np.int64)
-        return [require_known(np.where(rows < len(self), rows, -1), ids, name)]
-
-    def _split(self, given: Array | list[Int64] | None) -> Sequence[Array | list[Int64] | None]:
-        if not isinstance(given, list):
-            return [given] * len(self.infos)
-        ordered = [np.sort(positions) for positions in given]
-        cuts = [positions.searchsorted(self._starts) for positions in ordered]
-        return [
-            [positions[cut[at] : cut[at + 1]] - start for positions, cut in zip(ordered, cuts, strict=True)]
-            for at, start in enumerate(self._starts[:-1])
-        ]
+        return int(self.starts[-1])
 
 
 def _describe(shard: Shard) -> Summary | None:

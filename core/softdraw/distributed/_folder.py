@@ -6,12 +6,11 @@ from typing import Any
 
 from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._storage.checksums import verify_files
-from softdraw._storage.manifest import Manifest, NewerFormatError, read_json, write_json
+from softdraw._storage.manifest import SHARDS, Manifest, checked_format, read_json, write_json
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._recipes import Recipe
 from softdraw.distributed._shard import Shard, Summary, require_same
 
-SHARDS = "shards.json"
 _FORMAT = 1
 # An index cannot say that none of its items is possible, so its name does.
 _SHARD_NAME = re.compile(r"(shard|impossible)-[0-9]{5,}")
@@ -39,10 +38,9 @@ def read_shards(manifest: Manifest) -> tuple[list[Recipe], bool, list[int]]:
     verify_files(manifest.data, {SHARDS: manifest.files[SHARDS]})
     content = read_json(path)
     version, ids, shards = (content.get(key) for key in ("sharded_format", "ids", "shards"))
-    if type(version) is int and version > _FORMAT:
-        raise NewerFormatError(f"{folder} has format {version}, but this softdraw reads up to {_FORMAT}: upgrade it")
+    checked_format(version, _FORMAT, path)
     listed = isinstance(shards, list) and bool(shards) and all(map(_is_shard, shards))
-    if version != _FORMAT or ids not in ("rows", "stored") or not listed:
+    if ids not in ("rows", "stored") or not listed:
         raise InputError(f"{path} is damaged: it does not list the shards")
     verify_files(manifest.data, manifest.files, checksums=False)
     recipes = []

@@ -3,62 +3,74 @@
 Item i arrives at rate exp(a_i) wherever it is held, so no shard needs to know any Z.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from softdraw._base.seeds import derive
+from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._engine.job import RowFilter
-from softdraw._loglinear import inference
-from softdraw._loglinear.request import Request
-from softdraw.distributed._calls import Call, ShardRequest
+from softdraw._engine.estimates import EstimateJob
+from softdraw._kernels.scoring import score_parts
+from softdraw._loglinear.request import Drawn
+from softdraw.distributed._calls import Found, ShardCall, ShardRequest
 from softdraw.distributed._shard import Shard
 
 # Past this logit, rounding in a float64 log time is over 1e-8, and in the end it leaves nothing of the noise.
 _LARGEST_TIMED_LOGIT = 1e8
+_NUMBERS = ("products", "biases", "noise")
 
 
 @dataclass(frozen=True, eq=False)
 class Arrivals:
-    """A shard's first arrivals, each array of shape (B, k). A logit of −inf pads a query that had too few.
+    """A shard's first arrivals, each array of shape (B, k). A bias of −inf pads a query that had too few.
 
-    An arrival's log time is `noise − logits`, kept in two parts so that a huge logit does not swallow the noise.
-    At temperature 0, `noise` only orders equal logits.
+    An arrival's log time is `noise − products − biases · scale`, kept in parts so that a huge one does not swallow
+    the others. At temperature 0, `noise` only orders equal logits.
     """
 
     ids: Array
-    logits: Float64
+    products: Float64
+    biases: Float64
     noise: Float64
 
 
-def race(shard: Shard, call: Call, count: int, distinct: bool) -> tuple[Arrivals, dict[str, Array]]:
-    asked = ShardRequest(shard, call)
-    request = asked.request
-    jobs = request.draw(count, distinct)
-    shape = (len(jobs), max((job.taken for job in jobs), default=0))
-    rows, logits, noise = np.zeros(shape, np.int64), np.full(shape, -np.inf), np.zeros(shape)
-    for at, job in enumerate(jobs):
-        if not (taken := job.taken):
-            continue
-        drawn, own, log_times = job.rows[:taken], job.logits[:taken], job.log_times[:taken]
-        rows[at, :taken], logits[at, :taken] = drawn, asked.shared_logits(at, drawn)
+def race(shard: Shard, call: ShardCall, count: int, distinct: bool) -> tuple[Arrivals, Found]:
+    request, found = ShardRequest(shard, call), []
+    for at, job in enumerate(request.race(count, distinct)):
+        rows, logits, log_times = job.rows[: job.taken], job.logits[: job.taken], job.log_times[: job.taken]
         if request.cold:
-            noise[at, :taken] = log_times
-        elif np.abs(own).max() < _LARGEST_TIMED_LOGIT:
-            noise[at, :taken] = log_times + own
+            found.append((rows, log_times))
+        elif np.abs(logits).max(initial=0.0) < _LARGEST_TIMED_LOGIT:
+            found.append((rows, log_times + logits))
         else:
-            noise[at, :taken] = _fresh_noise(request.only(at), drawn, own, distinct)
-    return Arrivals(asked.ids_of(rows), logits, noise), asked.known
+            found.append((rows, _fresh_noise(request, at, rows, logits, distinct)))
+    return _arrivals(request, found), request.found
 
 
-def _fresh_noise(request: Request, rows: Int64, logits: Float64, distinct: bool) -> Float64:
+def rank(shard: Shard, call: ShardCall, k: int) -> tuple[Arrivals, Found]:
+    request = ShardRequest(shard, call)
+    return _arrivals(request, [(job.rows[:k], np.zeros(1)) for job in request.rank(k)]), request.found
+
+
+def _arrivals(request: ShardRequest, found: list[tuple[Int64, Float64]]) -> Arrivals:
+    shape = (len(found), max((len(rows) for rows, _ in found), default=0))
+    all_rows, (products, noise), biases = np.zeros(shape, np.int64), np.zeros((2, *shape)), np.full(shape, -np.inf)
+    for at, ((rows, own_noise), query) in enumerate(zip(found, request.queries, strict=True)):
+        filled = at, slice(len(rows))
+        all_rows[filled], noise[filled] = rows, own_noise
+        products[filled], biases[filled] = score_parts(request.solver.table, np.array(rows), *query[:2])
+    return Arrivals(request.ids_of(all_rows), products, biases, noise)
+
+
+def _fresh_noise(request: ShardRequest, position: int, rows: Int64, logits: Float64, distinct: bool) -> Float64:
     """Time given draws afresh. Whatever was drawn, each gap is exponential with the rate of the items that remain."""
-    (excluded, allowed), random = request.row_filters[0], np.random.default_rng(derive(request.keys[0], "gaps"))
-    others = RowFilter(np.concatenate([excluded, rows]) if distinct else excluded, allowed)
-    (rest,) = inference.weighted_samples(dataclasses.replace(request, row_filters=[others]), 0.0)
+    others, key = request.row_filters[position], derive_seed(request.arguments.keys[position], "gaps")
+    if distinct:
+        others = others._replace(excluded=np.concatenate([others.excluded, rows]))
+    job = EstimateJob(request.queries[position], others, key, 0.0, lambda sample: sample)
+    request.solve([job])
+    rest, random = job.results[0], np.random.default_rng(key)
     gaps = random.standard_exponential(len(rows)) + 1e-300
     with np.errstate(divide="ignore"):
         log_rest = (rest.log_scale - logits) + np.log(rest.weights.sum())  # in units of each draw's own rate
@@ -73,9 +85,11 @@ def _fresh_noise(request: Request, rows: Int64, logits: Float64, distinct: bool)
     return np.asarray(noise)
 
 
-def earliest(parts: Sequence[Arrivals], count: int, cold: bool, id_type: np.dtype[np.generic]) -> tuple[Array, Float64]:
-    """Return the ids and logits of each query's first `count` arrivals, padded like the parts; fewer if all are."""
-    logits, noise = np.hstack([part.logits for part in parts]), np.hstack([part.noise for part in parts])
+def earliest(parts: Sequence[Arrivals], count: int, scale: float, cold: bool, id_type: np.dtype[np.generic]) -> Drawn:
+    """Return each query's first `count` arrivals; fewer if no query has so many."""
+    products, biases, noise = (np.hstack([getattr(part, name) for part in parts]) for name in _NUMBERS)
+    # Without the largest bias, a large common one costs no precision.
+    logits = products + (biases - biases.max(axis=1, keepdims=True, initial=-np.finfo(float).max)) * scale
     if cold:
         first, second = -logits, noise
     else:
@@ -86,4 +100,5 @@ def earliest(parts: Sequence[Arrivals], count: int, cold: bool, id_type: np.dtyp
             second = (noise - kept) - (logits + (first - kept))
     order = np.lexsort((second, first))[:, :count]
     ids = np.hstack([part.ids.astype(id_type, copy=False) for part in parts])
-    return np.take_along_axis(ids, order, axis=1), np.take_along_axis(logits, order, axis=1)
+    ids, products, biases = (np.take_along_axis(part, order, axis=1) for part in (ids, products, biases))
+    return Drawn(ids, products + biases * scale, np.count_nonzero(biases > -np.inf, axis=1))

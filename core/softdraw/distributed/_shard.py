@@ -15,11 +15,13 @@ from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, row_chunks
 from softdraw._files.read import read_row_ids, read_vectors
 from softdraw._files.vectors import Vectors
+from softdraw._loading import load
 from softdraw._loglinear.catalogue import Catalogue
-from softdraw._loglinear.model import LogLinear
-from softdraw._storage.folder import load
+from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.snapshot import Snapshot
 from softdraw._storage.manifest import MANIFEST
 from softdraw.distributed._recipes import Settings
+from softdraw.plugin._registry import dense_backend
 
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -60,8 +62,12 @@ class OpenShard:
     summary: Summary
 
     @property
+    def snapshot(self) -> Snapshot:
+        return snapshot_of(self.model)
+
+    @property
     def catalogue(self) -> Catalogue:
-        return self.model._shared.catalogue
+        return self.snapshot.catalogue
 
     def bias_of(self, rows: Int64) -> Float64:
         return self.catalogue.bias_of(rows) if self.summary.n_possible else np.full(rows.shape, -np.inf)
@@ -117,7 +123,7 @@ class Shard:
             return None
         bias = None if bias is None else as_bias(bias, len(features), need_possible=False)
         impossible = bias is not None and bool(bias.max() == -np.inf)
-        building = {"backend": "naive"} if impossible else {**self._settings.building, "bias": bias}
+        building = {"backend": dense_backend()} if impossible else {**self._settings.building, "bias": bias}
         seed = self._settings.seed + self._number
         model = LogLinear(features, ids=ids, threads=self._settings.threads, seed=seed, **building)
         if isinstance(self._parts[0], np.ndarray):  # an array that had to be converted is not kept twice
@@ -141,7 +147,7 @@ def hash_ids(ids: Array) -> Array:
 
 
 def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> OpenShard:
-    catalogue = model._shared.catalogue
+    catalogue = snapshot_of(model).catalogue
     table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
     is_text = ids.dtype.kind == "O"
     checksum = 0

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.ids import as_ids, require_known
-from softdraw._base.seeds import derive
+from softdraw._base.seeds import derive_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._learning.sources import _FIRST_RTOL, Sample, sample_of
-from softdraw._loglinear import inference
-from softdraw.distributed._calls import Call, LocalShard, ShardInfo, ShardRequest
+from softdraw._learning.sources import FIRST_RTOL, Sample, sample_of
+from softdraw._loglinear.arguments import Arguments
+from softdraw.distributed._calls import Found, LocalShard, ShardCall, ShardInfo, ShardRequest
 from softdraw.distributed._catalogue import ShardedCatalogue
+from softdraw.distributed._request import ShardedRequest
 from softdraw.distributed._shard import Shard
 
 
@@ -21,7 +22,7 @@ class ShardSource:
     """The counterpart of `IndexSource`."""
 
     def __init__(self, catalogue: ShardedCatalogue, random: np.random.Generator) -> None:
-        self._catalogue, self._random, self._rtol = catalogue, random, _FIRST_RTOL
+        self._catalogue, self._random, self._rtol = catalogue, random, FIRST_RTOL
         self._starts = np.cumsum([0, *(summary.n_rows for summary in catalogue.summaries)])
         self.n_rows, self.width, self.threads = int(self._starts[-1]), catalogue.width, thread_count(None)
         self._fetched: tuple[Int64, Float32, Float64] | None = None
@@ -52,8 +53,8 @@ class ShardSource:
         return self._fetch(rows)[1].copy()
 
     def sample(self, theta: Float64) -> Sample:
-        batch = self._catalogue.batch(theta, 1.0, None, None, self._random, "fit")
-        parts = self._catalogue.ask(batch, _sample, self._rtol)
+        arguments = Arguments.checked(theta, {}, self._random, "fit", n_items=len(self._catalogue), width=self.width)
+        parts = ShardedRequest(self._catalogue, arguments).ask(_sample, self._rtol)
         rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
         return Sample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
 
@@ -95,6 +96,6 @@ def _contents(shard: Shard, info: ShardInfo, rows: Int64) -> tuple[Float32, Floa
     return local.catalogue.features_of(rows), local.opened.bias_of(rows)
 
 
-def _sample(shard: Shard, call: Call, rtol: float) -> tuple[Sample, dict[str, Array]]:
-    (weighted,) = inference.weighted_samples(ShardRequest(shard, call).request, rtol)
-    return sample_of(weighted, rtol**2 / 100, np.random.default_rng(derive(call.keys[0], "thinning"))), {}
+def _sample(shard: Shard, call: ShardCall, rtol: float) -> tuple[Sample, Found]:
+    random = np.random.default_rng(derive_seed(call.arguments.keys[0], "thinning"))
+    return ShardRequest(shard, call).weighted_samples(rtol, lambda one: sample_of(one, rtol**2 / 100, random))[0], {}

@@ -1,1 +1,78 @@
-"""The interface between softdraw and its plugins."""
+"""All that a backend, a structure or the conformance suite needs from softdraw.
+
+The names in `__all__` are stable. The kernel-level parts, for envelopes of your own and for batched structures, are in
+`softdraw.plugin.provisional`.
+"""
+
+from typing import TYPE_CHECKING
+
+from softdraw._base.errors import InputError, PluginError, SoftdrawError
+from softdraw._base.lazy import lazy_attributes
+from softdraw._base.results import Guarantee
+from softdraw._base.seeds import derive_seed, generator
+from softdraw._base.threads import blas_threads
+from softdraw._base.types import Array, Float32, Float64, Int64, Seed
+from softdraw._base.validate import as_count, as_features
+from softdraw._storage.arrays import map_array
+from softdraw.plugin._dense_search import dense_search
+from softdraw.plugin._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
+from softdraw.plugin._index import BuildContext, Capabilities, MIPSIndex, Neighbors
+from softdraw.plugin._registry import descriptors, find_descriptor, load_target, register, unregister
+
+if TYPE_CHECKING:
+    from softdraw.plugin._bounded_index import BoundedIndex
+    from softdraw.plugin._candidate_index import CandidateIndex
+    from softdraw.plugin._recursion import RecursiveSampler
+    from softdraw.plugin._sampler import Key, StructuredSampler
+else:
+    __getattr__ = lazy_attributes(
+        globals(),
+        {
+            "BoundedIndex": "plugin._bounded_index",
+            "CandidateIndex": "plugin._candidate_index",
+            "Key": "plugin._sampler",
+            "RecursiveSampler": "plugin._recursion",
+            "StructuredSampler": "plugin._sampler",
+        },
+    )
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
+
+
+__all__ = [
+    "Array",
+    "BoundedIndex",
+    "BuildContext",
+    "CandidateIndex",
+    "Capabilities",
+    "CommandPlugin",
+    "Float32",
+    "Float64",
+    "Guarantee",
+    "IndexPlugin",
+    "InputError",
+    "Int64",
+    "Key",
+    "MIPSIndex",
+    "Neighbors",
+    "PluginError",
+    "RecursiveSampler",
+    "Seed",
+    "SoftdrawError",
+    "StructurePlugin",
+    "StructuredSampler",
+    "as_count",
+    "as_features",
+    "blas_threads",
+    "dense_search",
+    "derive_seed",
+    "descriptors",
+    "find_descriptor",
+    "generator",
+    "hookimpl",
+    "load_target",
+    "map_array",
+    "register",
+    "unregister",
+]

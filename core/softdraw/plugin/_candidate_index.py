@@ -1,7 +1,6 @@
 """A base class that turns any search library into a backend: the library proposes rows, and softdraw does the rest."""
 
 import copy
-import json
 import math
 import warnings
 from abc import abstractmethod
@@ -16,6 +15,8 @@ from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_count, as_features, as_non_negative
 from softdraw._storage.checksums import describe_files, verify_files
+from softdraw._storage.manifest import checked_format, read_json, write_json
+from softdraw._storage.record import Field, checked_fields, wrong_field
 from softdraw.plugin._dense_search import dense_search, padding, search_arguments
 from softdraw.plugin._index import BuildContext, MIPSIndex, Neighbors
 from softdraw.plugin._rescoring import best_rows, distinct_rows
@@ -23,6 +24,14 @@ from softdraw.plugin._standard_rows import outlying_rows, standard_rows
 
 _MANIFEST = "candidate_index.json"
 _FORMAT = 1
+_FIELDS = {
+    "library_version": Field(str),
+    "shape": Field(list),
+    "settings": Field(dict),
+    "indexed": Field(bool),
+    "outliers": Field(list),
+    "files": Field(dict),
+}
 # Libraries cannot train on a handful of rows, and the dense product is quicker there anyway.
 _MAX_DENSE_ROWS = 256
 _RETRY_FACTORS = (1, 4, 16)
@@ -150,7 +159,7 @@ class CandidateIndex(MIPSIndex):
             "outliers": self._outliers.tolist(),
             "files": describe_files(folder),
         }
-        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        write_json(folder / _MANIFEST, manifest)
 
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
@@ -215,26 +224,9 @@ def _as_effort(value: Any) -> float:
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads(path.read_text(encoding="utf-8"))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{path} is damaged: it is not JSON") from None
-    kinds = {
-        "format": int,
-        "library_version": str,
-        "shape": list,
-        "settings": dict,
-        "indexed": bool,
-        "outliers": list,
-        "files": dict,
-    }
-    if isinstance(manifest, dict) and manifest.get("format", _FORMAT) != _FORMAT:
-        raise InputError(f"{path} has format {manifest['format']!r}, but this softdraw reads {_FORMAT}: upgrade it")
-    for key, kind in kinds.items():
-        if not isinstance(manifest, dict) or not isinstance(manifest.get(key), kind):
-            raise InputError(f"{path} is damaged: {key!r} is missing or of the wrong type")
+    content = read_json(path)
+    checked_format(content.get("format"), _FORMAT, path)
+    manifest = checked_fields(content, _FIELDS, path)
     if not all(type(row) is int and 0 <= row < 2**63 for row in manifest["outliers"]):
-        raise InputError(f"{path} is damaged: 'outliers' must list row numbers")
-    return dict(manifest)
+        raise wrong_field("outliers", path)
+    return manifest

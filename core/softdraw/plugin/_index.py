@@ -1,10 +1,13 @@
 """The interface of a backend: an index for maximum inner product search (MIPS)."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Float32, Float64, Int64
@@ -22,7 +25,11 @@ class Capabilities:
     exact
         `search` returns the true top k, up to float rounding, whatever the options.
     bounds
-        `MIPSIndex.bounds` gives an envelope of the index's own, with its own guarantee. Provisional.
+        The index bounds every row itself, under its own guarantee: it is a `BoundedIndex`, or supplies `bounds`.
+    dense
+        The index is the dense product, so there is nothing to build and no gain in using it.
+    checks_files
+        `load` range-checks whatever it maps, so `softdraw.load(verify=False)` may skip its large files' checksums.
     repeatable
         Two builds with the same rows, options and seed give the same answers.
     additive_error, miss_rate
@@ -34,6 +41,8 @@ class Capabilities:
 
     exact: bool = False
     bounds: bool = False
+    dense: bool = False
+    checks_files: bool = False
     repeatable: bool = True
     additive_error: float | None = None
     miss_rate: float = 0.0
@@ -62,6 +71,20 @@ class BuildContext:
         if unknown := sorted(set(self.options) - set(defaults)):
             raise InputError(f"options has unknown key {unknown[0]!r}; this backend takes {sorted(defaults) or 'none'}")
         return defaults | dict(self.options)
+
+
+def as_options(options: Any, backend: str) -> dict[str, Any]:
+    """Return a copy of a backend's options as JSON values, so that they can be saved."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise InputError(f"options must be a dict, not a {type(options).__name__}")
+    if options and backend == "auto":
+        raise InputError('options belong to one backend: name it, in place of backend="auto"')
+    try:
+        return dict(json.loads(json.dumps(dict(options), default=np.generic.item, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"options must hold only text, finite numbers, booleans, lists and dicts: {error}") from None
 
 
 class Neighbors(NamedTuple):

@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -80,9 +81,12 @@ class Registry:
     def find(self, kind: type[P], name: str) -> P:
         known = self.of_kind(kind)
         if not isinstance(name, str) or name not in known:
-            broken = "".join(f"; entry point {point!r} failed to load ({why})" for point, why in self.faults.items())
-            raise PluginError(f"unknown {KINDS.get(kind, 'plugin')} {name!r}: choose from {', '.join(known)}{broken}")
+            raise self.unknown(KINDS.get(kind, "plugin"), name, known)
         return known[name]
+
+    def unknown(self, kind: str, name: object, known: Iterable[str]) -> PluginError:
+        broken = "".join(f"; entry point {point!r} failed to load ({why})" for point, why in self.faults.items())
+        return PluginError(f"unknown {kind} {name!r}: choose from {', '.join(known)}{broken}")
 
 
 @functools.cache
@@ -110,8 +114,61 @@ def plugins() -> list[PluginStatus]:
     return listed + [PluginStatus(name, "entry point", "broken", why) for name, why in found.faults.items()]
 
 
+def descriptors(kind: type[P]) -> dict[str, P]:
+    """Return the registered descriptors of one kind by name, importing none of their targets.
+
+    >>> descriptors(IndexPlugin)["naive"].capabilities.exact
+    True
+    """
+    return registry().of_kind(kind)
+
+
+def find_descriptor(name: str) -> IndexPlugin | StructurePlugin:
+    """Return a backend's or a structure's descriptor. An unknown name is an error that lists the known ones.
+
+    >>> type(find_descriptor("top_k")).__name__
+    'StructurePlugin'
+    """
+    known: dict[str, IndexPlugin | StructurePlugin] = {**descriptors(IndexPlugin), **descriptors(StructurePlugin)}
+    if not isinstance(name, str) or name not in known:
+        raise registry().unknown("backend or structure", name, known)
+    return known[name]
+
+
+def dense_backend() -> str:
+    """Name the backend that is the dense product. Ours are registered first, so no other package changes this."""
+    return _first_backend(dense=True)
+
+
+def indexed_backend() -> str:
+    """Name the backend with bounds of its own that "auto" chooses for a large catalogue."""
+    return _first_backend(dense=False)
+
+
+def is_dense(backend: str) -> bool:
+    return registry().find(IndexPlugin, backend).capabilities.dense
+
+
+def _first_backend(dense: bool) -> str:
+    for name, plugin in descriptors(IndexPlugin).items():
+        if plugin.capabilities.bounds and plugin.capabilities.dense == dense:
+            return name
+    raise registry().unknown("backend", "auto", descriptors(IndexPlugin))
+
+
 def load_target(plugin: Plugin) -> Any:
-    """Import what a descriptor names, or say what to install."""
+    """Import and return what a descriptor names, or say what to install.
+
+    >>> load_target(find_descriptor("naive")).__name__
+    'NaiveIndex'
+    """
+    target = _imported(plugin)
+    if isinstance(plugin, IndexPlugin) and not (isinstance(target, type) and issubclass(target, MIPSIndex)):
+        raise PluginError(f"backend {plugin.name!r} is {target!r}, which is not a MIPSIndex subclass")
+    return target
+
+
+def _imported(plugin: Plugin) -> Any:
     if missing := _missing(plugin):
         raise PluginError(f"{plugin.name!r} needs {', '.join(missing)}: {install_hint(plugin.extra, *missing)}")
     if not isinstance(plugin.target, str):
@@ -127,10 +184,7 @@ def load_target(plugin: Plugin) -> Any:
 def load_index(name: str) -> tuple[IndexPlugin, type[MIPSIndex]]:
     """Return a backend's descriptor and its class."""
     plugin = registry().find(IndexPlugin, name)
-    target = load_target(plugin)
-    if not (isinstance(target, type) and issubclass(target, MIPSIndex)):
-        raise PluginError(f"backend {name!r} is {target!r}, which is not a MIPSIndex subclass")
-    return plugin, target
+    return plugin, load_target(plugin)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
@@ -169,7 +223,7 @@ def _is_installed(module: str) -> bool:
 
 def _status(plugin: Plugin, kind: str) -> PluginStatus:
     try:
-        load_index(plugin.name) if isinstance(plugin, IndexPlugin) else load_target(plugin)
+        load_target(plugin)
     except PluginError as error:
         return PluginStatus(plugin.name, kind, "missing" if _missing(plugin) else "broken", str(error))
     return PluginStatus(plugin.name, kind, "ready", plugin.summary)

@@ -2,26 +2,8 @@
 
 import numpy as np
 
-from softdraw._base.jit import kernel
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._kernels import lanes
-from softdraw._kernels.scoring import dot
-
-_LINE = 16  # float32 values in a cache line
-_LINES_AHEAD = 64
-
-
-@kernel
-def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
-    """Return `features[rows] @ query`. Rows are fetched ahead of their turn, so that cache misses overlap."""
-    scores, width = np.empty(len(rows)), features.shape[1]
-    ahead = 1 + _LINES_AHEAD // (1 + width // _LINE)
-    for at in range(len(rows)):
-        start = rows[min(at + ahead, len(rows) - 1)] * width
-        for column in range(0, width + _LINE - 1, _LINE):
-            lanes.prefetch(features, start + column)
-        scores[at] = dot(features, rows[at], query)
-    return scores
+from softdraw._kernels.scoring import score_rows
 
 
 def distinct_rows(candidates: Array, more: Int64, n_rows: int) -> Int64:

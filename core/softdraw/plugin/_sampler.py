@@ -74,9 +74,9 @@ class StructuredSampler(abc.ABC):
 
         With one int of `seed` for each input, a draw depends neither on the rest of the batch nor on padding.
         """
-        batch, n_samples = self._batch(scores, lengths), as_count(n_samples, "n_samples")
-        value, trace = self._draw(batch, n_samples, seed)
-        log_prob = Likelihood(batch, self._races(batch, trace)).log_prob
+        batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
+        value, trace = self.draw_batch(batch, n_samples, seed)
+        log_prob = Likelihood(batch, self.races_batch(batch, trace)).log_prob
         axes = (*batch.shape, n_samples)
         return StructuredDraws(_unflatten(value, axes), _unflatten(trace, axes), log_prob.reshape(axes))
 
@@ -85,8 +85,8 @@ class StructuredSampler(abc.ABC):
 
         Given the scores themselves, every race goes to its favourite: the usual choice at test time.
         """
-        batch = self._batch(noise, lengths, "noise")
-        value, trace = self._solve(batch, batch.scores)
+        batch = self.as_batch(noise, lengths, "noise")
+        value, trace = self.solve_batch(batch, batch.scores)
         return _unflatten(value, batch.shape), _unflatten(trace, batch.shape)
 
     def trace_log_prob(self, scores: ArrayLike, trace: ArrayLike, *, lengths: ArrayLike | None = None) -> Float64:
@@ -94,7 +94,7 @@ class StructuredSampler(abc.ABC):
 
         `trace` has the batch axes, any sample axes, then the races. The result has all but the last of these.
         """
-        likelihood, axes = self._score(self._batch(scores, lengths), trace)
+        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return likelihood.log_prob.reshape(axes)
 
     def trace_log_prob_grad(self, scores: ArrayLike, trace: ArrayLike, *, lengths: ArrayLike | None = None) -> Float64:
@@ -102,7 +102,7 @@ class StructuredSampler(abc.ABC):
 
         Its shape is the batch and sample axes of `trace`, then one input's. It is 0 for forbidden and unread entries.
         """
-        likelihood, axes = self._score(self._batch(scores, lengths), trace)
+        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return likelihood.gradient().reshape(axes + likelihood.batch.event)
 
     def conditional_noise(
@@ -112,7 +112,7 @@ class StructuredSampler(abc.ABC):
 
         Its shape is the batch and sample axes of `trace`, then one input's. Forbidden and unread entries get −inf.
         """
-        likelihood, axes = self._score(self._batch(scores, lengths), trace)
+        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return ConditionalNoise(likelihood, seed).noise.reshape(axes + likelihood.batch.event)
 
     def to_dense(self, value: ArrayLike, n: int) -> Float32:
@@ -169,22 +169,24 @@ class StructuredSampler(abc.ABC):
         """
         return bool(((value >= -1) & (value < allowed.size)).all())
 
-    def _batch(self, scores: ArrayLike, lengths: ArrayLike | None, name: str = "scores") -> Batch:
+    def as_batch(self, scores: ArrayLike, lengths: ArrayLike | None, name: str = "scores") -> Batch:
+        """Check scores, and flatten them into the rows that the batched hooks take. Provisional."""
         return as_batch(scores, name, self.score_ndim, lengths, self.key_mask)
 
     def _score(self, batch: Batch, trace: ArrayLike) -> tuple[Likelihood, tuple[int, ...]]:
         rows, axes = as_trace(trace, batch, self.trace_length(batch.n))
-        return Likelihood(batch, self._races(batch, rows)), axes
+        return Likelihood(batch, self.races_batch(batch, rows)), axes
 
-    def _trace_of(self, batch: Batch, values: Int64) -> Int64 | None:
-        """Return the traces of rows of values, for a structure that has only one each."""
+    def traces_of(self, batch: Batch, values: Int64) -> Int64 | None:
+        """Return the traces of rows of values, for a structure that has only one each. Provisional."""
         return None
 
-    def _draw(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
-        return self._solve(batch, perturb(batch, n_samples, seed))
+    def draw_batch(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
+        """Return values and traces, `n_samples` rows for each input. Override it to skip unused noise. Provisional."""
+        return self.solve_batch(batch, perturb(batch, n_samples, seed))
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
-        """Apply `run` to each row of noise. The built-in structures replace this with a kernel."""
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+        """Return padded values and traces: `run` on each row of noise. Override it with a kernel. Provisional."""
         values = np.full((len(noise), *self.value_shape(batch.n)), -1, np.int64)
         traces = np.full((len(noise), self.trace_length(batch.n)), -1, np.int64)
         for row in range(len(noise)):
@@ -197,8 +199,8 @@ class StructuredSampler(abc.ABC):
             self._pad(traces[row], np.asarray(self._flat(winners, batch.n)), "trace_length")
         return values, traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
-        """Apply `races` to each row of traces. The built-in structures replace this with a kernel."""
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
+        """Apply `races` to each row of padded traces. Override it with a kernel. Provisional."""
         sets = []
         for row, trace in enumerate(traces.tolist()):
             index = batch.owner(row, len(traces))

@@ -19,7 +19,7 @@ from softdraw._structured.estimators import (
     finite_losses,
     weighted_score,
 )
-from softdraw.torch._rows import Layout, as_float64, resolve_seed, with_gradient
+from softdraw.torch._rows import SampleShape, as_float64, resolve_seed, with_gradient
 from softdraw.torch._structures import Structure
 
 
@@ -65,7 +65,7 @@ def surrogate_loss(
 
 def _relax(
     distribution: Structure,
-    layout: Layout,
+    layout: SampleShape,
     loss: Callable[[Tensor], Tensor],
     critic: Callable[[Tensor], Tensor],
     seed: Seed,
@@ -103,13 +103,13 @@ def _relax(
     return losses.mean(0) + _carrying(distribution, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
 
 
-def _branch(seed: Seed, layout: Layout, name: str) -> Seed:
+def _branch(seed: Seed, layout: SampleShape, name: str) -> Seed:
     keys = seed_keys(seed, layout.batch, name).tolist()
     branched: Seed = keys[0] if len(keys) == 1 else keys
     return branched
 
 
-def _per_draw(result: Any, layout: Layout, name: str) -> Tensor:
+def _per_draw(result: Any, layout: SampleShape, name: str) -> Tensor:
     if not isinstance(result, Tensor) or tuple(result.shape) != layout.axes:
         found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
         raise InputError(

@@ -13,7 +13,7 @@ from softdraw._base.validate import as_array
 from softdraw._engine.traces.batch import Batch
 
 
-class Layout:
+class SampleShape:
     """The draws of one call: `sample_shape` of them for each input of a batch."""
 
     def __init__(self, batch: Batch, sample_shape: tuple[int, ...], scores: Tensor) -> None:

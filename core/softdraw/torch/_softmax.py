@@ -12,7 +12,7 @@ from softdraw._base.ids import as_ids
 from softdraw._base.seeds import generator
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_non_negative, as_queries
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw.torch._layer import IndexedLinear
 from softdraw.torch._rows import resolve_seed
 from softdraw.torch._softmax_gradients import over_fixed_rows, over_layer
@@ -98,7 +98,7 @@ def _checked(layer: Any, queries: Any) -> tuple[IndexedLinear | LogLinear, Tenso
 
 def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
     if isinstance(layer, LogLinear):
-        return layer._shared.catalogue.rows_of(ids, "target")
+        return snapshot_of(layer).catalogue.rows_of(ids, "target")
     unknown = ids if ids.dtype.kind == "O" else ids[(ids < 0) | (ids >= layer.out_features)]
     if unknown.size:
         raise InputError(f"target holds {unknown.item(0)!r}, but the classes are 0 to {layer.out_features - 1}")

@@ -12,15 +12,15 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Float64, Int64
 from softdraw._base.validate import as_array, as_bias
 from softdraw._kernels.scoring import score
-from softdraw._loglinear import inference
 from softdraw._loglinear.indexed_rows import choose_backend
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.masses import MassSpec
+from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.probabilities import ItemProbabilities
+from softdraw.plugin._registry import is_dense
 from softdraw.torch._layer import IndexedLinear
 from softdraw.torch._stale_index import Terms, sampled_terms, table_of
 
 Pull = Callable[[Tensor, tuple[bool, ...]], tuple[Tensor | None, ...]]
-# An exact or dense answer holds a logit and a weight for every row.
-_LOGITS_AT_ONCE = 1 << 26
 
 
 def working_dtype(queries: Tensor) -> torch.dtype:
@@ -33,21 +33,15 @@ def over_fixed_rows(
 ) -> Tensor:
     wanted = queries.requires_grad and torch.is_grad_enabled()
     values, slopes = np.empty(len(thetas)), np.zeros(thetas.shape)
-    size = max(1, _LOGITS_AT_ONCE // (4 * len(model)))
-    for first in range(0, len(thetas), size):
-        request = model._request(thetas[first : first + size], 1.0, None, None, random, "torch")
-        table = request.solver.table
-        if targets is None:
-            for at, sample in enumerate(inference.weighted_samples(request, rtol), first):
-                values[at] = sample.partition()[0] + request.offset
-                slopes[at] = sample.expectation(table)[0] if wanted else 0.0
-            continue
-        described = inference.describe_items(request, targets[first : first + size, None], rtol, replace=True)
-        for at, (own, rest) in enumerate(described, first):
-            values[at] = -own.log_prob(cumulative=False)[0][0]
-            if wanted:
-                pull = rest.expectation(table)[0] - request.catalogue.features_of(targets[at : at + 1])[0]
-                slopes[at] = -np.expm1(-values[at]) * pull
+    snapshot = snapshot_of(model)
+    ids = None if targets is None else snapshot.catalogue.ids_of(targets)[:, None]
+    masses = snapshot.request(thetas, {}, random, "torch").masses(MassSpec(rtol, ids, with_mean=wanted))
+    for at, mass in enumerate(masses):
+        if ids is None:
+            values[at], slopes[at] = mass.log_z[0] + mass.shift, mass.mean if wanted else 0.0
+        else:
+            target = ItemProbabilities(mass, ids[at], replace=True)
+            values[at], slopes[at] = -target.log_prob()[0][0], -target.log_prob_grad()[0] if wanted else 0.0
     gradients = torch.from_numpy(slopes)
     return _attached(values, lambda outer, _: ((outer[:, None] * gradients).to(queries.dtype),), queries)
 
@@ -64,7 +58,7 @@ def over_layer(
     weight, bias = layer.weight, layer.bias
     offsets = None if bias is None else as_bias(bias, len(weight), "the layer's bias")
     backend = choose_backend(*weight.shape) if layer._backend == "auto" else layer._backend
-    if rtol == 0 or backend == "naive" or not len(thetas):
+    if rtol == 0 or is_dense(backend) or not len(thetas):
         return _in_full(weight, bias, queries, targets)
     now = table_of(as_array(weight, "the layer's weight"), offsets)
     terms = sampled_terms(layer._index(), now, thetas, targets, rtol, random)

@@ -18,8 +18,7 @@ from softdraw._base.validate import read_only
 from softdraw._kernels import lanes
 from softdraw._kernels.scoring import RowTable, score
 from softdraw._learning.sources import sample_of
-from softdraw._loglinear import inference
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear, snapshot_of
 
 _COVERED = math.log(3.0)
 # The shared sample has this many rows over rtol: some that moved most, and as many again at random.
@@ -40,13 +39,14 @@ def sampled_terms(
     index: LogLinear, now: RowTable, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
 ) -> Terms:
     """Estimate each query's softmax over `now`. A target's own term is exact, and comes first."""
-    then = index._shared.catalogue.table._replace(shift=0.0)
+    snapshot = snapshot_of(index)
+    then = snapshot.catalogue.table._replace(shift=0.0)
     shared, log_counts = _moved_rows(then, now, queries, targets, rtol, random)
     found = []
     for first in range(0, len(queries), _QUERIES_AT_ONCE):
         some = queries[first : first + _QUERIES_AT_ONCE]
-        samples = inference.weighted_samples(index._request(some, 1.0, None, None, random, "torch"), rtol)
-        with blas_threads(index._execution.threads):
+        samples = snapshot.request(some, {}, random, "torch").weighted_samples(rtol, lambda sample: sample)
+        with blas_threads(snapshot.execution.threads):
             logits_then, logits_now = _logits(then, shared, some), _logits(now, shared, some)
         exceeding = logits_now > logits_then + _COVERED
         for at, (theta, weighted) in enumerate(zip(some, samples, strict=True)):

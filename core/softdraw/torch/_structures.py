@@ -18,7 +18,7 @@ from softdraw._engine.traces.conditional import ConditionalNoise
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._structured.lookup import structure
 from softdraw.plugin._sampler import StructuredSampler
-from softdraw.torch._rows import Layout, as_float64, on_cpu, resolve_seed, with_gradient
+from softdraw.torch._rows import SampleShape, as_float64, on_cpu, resolve_seed, with_gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Structure(Distribution):
         elif options:
             raise InputError(f"options go with a structure's name, not with a sampler: got {', '.join(options)}")
         self.sampler, self.scores = sampler, scores
-        self._batch = sampler._batch(scores.cpu(), on_cpu(lengths))
+        self._batch = sampler.as_batch(scores.cpu(), on_cpu(lengths))
         event_shape = torch.Size(sampler.value_shape(self._batch.n))
         super().__init__(torch.Size(self._batch.shape), event_shape, validate_args=False)
 
@@ -75,7 +75,7 @@ class Structure(Distribution):
     @property
     def greedy(self) -> Tensor:
         """The structure in which every race goes to its highest score. It need not be the likeliest one."""
-        return self._layout(()).tensor(self.sampler._solve(self._batch, self._batch.scores)[0])
+        return self._layout(()).tensor(self.sampler.solve_batch(self._batch, self._batch.scores)[0])
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> Tensor:
         """Draw values, of shape (*sample_shape, *batch, *event)."""
@@ -99,7 +99,7 @@ class Structure(Distribution):
         For the others p(value) is a sum over many traces, and this raises `NotImplementedError`.
         """
         layout, rows = self._rows(value, "value", tuple(self.event_shape))
-        if (traces := self.sampler._trace_of(self._batch, rows)) is None:
+        if (traces := self.sampler.traces_of(self._batch, rows)) is None:
             name = type(self.sampler).__name__
             raise NotImplementedError(f"{name} has no log_prob, which is a sum over traces; see trace_log_prob")
         return self._log_prob(layout, self._checked_likelihood(layout, traces))
@@ -123,8 +123,8 @@ class Structure(Distribution):
         layout = self._layout(self._sample_shape(np.shape(noise), "noise", batch.event))
         masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
         rows = np.where(masks, layout.rows(noise), -np.inf).reshape(*batch.shape, layout.n_samples, *batch.event)
-        noisy = self.sampler._batch(rows, batch.lengths.reshape(batch.shape), "noise")
-        values, traces = self.sampler._solve(noisy, noisy.scores)
+        noisy = self.sampler.as_batch(rows, batch.lengths.reshape(batch.shape), "noise")
+        values, traces = self.sampler.solve_batch(noisy, noisy.scores)
         return layout.tensor(values), layout.tensor(traces)
 
     def to_dense(self, value: Tensor) -> Tensor:
@@ -139,28 +139,28 @@ class Structure(Distribution):
         Structure.__init__(expanded, self.sampler, scores, lengths=lengths)
         return expanded
 
-    def _layout(self, sample_shape: Sequence[int]) -> Layout:
+    def _layout(self, sample_shape: Sequence[int]) -> SampleShape:
         if not isinstance(sample_shape, Sequence):
             raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
-        return Layout(self._batch, tuple(as_count(size, "a sample size", 0) for size in sample_shape), self.scores)
+        return SampleShape(self._batch, tuple(as_count(size, "a sample size", 0) for size in sample_shape), self.scores)
 
-    def _draw(self, layout: Layout, seed: Seed) -> tuple[Int64, Int64]:
-        return self.sampler._draw(self._batch, layout.n_samples, resolve_seed(seed))
+    def _draw(self, layout: SampleShape, seed: Seed) -> tuple[Int64, Int64]:
+        return self.sampler.draw_batch(self._batch, layout.n_samples, resolve_seed(seed))
 
     def _likelihood(self, traces: Int64) -> Likelihood:
-        return Likelihood(self._batch, self.sampler._races(self._batch, traces))
+        return Likelihood(self._batch, self.sampler.races_batch(self._batch, traces))
 
-    def _checked_likelihood(self, layout: Layout, traces: Int64) -> Likelihood:
+    def _checked_likelihood(self, layout: SampleShape, traces: Int64) -> Likelihood:
         length = traces.shape[1]
         return self._likelihood(
             as_trace(traces.reshape(*self._batch.shape, layout.n_samples, length), self._batch, length)[0]
         )
 
-    def _replay(self, trace: Tensor) -> tuple[Layout, Likelihood]:
+    def _replay(self, trace: Tensor) -> tuple[SampleShape, Likelihood]:
         layout, rows = self._rows(trace, "trace", (self.sampler.trace_length(self._batch.n),))
         return layout, self._checked_likelihood(layout, rows)
 
-    def _rows(self, values: Tensor, name: str, event: tuple[int, ...]) -> tuple[Layout, Int64]:
+    def _rows(self, values: Tensor, name: str, event: tuple[int, ...]) -> tuple[SampleShape, Int64]:
         indices = as_indices(on_cpu(values), name)
         layout = self._layout(self._sample_shape(indices.shape, name, event))
         return layout, np.ascontiguousarray(layout.rows(indices))
@@ -172,7 +172,7 @@ class Structure(Distribution):
             raise InputError(f"{name} must end in shape {tail}, after any sample axes, not {tuple(shape)}")
         return sample_shape
 
-    def _log_prob(self, layout: Layout, likelihood: Likelihood) -> Tensor:
+    def _log_prob(self, layout: SampleShape, likelihood: Likelihood) -> Tensor:
         return with_gradient(
             self.scores,
             lambda: layout.tensor(likelihood.log_prob),

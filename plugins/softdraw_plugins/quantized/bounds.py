@@ -8,12 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from softdraw._base.results import Guarantee
-from softdraw._base.types import Float32, Float64, Int64
-from softdraw._base.validate import read_only
-from softdraw._engine.envelope import NO_ROWS, Bounds, Layout, Query, Scratch, aligned_zeros, bias_above
-from softdraw._kernels.masses import TILE, Envelope
-from softdraw._kernels.scoring import RowTable, logit_spread
+from softdraw.plugin import Float32, Float64, Guarantee, Int64
+from softdraw.plugin.provisional import aligned_zeros, read_only
+from softdraw.plugin.provisional.envelopes import (
+    NO_ROWS,
+    TILE,
+    Bounds,
+    Envelope,
+    Layout,
+    Query,
+    RowTable,
+    Scratch,
+    bias_above,
+    logit_spread,
+)
 from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 
@@ -141,4 +149,4 @@ class QuantizedBounds(Bounds):
         spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
         rows = read_only(self._features[spaced].copy())
         bias = np.empty(0) if self._bias is None else np.maximum(self._bias[spaced], -1e4)
-        return RowTable(rows, rows[:0], read_only(bias), 0.0)
+        return RowTable.of(rows, bias)

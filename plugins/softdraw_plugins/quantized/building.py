@@ -3,13 +3,9 @@
 import numpy as np
 
 from softdraw import BuildContext
-from softdraw._base.errors import InputError
-from softdraw._base.progress import progress
-from softdraw._base.threads import blas_threads, map_threads
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.envelope import aligned_zeros
-from softdraw._kernels.byte_rows import ByteRows, padded
-from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
+from softdraw.plugin import Array, Float32, Float64, InputError, Int64, blas_threads
+from softdraw.plugin.provisional import aligned_zeros, map_threads, progress
+from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, ByteRows, padded_width
 from softdraw_plugins.quantized.clusters import Space, cluster, means
 from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes, encode
 from softdraw_plugins.quantized.metric import balance, rotated_maps
@@ -31,7 +27,7 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
         labels, distances, centres, metric = _describe(features, unit, context)
         # Residuals are taken from the centres as stored, so rounding these adds no error.
         stored = ByteRows.nearest(centres)
-        shape = (padded(width), width)
+        shape = (padded_width(width), width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
         slots, cluster_tiles = _assign_slots(labels, distances)
         n_slots = int(cluster_tiles[-1]) * TILE

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.progress import progress
-from softdraw._base.threads import map_threads
-from softdraw._base.types import Array, Float32, Float64
+from softdraw.plugin import Array, Float32, Float64
+from softdraw.plugin.provisional import kernel, map_threads, progress
 
 _ROWS_PER_CLUSTER = 256
 # Every query scores every centre, so their number must stop growing for a tuned draw's time to stop too.

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._kernels.byte_rows import ByteRows
-from softdraw._kernels.masses import TILE
+from softdraw.plugin import Array, Float32, Float64, Int64
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.envelopes import TILE, ByteRows
 
 DEPTHS = (1, 2, 4)
 N_PLANES = 4
@@ -27,7 +26,7 @@ SCALE_ERROR = 1.3e-4
 
 
 class Codes(NamedTuple):
-    """All that the index stores. K is the number of clusters, T of tiles, and D is `byte_rows.padded(d)`."""
+    """All that the index stores. K is the number of clusters, T of tiles, and D is `padded_width(d)`."""
 
     query_map: Float32  # (D, d)
     centres: ByteRows  # K of them

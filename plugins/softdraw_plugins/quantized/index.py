@@ -1,22 +1,14 @@
 """The `quantized` index: building, searching, saving and loading."""
 
-import functools
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float32, Float64
-from softdraw._base.validate import checked_features, read_only
-from softdraw._engine.draws import TopJob
-from softdraw._engine.job import RowFilter
-from softdraw._engine.solver import Execution, Solver
-from softdraw._kernels import byte_rows
-from softdraw._kernels.masses import MAX_BLOCK_TILES, TILE
-from softdraw._kernels.scoring import RowTable
-from softdraw.plugin._dense_search import padding, search_arguments
+from softdraw.plugin import Float32, Float64, InputError, map_array
+from softdraw.plugin.provisional import checked_features, read_only
+from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, BoundsSearch, padded_width
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
 from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes
@@ -27,7 +19,8 @@ class QuantizedIndex(MIPSIndex):
 
     def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
         self._codes = Codes.of_arrays(lambda name: read_only(codes.arrays()[name]))
-        self._features, self._execution = read_only(features), Execution(threads)
+        self._features, self._threads = read_only(features), threads
+        self._search: BoundsSearch | None = None
 
     @classmethod
     def build(cls, features: Float32, context: BuildContext) -> Self:
@@ -39,14 +32,9 @@ class QuantizedIndex(MIPSIndex):
         return QuantizedBounds(self._codes, self._features, bias)
 
     def search(self, queries: Float32, k: int) -> Neighbors:
-        queries, k = search_arguments(queries, k, self._features.shape[1])
-        solver, kept = self._solver, min(k, len(self._features))
-        jobs = [TopJob(solver.query(theta, 1.0), RowFilter(), kept) for theta in queries.astype(np.float64)]
-        solver.solve(jobs, self._execution, independent=False)
-        found = padding(len(queries), k)
-        for position, job in enumerate(jobs):
-            found.rows[position, :kept], found.scores[position, :kept] = job.rows[:kept], job.logits[:kept]
-        return found
+        if self._search is None:
+            self._search = BoundsSearch(self.bounds(None), self._features, self._threads)
+        return self._search.search(queries, k)
 
     def save(self, folder: Path) -> None:
         for name, array in self._codes.arrays().items():
@@ -54,27 +42,15 @@ class QuantizedIndex(MIPSIndex):
 
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
-        codes = Codes.of_arrays(lambda name: _map(Path(folder) / f"{name}.npy"))
+        codes = Codes.of_arrays(lambda name: map_array(Path(folder) / f"{name}.npy"))
         if fault := _fault(codes, *features.shape):
             raise InputError(f"{Path(folder) / fault}.npy is damaged, or belongs to other features")
         return cls(codes, features, context.threads)
 
-    @functools.cached_property
-    def _solver(self) -> Solver:
-        table = RowTable(self._features, self._features[:0], read_only(np.empty(0)), 0.0)
-        return Solver(table, self.bounds(None), checked_features(self._features, "features")[1])
-
-
-def _map(path: Path) -> Array:
-    try:
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except (OSError, ValueError, EOFError, SyntaxError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}") from None
-
 
 def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
     """Name an array that would send a kernel, which checks no index, outside its memory."""
-    padded, n_blocks = byte_rows.padded(width), codes.block_clusters.size
+    padded, n_blocks = padded_width(width), codes.block_clusters.size
     n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.row_scales.size
     due: dict[str, tuple[Any, ...]] = {
         "query_map": ("f4", (padded, width)),

@@ -7,8 +7,8 @@ directions where the rows hardly vary. W depends on the data alone, never on the
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64
-from softdraw._base.validate import row_chunks
+from softdraw.plugin import Array, Float32, Float64
+from softdraw.plugin.provisional import row_chunks
 
 _RIDGE = 1e-4
 _ROWS_PER_COLUMN = 4

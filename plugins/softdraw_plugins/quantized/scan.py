@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from softdraw._base.jit import bare, bare_inline, kernel
-from softdraw._base.types import Float32, Int64
-from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, flatten_block, update_fresh_block_masses
+from softdraw.plugin import Float32, Int64
+from softdraw.plugin.provisional import bare, bare_inline, kernel, lanes
+from softdraw.plugin.provisional.envelopes import TILE, Envelope, flatten_block, update_fresh_block_masses
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.tiles import (
     COVERED,

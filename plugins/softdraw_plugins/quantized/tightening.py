@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from softdraw._base.jit import bare, kernel
-from softdraw._kernels import lanes
-from softdraw._kernels.masses import TILE, Envelope, round_up, tile_cost, tile_log_mass, update_block_mass
+from softdraw.plugin.provisional import bare, kernel, lanes
+from softdraw.plugin.provisional.envelopes import TILE, Envelope, round_up, tile_cost, tile_log_mass, update_block_mass
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 from softdraw_plugins.quantized.scan import scan_blocks
 from softdraw_plugins.quantized.tiles import (

@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._base.jit import bare_inline, kernel
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._kernels import lanes
-from softdraw._kernels.byte_rows import products_above
-from softdraw._kernels.masses import ROUNDING, TILE
-from softdraw._kernels.scoring import dot, fetch_ahead
+from softdraw.plugin import Array, Float32, Float64, Int64
+from softdraw.plugin.provisional import bare_inline, dot, fetch_ahead, kernel, lanes
+from softdraw.plugin.provisional.envelopes import ROUNDING, TILE, products_above
 from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Codes
 
 # Places in `Workspace.numbers`.

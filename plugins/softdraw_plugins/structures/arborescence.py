@@ -5,13 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._base.validate import as_count
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._recursion import RecursiveSampler
-from softdraw.plugin._sampler import Key, impossible_trace
+from softdraw.plugin import Array, Float32, Float64, InputError, Int64, Key, RecursiveSampler, as_count
+from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
 from softdraw_plugins.structures import edmonds
 from softdraw_plugins.structures.indicators import parent_arcs
 
@@ -95,7 +90,7 @@ class Arborescence(RecursiveSampler):
                 return path[path.index(label) :]
         return []
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         n = batch.n
         values = np.full((len(noise), n), -1, np.int64)
         traces = np.full((len(noise), self.trace_length(n)), -1, np.int64)
@@ -113,7 +108,7 @@ class Arborescence(RecursiveSampler):
             raise batch.error(batch.owner(row, len(noise)), why)
         return values, traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         n = batch.n
         # A node for each vertex and for the root's race, and one for each vertex of each merged group.
         races = Races.blank(traces, n * n, n * (n + 1) // 2 + 1)

@@ -5,13 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from softdraw._base.errors import InputError
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._recursion import RecursiveSampler
-from softdraw.plugin._sampler import Key, impossible_trace
+from softdraw.plugin import Array, Float32, Float64, InputError, Int64, Key, RecursiveSampler
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
 from softdraw_plugins.structures.indicators import parent_arcs
 
 # The number of positions, and each open interval with the position that it hangs from.
@@ -57,18 +53,18 @@ class BinaryTree(RecursiveSampler):
                 pending += [(interval[interval < roots[0]], roots[0]), (interval[interval > roots[0]], roots[0])]
         return bool((value[~allowed] == -1).all())
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         values, traces = np.empty(noise.shape, np.int64), np.empty(noise.shape, np.int64)
         _cartesian_tree(noise, np.empty((3, batch.n), np.int64), values, traces)
         return values, traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n, batch.n)
         if (row := _list_races(batch.scores, np.empty((4, batch.n + 1), np.int64), *races)) >= 0:
             raise impossible_trace(batch, traces, row)
         return races
 
-    def _trace_of(self, batch: Batch, values: Int64) -> Int64:
+    def traces_of(self, batch: Batch, values: Int64) -> Int64:
         """A tree is the Cartesian tree of minus its depths, which pointer doubling finds."""
         above = np.clip(values, -1, batch.n - 1)
         depth = (above >= 0).astype(np.float64)
@@ -76,7 +72,7 @@ class BinaryTree(RecursiveSampler):
             depth = depth + np.where(above >= 0, np.take_along_axis(depth, above, 1), 0)
             above = np.where(above >= 0, np.take_along_axis(above, above, 1), -1)
         allowed = np.repeat(batch.scores > -np.inf, len(values) // max(len(batch.scores), 1), axis=0)
-        rebuilt, traces = self._solve(batch, np.where(allowed, -depth, -np.inf))
+        rebuilt, traces = self.solve_batch(batch, np.where(allowed, -depth, -np.inf))
         if not np.array_equal(rebuilt, values):
             raise InputError("value is not a binary tree over the allowed positions, in their order")
         return traces

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from softdraw._base.jit import inline, kernel
-from softdraw._base.types import Array, Float64, Int64
-from softdraw._kernels.elementary import vector_exp
+from softdraw.plugin import Array, Float64, Int64
+from softdraw.plugin.provisional import inline, kernel
+from softdraw.plugin.provisional.structures import vector_exp
 
 SCRATCH_ROWS = 8
 (

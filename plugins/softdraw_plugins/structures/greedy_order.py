@@ -1,7 +1,7 @@
 """The order in which a greedy algorithm takes keys: by falling noise, and by rising index among ties."""
 
-from softdraw._base.jit import inline
-from softdraw._base.types import Float64, Int64
+from softdraw.plugin import Float64, Int64
+from softdraw.plugin.provisional import inline
 
 
 @inline

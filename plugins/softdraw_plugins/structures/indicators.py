@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softdraw._base.types import Float32, Int64
+from softdraw.plugin import Float32, Int64
 
 
 def one_hot_rows(values: Int64) -> Float32:

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._recursion import RecursiveSampler
-from softdraw.plugin._sampler import Key, impossible_trace
+from softdraw.plugin import Array, Float32, Float64, Int64, Key, RecursiveSampler
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
 from softdraw_plugins.structures.greedy_order import insert_in_order
 from softdraw_plugins.structures.indicators import one_hot_rows
 
@@ -51,7 +48,7 @@ class Matching(RecursiveSampler):
         rows = np.arange(len(allowed))
         return np.array_equal(np.sort(value), rows) and bool(allowed[rows, value].all())
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         values, traces = (np.full((len(noise), batch.n), -1, np.int64) for _ in range(2))
         free, chain = np.empty((2, batch.n), np.int64), np.empty(2 * batch.n + 1, np.int64)
         row, stranded = _match(noise, batch.lengths, free, chain, values, traces)
@@ -64,7 +61,7 @@ class Matching(RecursiveSampler):
         why = f"greedy matching reached a dead end: every column that row {stranded} is allowed was taken"
         raise batch.error(index, f"{why}; give forbidden cells a low finite score, so that a draw can always finish")
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n**2, batch.n)
         if (row := _list_races(batch.lengths, np.empty((2, batch.n), np.int32), *races)) >= 0:
             raise impossible_trace(batch, traces, row)

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._sampler import Key
+from softdraw.plugin import Array, Float32, Float64, Int64, Key
+from softdraw.plugin.provisional.structures import Batch, Races
 from softdraw_plugins.structures.indicators import one_hot_rows
 from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
 
@@ -23,9 +21,9 @@ class Permutation(Ranking):
         items = np.flatnonzero(allowed)
         return np.array_equal(np.sort(value[: len(items)]), items) and bool((value[len(items) :] == -1).all())
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         traces = rank(noise, batch.n)
         return traces.copy(), traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         return ranking_races(batch, traces, exhaustive=True)

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float64, Int64
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._recursion import RecursiveSampler
-from softdraw.plugin._sampler import Key, impossible_trace
+from softdraw.plugin import Array, Float64, Int64, Key, RecursiveSampler
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
 
 
 class Ranking(RecursiveSampler):
@@ -28,7 +25,7 @@ class Ranking(RecursiveSampler):
     def combine(self, result: list[int], keys: list[Key], state: int, winners: list[Key]) -> list[int]:
         return winners + result
 
-    def _trace_of(self, batch: Batch, values: Int64) -> Int64:
+    def traces_of(self, batch: Batch, values: Int64) -> Int64:
         return values
 
 

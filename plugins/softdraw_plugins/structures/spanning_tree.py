@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._recursion import RecursiveSampler
-from softdraw.plugin._sampler import Key, impossible_trace
+from softdraw.plugin import Array, Float32, Float64, Int64, Key, RecursiveSampler
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
 from softdraw_plugins.structures.greedy_order import beats, insert_in_order
 
 
@@ -65,7 +62,7 @@ class SpanningTree(RecursiveSampler):
             reached.update(*(edge for edge in edges if reached.intersection(edge)))
         return len(reached) >= n
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         n = batch.n
         values = np.full((len(noise), *self.value_shape(n)), -1, np.int64)
         traces = np.full(values.shape[:2], -1, np.int64)
@@ -75,7 +72,7 @@ class SpanningTree(RecursiveSampler):
             raise batch.error(batch.owner(row, len(noise)), why)
         return values, traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n**2, traces.shape[1])
         if (row := _list_races(batch.lengths, np.empty((3, batch.n), np.int64), *races)) >= 0:
             raise impossible_trace(batch, traces, row)

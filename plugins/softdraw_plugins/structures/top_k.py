@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from softdraw._base.jit import kernel
-from softdraw._base.types import Array, Float64, Int64, Seed
-from softdraw._base.validate import as_count
-from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.leaders import leaders
-from softdraw._engine.traces.races import Races
-from softdraw.plugin._sampler import Key
+from softdraw.plugin import Array, Float64, Int64, Key, Seed, as_count
+from softdraw.plugin.provisional import kernel
+from softdraw.plugin.provisional.structures import Batch, Races, noisy_top_k
 from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
 
 # Up to this k, keeping a sorted list in one pass beats sorting all the items.
@@ -33,11 +29,11 @@ class TopK(Ranking):
     def is_valid(self, value: Int64, allowed: Array) -> bool:
         return len(value) == self.k == len(set(value.tolist()) & set(np.flatnonzero(allowed).tolist()))
 
-    def _draw(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
-        traces = leaders(batch, n_samples, seed, self.k)
-        return super()._draw(batch, n_samples, seed) if traces is None else (traces.copy(), traces)
+    def draw_batch(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
+        traces = noisy_top_k(batch, n_samples, seed, self.k)
+        return super().draw_batch(batch, n_samples, seed) if traces is None else (traces.copy(), traces)
 
-    def _solve(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         if len(noise) and self.k > batch.n:
             raise self._too_few(batch, 0)
         if self.k <= _MOST_BY_INSERTION:
@@ -49,7 +45,7 @@ class TopK(Ranking):
             raise self._too_few(batch, batch.owner(row, len(noise)))
         return traces.copy(), traces
 
-    def _races(self, batch: Batch, traces: Int64) -> Races:
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
         return ranking_races(batch, traces, exhaustive=False)
 
     def _too_few(self, batch: Batch, index: int) -> Exception:

@@ -8,8 +8,10 @@ import numpy as np
 
 from softdraw import IndexPlugin, LogLinear
 from softdraw._base.types import Array
-from softdraw._loglinear.audit import ExactLogits, requests_for
-from softdraw.plugin._registry import registry
+from softdraw._loglinear.audit import ExactLogits, best_logits, requests_for
+from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.snapshot import Snapshot
+from softdraw.plugin._registry import is_dense, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.meters import cycled, seconds_for
 from softdraw_benchmarks.harness.reference import Reference
@@ -33,17 +35,17 @@ class Backend(Contestant):
             threads=threads,
             seed=seed,
         )
-        self.indexed = backend != "naive"
+        self.indexed = not is_dense(backend)
         # Settings are chosen on other queries than those that judge them, as far as there are any.
         self._screening = workload.queries[::-1] if workload.typical is None else workload.typical
         self._seed = seed
 
     def default(self) -> Variant:
-        return _variant(self._model, {})
+        return _variant(snapshot_of(self._model), {})
 
     def sweep(self, dense_seconds: float) -> list[Variant]:
-        settings = self._model._shared.catalogue.base.bounds.settings()
-        variants = [_variant(self._model._with_settings(one), one) for one in settings]
+        settings = snapshot_of(self._model).catalogue.base.bounds.settings()
+        variants = [_variant(snapshot_of(self._model).with_settings(one), one) for one in settings]
         return [variants[at] for at in self._screen(variants, dense_seconds)] if len(variants) > 1 else variants
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
@@ -55,7 +57,7 @@ class Backend(Contestant):
             truth = ExactLogits(requests[0].solver, query)
             for at, request in enumerate(requests):
                 tv[at, number] = truth.law_error(request.solver)[0]
-                shortfall[at, number] = truth.peak - request.only(number).top(1)[0].logits[0]
+                shortfall[at, number] = truth.peak - best_logits(request, number, 1)[0]
         found = []
         for at, model in enumerate(models):
             # One at a time: a batch may turn to the dense product, and hide the error that a single query has.
@@ -100,5 +102,5 @@ def useful_front(seconds: Array, tv: Array, most: int = _MOST_SETTINGS) -> list[
     return front
 
 
-def _variant(model: LogLinear, settings: dict[str, Any]) -> Variant:
+def _variant(model: Snapshot, settings: dict[str, Any]) -> Variant:
     return Variant(settings, model.guarantee, lambda theta: model.sample(theta).ids, model)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from softdraw import GumbelMIPS
+from softdraw._gumbel.model import model_of_pool, pool_of
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload
@@ -39,12 +40,12 @@ class StoredNoise(Contestant):
         return [self._variant(effort) for effort in _EFFORTS]
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
-        queries, pool = reference.queries[:_ERROR_QUERIES].astype(np.float64), self._model._pool
+        queries, pool = reference.queries[:_ERROR_QUERIES].astype(np.float64), pool_of(self._model)
         found = [Errors(*np.zeros((3, len(queries)))) for _ in variants]
         true_maxima, first = np.full((len(queries), N_COLUMNS), -np.inf), 0
         for rows, logits in reference.pieces():
-            last = int(pool._possible.searchsorted(rows.stop))
-            possible, noise, first = pool._possible[first:last] - rows.start, pool.noise[first:last], last
+            last = int(pool.possible.searchsorted(rows.stop))
+            possible, noise, first = pool.possible[first:last] - rows.start, pool.noise[first:last], last
             for at, maxima in enumerate(true_maxima):
                 np.maximum(maxima, (logits[at, possible, None] + noise).max(axis=0, initial=-np.inf), out=maxima)
         for variant, errors in zip(variants, found, strict=True):
@@ -58,7 +59,7 @@ class StoredNoise(Contestant):
         return found
 
     def _variant(self, effort: float) -> Variant:
-        settings, pool = {"effort": effort}, self._model._pool
+        settings, pool = {"effort": effort}, pool_of(self._model)
         pool = dataclasses.replace(pool, index=pool.index.with_settings(settings))
-        model = GumbelMIPS._from_pool(pool)
+        model = model_of_pool(pool)
         return Variant(settings, "approximate", lambda theta: model.sample(theta).ids, pool)

@@ -15,7 +15,7 @@ _GROUP = 16
 _LEAST_KEYS_A_LEADER = 16
 
 
-def leaders(batch: Batch, n_samples: int, seed: Seed, k: int) -> Int64 | None:
+def noisy_top_k(batch: Batch, n_samples: int, seed: Seed, k: int) -> Int64 | None:
     """Return the first k keys of each row of `perturb`, best first; None where that is the better way to find them."""
     scores = batch.scores
     if k > _GROUP or k * _LEAST_KEYS_A_LEADER > batch.n or not len(scores):

@@ -1,0 +1,57 @@
+"""An envelope from any function that bounds the inner product of every row."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.errors import PluginError
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._engine.envelope import NO_ROWS, Bounds, Query, Scratch, product_rounding, tile_bias
+from softdraw._kernels.masses import Envelope, fill_from_products
+
+_BOUNDS_AT_ONCE = 1 << 23
+_MOST_TOGETHER = 16
+
+
+class RowBounds(Bounds):
+    """Calls `upper_bounds` on queries that are already divided by the temperature, and adds the bias."""
+
+    fill_cost, rows_per_query, uses_leeway, depends_on_batch = 0.0, 64, False, True
+
+    def __init__(
+        self, upper_bounds: Callable[[Float32], Array], n_rows: int, bias: Float64 | None, guarantee: Guarantee
+    ) -> None:
+        super().__init__(n_rows)
+        self._upper_bounds, self._bias, self.guarantee = upper_bounds, tile_bias(bias), guarantee
+        self.together = max(1, min(_MOST_TOGETHER, _BOUNDS_AT_ONCE // n_rows))
+
+    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
+        return self.fill_together([Scratch(envelope, workspace)], [query], leeway)[0]
+
+    def fill_together(
+        self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
+    ) -> list[Int64 | None]:
+        found = np.asarray(self._upper_bounds(np.array([query.theta * query.scale for query in queries], np.float32)))
+        if found.shape != (due := (len(queries), self.layout.n_rows)) or found.dtype.kind not in "fiu":
+            raise PluginError(
+                f"backend {self.backend!r}: upper_bounds gave {found.dtype} of shape {found.shape}, "
+                f"but must give real numbers of shape {due}"
+            )
+        for (envelope, _), query, bounds in zip(scratches, queries, found, strict=True):
+            margin = product_rounding(query)
+            # Every product lies within ±magnitude, so a bound below that range is wrong and one above it is wasteful.
+            limit = np.float64(query.magnitude + margin)
+            self._require_sound(bounds, -limit)
+            clipped = np.clip(bounds, np.float32(-limit), np.float32(limit), out=np.empty(len(bounds), np.float32))
+            fill_from_products(envelope, self.layout.n_blocks, clipped, self._bias, query.scale, margin)
+        return [NO_ROWS] * len(queries)
+
+    def _require_sound(self, bounds: Array, least: np.float64) -> None:
+        lowest = bounds.min()
+        if np.isnan(lowest) or (lowest < least and self.guarantee == "exact"):
+            raise PluginError(
+                f"backend {self.backend!r}: upper_bounds gave {lowest} for row {bounds.argmin()}, which cannot bound "
+                "its inner product"
+            )

@@ -1,0 +1,46 @@
+"""One state of a `LogLinear`, for all that works on a model from outside: audit, tuning, learning, torch and shards."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Seed
+from softdraw._engine.solver import Execution, Solver
+from softdraw._loglinear.arguments import Arguments, Conditions
+from softdraw._loglinear.catalogue import Catalogue
+from softdraw._loglinear.local_request import LocalRequest
+from softdraw._loglinear.methods import SoftmaxModel
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot(SoftmaxModel):
+    """A version of the catalogue, with the tuned settings and the threads that serve it. It asks like a model."""
+
+    catalogue: Catalogue
+    settings: dict[str, Any] | None
+    execution: Execution
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, settings: dict[str, Any] | None, threads: int) -> "Snapshot":
+        return cls(catalogue, settings, Execution(threads))
+
+    @property
+    def solver(self) -> Solver:
+        return self.catalogue.solver(self.settings)
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return self.catalogue.base.bounds_for(self.settings).guarantee
+
+    def with_settings(self, settings: dict[str, Any] | None) -> "Snapshot":
+        return Snapshot(self.catalogue, copy.deepcopy(settings), self.execution)
+
+    def request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
+        catalogue = self.catalogue
+        arguments = Arguments.checked(theta, conditions, seed, purpose, n_items=len(catalogue), width=catalogue.width)
+        return LocalRequest(catalogue, self.solver, self.execution, arguments)
+
+    _request = request

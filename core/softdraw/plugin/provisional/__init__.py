@@ -1,0 +1,34 @@
+"""The fast paths of plugins. Provisional: any name in this package may change in a later release.
+
+This module holds helpers for builds and for Numba kernels. `envelopes` is for a backend that lays out bounds of its
+own, and `structures` for a structure's batched hooks.
+"""
+
+from softdraw._base.jit import bare, bare_inline, inline, kernel
+from softdraw._base.memory import aligned_zeros, available_bytes, in_units
+from softdraw._base.progress import progress
+from softdraw._base.threads import map_threads
+from softdraw._base.validate import checked_features, read_only, row_chunks
+from softdraw._kernels import lanes
+from softdraw._kernels.scoring import dot, fetch_ahead, score_rows
+from softdraw.plugin._registry import import_extra
+
+__all__ = [
+    "aligned_zeros",
+    "available_bytes",
+    "bare",
+    "bare_inline",
+    "checked_features",
+    "dot",
+    "fetch_ahead",
+    "import_extra",
+    "in_units",
+    "inline",
+    "kernel",
+    "lanes",
+    "map_threads",
+    "progress",
+    "read_only",
+    "row_chunks",
+    "score_rows",
+]
