@@ -35,14 +35,40 @@ def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
 
 
 def generator(seed: Seed, purpose: str) -> np.random.Generator:
-    """Return one generator for a whole call."""
+    """Return one generator for a whole call.
+
+    Parameters
+    ----------
+    seed
+        An int, a NumPy Generator, or None for fresh entropy.
+    purpose
+        Names the stream. Different purposes give independent generators from one seed.
+
+    Examples
+    --------
+    >>> generator(0, "centres").random() == generator(0, "centres").random()
+    True
+    """
     if is_per_query(seed):
         raise InputError("seed must be one int, a NumPy Generator or None here, not a sequence")
     return np.random.default_rng(stream_keys(seed, 1, purpose)[0])
 
 
 def derive_seed(key: int, *labels: object) -> int:
-    """Return the 64-bit key of the stream that `labels` name under `key`."""
+    """Return the 64-bit key of the stream that `labels` name under `key`.
+
+    Parameters
+    ----------
+    key
+        The parent's seed.
+    *labels
+        Strings and plain ints. Their `repr` is hashed, so it must be the same in every process.
+
+    Examples
+    --------
+    >>> derive_seed(7, "table", 0) == derive_seed(7, "table", 1)
+    False
+    """
     return int.from_bytes(hashlib.blake2b(repr((key, *labels)).encode(), digest_size=8).digest(), "little")
 
 

@@ -87,5 +87,17 @@ if hasattr(os, "register_at_fork"):
 
 
 def blas_threads(threads: int) -> contextlib.AbstractContextManager[None]:
-    """Hold NumPy's matrix products to at most `threads` threads."""
+    """Hold NumPy's matrix products to at most `threads` threads.
+
+    Parameters
+    ----------
+    threads
+        The limit inside the `with` block. BLAS has one limit for the process, so overlapping blocks share the first.
+
+    Examples
+    --------
+    >>> with blas_threads(1):
+    ...     np.eye(2) @ np.ones(2)
+    array([1., 1.])
+    """
     return _LIMIT.hold(threads) if threads < thread_count(None) else contextlib.nullcontext()

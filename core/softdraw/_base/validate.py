@@ -43,7 +43,24 @@ def as_real(values: Any, name: str) -> Array:
 
 
 def as_features(values: Any, name: str = "features", *, copy: bool = False, width: int | None = None) -> Float32:
-    """Return a finite, non-empty, C-ordered float32 matrix: a read-only view of the input if it already is one."""
+    """Return a finite, non-empty, C-ordered float32 matrix: a read-only view of the input if it already is one.
+
+    Parameters
+    ----------
+    values
+        Real numbers of shape (N, d). Anything else is an `InputError`.
+    name
+        What an error calls the argument.
+    copy
+        Never share memory with `values`.
+    width
+        The d to require, if any.
+
+    Examples
+    --------
+    >>> as_features([[1, 2]])
+    array([[1., 2.]], dtype=float32)
+    """
     return checked_features(values, name, copy=copy, width=width)[0]
 
 
@@ -100,7 +117,22 @@ def as_bias(values: Any, n_rows: int, name: str = "bias", *, need_possible: bool
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:
-    """Return a whole number of at least `minimum` as a plain int."""
+    """Return a whole number of at least `minimum` as a plain int.
+
+    Parameters
+    ----------
+    value
+        A Python or NumPy integer. Anything else, a bool included, is an `InputError`.
+    name
+        What an error calls the argument.
+    minimum
+        The least value allowed.
+
+    Examples
+    --------
+    >>> as_count(np.int64(8), "n_tables")
+    8
+    """
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)

@@ -22,7 +22,22 @@ def padding(n_queries: int, k: int) -> Neighbors:
 
 
 def dense_search(features: Float32, queries: Float32, k: int) -> Neighbors:
-    """Return the k rows with the largest inner product for each query, padded if k exceeds their number."""
+    """Return the k rows with the largest inner product for each query, padded if k exceeds their number.
+
+    Parameters
+    ----------
+    features
+        Shape (N, d).
+    queries
+        Shape (B, d).
+    k
+        The rows for each query. The result's arrays have shape (B, k), best first, padded with row -1 and score -inf.
+
+    Examples
+    --------
+    >>> dense_search(np.eye(2, dtype=np.float32), np.float32([[1, 5]]), 3).rows
+    array([[ 1,  0, -1]])
+    """
     queries, k = search_arguments(queries, k, features.shape[1])
     found, kept = padding(len(queries), k), min(k, len(features))
     step = max(1, _SCORES_AT_ONCE // len(features))
