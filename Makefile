@@ -2,23 +2,35 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+# The tests run side by side, so each gets one BLAS thread.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
+# The folders that need no optional backend, no cluster and few subprocesses.
+QUICK := tests/framework tests/loglinear tests/quantized tests/gumbel tests/files
 
-.PHONY: demo test lint kernels clean
+.PHONY: demo test quick lint docs surface kernels clean
 
 demo: $(VENV)/.base
 	$(BIN)/softdraw demo
 
-# Kernels compile while the linters run; otherwise each test process would compile them. The tests run side by side,
-# so each gets one BLAS thread.
+# Kernels compile while the linters run; otherwise each test process would compile them.
 test: $(VENV)/.tests
-	$(MAKE) --no-print-directory --jobs 2 lint kernels
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --benchmark-disable \
-		tests benchmarks/micro examples/softdraw-usearch
+	$(MAKE) --no-print-directory --jobs 2 kernels lint docs
+	$(PYTEST) --benchmark-disable tests benchmarks/micro examples/softdraw-usearch
+
+quick: kernels
+	$(PYTEST) -m 'not slow' $(QUICK)
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
+
+docs: $(VENV)/.tests
+	$(BIN)/mkdocs build --strict
+
+surface: $(VENV)/.tests
+	$(BIN)/python tests/framework/surface.py
 
 kernels: $(VENV)/.tests
 	$(BIN)/python tests/support/compile_kernels.py
@@ -36,5 +48,5 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 # PyTorch goes first, so that the pin decides its version. To name a CPU build's source, set TORCH_OPTIONS.
 $(VENV)/.tests: pyproject.toml examples/softdraw-usearch/pyproject.toml | $(BIN)/python
 	$(INSTALL) --no-compile $(TORCH_OPTIONS) torch==2.13.0
-	$(INSTALL) --no-compile --editable '.[all,dev]' --editable examples/softdraw-usearch
+	$(INSTALL) --no-compile --editable '.[all,dev,docs]' --editable examples/softdraw-usearch
 	touch $@ $(VENV)/.base
