@@ -52,6 +52,11 @@ class CheckFailure(SoftdrawError, AssertionError):
         What failed, and the seed that repeats it.
     problem, numbers
         What went wrong, and the values seen and due.
+
+    Examples
+    --------
+    >>> print(CheckFailure("recall", "mine", 0, "too few found", {"seen": 3, "due": 5}))
+    mine failed recall with seed 0: too few found (seen=3, due=5)
     """
 
     def __init__(self, check: str, plugin: str, seed: int, problem: str, numbers: Mapping[str, Any]) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from softdraw import IndexPlugin, StructurePlugin
 from softdraw.plugin import PluginError, as_count, descriptors, find_descriptor, load_target
 from softdraw.plugin.provisional import import_extra
 from softdraw_conformance._check import Check, CheckFailure, Violation
+
+if TYPE_CHECKING:
+    import pytest
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,17 @@ class CheckResult:
 
     Attributes
     ----------
+    check, plugin
+        The names of the check and of the plugin.
     detail
         What a passed check measured, if anything.
     failure
         None if the check passed.
+
+    Examples
+    --------
+    >>> CheckResult("loads", "mine", "", None).failure is None
+    True
     """
 
     check: str
@@ -51,15 +61,40 @@ def run_checks(name: str, *, seed: int = 0) -> list[CheckResult]:
 
     A plugin that is unknown, not installed or broken fails the check "loads". Each statistical check rejects a
     correct plugin with probability about 1e-9, whatever the seed.
+
+    Parameters
+    ----------
+    name
+        A registered backend or structure.
+    seed
+        The source of all the checks' randomness.
+
+    Examples
+    --------
+    >>> [(result.check, result.failure is None) for result in run_checks("not_installed")]
+    [('loads', False)]
     """
     return list(results(name, seed))
 
 
-def parametrize_with_checks(*names: str, seed: int = 0) -> Any:
+def parametrize_with_checks(*names: str, seed: int = 0) -> "pytest.MarkDecorator":
     """Return a pytest mark that gives a test the argument `check`, once for each check of each named plugin.
 
     Calling `check()` raises `CheckFailure` if the plugin fails. With no names, every registered backend and
     structure is checked. Register an in-process plugin before this is called.
+
+    Parameters
+    ----------
+    *names
+        Registered backends and structures.
+    seed
+        As for `run_checks`.
+
+    Examples
+    --------
+    >>> @parametrize_with_checks("top_k")
+    ... def test_conformance(check):
+    ...     check()
     """
     import pytest
 

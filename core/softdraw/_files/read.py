@@ -80,6 +80,13 @@ def read_vectors(
     ------
     SoftdrawError
         If the file is missing, damaged or ambiguous. The message names the file, the line or key, and the cause.
+
+    Examples
+    --------
+    >>> _ = Path("words.txt").write_text("cat 1.0 0.0 0.5\\ndog 0.0 1.0 0.5\\n")
+    >>> vectors = softdraw.read_vectors("words.txt")
+    >>> vectors.ids.tolist(), vectors.features.shape
+    (['cat', 'dog'], (2, 3))
     """
     options = ReadOptions(
         key=key,

@@ -19,6 +19,12 @@ class Vectors:
         must then stay unchanged while the array is in use.
     bias
         Shape (N,), float64, finite or −inf. None unless a bias column was chosen.
+
+    Examples
+    --------
+    >>> vectors = softdraw.Vectors(ids=np.array([7, 9]), features=np.eye(2, dtype=np.float32))
+    >>> softdraw.LogLinear(vectors.features, ids=vectors.ids).top([0, 1], 1).ids
+    array([9])
     """
 
     ids: Array

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
@@ -14,7 +15,7 @@ from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.results import Draws, Estimate
 from softdraw._base.seeds import generator
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Array, Float32, Float64, Seed
+from softdraw._base.types import Array, Float32, Float64, Ids, Seed
 from softdraw._base.validate import as_bias, as_count, as_features, as_non_negative, as_queries, read_only
 from softdraw._gumbel import saving
 from softdraw._gumbel.noise_pool import NoisePool, augmented_rows, possible_rows
@@ -55,16 +56,22 @@ class GumbelMIPS:
         None means the cores that this process may use.
     seed
         Of the stored noise and the index: an int, a NumPy Generator, or None for fresh entropy.
+
+    Examples
+    --------
+    >>> model = softdraw.GumbelMIPS(np.eye(3), n_samples=4, ids=["a", "b", "c"])
+    >>> model.features.shape, model.ids.tolist(), model.backend
+    ((3, 3), ['a', 'b', 'c'], 'naive')
     """
 
     def __init__(
         self,
-        features: Any,
+        features: ArrayLike,
         *,
         n_samples: int = 100,
         pool_factor: int = 5,
-        bias: Any = None,
-        ids: Any = None,
+        bias: ArrayLike | None = None,
+        ids: Ids | None = None,
         backend: str = "naive",
         options: Mapping[str, Any] | None = None,
         threads: int | None = None,
@@ -113,7 +120,7 @@ class GumbelMIPS:
         sizes = f"n_samples={pool.n_samples}, pool_factor={pool.pool_factor}"
         return f"<GumbelMIPS of {n_rows} x {width}, {sizes}, backend={pool.backend!r}>"
 
-    def sample(self, theta: Any, seed: Seed = None, *, temperature: float = 1.0) -> Draws:
+    def sample(self, theta: ArrayLike, seed: Seed = None, *, temperature: float = 1.0) -> Draws:
         """Draw t items, each the winner of a different noise column (Algorithm 2). Approximate.
 
         With exact search, one call's draws are independent draws from the softmax, over the stored noise. If the
@@ -127,21 +134,39 @@ class GumbelMIPS:
             Chooses the columns: an int, a NumPy Generator, one int for each query, or None for fresh entropy.
         temperature
             0 gives the best item that the search finds, t times.
+
+        Examples
+        --------
+        >>> softdraw.GumbelMIPS(np.eye(3), n_samples=4).sample([0, 0, 50], seed=0).ids
+        array([2, 2, 2, 2])
         """
         queries, single = as_queries(theta, self.features.shape[1])
         winners = self._pool.draw(queries, temperature=temperature, seed=seed, purpose="sample")
         ids = self._pool.ids.take(winners.rows)
         return Draws(ids[0], winners.logits[0], "approximate") if single else Draws(ids, winners.logits, "approximate")
 
-    def inverse_partition(self, theta: Any, seed: Seed = None, *, temperature: float = 1.0) -> Estimate:
+    def inverse_partition(self, theta: ArrayLike, seed: Seed = None, *, temperature: float = 1.0) -> Estimate:
         """Estimate 1/Z as the mean of exp(−H_j) over t columns, where H_j = max_i a_i + G_ij (Algorithm 3).
 
         Approximate. With exact search it is unbiased over the stored noise, with variance Z⁻²/t (Theorems 3.1 and
         3.2). A search that falls short by at most c raises it by a factor of at most e^c (Theorem 3.3). The
         standard error comes from the spread of the t columns, and leaves that inflation out.
 
-        The arguments are those of `sample`, but the temperature must be positive. One query gives floats and a
-        batch gives shape (B,). A 1/Z beyond the range of float64 comes back as 0 or inf, with a warning.
+        One query gives floats and a batch gives shape (B,). A 1/Z beyond the range of float64 comes back as 0 or
+        inf, with a warning.
+
+        Parameters
+        ----------
+        theta, seed
+            As for `sample`.
+        temperature
+            Above 0.
+
+        Examples
+        --------
+        >>> estimate = softdraw.GumbelMIPS(np.eye(4), n_samples=400).inverse_partition(np.zeros(4), seed=0)
+        >>> bool(abs(estimate.value - 1 / 4) < 6 * estimate.stderr)
+        True
         """
         queries, single = as_queries(theta, self.features.shape[1])
         if as_non_negative(temperature, "temperature") == 0:
@@ -153,7 +178,19 @@ class GumbelMIPS:
         )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`."""
+        """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`.
+
+        Parameters
+        ----------
+        folder
+            New, empty, or a saved model, which is replaced.
+
+        Examples
+        --------
+        >>> softdraw.GumbelMIPS(np.eye(3), n_samples=4).save("noise")
+        >>> softdraw.load("noise").features.shape
+        (3, 3)
+        """
         save(saving.parts_of(self._pool), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.results import Estimate
 from softdraw._base.seeds import generator
-from softdraw._base.types import Float64, Int64
+from softdraw._base.types import Float64, Ids, Int64
 from softdraw._base.validate import as_non_negative, as_queries
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning.sources import source_for
@@ -23,8 +24,8 @@ _LOGITS_AT_ONCE = 1 << 24
 
 def model_average(
     model: LogLinear | GumbelMIPS,
-    thetas: Any,
-    ids: Any,
+    thetas: ArrayLike,
+    ids: Ids,
     seed: int | np.random.Generator | None = None,
     *,
     rtol: float = 0.02,
@@ -48,6 +49,13 @@ def model_average(
         An int, a NumPy Generator, or None for fresh entropy.
     rtol
         The relative standard error wanted for each θ's Z; 0 computes in full. A `GumbelMIPS` has no use for it.
+    temperature
+        Divides the logits. It must be above 0.
+
+    Examples
+    --------
+    >>> softdraw.model_average(softdraw.LogLinear(np.eye(2)), [[3, 0], [0, 3]], [0, 1], seed=0).value.round(3)
+    array([0.5, 0.5])
     """
     random = generator(seed, "model_average")
     model = copy.copy(model) if isinstance(model, LogLinear) else model  # one version of the catalogue throughout

@@ -3,15 +3,15 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.seeds import generator
 from softdraw._base.threads import blas_threads
-from softdraw._base.types import Float64
+from softdraw._base.types import Float64, Ids
 from softdraw._base.validate import as_count, as_non_negative, as_queries
 from softdraw._gumbel.model import GumbelMIPS
 from softdraw._learning.ascent import Climber, LocalModel
@@ -40,6 +40,12 @@ class FitResult:
         How often the model was asked for a sample. One sample serves several steps.
     converged
         Whether the stopping rule was met within `max_steps`.
+
+    Examples
+    --------
+    >>> result = softdraw.fit(softdraw.LogLinear(np.eye(3)), [0, 2, 2, 2], seed=0)
+    >>> result.theta.shape, result.converged
+    ((3,), True)
     """
 
     theta: Float64
@@ -51,13 +57,13 @@ class FitResult:
 
 def fit(
     model: LogLinear | GumbelMIPS,
-    observed_ids: Any,
+    observed_ids: Ids,
     l2: float = 0.1,
     seed: int | np.random.Generator | None = None,
     *,
     tol: float = 0.005,
     max_steps: int = 1000,
-    initial: Any = None,
+    initial: ArrayLike | None = None,
 ) -> FitResult:
     """Maximise mean log P(observed) − l2/2·|θ|² (Mussmann and Ermon, 2016, equations 4 and 5, with a Gaussian prior).
 
@@ -82,6 +88,12 @@ def fit(
         Stopping here gives a `RuntimeWarning`, and `converged` false.
     initial
         The θ to start from, shape (d,). The default is 0.
+
+    Examples
+    --------
+    >>> result = softdraw.fit(softdraw.LogLinear(np.eye(3)), [0, 2, 2, 2], seed=0)
+    >>> result.theta.argsort()
+    array([1, 0, 2])
     """
     source = source_for(model, generator(seed, "fit"))
     l2, max_steps = as_non_negative(l2, "l2"), as_count(max_steps, "max_steps")

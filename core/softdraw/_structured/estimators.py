@@ -34,11 +34,24 @@ def estimate_gradient(
     ----------
     sampler
         The structure, from `softdraw.structure`.
+    scores
+        θ, of shape (*batch, n) or (*batch, n, n). −inf forbids a key.
     loss
         Called once, with values of shape (*batch, n_samples, ...). Returns each draw's loss, (*batch, n_samples).
     estimator
         "t_reinforce" is the mean of L · ∇log p(trace). "e_reinforce" uses ∇log p(noise), and never has less variance.
         The "_plus" forms subtract from each loss the mean of the others, and need at least two samples.
+    n_samples
+        The draws for each input.
+    lengths, seed
+        As for `StructuredSampler.sample`.
+
+    Examples
+    --------
+    >>> sampler = softdraw.structure("top_k", k=1)
+    >>> gradient = softdraw.estimate_gradient(sampler, [0, 0], lambda drawn: drawn[..., 0], n_samples=999, seed=0)
+    >>> np.allclose(gradient, [-0.25, 0.25], atol=0.02)
+    True
     """
     if not isinstance(sampler, StructuredSampler):
         raise InputError(f"sampler must come from softdraw.structure(name), not be {sampler!r}")

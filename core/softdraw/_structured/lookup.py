@@ -19,6 +19,11 @@ def structure(name: str, **options: Any) -> StructuredSampler:
         "top_k", "permutation", "spanning_tree", "arborescence", "matching", "binary_tree", or a plugin's.
     **options
         `k` for "top_k"; `root` (0) and `single_root` (False) for "arborescence".
+
+    Examples
+    --------
+    >>> softdraw.structure("top_k", k=2).sample([0, 80, 40], seed=0).value
+    array([[1, 2]])
     """
     return _checked_class(load_target(registry().find(StructurePlugin, name)), name, tuple(options))(**options)
 

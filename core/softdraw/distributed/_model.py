@@ -2,17 +2,19 @@
 
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from distributed import Client
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
-from softdraw._base.types import Seed
+from softdraw._base.types import Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
+from softdraw._files.vectors import Vectors
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.arguments import Arguments, Conditions
 from softdraw._loglinear.methods import SoftmaxModel
@@ -54,15 +56,26 @@ class ShardedLogLinear(SoftmaxModel):
         The most that one shard's build or call uses. Dask runs as many shards at once as a worker has threads.
     timeout
         The seconds to wait while there is no worker, or a shard's worker is paused. It does not limit work.
+
+    Examples
+    --------
+    >>> from distributed import Client
+    >>> with Client(processes=False, n_workers=1, dashboard_address=None, protocol="tcp", host="127.0.0.1"):
+    ...     with ShardedLogLinear([np.eye(3)[:2], np.eye(3)[2:]]) as model:  # leaving the block calls close()
+    ...         best = model.top([1, 2, 3], 2).ids
+    ...         model.save("sharded")
+    ...     with ShardedLogLinear.load("sharded") as loaded:
+    ...         print(best, len(loaded), loaded.width)
+    [2 1] 3 3
     """
 
     def __init__(
         self,
-        shards: Any,
+        shards: Iterable[ArrayLike | Vectors | str | os.PathLike[str]] | ArrayLike,
         *,
-        client: Any = None,
-        bias: Any = None,
-        ids: Any = None,
+        client: Client | None = None,
+        bias: ArrayLike | Sequence[ArrayLike | None] | None = None,
+        ids: Ids | Sequence[Ids | os.PathLike[str] | None] | None = None,
         backend: str = "auto",
         options: Mapping[str, Any] | None = None,
         typical_queries: ArrayLike | None = None,
@@ -85,7 +98,7 @@ class ShardedLogLinear(SoftmaxModel):
         cls,
         folder: str | os.PathLike[str],
         *,
-        client: Any = None,
+        client: Client | None = None,
         threads: int = 1,
         verify: bool = False,
         timeout: float = 60.0,
@@ -93,6 +106,15 @@ class ShardedLogLinear(SoftmaxModel):
         """Open what `save` wrote, on any number of workers. `verify` is as in `softdraw.load`.
 
         The folder must stay as it is while the model lives, since lost shards are loaded from it again.
+
+        Parameters
+        ----------
+        folder
+            A saved sharded model, which the client and all workers can read.
+        client, threads, timeout
+            As for the constructor.
+        verify
+            Whether to check the checksums of the large files too.
         """
         settings = Settings(threads=as_count(threads, "threads"), verify=verify)
 
@@ -113,6 +135,11 @@ class ShardedLogLinear(SoftmaxModel):
         """Have each worker write its shards into `folder`, which the client and all workers must share.
 
         It must be new, empty or a saved model. That model is replaced in one step, and stays whole if this fails.
+
+        Parameters
+        ----------
+        folder
+            Where to write. The class's example saves a model and loads it again.
         """
         replace_contents(as_folder(folder), lambda data: write_shards(self._catalogue, data))
 

@@ -56,6 +56,13 @@ class CandidateIndex(MIPSIndex):
 
     The one search setting, `effort`, is also a build option. It multiplies the work of a search; 1 is the default.
 
+    Parameters
+    ----------
+    features
+        The rows, shape (N, d).
+    context
+        The options, seed and threads of the build.
+
     Attributes
     ----------
     default_options
@@ -72,6 +79,18 @@ class CandidateIndex(MIPSIndex):
         The build's seed and thread count.
     n_rows, width
         N and d.
+
+    Examples
+    --------
+    >>> class EveryRow(softdraw.CandidateIndex):
+    ...     def create(self, rows): ...
+    ...     def write(self, folder): ...
+    ...     def read(self, folder): ...
+    ...     def candidates(self, queries, k, effort):
+    ...         return [np.arange(self.n_rows) for _ in queries]
+    >>> index = EveryRow.build(np.eye(300, dtype=np.float32), softdraw.BuildContext())
+    >>> index.search(np.arange(300, dtype=np.float32)[None], 2).rows
+    array([[299, 298]])
     """
 
     default_options: ClassVar[Mapping[str, Any]] = {}
@@ -115,11 +134,13 @@ class CandidateIndex(MIPSIndex):
 
     @classmethod
     def build(cls, features: Float32, context: BuildContext) -> Self:
+        """Index `features`, shape (N, d). It calls `create`, unless the dense product would do as well."""
         index = cls(features, context)
         index._create_if_useful()
         return index
 
     def search(self, queries: Float32, k: int) -> Neighbors:
+        """Return min(k, N) distinct rows for each of `queries`, shape (B, d), with their true scores. Approximate."""
         queries, k = search_arguments(queries, k, self.width)
         if not self._indexed or 2 * k >= self.n_rows:
             return self._dense_search(queries, k)
@@ -135,9 +156,11 @@ class CandidateIndex(MIPSIndex):
         return found
 
     def search_settings(self) -> list[dict[str, Any]]:
+        """List one setting for each of `efforts`, or only the empty one if the library is not in use."""
         return [{"effort": effort} for effort in self.efforts] if self._indexed else [{}]
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return an index that shares this one's data and searches with `settings["effort"]`."""
         if unknown := sorted(set(settings) - {"effort"}):
             raise InputError(f"settings has unknown key {unknown[0]!r}; this backend takes ['effort']")
         changed = copy.copy(self)
@@ -145,6 +168,7 @@ class CandidateIndex(MIPSIndex):
         return changed
 
     def save(self, folder: Path) -> None:
+        """Call `write` on `folder`, which must exist and be empty, and record the files' checksums."""
         folder = Path(folder).absolute()
         if not folder.is_dir() or any(folder.iterdir()):
             raise InputError(f"{folder} must be an empty folder that exists")
@@ -163,6 +187,7 @@ class CandidateIndex(MIPSIndex):
 
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
+        """Verify the files in `folder` and call `read`. `features` and `context` must be those of the build."""
         folder, index = Path(folder).absolute(), cls(features, context)
         manifest = _read_manifest(folder / _MANIFEST)
         if manifest["shape"] != (shape := [index.n_rows, index.width]):

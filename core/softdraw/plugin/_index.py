@@ -37,6 +37,11 @@ class Capabilities:
         all but a share δ of queries. If c is None, the suite measures it on held-out queries.
     check_options
         The build options with which the suite tests the approximation theorems.
+
+    Examples
+    --------
+    >>> softdraw.Capabilities(additive_error=0.5, miss_rate=0.01).exact
+    False
     """
 
     exact: bool = False
@@ -55,10 +60,19 @@ class BuildContext:
 
     Attributes
     ----------
+    seed
+        The source of all the build's randomness.
+    threads
+        The most threads that a build or a search may use.
     options
         The user's options for this backend, as JSON values.
     typical_queries
         Float32, shape (M, d), or None.
+
+    Examples
+    --------
+    >>> softdraw.BuildContext(options={"depth": 3}).options
+    {'depth': 3}
     """
 
     seed: int = 0
@@ -67,7 +81,18 @@ class BuildContext:
     typical_queries: Float32 | None = None
 
     def with_defaults(self, **defaults: Any) -> dict[str, Any]:
-        """Return the options laid over `defaults`. An option with no default is an error."""
+        """Return the options laid over `defaults`. An option with no default is an error.
+
+        Parameters
+        ----------
+        **defaults
+            Every option that the backend takes, with its default.
+
+        Examples
+        --------
+        >>> softdraw.BuildContext(options={"depth": 3}).with_defaults(depth=1, leaves=8)
+        {'depth': 3, 'leaves': 8}
+        """
         if unknown := sorted(set(self.options) - set(defaults)):
             raise InputError(f"options has unknown key {unknown[0]!r}; this backend takes {sorted(defaults) or 'none'}")
         return defaults | dict(self.options)
@@ -88,7 +113,21 @@ def as_options(options: Any, backend: str) -> dict[str, Any]:
 
 
 class Neighbors(NamedTuple):
-    """Search results of shape (B, k), best first. Places that the index could not fill hold row −1 and score −inf."""
+    """Search results of shape (B, k), best first. Places that the index could not fill hold row −1 and score −inf.
+
+    Attributes
+    ----------
+    rows
+        Row numbers, int64.
+    scores
+        Their inner products with the query, float32.
+
+    Examples
+    --------
+    >>> rows, scores = softdraw.Neighbors(np.array([[2, -1]]), np.float32([[0.5, -np.inf]]))
+    >>> rows[scores > -np.inf]
+    array([2])
+    """
 
     rows: Int64
     scores: Float32
@@ -100,6 +139,13 @@ class MIPSIndex(ABC):
     Models check their input first, so these methods get finite, C-ordered float32 matrices of the right width,
     which they must not modify. `search` may be called from several threads at once. Capabilities are declared on
     the plugin's `IndexPlugin` descriptor.
+
+    Examples
+    --------
+    >>> from softdraw.plugin import find_descriptor, load_target
+    >>> index = load_target(find_descriptor("naive")).build(np.eye(3, dtype=np.float32), softdraw.BuildContext())
+    >>> index.with_settings(index.search_settings()[0]).search(np.float32([[1, 3, 2]]), 2).rows
+    array([[1, 2]])
     """
 
     @classmethod

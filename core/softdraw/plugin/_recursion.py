@@ -26,6 +26,23 @@ class RecursiveSampler(StructuredSampler):
 
     A key is an int i, or a tuple (i, j) if `score_ndim` is 2. A past winner that stays live wins every later set
     that it is in; that is no race and is left out of the trace. Steps must not change their arguments.
+
+    Examples
+    --------
+    >>> class Ranking(softdraw.RecursiveSampler):
+    ...     def stop(self, keys, state):
+    ...         return None if keys else []
+    ...
+    ...     def split(self, keys, state):
+    ...         return [keys]
+    ...
+    ...     def map(self, keys, state, winners):
+    ...         return set(keys) - set(winners), state
+    ...
+    ...     def combine(self, result, keys, state, winners):
+    ...         return winners + result
+    >>> Ranking().sample([0, 80, 40], seed=0).value
+    array([[1, 2, 0]])
     """
 
     def start(self, keys: list[Key], n: int) -> Any:

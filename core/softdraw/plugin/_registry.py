@@ -25,10 +25,19 @@ class PluginStatus:
 
     Attributes
     ----------
+    name
+        The plugin's name, or the entry point's.
     kind
         "backend", "structure", "command", or "entry point" for one that could not be loaded.
+    state
+        "ready", "missing" if a module that it requires is not installed, or "broken".
     detail
         The plugin's summary if it is ready; otherwise what is wrong, and what to install.
+
+    Examples
+    --------
+    >>> softdraw.PluginStatus("mine", "backend", "missing", "install my_library").state
+    'missing'
     """
 
     name: str
@@ -48,7 +57,7 @@ class Registry:
     def discover(self) -> None:
         """Load each entry point by itself, so that a broken one costs only its own plugins."""
         points = importlib.metadata.entry_points(group="softdraw")
-        # Ours go first: a stranger that claims a built-in name is then reported, and never stands in for it.
+        # Built-ins load first, so another package that claims one of their names is reported and cannot replace it.
         for point in sorted(points, key=lambda point: (getattr(point.dist, "name", "") != "softdraw", point.name)):
             try:
                 manager = pluggy.PluginManager("softdraw")
@@ -98,17 +107,51 @@ def registry() -> Registry:
 
 
 def register(plugin: Plugin) -> None:
-    """Add a descriptor in this process only, with no entry point. Its name must be free."""
+    """Add a descriptor in this process only, with no entry point. Its name must be free.
+
+    Parameters
+    ----------
+    plugin
+        An `IndexPlugin`, a `StructurePlugin` or a `CommandPlugin`.
+
+    Examples
+    --------
+    >>> plugin = softdraw.IndexPlugin("mine", find_descriptor("naive").target)
+    >>> softdraw.register(plugin)
+    >>> softdraw.LogLinear(np.eye(3), backend="mine").backend
+    'mine'
+    >>> softdraw.unregister(plugin)
+    """
     registry().add(plugin)
 
 
 def unregister(plugin: Plugin) -> None:
-    """Take back a descriptor that was given to `register`."""
+    """Take back a descriptor that was given to `register`.
+
+    Parameters
+    ----------
+    plugin
+        The same object that was registered.
+
+    Examples
+    --------
+    >>> plugin = softdraw.IndexPlugin("mine", "my_package:MyIndex")
+    >>> softdraw.register(plugin)
+    >>> softdraw.unregister(plugin)
+    >>> "mine" in descriptors(softdraw.IndexPlugin)
+    False
+    """
     registry().remove(plugin)
 
 
 def plugins() -> list[PluginStatus]:
-    """List every backend and structure with its state, importing each to learn it. Never raises for a bad plugin."""
+    """List every backend and structure with its state, importing each to learn it. Never raises for a bad plugin.
+
+    Examples
+    --------
+    >>> {status.name: status.state for status in softdraw.plugins()}["naive"]
+    'ready'
+    """
     found = registry()
     listed = [_status(plugin, KINDS[kind]) for kind in (IndexPlugin, StructurePlugin) for plugin in _all(found, kind)]
     return listed + [PluginStatus(name, "entry point", "broken", why) for name, why in found.faults.items()]
@@ -117,6 +160,13 @@ def plugins() -> list[PluginStatus]:
 def descriptors(kind: type[P]) -> dict[str, P]:
     """Return the registered descriptors of one kind by name, importing none of their targets.
 
+    Parameters
+    ----------
+    kind
+        `IndexPlugin`, `StructurePlugin` or `CommandPlugin`.
+
+    Examples
+    --------
     >>> descriptors(IndexPlugin)["naive"].capabilities.exact
     True
     """
@@ -126,6 +176,13 @@ def descriptors(kind: type[P]) -> dict[str, P]:
 def find_descriptor(name: str) -> IndexPlugin | StructurePlugin:
     """Return a backend's or a structure's descriptor. An unknown name is an error that lists the known ones.
 
+    Parameters
+    ----------
+    name
+        The name that it was registered under.
+
+    Examples
+    --------
     >>> type(find_descriptor("top_k")).__name__
     'StructurePlugin'
     """
@@ -159,6 +216,13 @@ def _first_backend(dense: bool) -> str:
 def load_target(plugin: Plugin) -> Any:
     """Import and return what a descriptor names, or say what to install.
 
+    Parameters
+    ----------
+    plugin
+        A descriptor of any kind.
+
+    Examples
+    --------
     >>> load_target(find_descriptor("naive")).__name__
     'NaiveIndex'
     """

@@ -36,6 +36,12 @@ class StructuredDraws:
         log p(trace). Where several traces give one structure, this is only a lower bound on log p(structure).
     guarantee
         "exact": the structure's law up to float rounding.
+
+    Examples
+    --------
+    >>> draws = softdraw.structure("top_k", k=2).sample(np.zeros((5, 3)), 4, seed=0)
+    >>> draws.value.shape, draws.trace_log_prob.shape, draws.guarantee
+    ((5, 4, 2), (5, 4), 'exact')
     """
 
     value: Int64
@@ -62,6 +68,12 @@ class StructuredSampler(abc.ABC):
     optimum
         "spanning_tree" or "arborescence" if the structure is the one of least Σ exp(−G). The conformance suite
         then compares it with an independent solver.
+
+    Examples
+    --------
+    >>> sampler = softdraw.structure("top_k", k=2)
+    >>> isinstance(sampler, softdraw.StructuredSampler), sampler.value_shape(5)
+    (True, (2,))
     """
 
     score_ndim: ClassVar[int] = 1
@@ -73,6 +85,22 @@ class StructuredSampler(abc.ABC):
         """Draw `n_samples` independent structures for each input, exactly.
 
         With one int of `seed` for each input, a draw depends neither on the rest of the batch nor on padding.
+
+        Parameters
+        ----------
+        scores
+            Shape (*batch, n) or (*batch, n, n), which gives values of shape (*batch, n_samples, ...).
+        n_samples
+            The draws for each input.
+        seed
+            An int, a NumPy Generator, one int for each input, or None for fresh entropy.
+        lengths
+            The size of each input, shape (*batch). The default is n.
+
+        Examples
+        --------
+        >>> softdraw.structure("permutation").sample([0, 80, 40], seed=0, lengths=2).value
+        array([[ 1,  0, -1]])
         """
         batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
         value, trace = self.draw_batch(batch, n_samples, seed)
@@ -84,6 +112,18 @@ class StructuredSampler(abc.ABC):
         """Return the value and the trace that noise G gives. It has the shape of scores; ties go to the first key.
 
         Given the scores themselves, every race goes to its favourite: the usual choice at test time.
+
+        Parameters
+        ----------
+        noise
+            Shape (*batch, n) or (*batch, n, n), with −inf at forbidden keys.
+        lengths
+            As for `sample`.
+
+        Examples
+        --------
+        >>> softdraw.structure("top_k", k=2).solve([1, 3, 2])
+        (array([1, 2]), array([1, 2]))
         """
         batch = self.as_batch(noise, lengths, "noise")
         value, trace = self.solve_batch(batch, batch.scores)
@@ -93,6 +133,18 @@ class StructuredSampler(abc.ABC):
         """Return log p(T) = Σ_races (θ_winner − logsumexp θ over the race), which is not log p(structure).
 
         `trace` has the batch axes, any sample axes, then the races. The result has all but the last of these.
+
+        Parameters
+        ----------
+        scores, lengths
+            As for `sample`.
+        trace
+            Shape (*batch, *samples, races), as in `StructuredDraws`.
+
+        Examples
+        --------
+        >>> print(np.exp(softdraw.structure("top_k", k=1).trace_log_prob([0, 0, 0, 0], [2])).round(3))
+        0.25
         """
         likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return likelihood.log_prob.reshape(axes)
@@ -101,6 +153,16 @@ class StructuredSampler(abc.ABC):
         """Return ∂ log p(T) / ∂θ_k = 1[k won] − Σ_{races of k} λ_k / Λ, with λ = exp θ and Λ a race's total.
 
         Its shape is the batch and sample axes of `trace`, then one input's. It is 0 for forbidden and unread entries.
+
+        Parameters
+        ----------
+        scores, trace, lengths
+            As for `trace_log_prob`.
+
+        Examples
+        --------
+        >>> softdraw.structure("top_k", k=1).trace_log_prob_grad([0, 0], [1])
+        array([-0.5,  0.5])
         """
         likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return likelihood.gradient().reshape(axes + likelihood.batch.event)
@@ -111,12 +173,38 @@ class StructuredSampler(abc.ABC):
         """Draw G = scores + Gumbel exactly, given that it yields `trace`.
 
         Its shape is the batch and sample axes of `trace`, then one input's. Forbidden and unread entries get −inf.
+
+        Parameters
+        ----------
+        scores, trace, lengths
+            As for `trace_log_prob`.
+        seed
+            As for `sample`.
+
+        Examples
+        --------
+        >>> sampler = softdraw.structure("top_k", k=2)
+        >>> sampler.solve(sampler.conditional_noise([0, 0, 0], [2, 0], seed=0))[1]
+        array([2, 0])
         """
         likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
         return ConditionalNoise(likelihood, seed).noise.reshape(axes + likelihood.batch.event)
 
     def to_dense(self, value: ArrayLike, n: int) -> Float32:
-        """Return values, with any leading axes, as arrays of 0 and 1. `n` is the last axis of the scores."""
+        """Return values, with any leading axes, as arrays of 0 and 1. `n` is the last axis of the scores.
+
+        Parameters
+        ----------
+        value
+            Shape (..., *value_shape(n)), padded with −1.
+        n
+            The size of one input, with its padding.
+
+        Examples
+        --------
+        >>> softdraw.structure("top_k", k=2).to_dense([2, 0], 3)
+        array([1., 0., 1.], dtype=float32)
+        """
         values, n = as_indices(value, "value"), as_count(n, "n", minimum=0)
         shape = self.value_shape(n)
         axes = values.shape[: values.ndim - len(shape)]

@@ -19,6 +19,11 @@ class RelaxCritic(nn.Module):
         The shape of one input's scores: (n,) or (n, n).
     hidden
         The width of its one hidden layer.
+
+    Examples
+    --------
+    >>> RelaxCritic((3, 3))(torch.zeros(4, 3, 3)).shape
+    torch.Size([4])
     """
 
     def __init__(self, score_shape: Sequence[int], *, hidden: int = 64) -> None:

@@ -39,15 +39,29 @@ def surrogate_loss(
 
     Parameters
     ----------
+    distribution
+        The law of X, such as a `TopK`. Its scores get the gradient.
     loss
         Called once, with values of shape (n_samples, *batch, ...). Returns each draw's loss, (n_samples, *batch).
     estimator
         One of `softdraw.estimate_gradient`'s, or "relax": (L − c(G̃)) · ∇log p(T) − ∇c(G̃) + ∇c(G), where G is the
         noise behind the trace T and G̃ is fresh noise given T. It is unbiased for any critic c.
+    n_samples
+        The draws for each input.
     critic
         For "relax" only, such as a `RelaxCritic`. Maps noise (n_samples, *scores.shape), with 0 at forbidden entries,
         to (n_samples, *batch), each draw by itself. `backward()` trains it to cut the estimate's variance. That
         gradient reaches everything that it depends on, so detach any features of the model that it reads.
+    seed
+        An int, a NumPy Generator or one int for each input. With None it comes from PyTorch's generator.
+
+    Examples
+    --------
+    >>> scores = torch.zeros(2, requires_grad=True)
+    >>> top = softdraw.torch.TopK(scores, 1)
+    >>> surrogate_loss(top, lambda drawn: drawn[..., 0], n_samples=999, seed=0).backward()
+    >>> np.allclose(scores.grad, [-0.25, 0.25], atol=0.02)
+    True
     """
     if not isinstance(distribution, Structure):
         raise InputError(f"distribution must be a softdraw.torch structure, not a {type(distribution).__name__}")

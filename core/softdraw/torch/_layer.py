@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
@@ -23,6 +24,12 @@ class IndexedLinear(nn.Module):
         As for `nn.Linear`, whose initial values and state dict it shares. It lives on the CPU.
     backend
         The index, as for `LogLinear`. With "auto", a layer too small to gain from one is computed in full.
+
+    Examples
+    --------
+    >>> layer = IndexedLinear(4, 10)
+    >>> layer(torch.zeros(2, 4)).shape
+    torch.Size([2, 10])
     """
 
     def __init__(
@@ -48,8 +55,19 @@ class IndexedLinear(nn.Module):
         """Return every logit, shape (..., out_features), by the dense product."""
         return nn.functional.linear(queries, self.weight, self.bias)
 
-    def refresh(self, typical_queries: Any = None) -> None:
-        """Index the current parameters. `typical_queries`, shape (M, in_features), make it faster on their like."""
+    def refresh(self, typical_queries: Tensor | ArrayLike | None = None) -> None:
+        """Index the current parameters. `typical_queries`, shape (M, in_features), make it faster on similar ones.
+
+        Parameters
+        ----------
+        typical_queries
+            Optional queries like those to come, as for `LogLinear`.
+
+        Examples
+        --------
+        >>> layer = IndexedLinear(4, 10)
+        >>> layer.refresh()
+        """
         self._check()
         self._snapshot = LogLinear(
             self.weight,
@@ -61,6 +79,7 @@ class IndexedLinear(nn.Module):
         )
 
     def extra_repr(self) -> str:
+        """Describe the layer's sizes, for its `repr`."""
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
     def __getstate__(self) -> dict[str, Any]:

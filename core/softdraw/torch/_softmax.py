@@ -10,7 +10,7 @@ from torch import Tensor
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.seeds import generator
-from softdraw._base.types import Array, Int64
+from softdraw._base.types import Array, Ids, Int64
 from softdraw._base.validate import as_non_negative, as_queries
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw.torch._layer import IndexedLinear
@@ -37,6 +37,11 @@ def log_partition(
         The relative standard error wanted for Z; 0 computes in full. A stale `IndexedLinear` may exceed it.
     seed
         An int or a NumPy Generator. With None it comes from PyTorch's generator.
+
+    Examples
+    --------
+    >>> log_partition(softdraw.LogLinear(np.eye(3)), torch.zeros(2, 3), seed=0)
+    tensor([1.0986, 1.0986])
     """
     layer, flat = _checked(layer, queries)
     return _losses(layer, flat, None, rtol, seed).reshape(queries.shape[:-1])
@@ -45,7 +50,7 @@ def log_partition(
 def cross_entropy(
     layer: IndexedLinear | LogLinear,
     queries: Tensor,
-    target: Any,
+    target: Tensor | Ids,
     *,
     reduction: Literal["mean", "sum", "none"] = "mean",
     ignore_index: int = -100,
@@ -65,6 +70,13 @@ def cross_entropy(
         Shape (...): class numbers, or the ids of a `LogLinear`.
     reduction, ignore_index
         As in PyTorch: an ignored target has loss 0 and no gradient, and does not count in the mean.
+
+    Examples
+    --------
+    >>> layer = IndexedLinear(4, 10)
+    >>> cross_entropy(layer, torch.ones(2, 4), torch.tensor([3, 7]), seed=0).backward()
+    >>> layer.weight.grad.is_sparse
+    True
     """
     layer, flat = _checked(layer, queries)
     if reduction not in ("mean", "sum", "none"):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
@@ -26,6 +27,17 @@ class TensorDraws:
     """`softdraw.StructuredDraws` as tensors of shape (*sample_shape, *batch, ...).
 
     `trace_log_prob` is differentiable in the scores.
+
+    Attributes
+    ----------
+    value, trace, trace_log_prob, guarantee
+        As in `softdraw.StructuredDraws`.
+
+    Examples
+    --------
+    >>> draws = TopK(torch.zeros(5, 3), 2).draw((4,), seed=0)
+    >>> draws.value.shape, draws.trace_log_prob.shape
+    (torch.Size([4, 5, 2]), torch.Size([4, 5]))
     """
 
     value: Tensor
@@ -51,10 +63,20 @@ class Structure(Distribution):
         The size of each input, in the shape of the batch axes.
     **options
         The named structure's options.
+
+    Examples
+    --------
+    >>> Structure("top_k", torch.tensor([1.0, 3.0, 2.0]), k=2).greedy
+    tensor([1, 2])
     """
 
     def __init__(
-        self, sampler: str | StructuredSampler, scores: Tensor, *, lengths: Any = None, **options: Any
+        self,
+        sampler: str | StructuredSampler,
+        scores: Tensor,
+        *,
+        lengths: Tensor | ArrayLike | None = None,
+        **options: Any,
     ) -> None:
         if not isinstance(scores, Tensor) or not scores.is_floating_point():
             raise InputError(f"scores must be a floating-point tensor, not {getattr(scores, 'dtype', type(scores))}")
@@ -78,25 +100,70 @@ class Structure(Distribution):
         return self._layout(()).tensor(self.sampler.solve_batch(self._batch, self._batch.scores)[0])
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> Tensor:
-        """Draw values, of shape (*sample_shape, *batch, *event)."""
+        """Draw values, of shape (*sample_shape, *batch, *event).
+
+        Parameters
+        ----------
+        sample_shape
+            The leading axes of independent, exact draws.
+        seed
+            An int, a NumPy Generator or one int for each input. With None it comes from PyTorch's generator.
+
+        Examples
+        --------
+        >>> TopK(torch.tensor([0.0, 80.0, 40.0]), 2).sample(seed=0)
+        tensor([1, 2])
+        """
         layout = self._layout(sample_shape)
         return layout.tensor(self._draw(layout, seed)[0])
 
     def draw(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> TensorDraws:
-        """Draw values with their traces and each trace's differentiable log-probability."""
+        """Draw values with their traces and each trace's differentiable log-probability.
+
+        Parameters
+        ----------
+        sample_shape, seed
+            As for `sample`.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(4), 1).draw(seed=0).trace_log_prob.exp()
+        tensor(0.2500)
+        """
         layout = self._layout(sample_shape)
         values, traces = self._draw(layout, seed)
         log_prob = self._log_prob(layout, self._likelihood(traces.copy()))
         return TensorDraws(layout.tensor(values), layout.tensor(traces), log_prob)
 
     def trace_log_prob(self, trace: Tensor) -> Tensor:
-        """Return log p(trace), differentiable in the scores, for traces of shape (*sample_shape, *batch, races)."""
+        """Return log p(trace), differentiable in the scores, for traces of shape (*sample_shape, *batch, races).
+
+        Parameters
+        ----------
+        trace
+            The winner of each race, as `draw` gives it.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(4), 1).trace_log_prob(torch.tensor([2])).exp()
+        tensor(0.2500)
+        """
         return self._log_prob(*self._replay(trace))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Return log p(value) where a value has one trace: an ordered top-k, a permutation or a binary tree.
 
         For the others p(value) is a sum over many traces, and this raises `NotImplementedError`.
+
+        Parameters
+        ----------
+        value
+            Shape (*sample_shape, *batch, *event), which gives (*sample_shape, *batch).
+
+        Examples
+        --------
+        >>> Permutation(torch.zeros(3)).log_prob(torch.tensor([2, 0, 1])).exp()
+        tensor(0.1667)
         """
         layout, rows = self._rows(value, "value", tuple(self.event_shape))
         if (traces := self.sampler.traces_of(self._batch, rows)) is None:
@@ -108,6 +175,18 @@ class Structure(Distribution):
         """Draw G = scores + Gumbel given the trace, reparameterised: it is differentiable in the scores.
 
         Its shape is (*sample_shape, *scores.shape), with −inf at forbidden and unread entries.
+
+        Parameters
+        ----------
+        trace
+            As for `trace_log_prob`.
+        seed
+            As for `sample`.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(3), 1).conditional_noise(torch.tensor([2]), seed=0).argmax()
+        tensor(2)
         """
         layout, likelihood = self._replay(trace)
         drawn = ConditionalNoise(likelihood, resolve_seed(seed))
@@ -118,7 +197,18 @@ class Structure(Distribution):
         )
 
     def solve(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the value and the trace for noise of shape (*sample_shape, *scores.shape), under the scores' masks."""
+        """Return the value and the trace for noise of shape (*sample_shape, *scores.shape), under the scores' masks.
+
+        Parameters
+        ----------
+        noise
+            Perturbed scores G, such as `conditional_noise` gives.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(3), 2).solve(torch.tensor([1.0, 3.0, 2.0]))
+        (tensor([1, 2]), tensor([1, 2]))
+        """
         batch = self._batch
         layout = self._layout(self._sample_shape(np.shape(noise), "noise", batch.event))
         masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
@@ -128,11 +218,33 @@ class Structure(Distribution):
         return layout.tensor(values), layout.tensor(traces)
 
     def to_dense(self, value: Tensor) -> Tensor:
-        """Return values as tensors of 0 and 1, in the dtype of the scores, for use in a network."""
+        """Return values as tensors of 0 and 1, in the dtype of the scores, for use in a network.
+
+        Parameters
+        ----------
+        value
+            Shape (..., *event), as `sample` gives it.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(3), 2).to_dense(torch.tensor([2, 0]))
+        tensor([1., 0., 1.])
+        """
         return torch.from_numpy(self.sampler.to_dense(on_cpu(value), self._batch.n)).to(self.scores)
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Structure":
-        """Return the same law with its batch axes broadcast to `batch_shape`."""
+    def expand(self, batch_shape: Sequence[int], _instance: "Structure | None" = None) -> "Structure":
+        """Return the same law with its batch axes broadcast to `batch_shape`.
+
+        Parameters
+        ----------
+        batch_shape
+            The new batch axes.
+
+        Examples
+        --------
+        >>> TopK(torch.zeros(3), 2).expand((5,)).sample(seed=0).shape
+        torch.Size([5, 2])
+        """
         expanded = object.__new__(type(self)) if _instance is None else _instance
         scores = self.scores.expand(*batch_shape, *self._batch.event)
         lengths = np.broadcast_to(self._batch.lengths.reshape(self._batch.shape), tuple(batch_shape))
@@ -181,42 +293,116 @@ class Structure(Distribution):
 
 
 class TopK(Structure):
-    """k of n items, in drawn order. Scores (*batch, n) give values (*batch, k), and a k-hot dense form."""
+    """k of n items, in drawn order. Scores (*batch, n) give values (*batch, k), and a k-hot dense form.
 
-    def __init__(self, scores: Tensor, k: int, *, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+    k
+        The number of items.
+
+    Examples
+    --------
+    >>> TopK(torch.tensor([1.0, 3.0, 2.0]), 2).greedy
+    tensor([1, 2])
+    """
+
+    def __init__(self, scores: Tensor, k: int, *, lengths: Tensor | ArrayLike | None = None) -> None:
         super().__init__("top_k", scores, lengths=lengths, k=k)
 
 
 class Permutation(Structure):
-    """A Plackett-Luce ranking. Scores (*batch, n) give the items in drawn order; the dense form is [place, item]."""
+    """A Plackett-Luce ranking. Scores (*batch, n) give the items in drawn order; the dense form is [place, item].
 
-    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+
+    Examples
+    --------
+    >>> Permutation(torch.tensor([1.0, 3.0, 2.0])).greedy
+    tensor([1, 2, 0])
+    """
+
+    def __init__(self, scores: Tensor, *, lengths: Tensor | ArrayLike | None = None) -> None:
         super().__init__("permutation", scores, lengths=lengths)
 
 
 class SpanningTree(Structure):
-    """Kruskal's tree. The upper triangle of scores (*batch, n, n) gives edges (*batch, n − 1, 2), with i < j."""
+    """Kruskal's tree. The upper triangle of scores (*batch, n, n) gives edges (*batch, n − 1, 2), with i < j.
 
-    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+
+    Examples
+    --------
+    >>> SpanningTree(torch.tensor([[0.0, 3, 1], [0, 0, 2], [0, 0, 0]])).greedy.tolist()
+    [[0, 1], [1, 2]]
+    """
+
+    def __init__(self, scores: Tensor, *, lengths: Tensor | ArrayLike | None = None) -> None:
         super().__init__("spanning_tree", scores, lengths=lengths)
 
 
 class Arborescence(Structure):
-    """A rooted directed tree. scores[..., i, j] is the arc i→j; values are parents (*batch, n), −1 at the root."""
+    """A rooted directed tree. scores[..., i, j] is the arc i→j; values are parents (*batch, n), −1 at the root.
 
-    def __init__(self, scores: Tensor, *, root: int = 0, single_root: bool = False, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+    root
+        The node that has no parent.
+    single_root
+        Whether the root has exactly one child.
+
+    Examples
+    --------
+    >>> Arborescence(torch.tensor([[0.0, 3, 1], [0, 0, 2], [0, 0, 0]])).greedy.tolist()
+    [-1, 0, 1]
+    """
+
+    def __init__(
+        self, scores: Tensor, *, root: int = 0, single_root: bool = False, lengths: Tensor | ArrayLike | None = None
+    ) -> None:
         super().__init__("arborescence", scores, lengths=lengths, root=root, single_root=single_root)
 
 
 class Matching(Structure):
-    """A greedy perfect matching. Scores (*batch, n, n) give each row's column, (*batch, n)."""
+    """A greedy perfect matching. Scores (*batch, n, n) give each row's column, (*batch, n).
 
-    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+
+    Examples
+    --------
+    >>> Matching(torch.tensor([[0.0, 3.0], [2.0, 1.0]])).greedy
+    tensor([1, 0])
+    """
+
+    def __init__(self, scores: Tensor, *, lengths: Tensor | ArrayLike | None = None) -> None:
         super().__init__("matching", scores, lengths=lengths)
 
 
 class BinaryTree(Structure):
-    """A binary tree over positions. Scores (*batch, n) give parents (*batch, n), −1 at the root."""
+    """A binary tree over positions. Scores (*batch, n) give parents (*batch, n), −1 at the root.
 
-    def __init__(self, scores: Tensor, *, lengths: Any = None) -> None:
+    Parameters
+    ----------
+    scores, lengths
+        As for `Structure`.
+
+    Examples
+    --------
+    >>> BinaryTree(torch.tensor([1.0, 3.0, 2.0])).greedy.tolist()
+    [1, -1, 1]
+    """
+
+    def __init__(self, scores: Tensor, *, lengths: Tensor | ArrayLike | None = None) -> None:
         super().__init__("binary_tree", scores, lengths=lengths)
