@@ -34,7 +34,7 @@ def test_the_test_rejects_bounds_that_are_too_low():
     features, _, queries = catalogue("uneven")
     model = build(features)
     bounds = model._shared.catalogue.base.bounds
-    bounds._extras = bounds._extras._replace(tail=0.0)
+    bounds._inputs = bounds._inputs._replace(tail=0.0)
     with pytest.raises(Violation):
         require_draw_marginals(model, queries[0], logits_of(features, queries[0]), seed=1)
 

@@ -25,18 +25,18 @@ def codes_of(features, seed=0, typical=None):
 def row_bounds(bounds, theta, scale=1.0, tail=None):
     """Each row's bound after the scan, and after tightening as far as it goes."""
     codes, work = bounds._codes, bounds.workspace()
-    extras = bounds._extras if tail is None else bounds._extras._replace(tail=tail)
+    inputs = bounds._inputs if tail is None else bounds._inputs._replace(tail=tail)
     envelope = bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8))
     magnitude = np.linalg.norm(theta) * np.linalg.norm(bounds._features.astype(float), axis=1).max() * scale
     tiles.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
-    scan.fill(codes, extras, work, envelope, 1.0, 0.0)
+    scan.fill(codes, inputs, work, envelope, 1.0, 0.0)
     slots = np.argsort(codes.slot_rows)[-bounds.layout.n_rows :]
     coarse = envelope.upper[slots]
     assert (envelope.upper[codes.slot_rows < 0] == -np.inf).all()
     require_sums_cover_their_parts(envelope)
     # A level just under the bounds takes tiles to two bits, and one far under takes them on to four.
     for level in (np.median(coarse[coarse > -np.inf]), -1e30):
-        tightening.tighten(codes, extras, work, envelope, float(level), 1e6, np.inf)
+        tightening.tighten(codes, inputs, work, envelope, float(level), 1e6, np.inf)
     assert (work.tile_levels[envelope.tile_mass[:-8] > -np.inf] == len(DEPTHS) - 1).all()
     require_sums_cover_their_parts(envelope)
     return coarse, envelope.upper[slots]
@@ -77,7 +77,7 @@ def test_the_miss_rate_over_rotations_is_the_stated_one(kind):
     logits, rate, rates = logits_of(features, queries[0]), 0.06, []
     for seed in range(150):
         bounds = QuantizedBounds(codes_of(features, seed), features, None, rate)
-        faulty = row_bounds(bounds, queries[0], tail=bounds._extras.tail / 2)
+        faulty = row_bounds(bounds, queries[0], tail=bounds._inputs.tail / 2)
         rates.append([np.mean(upper < logits) for upper in (*row_bounds(bounds, queries[0]), *faulty)])
     least = np.mean(rates, axis=0) - stats.t.isf(1e-9, 149) * stats.sem(rates, axis=0)
     assert (least[:2] <= [rate / 3, rate]).all()

@@ -11,7 +11,7 @@ from softdraw._kernels.scoring import RowTable
 
 
 class AddedRows:
-    """The rounding of the copy meets the query by Cauchy-Schwarz, so these bounds never miss."""
+    """Each bound adds |θ| times the length of the copy's rounding error, so by Cauchy-Schwarz it always holds."""
 
     def __init__(self, table: RowTable) -> None:
         rounded = ByteRows.nearest(table.added)

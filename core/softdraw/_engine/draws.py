@@ -60,7 +60,7 @@ class DrawJob(Job):
             if self._distinct:
                 left = scheduler.envelope.mask[rows[:n_heavy]] == 0
                 log_z = _log_z_without(logits[:n_heavy][left], logits[n_heavy:] - bounds[n_heavy:] + level)
-            # A window of the length that was asked for fell short: the likeliest rows keep arriving again.
+            # If a window of the full length was too short, the likeliest rows arrived repeatedly: lengthen the next.
             stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:

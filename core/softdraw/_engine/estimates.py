@@ -25,7 +25,8 @@ _PILOT_VARIANCE = 0.05
 _MAX_DILUTION = 4
 _VARIANCE_MARGIN = 1.15
 _ORDINARY_ROWS = 8
-# Bounds this much too low make better proposals, and no sampled weight can exceed exp(_LEEWAY) units.
+# Estimates lower the bounds by up to this many nats, to follow the logits more closely. That caps a weight at
+# exp(_LEEWAY) times that of a row that meets its bound.
 _LEEWAY = 2.5
 
 
@@ -66,7 +67,7 @@ class WeightedSample:
     def partition(self) -> tuple[float, float]:
         """Return log Ẑ, and the log of Ẑ's standard error."""
         total = float(self.weights.sum())
-        # The unit stands for a row that no sample met. Successive differences measure the strata's variance.
+        # One unit of variance allows for a row that was never sampled. Neighbours' differences measure the rest.
         variance = self.unit**2 + (self.rounding * total) ** 2
         if self.n_exact < len(self.weights):
             sampled = self.weights[self.n_exact :]
@@ -86,7 +87,7 @@ class WeightedSample:
             return mean, np.full(len(mean), (self.rounding * np.abs(mean).max()) ** 2)
         rows = np.arange(len(self.weights)) if self.rows is None else self.rows
         mean, variance = weighted_mean(table, rows, self.weights, self.n_exact)
-        if self.unit:  # as for Z, allow for one row that no sample met
+        if self.unit:  # as for Z, allow for one row that was never sampled
             ordinary = table.features[:: 1 + len(table.features) // _ORDINARY_ROWS]
             gaps = ordinary - mean
             variance += self.unit**2 / len(gaps) * np.einsum("ij,ij->j", gaps, gaps)

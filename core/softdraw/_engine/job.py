@@ -1,4 +1,4 @@
-"""What the scheduler needs from any computation on one query."""
+"""What the solver needs from any computation on one query."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -23,9 +23,9 @@ class Job(ABC):
     leeway = 0.0
     """How far the bounds may fall short: see `Bounds.fill`."""
     dense_passes = 1
-    """How many times the dense way reads the features."""
+    """How many times the dense fallback reads the features."""
     rounding_allowed: float | None = None
-    """If set, the dense way is to `finish` on float32 products, provided that their error is under this."""
+    """If set, the dense fallback passes float32 products to `finish`, provided that their error is under this."""
     needs_every_row = False
     cost = 0.0
     """What its last attempt cost after the envelope was filled, in bytes."""
@@ -35,7 +35,7 @@ class Job(ABC):
         self.stream = np.array([key], np.uint64)
 
     def barred(self) -> Int64:
-        """Return the rows that are out of the running by now."""
+        """Return the rows that are excluded or, for a slate, already drawn."""
         return self.row_filter.excluded
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Envelopes that are not in use. Fresh memory costs more than a query does, so each query borrows one."""
+"""A pool of envelopes. Allocating one takes longer than a query does, so each query borrows one."""
 
 import numpy as np
 

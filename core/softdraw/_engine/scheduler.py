@@ -1,4 +1,4 @@
-"""Play rounds on one query's envelope: choose their levels, have the index tighten, and know when to give up."""
+"""Schedule one query's rounds: choose their levels, ask the index to tighten, and stop when they cost too much."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,11 +13,11 @@ from softdraw._kernels.rounds import HEAVY_ONLY, Aim, play_round
 from softdraw._kernels.scoring import RowTable
 
 _MAX_ROUNDS = 60
-# The Python around a round, in bytes of reading.
+# The time that Python adds to a round, as the bytes that could be read in that time.
 _ROUND_COST = 500_000
-# Rows scored before the estimate of Z is trusted enough to aim the index's tightening.
+# Tightening needs a rough Z, which this many scored rows give.
 _ROWS_BEFORE_TIGHTENING = 200
-# The share of the allowance spent before it is trusted enough to give up on.
+# A query is not abandoned before it has spent this share of its allowance, since early estimates of Z are poor.
 _SHARE_BEFORE_GIVING_UP = 0.02
 # A round that proposes no light rows costs about as much as one this much higher that does.
 _HEAVY_ONLY_DISCOUNT = 2.0
@@ -76,9 +76,9 @@ class RoundScheduler:
         if mode == HEAVY_ONLY:  # light rows cost nothing, so the level that is sure to fit is far too high
             self._reach = max(self._reach, 12.0)
         played = self._play(stream, mode, wanted, budget, log_demand)
-        # When a few rows hold most of the bounds' mass, the level that is sure to fit barely moves.
-        timid = played.level > wanted + 0.1 and len(played.rows) < budget / 4
-        self._reach = 2 * self._reach + 1 if timid else max(self._reach / 2, 1.0)
+        # If the round used little of its budget yet stopped above the wanted level, search lower next time.
+        underspent = played.level > wanted + 0.1 and len(played.rows) < budget / 4
+        self._reach = 2 * self._reach + 1 if underspent else max(self._reach / 2, 1.0)
         return played
 
     def repeat(self, stream: Array, mode: int, level: float, times: int) -> list[Round] | None:

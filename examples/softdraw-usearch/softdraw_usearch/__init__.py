@@ -13,6 +13,12 @@ def softdraw_plugins() -> list[IndexPlugin | StructurePlugin]:
             requires=("usearch",),
             capabilities=Capabilities(check_options={"effort": 0.5}),
         ),
+        IndexPlugin(
+            "projection",
+            "softdraw_usearch.projection:ProjectionIndex",
+            summary="principal components as upper bounds, then rejection; exact",
+            capabilities=Capabilities(exact=True, bounds=True),
+        ),
         StructurePlugin(
             "interval_schedule",
             "softdraw_usearch.intervals:IntervalSchedule",

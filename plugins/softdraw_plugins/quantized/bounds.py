@@ -67,15 +67,15 @@ class QuantizedBounds(Bounds):
         self._deepest_error = float(np.median(errors))
 
     @functools.cached_property
-    def _extras(self) -> tiles.Extras:
+    def _inputs(self) -> tiles.BoundInputs:
         """Made on first use, so that a saved model opens without a pass over its bias."""
         codes = self._codes
         tail = tail_share(len(codes.query_map) - 1, self._miss_rate / len(DEPTHS))
         if self._bias is None:
-            return tiles.Extras(np.empty(0, np.float32), np.zeros(len(codes.block_clusters), np.float32), tail)
+            return tiles.BoundInputs(np.empty(0, np.float32), np.zeros(len(codes.block_clusters), np.float32), tail)
         by_slot = aligned_zeros(len(codes.slot_rows), np.float32)
         np.take(np.append(bias_above(self._bias), np.float32(-np.inf)), codes.slot_rows, out=by_slot, mode="wrap")
-        return tiles.Extras(by_slot, np.maximum.reduceat(by_slot, codes.block_tiles[:-1] * TILE), tail)
+        return tiles.BoundInputs(by_slot, np.maximum.reduceat(by_slot, codes.block_tiles[:-1] * TILE), tail)
 
     def workspace(self) -> tiles.Workspace:
         codes, width = self._codes, len(self._codes.query_map)
@@ -85,7 +85,7 @@ class QuantizedBounds(Bounds):
             tables=aligned_zeros(8 * width, np.uint8).reshape(-1, 2, tiles.LINE),
             numbers=np.empty(tiles.N_NUMBERS),
             centre_logits=np.empty(len(codes.centres.values)),
-            promises=np.zeros(len(codes.block_clusters), np.float32),
+            priorities=np.zeros(len(codes.block_clusters), np.float32),
             block_states=np.zeros(len(codes.block_clusters), np.uint8),
             tile_levels=np.zeros(codes.planes.shape[1], np.uint8),
             blocks=np.zeros(len(codes.block_clusters), np.int64),
@@ -104,11 +104,11 @@ class QuantizedBounds(Bounds):
         if not all(useful):
             return [self._scan(*one) if wanted else None for one, wanted in zip(scratches, useful, strict=True)]
         envelopes, workspaces = zip(*scratches, strict=True)
-        scan.fill_together(self._codes, self._extras, workspaces, envelopes)
+        scan.fill_together(self._codes, self._inputs, workspaces, envelopes)
         return [NO_ROWS] * scan.TOGETHER
 
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
-        return tightening.tighten(self._codes, self._extras, workspace, envelope, level, row_cost, allowance)
+        return tightening.tighten(self._codes, self._inputs, workspace, envelope, level, row_cost, allowance)
 
     def settings(self) -> list[dict[str, Any]]:
         return [
@@ -128,14 +128,14 @@ class QuantizedBounds(Bounds):
         """Make the query's tables, and say whether its bounds could be of any use."""
         length = tiles.prepare(self._codes, workspace, *query, leeway)
         # The query's own rounding adds about half as much again.
-        slack = 1.5 * self._extras.tail * length * self._deepest_error
-        return slack <= _HARMLESS_SLACK or slack <= self._room(query)
+        slack = 1.5 * self._inputs.tail * length * self._deepest_error
+        return slack <= _HARMLESS_SLACK or slack <= self._useless_slack(query)
 
     def _scan(self, envelope: Envelope, workspace: tiles.Workspace) -> Int64:
-        scan.fill(self._codes, self._extras, workspace, envelope, self._share, self._spread)
+        scan.fill(self._codes, self._inputs, workspace, envelope, self._share, self._spread)
         return NO_ROWS
 
-    def _room(self, query: Query) -> float:
+    def _useless_slack(self, query: Query) -> float:
         """Guess, from a few rows, the slack at which one row in twenty would have to be scored anyway."""
         deviation = logit_spread(self._probe, query.theta, query.scale)
         log_n = math.log(len(self._features))

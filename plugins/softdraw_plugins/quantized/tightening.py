@@ -12,7 +12,7 @@ from softdraw_plugins.quantized.tiles import (
     COVERED,
     SCANNED,
     TIGHTENED,
-    Extras,
+    BoundInputs,
     Workspace,
     centre_bound,
     depth_terms,
@@ -28,12 +28,12 @@ _DEEPEST = len(DEPTHS) - 1
 
 @bare
 def _plan(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, level: float, worth: float
+    codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, level: float, worth: float
 ) -> tuple[int, int, float]:
     """List the blocks to scan and the tiles to deepen, if a row is `worth` so many bytes. Return counts and price."""
     tile_bytes, rounded = codes.planes.shape[2] * TILE + 8 * TILE, round_up(level)
     least = rounded + math.log((2 * tile_bytes + _TILE_LATENCY) / worth)
-    n_blocks, n_tiles, price, terms = 0, 0, 0.0, depth_terms(codes, extras, work, 0)
+    n_blocks, n_tiles, price, terms = 0, 0, 0.0, depth_terms(codes, inputs, work, 0)
     for block in range(len(codes.block_clusters)):
         if not envelope.block_mass[block] > min(least, rounded):
             continue
@@ -64,7 +64,7 @@ def _plan(
 
 
 @bare
-def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, count: int) -> None:
+def _deepen(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, count: int) -> None:
     """Lower the planned tiles' bounds to those of their deeper codes, fetching each tile during the one before."""
     planes, plan = codes.planes, work.plan
     n_tiles, tile_bytes = planes.shape[1], planes.shape[2] * TILE
@@ -73,7 +73,7 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
         following, its_level = plan[min(at + 1, count - 1), 1], plan[min(at + 1, count - 1), 2]
         for half in (0, TILE // 2):
             lanes.prefetch(codes.factors, (its_level * n_tiles + following) * TILE + half)
-            lanes.prefetch(extras.bias, following * TILE + half)
+            lanes.prefetch(inputs.bias, following * TILE + half)
         sums = lanes.splat(np.float32(0), TILE)
         for plane in range(DEPTHS[level]):
             # Two planes ahead, which for the last two are the following tile's first.
@@ -82,8 +82,8 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
             start = (plane * n_tiles + tile) * tile_bytes
             sums = sums + sums + plane_sums(planes, start, work.tables, ahead * tile_bytes)
         factors = lanes.load(codes.factors, (level * n_tiles + tile) * TILE, TILE)
-        terms = depth_terms(codes, extras, work, level)
-        bounds = tile_bounds(sums, factors, centre_bound(codes, work, block), extras.bias, tile, terms)
+        terms = depth_terms(codes, inputs, work, level)
+        bounds = tile_bounds(sums, factors, centre_bound(codes, work, block), inputs.bias, tile, terms)
         bounds = lanes.minimum(bounds, lanes.load(envelope.upper, tile * TILE, TILE))
         lanes.store(envelope.upper, tile * TILE, bounds)
         envelope.tile_mass[tile], work.tile_levels[tile] = tile_log_mass(bounds), level
@@ -93,15 +93,21 @@ def _deepen(codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, c
 
 @kernel
 def tighten(
-    codes: Codes, extras: Extras, work: Workspace, envelope: Envelope, level: float, row_cost: float, allowance: float
+    codes: Codes,
+    inputs: BoundInputs,
+    work: Workspace,
+    envelope: Envelope,
+    level: float,
+    row_cost: float,
+    allowance: float,
 ) -> float:
     """Tighten for a round at `level`, and return the cost; infinity if even the first step is over `allowance`."""
     paid = 0.0
     for _ in range(len(DEPTHS)):
-        n_blocks, n_tiles, price = _plan(codes, extras, work, envelope, level, 0.8 * row_cost)
+        n_blocks, n_tiles, price = _plan(codes, inputs, work, envelope, level, 0.8 * row_cost)
         if price == 0 or paid + price > allowance:
             return paid if paid or price == 0 else np.inf
-        scan_blocks(codes, extras, work, envelope, work.blocks[:n_blocks])
-        _deepen(codes, extras, work, envelope, n_tiles)
+        scan_blocks(codes, inputs, work, envelope, work.blocks[:n_blocks])
+        _deepen(codes, inputs, work, envelope, n_tiles)
         paid += price
     return paid

@@ -28,7 +28,7 @@ _LEAST_SLACK = 0.2
 _HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in (0, 1) for at in range(16)], np.uint8)
 
 
-class Extras(NamedTuple):
+class BoundInputs(NamedTuple):
     """What the bounds need besides the codes."""
 
     bias: Float32  # by slot, rounded up; empty if there is none
@@ -42,7 +42,7 @@ class Workspace(NamedTuple):
     tables: Array  # uint8 (D / 16, 2, 64): for each line, the tables of its low and of its high half bytes
     numbers: Float64
     centre_logits: Float64
-    promises: Float32  # by block: which to scan first
+    priorities: Float32  # by block: which to scan first
     block_states: Array  # uint8
     tile_levels: Array  # uint8: a place in DEPTHS; stale unless the block is TIGHTENED
     blocks: Int64  # a list of blocks to scan
@@ -75,8 +75,8 @@ def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitu
         lanes.store(work.tables, at, lanes.concatenate(table, table))
     numbers = work.numbers
     numbers[LENGTH], numbers[_STEP], numbers[_TOTAL] = math.sqrt(square), step, total
-    # What the integers miss of the query, the scale's last bits and the float32 rounding of the sums all meet the code
-    # by Cauchy-Schwarz.
+    # Three errors: the query's rounding to integers, the bits taken from the scale, and float32 sums. By
+    # Cauchy-Schwarz each changes a product by at most its length times the code's.
     numbers[_RESIDUE] = math.sqrt(missed) + (3 * SCALE_ERROR + 16 * ROUNDING) * numbers[LENGTH]
     numbers[SCALE], numbers[_LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
     return math.sqrt(square)
@@ -135,13 +135,13 @@ def four_plane_sums(planes: Array, start: int, works: tuple[Workspace, ...], fet
 
 
 @bare_inline
-def depth_terms(codes: Codes, extras: Extras, work: Workspace, level: int) -> tuple[Any, Any, Any, Any, Any]:
+def depth_terms(codes: Codes, inputs: BoundInputs, work: Workspace, level: int) -> tuple[Any, Any, Any, Any, Any]:
     """Return what `tile_bounds` needs for the codes of depth DEPTHS[level]."""
     numbers, largest = work.numbers, (1 << DEPTHS[level]) - 1
     return (
         np.float32(2 * numbers[_STEP]),
         np.float32(numbers[_RESIDUE] * codes.code_lengths[level] - largest * numbers[_TOTAL] * numbers[_STEP]),
-        np.float32(extras.tail * numbers[LENGTH] * largest * math.sqrt(len(work.rotated)) / ERROR_BITS),
+        np.float32(inputs.tail * numbers[LENGTH] * largest * math.sqrt(len(work.rotated)) / ERROR_BITS),
         np.float32(numbers[_LEEWAY]),
         np.float32(numbers[SCALE]),
     )

@@ -1,0 +1,137 @@
+"""One NumPy method makes a backend with the right law, and a false claim is an error. False alarms are 1e-9."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import softdraw
+from softdraw.plugin import PluginError
+from softdraw.plugin.provisional.envelopes import Bounds
+from softdraw_conformance._check import Violation
+from support.models import build, catalogue, logits_of, require_law
+
+
+class Loose(softdraw.BoundedIndex):
+    guarantee = "exact"
+
+    @classmethod
+    def build(cls, features, context):
+        return cls(features)
+
+    def upper_bounds(self, queries):
+        return queries @ self.features.T + np.arange(len(self.features)) % 3
+
+    def save(self, folder):
+        pass
+
+    @classmethod
+    def load(cls, folder, features, context):
+        return cls(features)
+
+
+@pytest.fixture
+def register():
+    plugins = []
+
+    def add(kind=Loose, exact=False, bounds=True, **members):
+        capabilities = softdraw.Capabilities(bounds=bounds, exact=exact)
+        plugins.append(softdraw.IndexPlugin("mine", type("Mine", (kind,), members), capabilities=capabilities))
+        softdraw.register(plugins[-1])
+        return "mine"
+
+    yield add
+    for plugin in plugins:
+        softdraw.unregister(plugin)
+
+
+@pytest.mark.parametrize("guarantee", ["exact", "certified"])
+def test_core_supplies_bias_temperature_filters_changes_and_saving(register, guarantee, index_only, tmp_path):
+    features, bias, queries = catalogue("biased")
+    model = build(features[:-50], register(guarantee=guarantee), bias=bias[:-50])
+    model.add(np.arange(3950, 4000), features[-50:], bias[-50:])
+    logits = logits_of(features, queries[0], bias, 0.7)
+    best = np.argsort(-logits)
+    model.remove(best[:2])
+    logits[best[:4]] = -np.inf
+    law = {"temperature": 0.7, "exclude": best[2:4]}
+    draws = model.sample(np.tile(queries[0], (200, 1)), 100, seed=0, **law)
+    assert draws.guarantee == model.guarantee == guarantee
+    require_law(draws.ids, logits)
+    with pytest.raises(Violation):
+        require_law(draws.ids, 1.1 * logits)
+    estimate = model.log_partition(queries[0], seed=0, **law)
+    assert abs(estimate.value - special.logsumexp(logits)) < 6.2 * estimate.stderr
+    model.save(tmp_path)
+    assert softdraw.load(tmp_path).top(queries[0], 20, **law).ids.tolist() == best[4:24].tolist()
+
+
+def test_search_is_the_true_top_k():
+    features, _, queries = catalogue("uneven")
+    found = Loose(features).search(queries.astype(np.float32), 5)
+    assert np.array_equal(found.rows, np.argsort(-logits_of(features, queries))[:, :5])
+
+
+@pytest.mark.parametrize("slack", [0.0, np.inf])
+def test_a_float32_product_or_no_knowledge_is_a_bound(register, slack):
+    features, _, queries = catalogue("lopsided")
+    model = build(features, register(upper_bounds=lambda self, queries: queries @ self.features.T + np.float32(slack)))
+    require_law(model.sample(queries[0], 20_000, seed=0).ids, logits_of(features, queries[0]))
+
+
+def test_a_query_with_its_own_seed_is_bounded_alone(register):
+    sizes = []
+
+    def upper_bounds(self, queries):
+        sizes.append(len(queries))
+        return queries @ self.features.T
+
+    features, _, queries = catalogue("flat")
+    model = build(features, register(upper_bounds=upper_bounds), threads=1)
+    model.sample(np.tile(queries, (5, 1)), seed=range(40))
+    assert set(sizes) == {1}
+    model.sample(np.tile(queries, (5, 1)), seed=0)
+    assert max(sizes) > 1
+
+
+@pytest.mark.parametrize("method", ["sample", "top", "log_partition"])
+def test_a_row_above_its_exact_bound_names_the_plugin(register, method):
+    features, _, queries = catalogue("peaked")
+    model = build(features, register(upper_bounds=lambda self, queries: queries @ self.features.T - 0.01))
+    with pytest.raises(PluginError, match=r"backend 'mine' claims to be \"exact\", but the logit of row \d+ is 0\.0"):
+        getattr(model, method)(queries[0], *([] if method == "log_partition" else [3]))
+
+
+def test_so_does_a_row_that_an_exact_search_left_out(register):
+    def search(self, queries, k):
+        return softdraw.plugin.dense_search(self.features[:2000], queries, k)
+
+    features, _, queries = catalogue("flat")
+    with pytest.raises(PluginError, match="backend 'mine' claims"):
+        build(features, register(exact=True, bounds=False, search=search)).sample(queries[0], 1000, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (np.zeros(4000), r"shape \(4000,\)"),
+        (np.full((1, 4000), np.nan), "gave nan for row 0"),
+        (np.full((1, 4000), -np.inf), "gave -inf for row 0"),
+        (np.full((1, 4000), "1"), "must give real numbers"),
+    ],
+)
+def test_an_answer_that_is_no_bound_is_refused(register, answer, message):
+    features, _, queries = catalogue("flat")
+    with pytest.raises(PluginError, match=f"backend 'mine'.*{message}"):
+        build(features, register(upper_bounds=lambda self, queries: answer)).sample(queries[0])
+
+
+@pytest.mark.parametrize("members", [{"guarantee": None}, {"guarantee": "good"}, {"bounds": lambda *_: Bounds(3)}])
+def test_no_bounds_have_a_default_guarantee(register, members):
+    assert not hasattr(softdraw.BoundedIndex, "guarantee")
+    with pytest.raises(PluginError, match="must set guarantee"):
+        softdraw.LogLinear(np.eye(3), backend=register(**members))
+
+
+def test_another_package_cannot_become_auto(register):
+    register()
+    assert softdraw.LogLinear(np.eye(3)).backend == "naive"
