@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from softdraw import IndexPlugin, StructurePlugin
-from softdraw.plugin import PluginError, as_count, descriptors, find_descriptor, load_target
-from softdraw.plugin.provisional import import_extra
+from softdraw.plugin import PluginError, as_count, descriptors, find_descriptor, import_extra, load_target
 from softdraw_conformance._check import Check, CheckFailure, Violation
 
 if TYPE_CHECKING:

@@ -176,8 +176,8 @@ def test_another_library_version_is_rebuilt_and_not_read(tmp_path):
         ({"format": 2}, "format 2"),
         ({"shape": [400, 13]}, "shape"),
         ({"files": None}, "'files'"),
-        ({"outliers": ["a"]}, "row numbers"),
-        (None, "not JSON"),
+        ({"outliers": ["a"]}, "outliers"),
+        (None, "not a JSON object"),
     ],
 )
 def test_a_damaged_manifest_is_refused(tmp_path, change, cause):
@@ -190,7 +190,7 @@ def test_a_damaged_manifest_is_refused(tmp_path, change, cause):
 
 def test_load_needs_a_manifest_and_save_an_empty_folder(tmp_path):
     (tmp_path / "stale").write_text("kept")
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="is missing"):
         Scripted.load(tmp_path, FEATURES, BuildContext())
     with pytest.raises(InputError, match="empty folder"):
         scripted().save(tmp_path)

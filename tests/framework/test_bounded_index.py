@@ -33,8 +33,8 @@ class Loose(softdraw.BoundedIndex):
 def register():
     plugins = []
 
-    def add(kind=Loose, exact=False, bounds=True, **members):
-        capabilities = softdraw.Capabilities(bounds=bounds, exact=exact)
+    def add(kind=Loose, exact=False, bounded=True, **members):
+        capabilities = softdraw.Capabilities(bounds=bounded, exact=exact)
         plugins.append(softdraw.IndexPlugin("mine", type("Mine", (kind,), members), capabilities=capabilities))
         softdraw.register(plugins[-1])
         return "mine"
@@ -107,7 +107,7 @@ def test_so_does_a_row_that_an_exact_search_left_out(register):
 
     features, _, queries = catalogue("flat")
     with pytest.raises(PluginError, match="backend 'mine' claims"):
-        build(features, register(exact=True, bounds=False, search=search)).sample(queries[0], 1000, seed=0)
+        build(features, register(exact=True, bounded=False, search=search)).sample(queries[0], 1000, seed=0)
 
 
 @pytest.mark.parametrize(

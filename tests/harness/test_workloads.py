@@ -80,7 +80,7 @@ def test_word_vectors_come_from_a_file_or_a_spacy_folder(tmp_path):
         ("{}", {"features": ROWS, "queries": ROWS[:, :2]}, "queries has width 2"),
         ("{}", {"features": ROWS * np.nan, "queries": ROWS}, "holds NaN"),
         ("{}", {"features": ROWS, "queries": ROWS, "bias": ROWS[0]}, "bias must have shape"),
-        ("{}", {"features": ROWS.astype(object), "queries": ROWS}, "not an array of numbers"),
+        ("{}", {"features": ROWS.astype(object), "queries": ROWS}, "not a whole .npy file of numbers"),
     ],
 )
 def test_a_bad_workload_is_refused_with_its_cause(tmp_path, source, arrays, message):

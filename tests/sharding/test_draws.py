@@ -121,7 +121,7 @@ def test_bad_calls_name_their_cause(exact, uneven, arguments, message):
 
 @given(st.lists(st.tuples(st.sampled_from([-1e30, -2.5, 0.0, 1e17, 1e30]), st.floats(-40, 40)), min_size=2, max_size=9))
 def test_arrivals_are_ordered_by_their_exact_times(arrivals):
-    parts = [_race.Arrivals(np.array([[at]]), np.array([[a]]), np.array([[b]])) for at, (a, b) in enumerate(arrivals)]
-    order = _race.earliest(parts, len(parts), False, np.dtype(np.int64))[0][0]
+    parts = [_race.Arrivals(*(np.array([[one]]) for one in (at, a, 0.0, b))) for at, (a, b) in enumerate(arrivals)]
+    order = _race.earliest(parts, len(parts), 1.0, False, np.dtype(np.int64))[0][0]
     times = [Fraction(noise) - Fraction(logit) for logit, noise in arrivals]
     assert [times[at] for at in order] == sorted(times)

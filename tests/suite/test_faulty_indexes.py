@@ -236,7 +236,7 @@ def test_a_false_claim_of_exactness_fails(registered, failures):
 
 def test_a_false_claim_of_exactness_shows_in_the_draws(registered, failures):
     failed = failures(registered(RandomAnswers, exact=True), "draw_marginals", "slate_marginals")
-    assert ["do not follow their law" in message for message in failed.values()] == [True, True]
+    assert ["above its bound" in message for message in failed.values()] == [True, True]
 
 
 def test_a_temperature_error_in_the_search_fails(registered, failures):

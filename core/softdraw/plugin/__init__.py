@@ -17,7 +17,7 @@ from softdraw._storage.arrays import map_array
 from softdraw.plugin._dense_search import dense_search
 from softdraw.plugin._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
 from softdraw.plugin._index import BuildContext, Capabilities, MIPSIndex, Neighbors
-from softdraw.plugin._registry import descriptors, find_descriptor, load_target, register, unregister
+from softdraw.plugin._registry import descriptors, find_descriptor, import_extra, load_target, register, unregister
 
 if TYPE_CHECKING:
     from softdraw.plugin._bounded_index import BoundedIndex
@@ -71,6 +71,7 @@ __all__ = [
     "find_descriptor",
     "generator",
     "hookimpl",
+    "import_extra",
     "load_target",
     "map_array",
     "register",

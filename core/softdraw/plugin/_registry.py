@@ -252,7 +252,20 @@ def load_index(name: str) -> tuple[IndexPlugin, type[MIPSIndex]]:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """Import an optional dependency, or say which extra installs it."""
+    """Import an optional dependency, or say which extra installs it.
+
+    Parameters
+    ----------
+    module, extra
+        What to import, and the extra of softdraw that installs it.
+    purpose
+        What needs it, for the error's message.
+
+    Examples
+    --------
+    >>> import_extra("scipy", "conformance", "the suite").__name__
+    'scipy'
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

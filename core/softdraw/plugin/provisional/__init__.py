@@ -11,7 +11,6 @@ from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
 from softdraw._kernels import lanes
 from softdraw._kernels.scoring import dot, fetch_ahead, score_rows
-from softdraw.plugin._registry import import_extra
 
 __all__ = [
     "aligned_zeros",
@@ -21,7 +20,6 @@ __all__ = [
     "checked_features",
     "dot",
     "fetch_ahead",
-    "import_extra",
     "in_units",
     "inline",
     "kernel",
