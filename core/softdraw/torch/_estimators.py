@@ -20,7 +20,7 @@ from softdraw._structured.estimators import (
     weighted_score,
 )
 from softdraw.torch._rows import SampleShape, as_float64, resolve_seed, with_gradient
-from softdraw.torch._structures import Structure
+from softdraw.torch._structures import Structure, draw_rows, layout_of, likelihood_of
 
 
 def surrogate_loss(
@@ -68,13 +68,13 @@ def surrogate_loss(
     n_samples = checked_sample_count(estimator, n_samples, (*ESTIMATORS, "relax"))
     if (estimator == "relax") != (critic is not None):
         raise InputError("the estimator 'relax' needs a critic, and no other estimator takes one")
-    layout, seed = distribution._layout((n_samples,)), resolve_seed(seed)
+    layout, seed = layout_of(distribution, (n_samples,)), resolve_seed(seed)
     if critic is not None:
         return _relax(distribution, layout, loss, critic, seed)
     values, score = draw_with_score(distribution.sampler, layout.batch, estimator, n_samples, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     estimate = weighted_score(estimator, layout.rows(losses).reshape(-1, n_samples), score)
-    return losses.mean(0) + _carrying(distribution, layout.like_scores(estimate))
+    return losses.mean(0) + _zeros_with_gradient(distribution, layout.like_scores(estimate))
 
 
 def _relax(
@@ -84,18 +84,20 @@ def _relax(
     critic: Callable[[Tensor], Tensor],
     seed: Seed,
 ) -> Tensor:
-    values, traces = distribution._draw(layout, seed)
+    values, traces = draw_rows(distribution, layout, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     finite_losses(layout.rows(losses))
     if not torch.is_grad_enabled():
         return losses.mean(0)
 
     # Noise given the trace has the law of the noise that made the trace, so one kernel draws both.
-    likelihood, event = distribution._likelihood(traces), layout.batch.event
-    original, fresh = (ConditionalNoise(likelihood, _branch(seed, layout, name)) for name in ("original", "fresh"))
+    likelihood, event = likelihood_of(distribution, traces), layout.batch.event
+    original, fresh = (
+        ConditionalNoise(likelihood, _derived_seed(seed, layout, name)) for name in ("original", "fresh")
+    )
     allowed = layout.tensor(original.noise > -np.inf, event)
 
-    def consult(drawn: ConditionalNoise) -> tuple[Tensor, Tensor]:
+    def critic_with_slope(drawn: ConditionalNoise) -> tuple[Tensor, Tensor]:
         noise = layout.tensor(drawn.noise, event).masked_fill(~allowed, 0).requires_grad_()
         prediction = _per_draw(critic(noise), layout, "critic")
         if not prediction.requires_grad:
@@ -103,7 +105,7 @@ def _relax(
         (slope,) = torch.autograd.grad(prediction.sum(), noise, create_graph=True, materialize_grads=True)
         return prediction, slope.masked_fill(~allowed, 0)
 
-    (_, original_slope), (prediction, fresh_slope) = consult(original), consult(fresh)
+    (_, original_slope), (prediction, fresh_slope) = critic_with_slope(original), critic_with_slope(fresh)
     advantage = (losses.detach() - prediction).reshape(layout.axes + (1,) * len(event))
     through_fresh = with_gradient(
         fresh_slope,
@@ -114,10 +116,10 @@ def _relax(
     # The estimate's mean does not depend on the critic, so its squared norm has the variance's gradient.
     squared_norm = estimates.square().flatten(-len(event)).sum(-1).mean(0)
     for_critic = with_gradient(squared_norm, lambda: torch.zeros_like(squared_norm), lambda gradient: gradient)
-    return losses.mean(0) + _carrying(distribution, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
+    return losses.mean(0) + _zeros_with_gradient(distribution, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
 
 
-def _branch(seed: Seed, layout: SampleShape, name: str) -> Seed:
+def _derived_seed(seed: Seed, layout: SampleShape, name: str) -> Seed:
     keys = seed_keys(seed, layout.batch, name).tolist()
     branched: Seed = keys[0] if len(keys) == 1 else keys
     return branched
@@ -132,7 +134,7 @@ def _per_draw(result: Any, layout: SampleShape, name: str) -> Tensor:
     return result if result.is_floating_point() else result.to(layout.dtype)
 
 
-def _carrying(distribution: Structure, estimate: Tensor) -> Tensor:
+def _zeros_with_gradient(distribution: Structure, estimate: Tensor) -> Tensor:
     """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf would give NaN."""
     scores, shape = distribution.scores, distribution.batch_shape
     return with_gradient(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
 from softdraw._base.validate import as_count
+from softdraw._loglinear.indexed_rows import choose_backend
 from softdraw._loglinear.model import LogLinear
 
 
@@ -68,7 +69,7 @@ class IndexedLinear(nn.Module):
         >>> layer = IndexedLinear(4, 10)
         >>> layer.refresh()
         """
-        self._check()
+        check_parameters(self)
         self._snapshot = LogLinear(
             self.weight,
             bias=self.bias,
@@ -89,15 +90,24 @@ class IndexedLinear(nn.Module):
         super()._load_from_state_dict(*arguments, **options)
         self._snapshot = None
 
-    def _check(self) -> None:
-        due = {"weight": (self.out_features, self.in_features), "bias": (self.out_features,)}
-        for name, shape in due.items():
-            if (values := getattr(self, name)) is not None and (values.shape != shape or not values.is_cpu):
-                found = f"{tuple(values.shape)} on {values.device}"
-                raise InputError(f"the layer's {name} must have shape {shape} and be on the CPU, not {found}")
 
-    def _index(self) -> LogLinear:
-        if self._snapshot is None:
-            self.refresh()
-        assert self._snapshot is not None
-        return self._snapshot
+def check_parameters(layer: IndexedLinear) -> None:
+    """Raise if a parameter has been given another shape or moved off the CPU."""
+    due = {"weight": (layer.out_features, layer.in_features), "bias": (layer.out_features,)}
+    for name, shape in due.items():
+        if (values := getattr(layer, name)) is not None and (values.shape != shape or not values.is_cpu):
+            found = f"{tuple(values.shape)} on {values.device}"
+            raise InputError(f"the layer's {name} must have shape {shape} and be on the CPU, not {found}")
+
+
+def backend_of(layer: IndexedLinear) -> str:
+    """Name the layer's backend, with "auto" resolved for its size."""
+    return choose_backend(*layer.weight.shape) if layer._backend == "auto" else layer._backend
+
+
+def index_of(layer: IndexedLinear) -> LogLinear:
+    """Return the index of the parameters as they were at the last refresh, building it on first use."""
+    if layer._snapshot is None:
+        layer.refresh()
+    assert layer._snapshot is not None
+    return layer._snapshot

@@ -12,15 +12,14 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Float64, Int64
 from softdraw._base.validate import as_array, as_bias
 from softdraw._kernels.scoring import score
-from softdraw._loglinear.indexed_rows import choose_backend
 from softdraw._loglinear.masses import MassSpec
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._loglinear.probabilities import ItemProbabilities
 from softdraw.plugin._registry import is_dense
-from softdraw.torch._layer import IndexedLinear
-from softdraw.torch._stale_index import Terms, sampled_terms, table_of
+from softdraw.torch._layer import IndexedLinear, backend_of, check_parameters, index_of
+from softdraw.torch._stale_index import SparseSoftmax, sampled_terms, table_of
 
-Pull = Callable[[Tensor, tuple[bool, ...]], tuple[Tensor | None, ...]]
+Backward = Callable[[Tensor, tuple[bool, ...]], tuple[Tensor | None, ...]]
 
 
 def working_dtype(queries: Tensor) -> torch.dtype:
@@ -54,23 +53,22 @@ def over_layer(
     rtol: float,
     random: np.random.Generator,
 ) -> Tensor:
-    layer._check()
+    check_parameters(layer)
     weight, bias = layer.weight, layer.bias
     offsets = None if bias is None else as_bias(bias, len(weight), "the layer's bias")
-    backend = choose_backend(*weight.shape) if layer._backend == "auto" else layer._backend
-    if rtol == 0 or is_dense(backend) or not len(thetas):
+    if rtol == 0 or is_dense(backend_of(layer)) or not len(thetas):
         return _in_full(weight, bias, queries, targets)
     now = table_of(as_array(weight, "the layer's weight"), offsets)
-    terms = sampled_terms(layer._index(), now, thetas, targets, rtol, random)
+    terms = sampled_terms(index_of(layer), now, thetas, targets, rtol, random)
     values = terms.log_z
     if targets is not None:
         values = values - [score(now, targets[at : at + 1], theta, 1.0)[0] for at, theta in enumerate(thetas)]
         terms.shares[terms.starts] = np.expm1(-values)
 
-    def pull(outer: Tensor, needed: tuple[bool, ...]) -> tuple[Tensor | None, ...]:
-        return _sparse_pull(terms, outer, needed, queries.detach(), weight.detach(), bias)
+    def backward_fn(outer: Tensor, needed: tuple[bool, ...]) -> tuple[Tensor | None, ...]:
+        return _sparse_backward(terms, outer, needed, queries.detach(), weight.detach(), bias)
 
-    return _attached(values, pull, queries, weight, bias)
+    return _attached(values, backward_fn, queries, weight, bias)
 
 
 def _in_full(weight: Tensor, bias: Tensor | None, queries: Tensor, targets: Int64 | None) -> Tensor:
@@ -89,8 +87,8 @@ def _in_full(weight: Tensor, bias: Tensor | None, queries: Tensor, targets: Int6
         return functional.cross_entropy(logits, torch.tensor(targets), reduction="none")
 
 
-def _sparse_pull(
-    terms: Terms, outer: Tensor, needed: tuple[bool, ...], queries: Tensor, weight: Tensor, bias: Tensor | None
+def _sparse_backward(
+    terms: SparseSoftmax, outer: Tensor, needed: tuple[bool, ...], queries: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor | None, ...]:
     """Multiply by the sparse matrix of the logits' gradients, and by its transpose."""
     dtype = working_dtype(queries)
@@ -121,15 +119,17 @@ def _sparse_pull(
     return to_queries, to_weight, to_bias
 
 
-def _attached(values: Float64, pull: Pull, queries: Tensor, *parameters: Tensor | None) -> Tensor:
-    result: Tensor = _Attached.apply(values, pull, queries, *parameters)  # type: ignore[no-untyped-call]
+def _attached(values: Float64, backward_fn: Backward, queries: Tensor, *parameters: Tensor | None) -> Tensor:
+    result: Tensor = _Attached.apply(values, backward_fn, queries, *parameters)  # type: ignore[no-untyped-call]
     return result
 
 
 class _Attached(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Float64, pull: Pull, queries: Tensor, *parameters: Tensor | None) -> Tensor:
-        ctx.pull = pull
+    def forward(
+        ctx: Any, values: Float64, backward_fn: Backward, queries: Tensor, *parameters: Tensor | None
+    ) -> Tensor:
+        ctx.backward_fn = backward_fn
         ctx.save_for_backward(queries, *parameters)
         return torch.from_numpy(values).to(working_dtype(queries))
 
@@ -138,4 +138,4 @@ class _Attached(torch.autograd.Function):
         if torch.is_grad_enabled():  # under create_graph, a second derivative must not pass for zero
             raise NotImplementedError("softdraw's log_partition and cross_entropy have first derivatives only")
         _ = ctx.saved_tensors  # raises if one has changed in place since the forward pass
-        return None, None, *ctx.pull(outer, ctx.needs_input_grad[2:])
+        return None, None, *ctx.backward_fn(outer, ctx.needs_input_grad[2:])

@@ -1,6 +1,6 @@
 """Unbiased sums over the current softmax, from an index of earlier parameters.
 
-A row's weight exp(a) is split in two. The index's sample answers for up to `_COVERED` times the weight that the row
+A row's weight exp(a) is split in two. The index's sample covers up to `_COVERED` times the weight that the row
 had when indexed. Any excess falls to a second sample, shared by the batch, which favours the rows that have moved
 most and gives every row that has moved a chance. Both parts can be computed for any row, and they sum to exp(a).
 """
@@ -26,7 +26,7 @@ _SHARED_ROWS = 25.0
 _QUERIES_AT_ONCE = 256
 
 
-class Terms(NamedTuple):
+class SparseSoftmax(NamedTuple):
     """Each query's log Ẑ, and a sparse (B, N) estimate of the softmax, by rows, in which a column may repeat."""
 
     log_z: Float64
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 
 def sampled_terms(
     index: LogLinear, now: RowTable, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
-) -> Terms:
+) -> SparseSoftmax:
     """Estimate each query's softmax over `now`. A target's own term is exact, and comes first."""
     snapshot = snapshot_of(index)
     then = snapshot.catalogue.table._replace(shift=0.0)
@@ -65,7 +65,9 @@ def sampled_terms(
     return _normalised(found, rtol, targets is not None, random)
 
 
-def _normalised(found: list[tuple[Int64, Float64]], rtol: float, targeted: bool, random: np.random.Generator) -> Terms:
+def _normalised(
+    found: list[tuple[Int64, Float64]], rtol: float, targeted: bool, random: np.random.Generator
+) -> SparseSoftmax:
     sizes = np.array([len(rows) for rows, _ in found])
     rows, logs = map(np.concatenate, zip(*found, strict=True))
     starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
@@ -80,7 +82,7 @@ def _normalised(found: list[tuple[Int64, Float64]], rtol: float, targeted: bool,
     least[starts] *= not targeted
     kept = shares >= least * random.random(len(shares))
     sizes = np.bincount(owners[kept], minlength=len(sizes))
-    return Terms(peaks + np.log(totals), np.cumsum(sizes) - sizes, rows[kept], np.maximum(shares, least)[kept])
+    return SparseSoftmax(peaks + np.log(totals), np.cumsum(sizes) - sizes, rows[kept], np.maximum(shares, least)[kept])
 
 
 def _moved_rows(

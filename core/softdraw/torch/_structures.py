@@ -97,7 +97,7 @@ class Structure(Distribution):
     @property
     def greedy(self) -> Tensor:
         """The structure in which every race goes to its highest score. It need not be the likeliest one."""
-        return self._layout(()).tensor(self.sampler.solve_batch(self._batch, self._batch.scores)[0])
+        return layout_of(self, ()).tensor(self.sampler.solve_batch(self._batch, self._batch.scores)[0])
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> Tensor:
         """Draw values, of shape (*sample_shape, *batch, *event).
@@ -114,8 +114,8 @@ class Structure(Distribution):
         >>> TopK(torch.tensor([0.0, 80.0, 40.0]), 2).sample(seed=0)
         tensor([1, 2])
         """
-        layout = self._layout(sample_shape)
-        return layout.tensor(self._draw(layout, seed)[0])
+        layout = layout_of(self, sample_shape)
+        return layout.tensor(draw_rows(self, layout, seed)[0])
 
     def draw(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> TensorDraws:
         """Draw values with their traces and each trace's differentiable log-probability.
@@ -130,9 +130,9 @@ class Structure(Distribution):
         >>> TopK(torch.zeros(4), 1).draw(seed=0).trace_log_prob.exp()
         tensor(0.2500)
         """
-        layout = self._layout(sample_shape)
-        values, traces = self._draw(layout, seed)
-        log_prob = self._log_prob(layout, self._likelihood(traces.copy()))
+        layout = layout_of(self, sample_shape)
+        values, traces = draw_rows(self, layout, seed)
+        log_prob = self._log_prob(layout, likelihood_of(self, traces.copy()))
         return TensorDraws(layout.tensor(values), layout.tensor(traces), log_prob)
 
     def trace_log_prob(self, trace: Tensor) -> Tensor:
@@ -210,7 +210,7 @@ class Structure(Distribution):
         (tensor([1, 2]), tensor([1, 2]))
         """
         batch = self._batch
-        layout = self._layout(self._sample_shape(np.shape(noise), "noise", batch.event))
+        layout = layout_of(self, self._sample_shape(np.shape(noise), "noise", batch.event))
         masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
         rows = np.where(masks, layout.rows(noise), -np.inf).reshape(*batch.shape, layout.n_samples, *batch.event)
         noisy = self.sampler.as_batch(rows, batch.lengths.reshape(batch.shape), "noise")
@@ -251,21 +251,10 @@ class Structure(Distribution):
         Structure.__init__(expanded, self.sampler, scores, lengths=lengths)
         return expanded
 
-    def _layout(self, sample_shape: Sequence[int]) -> SampleShape:
-        if not isinstance(sample_shape, Sequence):
-            raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
-        return SampleShape(self._batch, tuple(as_count(size, "a sample size", 0) for size in sample_shape), self.scores)
-
-    def _draw(self, layout: SampleShape, seed: Seed) -> tuple[Int64, Int64]:
-        return self.sampler.draw_batch(self._batch, layout.n_samples, resolve_seed(seed))
-
-    def _likelihood(self, traces: Int64) -> Likelihood:
-        return Likelihood(self._batch, self.sampler.races_batch(self._batch, traces))
-
     def _checked_likelihood(self, layout: SampleShape, traces: Int64) -> Likelihood:
         length = traces.shape[1]
-        return self._likelihood(
-            as_trace(traces.reshape(*self._batch.shape, layout.n_samples, length), self._batch, length)[0]
+        return likelihood_of(
+            self, as_trace(traces.reshape(*self._batch.shape, layout.n_samples, length), self._batch, length)[0]
         )
 
     def _replay(self, trace: Tensor) -> tuple[SampleShape, Likelihood]:
@@ -274,7 +263,7 @@ class Structure(Distribution):
 
     def _rows(self, values: Tensor, name: str, event: tuple[int, ...]) -> tuple[SampleShape, Int64]:
         indices = as_indices(on_cpu(values), name)
-        layout = self._layout(self._sample_shape(indices.shape, name, event))
+        layout = layout_of(self, self._sample_shape(indices.shape, name, event))
         return layout, np.ascontiguousarray(layout.rows(indices))
 
     def _sample_shape(self, shape: Sequence[int], name: str, event: tuple[int, ...]) -> tuple[int, ...]:
@@ -290,6 +279,24 @@ class Structure(Distribution):
             lambda: layout.tensor(likelihood.log_prob),
             lambda gradient: layout.per_input(likelihood.gradient(layout.rows(gradient)[:, 0])),
         )
+
+
+def layout_of(distribution: Structure, sample_shape: Sequence[int]) -> SampleShape:
+    """Return the conversion between tensors with these sample axes and the kernels' flat rows."""
+    if not isinstance(sample_shape, Sequence):
+        raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
+    sizes = tuple(as_count(size, "a sample size", 0) for size in sample_shape)
+    return SampleShape(distribution._batch, sizes, distribution.scores)
+
+
+def draw_rows(distribution: Structure, layout: SampleShape, seed: Seed) -> tuple[Int64, Int64]:
+    """Draw values and traces as flat rows."""
+    return distribution.sampler.draw_batch(distribution._batch, layout.n_samples, resolve_seed(seed))
+
+
+def likelihood_of(distribution: Structure, traces: Int64) -> Likelihood:
+    """Return the likelihood of flat rows of traces that are known to be valid."""
+    return Likelihood(distribution._batch, distribution.sampler.races_batch(distribution._batch, traces))
 
 
 class TopK(Structure):
