@@ -33,6 +33,6 @@ class NaiveIndex(MIPSIndex):
         return cls(features, context.threads)
 
     def bounds(self, bias: Float64 | None) -> "Bounds":
-        from softdraw.plugin.provisional.envelopes import DenseBounds  # here, so that searching needs no Numba
+        from softdraw.plugin.provisional.envelopes import DenseBounds  # imported here, so that searching needs no Numba
 
         return DenseBounds(len(self._features))

@@ -29,7 +29,7 @@ def local_client(n_workers, processes):
 
 def on_shards(model, task):
     placement = model._catalogue.placement
-    return placement.run(lambda submit: [submit.beside(number, task) for number in range(len(placement.labels))])
+    return placement.run(lambda submit: [submit.on_shard(number, task) for number in range(len(placement.labels))])
 
 
 def forbid_dense(shard):

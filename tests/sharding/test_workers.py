@@ -37,14 +37,14 @@ def test_the_cluster_listens_on_loopback_alone(client):
 
 def test_a_batch_is_one_task_a_shard_whose_messages_ignore_the_catalogues_size(client, monkeypatch):
     models = [ShardedLogLinear([np.ones((n_rows, 4))] * 2, client=client) for n_rows in (70_000, 700_000)]
-    honest, sent = Submitter.beside, []
+    honest, sent = Submitter.on_shard, []
 
     def spy(self, number, task, *arguments):
         future = honest(self, number, task, *arguments)
         sent.append((len(pickle.dumps(arguments)), len(pickle.dumps(future.result()))))
         return future
 
-    monkeypatch.setattr(Submitter, "beside", spy)
+    monkeypatch.setattr(Submitter, "on_shard", spy)
     for model in models:
         model.sample(np.ones((8, 4)), 5, exclude=[1, 2], seed=0)
     assert len(sent) == 4

@@ -13,7 +13,7 @@ from softdraw_conformance._check import Check, require
 # Enough that an index which scans small catalogues densely uses its real structure.
 N_ROWS = 1200
 WIDTH = 16
-# Of a float32 inner product, as a share of |q| times the longest row.
+# The rounding error of a float32 inner product, as a share of |q| times the longest row.
 _ROUNDING = 2e-5
 
 

@@ -14,7 +14,7 @@ from softdraw.plugin import derive_seed, generator
 from softdraw_conformance._check import Check, describe, require
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
-from softdraw_conformance._indexes.trials import N_SAMPLES, ROUNDING, Subject, catalogue, draw_queries
+from softdraw_conformance._indexes.trials import N_SAMPLES, ROUNDING, BackendUnderTest, catalogue, draw_queries
 from softdraw_conformance._statistics import FALSE_ALARM, require_fit, require_uniform, require_within
 
 _FRESH_BUILDS = 200
@@ -26,7 +26,7 @@ def theorem_checks(plugin: IndexPlugin) -> list[Check]:
     declared = plugin.capabilities
     finds_maximum = declared.exact or (declared.additive_error == 0 and declared.miss_rate <= _NEGLIGIBLE_MISS_RATE)
     return named_checks(
-        Subject(plugin),
+        BackendUnderTest(plugin),
         error_band,
         theorem_3_1_exponential_maxima,
         theorem_3_2_searches_a_call,
@@ -37,14 +37,14 @@ def theorem_checks(plugin: IndexPlugin) -> list[Check]:
     )
 
 
-def error_band(subject: Subject, seed: int) -> str:
+def error_band(subject: BackendUnderTest, seed: int) -> str:
     band = subject.band(seed)
     if not band.held_out:
         return f"{describe(band.numbers())}, as declared"
     return f"{describe(band.numbers())}, from held-out queries, where {subject.trials(seed, 'held out').summary()}"
 
 
-def theorem_3_1_exponential_maxima(subject: Subject, seed: int) -> None:
+def theorem_3_1_exponential_maxima(subject: BackendUnderTest, seed: int) -> None:
     """Z·exp(−H) is a unit exponential. A search that errs by c can raise it by a factor e^c, and never lower it."""
     band, trials = subject.band(seed), subject.trials(seed, "tested")
     times, levels = np.exp(trials.log_partitions - trials.maxima), np.linspace(0.02, 0.98, 25)
@@ -54,7 +54,7 @@ def theorem_3_1_exponential_maxima(subject: Subject, seed: int) -> None:
     require_within(counts, len(times), lowest, levels, "the distribution function of Z·exp(-H)", **band.numbers())
 
 
-def theorem_3_2_searches_a_call(subject: Subject, seed: int) -> None:
+def theorem_3_2_searches_a_call(subject: BackendUnderTest, seed: int) -> None:
     """A call makes t searches, with t different columns, and another seed chooses others."""
     features, theta = catalogue(seed), draw_queries(generator(seed, "searches"), 1)[0]
     model, recorder = subject.recorded_model(features, seed)
@@ -69,7 +69,7 @@ def theorem_3_2_searches_a_call(subject: Subject, seed: int) -> None:
         require(used[0] != used[1], f"{method.__name__} uses the same columns for two seeds", columns=sorted(used[0]))
 
 
-def theorem_3_2_variance(subject: Subject, seed: int) -> str:
+def theorem_3_2_variance(subject: BackendUnderTest, seed: int) -> str:
     """Over fresh builds, t·Z times the estimate is Gamma(t): the estimate has mean 1/Z and variance Z⁻²/t."""
     random, t = generator(seed, "variance"), 16
     features, theta = gaussian(random, 40), draw_queries(random, 1)[0]
@@ -90,7 +90,7 @@ def theorem_3_2_variance(subject: Subject, seed: int) -> str:
     return describe(numbers)
 
 
-def stored_noise_marginals(subject: Subject, seed: int) -> None:
+def stored_noise_marginals(subject: BackendUnderTest, seed: int) -> None:
     """The winners follow the softmax: item by item, and by their place in each query's own distribution."""
     trials = subject.trials(seed, "tested")
     laws = special.softmax(trials.logits, axis=1)
@@ -100,7 +100,7 @@ def stored_noise_marginals(subject: Subject, seed: int) -> None:
     require_uniform(places, "the ranks of the columns' winners")
 
 
-def theorem_3_3_estimate_band(subject: Subject, seed: int) -> str:
+def theorem_3_3_estimate_band(subject: BackendUnderTest, seed: int) -> str:
     """Ẑ⁻¹ ≤ Z̃⁻¹ ≤ e^c·Ẑ⁻¹: for each column's own term but a share δ, and for each estimate made of such terms."""
     band, trials = subject.band(seed), subject.trials(seed, "tested")
     gaps = trials.shortfalls
@@ -126,7 +126,7 @@ def theorem_3_3_estimate_band(subject: Subject, seed: int) -> str:
     return f"{trials.summary()}, {misses} of them by more than c"
 
 
-def theorem_3_4_probability_band(subject: Subject, seed: int) -> None:
+def theorem_3_4_probability_band(subject: BackendUnderTest, seed: int) -> None:
     """e^−c·P − δ ≤ P̃ ≤ e^c·P + δ, for every item and for sets of items, where a small bias adds up."""
     band, trials = subject.band(seed), subject.trials(seed, "tested")
     counts, probabilities = event_counts(special.softmax(trials.logits, axis=1), trials.rows[:, None])
@@ -134,7 +134,7 @@ def theorem_3_4_probability_band(subject: Subject, seed: int) -> None:
     require_within(counts, len(trials.rows), low, high, "the probability of a set of items", **band.numbers())
 
 
-def error_at_default_settings(subject: Subject, seed: int) -> str:
+def error_at_default_settings(subject: BackendUnderTest, seed: int) -> str:
     """A report, with no pass mark."""
     trials = subject.trials(seed, "defaults")
     return f"c={trials.additive_error():.3g} (no pass mark), where {trials.summary()}"

@@ -18,7 +18,7 @@ from softdraw_conformance._indexes.recording import Searches, recorded_model
 # The widest band that means anything.
 LARGEST_ERROR = 1.0
 LARGEST_MISS_RATE = 0.01
-# Of a float32 search at the size of these logits. A smaller shortfall is a tie, not a miss.
+# The rounding error of a float32 search over these logits. A smaller shortfall is a tie, not a miss.
 ROUNDING = 1e-4
 
 N_SAMPLES, POOL_FACTOR = 8, 32
@@ -97,7 +97,7 @@ class Band:
         return {"c": self.error, "delta": self.miss_rate}
 
 
-class Subject:
+class BackendUnderTest:
     """A backend under test. It keeps its latest trials, which several checks share."""
 
     def __init__(self, plugin: IndexPlugin) -> None:

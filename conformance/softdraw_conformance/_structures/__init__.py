@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from softdraw import StructurePlugin
 from softdraw_conformance._check import Check, describe
 from softdraw_conformance._structures import draws, laws
-from softdraw_conformance._structures.subject import Subject
+from softdraw_conformance._structures.subject import StructureUnderTest
 
-_CHECKS: tuple[Callable[[Subject], str | None], ...] = (
+_CHECKS: tuple[Callable[[StructureUnderTest], str | None], ...] = (
     draws.draws_are_valid,
     draws.masks_are_respected,
     draws.padding_changes_nothing,
@@ -27,10 +27,12 @@ def structure_checks(plugin: StructurePlugin) -> Iterator[Check]:
     for options in plugin.check_options:
         variant = f"[{describe(options).replace(' ', '')}]" if options else ""
         # The checks of one seed share a subject, which enumerates its traces once.
-        subject = functools.cache(functools.partial(Subject, plugin.name, options))
+        subject = functools.cache(functools.partial(StructureUnderTest, plugin.name, options))
         for check in _CHECKS:
             yield Check(check.__name__ + variant, functools.partial(_run, check, subject))
 
 
-def _run(check: Callable[[Subject], str | None], subject: Callable[[int], Subject], seed: int) -> str | None:
+def _run(
+    check: Callable[[StructureUnderTest], str | None], subject: Callable[[int], StructureUnderTest], seed: int
+) -> str | None:
     return check(subject(seed))

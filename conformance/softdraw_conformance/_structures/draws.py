@@ -5,17 +5,17 @@ import numpy as np
 from softdraw import StructuredDraws, StructuredSampler
 from softdraw.plugin import Array, Float64, InputError
 from softdraw_conformance._check import require
-from softdraw_conformance._structures.subject import Subject
+from softdraw_conformance._structures.subject import StructureUnderTest
 
 
-def draws_are_valid(subject: Subject) -> str:
+def draws_are_valid(subject: StructureUnderTest) -> str:
     for n in subject.sizes:
         scores = 3 * subject.scores(n, "valid")
         _require_valid(subject.sampler, scores, subject.sampler.sample(scores, 10, subject.seed("valid")))
     return f"sizes {subject.sizes[0]} to {subject.sizes[-1]}"
 
 
-def masks_are_respected(subject: Subject) -> str:
+def masks_are_respected(subject: StructureUnderTest) -> str:
     """A mask may leave no structure, so an input error is a fair answer to some of them."""
     sampler, accepted = subject.sampler, 0
     rng = np.random.default_rng(subject.seed("masks"))
@@ -37,7 +37,7 @@ def masks_are_respected(subject: Subject) -> str:
     return f"{accepted} of 20 masks left a structure"
 
 
-def padding_changes_nothing(subject: Subject) -> None:
+def padding_changes_nothing(subject: StructureUnderTest) -> None:
     sampler, lengths = subject.sampler, subject.sizes[::3]
     inputs = [subject.scores(n, "padding") for n in lengths]
     padded = np.array([np.pad(one, (0, subject.sizes[-1] - len(one)), constant_values=50) for one in inputs])
@@ -49,7 +49,7 @@ def padding_changes_nothing(subject: Subject) -> None:
         require(error < 1e-9, "padding changes a seeded draw's log-probability", difference=error, n=len(scores))
 
 
-def large_scores_change_nothing(subject: Subject) -> None:
+def large_scores_change_nothing(subject: StructureUnderTest) -> None:
     sampler, scores = subject.sampler, subject.scores(subject.sizes[-1], "shift")
     drawn = sampler.sample(scores, 5, subject.seed("shift"))
     for shift in (8e5, -8e5):
@@ -58,7 +58,7 @@ def large_scores_change_nothing(subject: Subject) -> None:
     _require_valid(sampler, 1e4 * scores, sampler.sample(1e4 * scores, 5, subject.seed("spread")))
 
 
-def winners_have_the_best_noise(subject: Subject) -> str:
+def winners_have_the_best_noise(subject: StructureUnderTest) -> str:
     """Rerun the races with plain subtraction, and compare a tree with an independent optimum."""
     sampler, n = subject.sampler, subject.sizes[-1]
     is_key = sampler.key_mask(n)

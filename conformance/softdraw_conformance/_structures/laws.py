@@ -7,12 +7,12 @@ import softdraw
 from softdraw.plugin import Float64, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._statistics import FALSE_ALARM, require_fit, require_mean, require_uniform
-from softdraw_conformance._structures.subject import Subject
+from softdraw_conformance._structures.subject import StructureUnderTest
 
 _DRAWS = 6000
 
 
-def traces_follow_their_probabilities(subject: Subject) -> str:
+def traces_follow_their_probabilities(subject: StructureUnderTest) -> str:
     """Summing to 1 is not enough: a product of softmaxes along Prim's algorithm does, and is still wrong."""
     sampler, (scores, traces, _) = subject.sampler, subject.enumeration
     log_probs = sampler.trace_log_prob(scores, traces)
@@ -24,7 +24,7 @@ def traces_follow_their_probabilities(subject: Subject) -> str:
     return f"{len(traces)} traces at n={len(scores)}, p={p_value:.2g}"
 
 
-def score_is_the_gradient(subject: Subject) -> None:
+def score_is_the_gradient(subject: StructureUnderTest) -> None:
     sampler, (scores, traces, _) = subject.sampler, subject.enumeration
     score = sampler.trace_log_prob_grad(scores, traces).reshape(len(traces), -1)
     error = np.abs(score - _finite_differences(subject)).max()
@@ -33,7 +33,7 @@ def score_is_the_gradient(subject: Subject) -> None:
     require(mean < 1e-9, "the score does not have mean zero", largest=mean)
 
 
-def estimators_are_unbiased(subject: Subject) -> None:
+def estimators_are_unbiased(subject: StructureUnderTest) -> None:
     sampler, (scores, traces, values) = subject.sampler, subject.enumeration
     n, costs = len(scores), np.random.default_rng(subject.seed("loss")).normal(size=values[0].size)
 
@@ -49,7 +49,7 @@ def estimators_are_unbiased(subject: Subject) -> None:
         require_mean(seen.reshape(len(seen), -1), due, name, atol=1e-6, n=n)
 
 
-def conditional_noise_gives_its_trace(subject: Subject) -> None:
+def conditional_noise_gives_its_trace(subject: StructureUnderTest) -> None:
     sampler = subject.sampler
     scores = 3 * subject.scores(subject.sizes[-1], "replay", 10)
     drawn = sampler.sample(scores, 3, subject.seed("replay"))
@@ -58,7 +58,7 @@ def conditional_noise_gives_its_trace(subject: Subject) -> None:
     require(np.array_equal(value, drawn.value), "solving the conditional noise gives another value")
 
 
-def conditional_noise_is_gumbel(subject: Subject) -> None:
+def conditional_noise_is_gumbel(subject: StructureUnderTest) -> None:
     """Over random traces, noise − scores must be independent standard Gumbels. Replay alone misses wrong rates."""
     sampler, scores = subject.sampler, subject.enumeration.scores
     is_key = sampler.key_mask(len(scores))
@@ -77,7 +77,7 @@ def conditional_noise_is_gumbel(subject: Subject) -> None:
     require(worst < limit, "two keys' conditional noise values are correlated", correlation=12 * worst)
 
 
-def _finite_differences(subject: Subject) -> Float64:
+def _finite_differences(subject: StructureUnderTest) -> Float64:
     """Return each trace's ∂ log p / ∂θ, as (traces, entries), from `trace_log_prob` alone."""
     scores, traces, _ = subject.enumeration
     steps = 1e-5 * np.eye(scores.size).reshape(-1, *scores.shape)

@@ -23,7 +23,7 @@ class Enumeration(NamedTuple):
     values: Int64
 
 
-class Subject:
+class StructureUnderTest:
     """A structure and a seed. Nothing here knows which structure it is."""
 
     def __init__(self, name: str, options: Mapping[str, Any], seed: int) -> None:

@@ -11,7 +11,7 @@ from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import QueryOptions, query_options
 from softdraw._cli.model_options import ModelSource, model_options
 from softdraw._cli.output import Style, output_options
-from softdraw._cli.question_options import like_queries
+from softdraw._cli.query_options import like_queries
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
@@ -51,7 +51,7 @@ def audit(
         raise InputError(f"--temperature must be a finite number above 0, not {temperature}")
     if output is not None:
         require_replaceable(as_folder(output))
-        source = dataclasses.replace(source, verify=True)  # saving would give damaged files sound checksums
+        source = dataclasses.replace(source, verify=True)  # saving would give damaged files valid checksums
     given = None if queries.path is None else queries.read(source.width).features
     if not isinstance(model := source.open(), LogLinear):
         raise InputError(f"{source.path} holds a GumbelMIPS, which has no audit; see `softdraw check`")

@@ -49,7 +49,7 @@ def build(
     if gumbel and typical_queries.path is not None:
         raise InputError("--typical-queries does not apply to a GumbelMIPS")
     require_replaceable(folder := as_folder(output))
-    # Saving would give damaged files sound checksums.
+    # Saving would give damaged files valid checksums.
     source = dataclasses.replace(source, verify=True)
     model = (
         GumbelMIPS(**source.arguments(GumbelMIPS, dense_backend()) | sizes)

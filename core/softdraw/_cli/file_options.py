@@ -37,7 +37,7 @@ class FileOptions:
 
     options: ReadOptions = dataclasses.field(default_factory=lambda: ReadOptions(flag_prefix="--"))
     ids_path: str | None = None
-    # The flags that were set, for commands that must refuse them beside a saved index.
+    # The flags that were set, for commands that must refuse them when given a saved index.
     given: tuple[str, ...] = ()
 
     def read(self, path: PathLike) -> Vectors:

@@ -9,7 +9,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.results import Estimate
 from softdraw._cli.model_options import ListCommand
 from softdraw._cli.output import Style, output_options, write_rows
-from softdraw._cli.question_options import Question, question_options
+from softdraw._cli.query_options import QueryInputs, query_input_options
 from softdraw._gumbel.model import GumbelMIPS
 
 
@@ -17,25 +17,25 @@ from softdraw._gumbel.model import GumbelMIPS
 @click.option("--rtol", type=click.FloatRange(min=0), help="The relative error of Z; 0 is exact.  [default: 0.02]")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the estimate.  [default: fresh entropy]")
 @output_options
-@question_options
-def partition(ask: Callable[[], Question], rtol: float | None, seed: int | None, style: Style) -> None:
+@query_input_options
+def partition(ask: Callable[[], QueryInputs], rtol: float | None, seed: int | None, style: Style) -> None:
     """Estimate log Z, the log of the sum of exp((query . row + bias) / temperature), with its standard error.
 
     FILE is a vector file or a saved index, and comes before --like.
     """
-    question = ask()
-    if isinstance(model := question.model, GumbelMIPS):
+    inputs = ask()
+    if isinstance(model := inputs.model, GumbelMIPS):
         if rtol is not None:
             raise InputError("--rtol does not apply to a GumbelMIPS, whose error was set when it was built")
-        inverse = model.inverse_partition(question.thetas, seed, **question.conditions)
+        inverse = model.inverse_partition(inputs.thetas, seed, **inputs.conditions)
         with np.errstate(divide="ignore", invalid="ignore"):  # it has warned of a 1/Z beyond float64
             estimate = Estimate(-np.log(inverse.value), inverse.stderr / inverse.value, inverse.guarantee)
     else:
-        given = question.conditions | ({} if rtol is None else {"rtol": rtol})
-        estimate = model.log_partition(question.thetas, seed=seed, **given)
+        given = inputs.conditions | ({} if rtol is None else {"rtol": rtol})
+        estimate = model.log_partition(inputs.thetas, seed=seed, **given)
     constants: dict[str, object] = {"guarantee": estimate.guarantee}
     if style != "table":
         constants["version"] = estimate.version
-    columns = question.labels, np.asarray(estimate.value), np.asarray(estimate.stderr)
+    columns = inputs.labels, np.asarray(estimate.value), np.asarray(estimate.stderr)
     rows = ((*row, *constants.values()) for row in zip(*columns, strict=True))
     write_rows(["query", "log_partition", "stderr", *constants], rows, style)

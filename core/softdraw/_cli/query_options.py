@@ -1,4 +1,4 @@
-"""The flags that put a question to a model: its queries, the temperature and the filters."""
+"""The flags for querying a model: the queries, the temperature and the filters."""
 
 import functools
 import warnings
@@ -24,7 +24,7 @@ _LEAST_SQUARE = 1e-34
 
 
 @dataclass(frozen=True)
-class Question:
+class QueryInputs:
     """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with."""
 
     model: Model
@@ -33,10 +33,10 @@ class Question:
     conditions: dict[str, Any]
 
 
-def question_options(command: Command) -> Command:
+def query_input_options(command: Command) -> Command:
     """Add `model_options` and the flags for queries and filters to a `ListCommand`, which receives `ask`.
 
-    `ask()` opens the model and returns the `Question`, so that a command can check its own flags first.
+    `ask()` opens the model and returns the `QueryInputs`, so that a command can check its own flags first.
     """
     like_help = (
         "Ask for items like these. The query is m, the mean of their rows, scaled to 4m/|m|^2 so that their mean "
@@ -75,7 +75,7 @@ def _question(
     queries: QueryOptions,
     temperature: float,
     **lists: Any,
-) -> Question:
+) -> QueryInputs:
     if bool(like) == (queries.path is not None):
         raise InputError("give either --like ID... or --queries FILE")
     if keep_liked and not like:
@@ -96,10 +96,10 @@ def _question(
             raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
         if like and not keep_liked:
             warnings.warn("a GumbelMIPS cannot leave out the items of --like; say --keep-liked", stacklevel=1)
-        return Question(model, thetas, labels, {"temperature": temperature})
+        return QueryInputs(model, thetas, labels, {"temperature": temperature})
     if like and not keep_liked:
         filters["exclude"] = [*(filters["exclude"] or ()), *model_ids(model, like, "--like").tolist()]
-    return Question(model, thetas, labels, {"temperature": temperature, **filters})
+    return QueryInputs(model, thetas, labels, {"temperature": temperature, **filters})
 
 
 def _like_query(model: Model, words: tuple[str, ...]) -> Float64:

@@ -1,4 +1,4 @@
-"""The log posterior as a weighted set of rows describes it, and a quasi-Newton climb on that description."""
+"""A local model of the log posterior, made from a weighted set of rows, and L-BFGS ascent on that model."""
 
 import math
 from collections import deque
@@ -10,7 +10,7 @@ from softdraw._base.types import Array, Float64
 
 _MEMORY = 8
 _ITERATIONS = 6
-# A climb goes on past `_ITERATIONS`, up to this, only to learn whether it has arrived.
+# An ascent goes on past `_ITERATIONS`, up to this, only to learn whether it has converged.
 _MOST_ITERATIONS = 500
 _LINE_TRIALS = 60
 
@@ -25,7 +25,7 @@ class LocalModel:
     counts
         How many rows of the catalogue each row stands for.
     n_sampled
-        The first so many rows were drawn at `theta`, and show what a step does to rows that were not.
+        The first `n_sampled` rows were drawn at `theta`. They show what a step does to rows that were not.
     """
 
     def __init__(
@@ -57,23 +57,24 @@ def normalised(logits: Float64) -> tuple[float, Float64]:
     return float(peak) + math.log(total), shares
 
 
-class Climb(NamedTuple):
-    """Where a climb ended, the local model's gain before and after each step, and whether the radius cut it short."""
+class AscentResult(NamedTuple):
+    """Where an ascent ended, the local model's gain before and after each step, and whether the radius cut it short."""
 
     theta: Float64
     gains: list[float]
     rise: float
-    blocked: bool
-    arrived: bool
+    hit_radius: bool
+    converged: bool
 
     @property
     def gain(self) -> float:
         return self.gains[-1]
 
 
-class Climber:
-    """L-BFGS whose memory outlives a local model: each pair comes from one model, so sampling noise stays out of it.
+class LBFGS:
+    """L-BFGS that keeps its curvature pairs from one local model to the next.
 
+    Both gradients of a pair come from one model, so sampling noise cancels.
     `scales` is a guess at the inverse Hessian's diagonal.
     """
 
@@ -82,18 +83,18 @@ class Climber:
         self._pairs: deque[tuple[Float64, Float64, float]] = deque(maxlen=_MEMORY)
         self._first_guess = scales
 
-    def climb(self, model: LocalModel, radius: float, most_steps: int) -> Climb:
+    def ascend(self, model: LocalModel, radius: float, most_steps: int) -> AscentResult:
         """Go uphill until a sampled row's logit has risen by `radius` more than the mean logit has.
 
-        It has `arrived` if less than `tol` was to be gained in all. Finding that out may exceed `most_steps`.
+        It has `converged` if less than `tol` was to be gained in all. Finding that out may exceed `most_steps`.
         """
         theta, logits, shares = model.theta, model.logits, model.shares
         gradient, rises, gains = model.gradient(theta, shares), np.zeros(model.n_sampled), [0.0]
-        blocked = arrived = False
+        hit_radius = converged = False
         for iteration in range(1, _MOST_ITERATIONS):
             direction = self._direction(gradient)
             if not (slope := float(gradient @ direction)) > 1e-12 * self._tol:
-                arrived = True
+                converged = True
                 break
             slopes = model.products(direction)
             rates = slopes[: model.n_sampled] - model.shares @ slopes
@@ -104,18 +105,20 @@ class Climber:
             step = length * direction
             theta, logits, rises = theta + step, logits + length * slopes, rises + length * rates
             gains.append(-log_z - model.l2 / 2 * float(theta @ theta) - model.value)
-            if blocked := length >= 0.999 * limit:
+            if hit_radius := length >= 0.999 * limit:
                 break
             previous, gradient = gradient, model.gradient(theta, shares)
             self._remember(step, previous - gradient)
             # The prior makes f strongly concave, which bounds what is left.
             left = float(gradient @ gradient) / (2 * model.l2) if model.l2 else math.inf
             stalled = iteration > _MEMORY and gains[-1] - gains[-1 - _MEMORY] < self._tol / 1000
-            if arrived := gains[-1] + left < self._tol or stalled:
+            if converged := gains[-1] + left < self._tol or stalled:
                 break
             if gains[-1] >= self._tol and (iteration >= min(_ITERATIONS, most_steps) or left < gains[-1] / 10):
                 break
-        return Climb(theta, gains, float(rises.max(initial=0.0)), blocked, arrived and gains[-1] < self._tol)
+        return AscentResult(
+            theta, gains, float(rises.max(initial=0.0)), hit_radius, converged and gains[-1] < self._tol
+        )
 
     def _direction(self, gradient: Float64) -> Float64:
         direction, factors = gradient.copy(), []

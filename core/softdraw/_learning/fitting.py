@@ -14,12 +14,12 @@ from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float64, Ids
 from softdraw._base.validate import as_count, as_non_negative, as_queries
 from softdraw._gumbel.model import GumbelMIPS
-from softdraw._learning.ascent import Climber, LocalModel
+from softdraw._learning.ascent import LBFGS, LocalModel
 from softdraw._learning.posterior import Posterior
-from softdraw._learning.sources import Source, source_for
+from softdraw._learning.sources import RowSource, source_for
 from softdraw._loglinear.model import LogLinear
 
-# In nats: how far one climb may raise a sampled row's logit above the mean logit.
+# In nats: how far one ascent may raise a sampled row's logit above the mean logit.
 _FIRST_RADIUS, _LEAST_RADIUS, _GREATEST_RADIUS = 4.0, 0.5, 1e6
 
 
@@ -35,7 +35,7 @@ class FitResult:
         An estimate of mean log P(observed) − l2/2·|θ|² at `theta`: the last entry of `history`.
     history
         That estimate at the initial θ and after each step. It runs high between two queries, and a fresh sample
-        corrects it. A climb that was taken back counts as one step.
+        corrects it. An ascent that was taken back counts as one step.
     n_queries
         How often the model was asked for a sample. One sample serves several steps.
     converged
@@ -113,35 +113,35 @@ def fit(
     return result
 
 
-def _maximise(source: Source, posterior: Posterior, theta: Float64, tol: float, max_steps: int) -> FitResult:
-    climber, radius = Climber(posterior.scales(), tol), _FIRST_RADIUS
+def _maximise(source: RowSource, posterior: Posterior, theta: Float64, tol: float, max_steps: int) -> FitResult:
+    optimiser, radius = LBFGS(posterior.scales(), tol), _FIRST_RADIUS
     sample = source.sample(theta)
-    here = posterior.near(theta, sample)
-    history, n_queries = [here.value], 1
-    climb = climber.climb(here, radius, max_steps)
+    current = posterior.near(theta, sample)
+    history, n_queries = [current.value], 1
+    ascent = optimiser.ascend(current, radius, max_steps)
     with progress(range(0), "fitting", total=math.inf, unit=" steps") as bar:
-        while not climb.arrived and len(history) <= max_steps:
-            next_sample, n_before = source.sample(climb.theta), len(history)
-            there, n_queries = posterior.near(climb.theta, next_sample), n_queries + 1
-            if there.value < here.value - 3 * math.hypot(here.error, there.error) - tol:
-                # The rows that spoilt this climb are kept now, so the same sample gives a better model.
-                here, radius = posterior.near(here.theta, sample), max(climb.rise / 2, _LEAST_RADIUS)
+        while not ascent.converged and len(history) <= max_steps:
+            next_sample, n_before = source.sample(ascent.theta), len(history)
+            proposed, n_queries = posterior.near(ascent.theta, next_sample), n_queries + 1
+            if proposed.value < current.value - 3 * math.hypot(current.error, proposed.error) - tol:
+                # Reject the step. The heavy rows it exposed are now kept, so the old sample gives a better model.
+                current, radius = posterior.near(current.theta, sample), max(ascent.rise / 2, _LEAST_RADIUS)
             else:
-                realised = _realised_gain(here, there)
-                if realised < climb.gain / 4:
-                    source.refine(climb.gain / tol)
-                elif climb.blocked and realised > climb.gain / 2:
+                realised = _realised_gain(current, proposed)
+                if realised < ascent.gain / 4:
+                    source.refine(ascent.gain / tol)
+                elif ascent.hit_radius and realised > ascent.gain / 2:
                     radius = min(2 * radius, _GREATEST_RADIUS)
-                history += [here.value + gain for gain in climb.gains[1:-1]][: max_steps - len(history)]
-                here, sample = there, next_sample
-            history.append(here.value)
-            climb = climber.climb(here, radius, max_steps + 1 - len(history))
-            bar.set_postfix_str(f"log posterior {here.value:.4f}", refresh=False)
+                history += [current.value + gain for gain in ascent.gains[1:-1]][: max_steps - len(history)]
+                current, sample = proposed, next_sample
+            history.append(current.value)
+            ascent = optimiser.ascend(current, radius, max_steps + 1 - len(history))
+            bar.set_postfix_str(f"log posterior {current.value:.4f}", refresh=False)
             bar.update(len(history) - n_before)
-    return FitResult(here.theta, here.value, np.array(history), n_queries, climb.arrived)
+    return FitResult(current.theta, current.value, np.array(history), n_queries, ascent.converged)
 
 
-def _realised_gain(here: LocalModel, there: LocalModel) -> float:
-    """Judge a short climb by one sample at both ends, whose errors cancel, and a long one by a sample at each."""
-    paired = there.value - there.value_at(here.theta)
-    return max(paired, there.value - here.value - 2 * math.hypot(here.error, there.error))
+def _realised_gain(current: LocalModel, proposed: LocalModel) -> float:
+    """Judge a short ascent by one sample at both ends, whose errors cancel, and a long one by a sample at each."""
+    paired = proposed.value - proposed.value_at(current.theta)
+    return max(paired, proposed.value - current.value - 2 * math.hypot(current.error, proposed.error))

@@ -8,9 +8,9 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import row_chunks
 from softdraw._learning.ascent import LocalModel
-from softdraw._learning.sources import Sample, Source
+from softdraw._learning.sources import RowSample, RowSource
 
-# A row that once held this share of Z is never again left to chance, so no later step can overlook it.
+# A row that has held this share of Z is kept in every later local model, so no step can overlook it.
 _LASTING_SHARE = 0.005
 _MOST_OBSERVED_KEPT = 512
 _ROWS_FOR_SCALES = 256
@@ -21,7 +21,7 @@ _FLOAT32_TOL = 1e-4
 class Posterior:
     """mean log P(observed) − l2/2·|θ|²."""
 
-    def __init__(self, source: Source, observed_ids: Any, l2: float, tol: float) -> None:
+    def __init__(self, source: RowSource, observed_ids: Any, l2: float, tol: float) -> None:
         given = source.rows_of(observed_ids, "observed_ids")
         if given.ndim > 1 or given.size == 0:
             raise InputError(f"observed_ids must be a flat list of at least one id, not of shape {given.shape}")
@@ -44,7 +44,7 @@ class Posterior:
         squares = np.einsum("ij,ij->j", centred, centred) / len(centred) + self._l2
         return np.asarray(1 / np.where(squares > 0, squares, squares.max() or 1.0))
 
-    def near(self, theta: Float64, sample: Sample) -> LocalModel:
+    def near(self, theta: Float64, sample: RowSample) -> LocalModel:
         """Return the local model at `theta`: the kept rows in full, and `sample` for the others."""
         fresh = ~self._is_kept[sample.rows]
         rows = np.concatenate([sample.rows[fresh], self._kept])

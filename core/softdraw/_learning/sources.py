@@ -18,14 +18,14 @@ FIRST_RTOL = 0.2
 _ALWAYS_WHOLE = 2048
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     """Rows, and how many each stands for: Σ counts · g(rows) is unbiased for the sum of g over the catalogue."""
 
     rows: Int64
     counts: Float64
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """What `fit` needs of a model."""
 
     n_rows: int
@@ -37,24 +37,24 @@ class Source(Protocol):
     def ids_of(self, rows: Int64, /) -> Array: ...
     def features_of(self, rows: Int64, /) -> Float32: ...
     def bias_of(self, rows: Int64, /) -> Float64: ...
-    def sample(self, theta: Float64, /) -> Sample: ...
+    def sample(self, theta: Float64, /) -> RowSample: ...
     def refine(self, excess: float, /) -> None: ...
 
 
-def sample_of(weighted: WeightedSample, least_share: float, random: np.random.Generator) -> Sample:
+def sample_of(weighted: WeightedSample, least_share: float, random: np.random.Generator) -> RowSample:
     """Return the possible rows of `weighted`. If it lists them all, those under `least_share` of Z are thinned."""
     rows, n_exact = weighted.rows, weighted.n_exact
     if weighted.unit == 0 and n_exact > _ALWAYS_WHOLE and weighted.weights.any():
         chances = weighted.weights / (least_share * weighted.weights.sum(dtype=np.float64))
         kept = np.flatnonzero(random.random(n_exact) < chances)
-        return Sample(kept if rows is None else rows[kept], 1 / np.minimum(chances[kept], 1))
+        return RowSample(kept if rows is None else rows[kept], 1 / np.minimum(chances[kept], 1))
     kept = np.flatnonzero(weighted.logits > -np.inf)
     counts, light = np.ones(len(kept)), kept[kept >= n_exact]
     with np.errstate(divide="ignore"):
         counts[len(kept) - len(light) :] = np.exp(
             np.log(weighted.weights[light]) + weighted.log_scale - weighted.logits[light]
         )
-    return Sample((kept if rows is None else rows[kept])[counts > 0], counts[counts > 0])
+    return RowSample((kept if rows is None else rows[kept])[counts > 0], counts[counts > 0])
 
 
 class IndexSource:
@@ -70,7 +70,7 @@ class IndexSource:
     def n_possible(self) -> int:
         return int(np.count_nonzero(self.bias_of(np.arange(self.n_rows)) > -np.inf))
 
-    def sample(self, theta: Float64) -> Sample:
+    def sample(self, theta: Float64) -> RowSample:
         request = self._snapshot.request(theta, {}, self._random, "fit")
         # Once the dense product has been paid for, a large sample adds little to the cost.
         return request.weighted_samples(self._rtol, lambda one: sample_of(one, self._rtol**2 / 100, self._random))[0]
@@ -87,7 +87,7 @@ class NoiseSource:
         self._pool, self._random = pool_of(model), random
         (self.n_rows, self.width), self.threads = model.features.shape, self._pool.context.threads
         self.rows_of, self.ids_of = self._pool.ids.rows, self._pool.ids.take
-        self._samples: deque[Sample] = deque(maxlen=1)
+        self._samples: deque[RowSample] = deque(maxlen=1)
 
     def n_possible(self) -> int:
         return self.n_rows if self._pool.bias is None else int(np.count_nonzero(self._pool.bias > -np.inf))
@@ -98,21 +98,21 @@ class NoiseSource:
     def bias_of(self, rows: Int64) -> Float64:
         return np.zeros(rows.shape) if self._pool.bias is None else self._pool.bias[rows]
 
-    def sample(self, theta: Float64) -> Sample:
+    def sample(self, theta: Float64) -> RowSample:
         winners = self._pool.draw(theta[None], temperature=1.0, seed=self._random, purpose="fit")
         t = self._pool.n_samples
         # Σ exp(−H) is Gamma(t, Z) and independent of the winners. Each draw stands for 1 / (t P) rows.
         log_z = math.log(max(t - 1, 1)) - normalised(-winners.maxima[0])[0]
-        self._samples.append(Sample(winners.rows[0], np.exp(np.clip(log_z - winners.logits[0], -600, 600)) / t))
+        self._samples.append(RowSample(winners.rows[0], np.exp(np.clip(log_z - winners.logits[0], -600, 600)) / t))
         rows, counts = map(np.concatenate, zip(*self._samples, strict=True))
-        return Sample(rows, counts / len(self._samples))
+        return RowSample(rows, counts / len(self._samples))
 
     def refine(self, excess: float) -> None:
         self._samples = deque(self._samples, maxlen=len(self._samples) + self._pool.pool_factor)
 
 
 @functools.singledispatch
-def source_for(model: object, random: np.random.Generator) -> Source:
+def source_for(model: object, random: np.random.Generator) -> RowSource:
     """Return a model's source. `softdraw.distributed`, which needs Dask, registers its own."""
     if isinstance(model, LogLinear):
         return IndexSource(model, random)

@@ -21,7 +21,7 @@ class ShardedCatalogue:
 
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)
-        described = placement.run(lambda submit: [submit.beside(number, _describe) for number in range(n_given)])
+        described = placement.run(lambda submit: [submit.on_shard(number, _describe) for number in range(n_given)])
         placement.keep([number for number, summary in enumerate(described) if summary is not None])
         summaries: list[Summary] = [summary for summary in described if summary is not None]
         possible = [summary for summary in summaries if summary.n_possible]

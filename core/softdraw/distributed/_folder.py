@@ -20,7 +20,7 @@ def write_shards(catalogue: ShardedCatalogue, data: Path) -> None:
     summaries = catalogue.summaries
     names = [f"{'shard' if one.n_possible else 'impossible'}-{at:05}" for at, one in enumerate(summaries)]
     catalogue.placement.run(
-        lambda submit: [submit.beside(at, _save, summaries[at], data / name) for at, name in enumerate(names)]
+        lambda submit: [submit.on_shard(at, _save, summaries[at], data / name) for at, name in enumerate(names)]
     )
     shards = [
         {"folder": name, "items": one.n_items, "checksum": one.checksum}

@@ -1,4 +1,4 @@
-"""Keep each shard on a worker, run tasks beside the shards, and recover from the loss of a worker.
+"""Keep each shard on a worker, run tasks on those workers, and recover from the loss of a worker.
 
 Tasks are tied to their shard's worker, or Dask would copy a shard to whichever worker is idle. Dask lets a tied task
 wait for ever for a worker that has gone, so a slow call looks at the cluster, moves lost shards and starts again.
@@ -20,7 +20,7 @@ from softdraw.distributed._recipes import Recipe, Settings
 from softdraw.distributed._shard import Shard
 
 _POLL_SECONDS = 0.5
-# A worker that was killed is often restarted, and is then a better home than a survivor that is already full.
+# A worker that was killed is often restarted, so wait for it before adding its shards to a busy survivor.
 _RESTART_SECONDS = 5.0
 _MOST_ATTEMPTS = 4
 _LOST = (concurrent.futures.CancelledError, asyncio.CancelledError, distributed.KilledWorker)
@@ -37,17 +37,17 @@ class Submitter:
     def __init__(self, client: Any, held: Sequence[Placed], labels: Sequence[str]) -> None:
         self._client, self._held, self._labels = client, held, labels
 
-    def beside(self, number: int, task: Callable[..., Any], *arguments: Any) -> Any:
+    def on_shard(self, number: int, task: Callable[..., Any], *arguments: Any) -> Any:
         """Run `task(shard, *arguments)` on the worker that holds a shard."""
         worker, shard = self._held[number]
-        work = _Work(task, arguments, self._labels[number])
+        work = _ShardTask(task, arguments, self._labels[number])
         return self._client.submit(work.run, shard, key=_key(task.__name__), workers=[worker])
 
     def anywhere(self, task: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(task, *arguments, key=_key(task.__name__))
 
 
-class _Work:
+class _ShardTask:
     """A task and its arguments, in a form that Dask does not search for keys."""
 
     def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...], label: str) -> None:
@@ -62,7 +62,7 @@ class _Work:
             return error
 
 
-class _Parcel:
+class _Opaque:
     """Hides a list from Dask, which would otherwise treat each entry as data of its own."""
 
     def __init__(self, content: Any) -> None:
@@ -159,7 +159,7 @@ class Placement:
             self._forget_lost()
         with self._lock:
             self._require_open()
-            if homeless := [number for number, one in enumerate(self._held) if one is None]:
+            if unplaced := [number for number, one in enumerate(self._held) if one is None]:
                 threads = self._await_workers()
                 sizes = [recipe.n_items for _, recipe in self._recipes]
                 weights = [1 if None in sizes else size or 0 for size in sizes]
@@ -167,7 +167,7 @@ class Placement:
                 for one, weight in zip(self._held, weights, strict=True):
                     if one is not None and one.worker in loads:
                         loads[one.worker] += weight
-                for number in sorted(homeless, key=lambda at: -weights[at]):
+                for number in sorted(unplaced, key=lambda at: -weights[at]):
                     worker = min(loads, key=lambda address: (loads[address] + weights[number]) / threads[address])
                     loads[worker] += weights[number]
                     try:
@@ -190,7 +190,7 @@ class Placement:
     def _send(self, number: int, worker: str) -> Placed:
         position, recipe = self._recipes[number]
         parts = [self._part_on(part, worker) for part in recipe.parts]
-        arguments = (position, _Parcel(self._settings), recipe.impossible, *parts)
+        arguments = (position, _Opaque(self._settings), recipe.impossible, *parts)
         return Placed(worker, self._client.submit(_unpack, *arguments, key=_key("shard"), workers=[worker]))
 
     def _part_on(self, part: Any, worker: str) -> Any:
@@ -199,7 +199,7 @@ class Placement:
         if part is None or hasattr(part, "__fspath__"):
             return part
         # Scattered, so that the scheduler keeps no copy.
-        return self._client.scatter([_Parcel(part)], workers=[worker], hash=False, timeout=_RESTART_SECONDS)[0]
+        return self._client.scatter([_Opaque(part)], workers=[worker], hash=False, timeout=_RESTART_SECONDS)[0]
 
     def _workers(self, running: bool = False) -> dict[str, int]:
         """Return each worker's number of threads."""
@@ -218,7 +218,7 @@ class Placement:
 
 
 def _unpack(*arguments: Any) -> Shard:
-    return Shard(*(one.content if isinstance(one, _Parcel) else one for one in arguments))
+    return Shard(*(one.content if isinstance(one, _Opaque) else one for one in arguments))
 
 
 def _key(name: str) -> str:

@@ -23,7 +23,7 @@ def require_distinct_ids(placement: Placement, summaries: Sequence[Summary]) -> 
     n_buckets = -(-sum(summary.n_items for summary in summaries) // _HASHES_IN_A_BUCKET)
 
     def shuffle(submit: Submitter) -> list[Any]:
-        hashes = [submit.beside(number, _sorted_hashes, summary) for number, summary in enumerate(summaries)]
+        hashes = [submit.on_shard(number, _sorted_hashes, summary) for number, summary in enumerate(summaries)]
         return [
             submit.anywhere(_repeated, *(submit.anywhere(_bucket, one, bucket, n_buckets) for one in hashes))
             for bucket in range(n_buckets)
@@ -33,7 +33,7 @@ def require_distinct_ids(placement: Placement, summaries: Sequence[Summary]) -> 
     if not len(suspects):
         return
     found = placement.run(
-        lambda submit: [submit.beside(at, _ids_with, one, suspects) for at, one in enumerate(summaries)]
+        lambda submit: [submit.on_shard(at, _ids_with, one, suspects) for at, one in enumerate(summaries)]
     )
     owners: dict[Any, str] = {}
     for label, ids in zip(placement.labels, found, strict=True):

@@ -41,7 +41,7 @@ class ShardedRequest(Request):
         catalogue, arguments = self._catalogue, self.arguments
         calls = [ShardCall(info, self._arguments_for(number)) for number, info in enumerate(catalogue.infos)]
         replies = catalogue.placement.run(
-            lambda submit: [submit.beside(at, task, call, *extra) for at, call in enumerate(calls)]
+            lambda submit: [submit.on_shard(at, task, call, *extra) for at, call in enumerate(calls)]
         )
         selections = {"exclude": arguments.exclude, "allow": arguments.allow}
         named = {name: one.items for name, one in selections.items() if one is not None and not one.by_position}

@@ -10,7 +10,7 @@ from softdraw._base.ids import as_ids, require_known
 from softdraw._base.seeds import derive_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._learning.sources import FIRST_RTOL, Sample, sample_of
+from softdraw._learning.sources import FIRST_RTOL, RowSample, sample_of
 from softdraw._loglinear.arguments import Arguments
 from softdraw.distributed._calls import Found, LocalShard, ShardCall, ShardInfo, ShardRequest
 from softdraw.distributed._catalogue import ShardedCatalogue
@@ -33,7 +33,7 @@ class ShardSource:
     def rows_of(self, ids: Any, name: str) -> Int64:
         wanted, infos = as_ids(ids, name), self._catalogue.infos
         found = self._catalogue.placement.run(
-            lambda submit: [submit.beside(at, _find, info, wanted.ravel()) for at, info in enumerate(infos)]
+            lambda submit: [submit.on_shard(at, _find, info, wanted.ravel()) for at, info in enumerate(infos)]
         )
         rows = np.full(wanted.size, -1)
         for start, (places, own_rows) in zip(self._starts, found, strict=False):
@@ -52,11 +52,11 @@ class ShardSource:
     def bias_of(self, rows: Int64) -> Float64:
         return self._fetch(rows)[1].copy()
 
-    def sample(self, theta: Float64) -> Sample:
+    def sample(self, theta: Float64) -> RowSample:
         arguments = Arguments.checked(theta, {}, self._random, "fit", n_items=len(self._catalogue), width=self.width)
         parts = ShardedRequest(self._catalogue, arguments).ask(_sample, self._rtol)
         rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
-        return Sample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
+        return RowSample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
 
     def refine(self, excess: float) -> None:
         self._rtol = max(self._rtol / min(max(math.sqrt(excess), 1.5), 4.0), 1e-9)
@@ -76,7 +76,7 @@ class ShardSource:
         places = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
         answers = self._catalogue.placement.run(
             lambda submit: [
-                submit.beside(at, task, infos[at], rows[own] - self._starts[at]) for at, own in places.items()
+                submit.on_shard(at, task, infos[at], rows[own] - self._starts[at]) for at, own in places.items()
             ]
         )
         return list(zip(places.values(), answers, strict=True))
@@ -96,6 +96,6 @@ def _contents(shard: Shard, info: ShardInfo, rows: Int64) -> tuple[Float32, Floa
     return local.catalogue.features_of(rows), local.opened.bias_of(rows)
 
 
-def _sample(shard: Shard, call: ShardCall, rtol: float) -> tuple[Sample, Found]:
+def _sample(shard: Shard, call: ShardCall, rtol: float) -> tuple[RowSample, Found]:
     random = np.random.default_rng(derive_seed(call.arguments.keys[0], "thinning"))
     return ShardRequest(shard, call).weighted_samples(rtol, lambda one: sample_of(one, rtol**2 / 100, random))[0], {}

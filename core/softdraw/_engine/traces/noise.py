@@ -82,7 +82,7 @@ def _add_gumbel(scores: Float64, top: Float64, n_samples: int, keys: Array, scra
             count += scores[index, k] > -np.inf
         for sample in range(n_samples):
             key, row = splitmix(input_key(keys, index), sample), index * n_samples + sample
-            # Short loops, one after another, keep more work in flight than one long chain does.
+            # Several short loops pipeline better than one loop with a long chain of dependent steps.
             for k in range(count):
                 scratch[k] = open_uniform(splitmix(key, k))
             for k in range(count):
