@@ -170,7 +170,7 @@ def test_every_backend_estimates_the_softmax_and_says_whether_it_serves_it(backe
     assert exact.value[0] == pytest.approx(special.log_softmax(logits).max(), abs=1e-9)
     assert exact.guarantee == "exact"
     assert exact.served == estimate.served == (model.guarantee != "approximate")
-    assert estimate.guarantee == model.guarantee
+    assert estimate.guarantee == {"projection": "certified"}.get(backend, model.guarantee)  # it samples Z
 
 
 def test_inverse_propensities_of_a_long_slate_are_unbiased():

@@ -1,12 +1,12 @@
 """The ids of a catalogue's rows, and the way back from an id to its row."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_array, read_only
 
@@ -110,12 +110,12 @@ class IdTable:
         wanted = as_ids(ids, name)
         return require_known(self.find(wanted), wanted, name)
 
-    @functools.cached_property
+    @cached
     def _text_rows(self) -> dict[str, int]:
         assert self.values is not None
         return dict(zip(self.values.tolist()[::-1], range(self.n_rows - 1, -1, -1), strict=True))
 
-    @functools.cached_property
+    @cached
     def _sorted(self) -> tuple[Int64, Array]:
         assert self.values is not None
         order = np.argsort(self.values, kind="stable")

@@ -138,6 +138,15 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """Return True or False. Text is refused, since "False" would count as true."""
+    if value is True or value is False:
+        return value
+    if isinstance(value, str | bytes) or np.ndim(value) or value not in (0, 1, None):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def as_non_negative(value: Any, name: str) -> float:
     """Return a finite number of at least 0 as a plain float."""
     if type(value) is not float and getattr(value, "ndim", None) == 0:

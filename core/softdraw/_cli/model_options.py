@@ -13,6 +13,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
+from softdraw._base.lazy import cached
 from softdraw._base.types import Array
 from softdraw._cli.file_options import Command, FileOptions, file_options
 from softdraw._files.vectors import Vectors
@@ -76,7 +77,7 @@ class ModelSource:
     threads: int | None
     verify: bool
 
-    @functools.cached_property
+    @cached
     def content(self) -> Vectors | Model:
         as_options(self.options, self.backend or "auto")
         if self.backend not in (None, "auto"):

@@ -1,7 +1,7 @@
 """The envelope interface, between an index and the sampler. Provisional: see docs/plugins.md."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
@@ -117,6 +117,16 @@ class Bounds:
         Return infinity, having done nothing, if it would cost more than `allowance`.
         """
         return 0.0
+
+    def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
+        """Put into a filled envelope, one after another, all other bounds that `fill` or `tighten` could give its rows.
+
+        `audit` and the conformance suite check each. By default this tightens for lower and lower levels.
+        """
+        top = float(envelope.block_mass[: self.layout.n_blocks].max())
+        for step in range(12):
+            if self.tighten(envelope, workspace, top - 2.0**step, 1e4 * 2.0**step, math.inf) > 0:
+                yield
 
     def settings(self) -> list[dict[str, Any]]:
         """List cheaper, approximate modes for `LogLinear.tuned` to choose from, as JSON values."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.lazy import cached
 from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM
@@ -231,15 +232,15 @@ class Solver:
             logits = score(self.table, rows, theta, scale)
         job.finish(rows, logits, 0.0)
 
-    @functools.cached_property
+    @cached
     def _added(self) -> AddedRows:
         return AddedRows(self.table)
 
-    @functools.cached_property
+    @cached
     def _bias_above(self) -> Float32:
         return tile_bias(self.table.bias[: self._n_base] - self.table.shift if len(self.table.bias) else None)
 
-    @functools.cached_property
+    @cached
     def _bias_nearest(self) -> Array:
         shifted = self.table.bias[: self._n_base] - self.table.shift
         return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)

@@ -1,7 +1,6 @@
 """An input file: its bytes, with gzip undone, and the messages that name it."""
 
 import contextlib
-import functools
 import gzip
 import os
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import IO, TypeAlias, cast
 
 from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._base.lazy import cached
 from softdraw._base.memory import available_bytes
 from softdraw._base.progress import progress
 from softdraw._files import limits
@@ -36,12 +36,12 @@ class Source:
     def suffix(self) -> str:
         return Path(self.name.lower().removesuffix(".gz")).suffix
 
-    @functools.cached_property
+    @cached
     def is_gzip(self) -> bool:
         with self.path.open("rb") as file:
             return file.read(3) == b"\x1f\x8b\x08"
 
-    @functools.cached_property
+    @cached
     def head(self) -> bytes:
         with self.open() as file:
             return file.read(_HEAD_BYTES)

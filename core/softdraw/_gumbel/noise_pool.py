@@ -1,6 +1,5 @@
 """The stored Gumbel noise behind `GumbelMIPS`: building it into an index, and searching one column of it."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError, PluginError
 from softdraw._base.ids import IdTable
+from softdraw._base.lazy import cached
 from softdraw._base.progress import progress
 from softdraw._base.seeds import generator, is_per_query, stream_keys
 from softdraw._base.threads import blas_threads
@@ -75,7 +75,7 @@ class NoisePool:
         """The Gumbel variables of `augmented`."""
         return self.augmented[:, -self.n_columns :]
 
-    @functools.cached_property
+    @cached
     def possible(self) -> Int64:
         return possible_rows(len(self.features), self.bias)
 

@@ -3,7 +3,6 @@
 A *row* is a place in the base's features or, after those, in `added`. A *position* is a place in `model.ids`.
 """
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.ids import IdTable, as_ids, require_known
+from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._engine.solver import Solver
@@ -51,7 +51,7 @@ class Catalogue:
     def max_norm(self) -> float:
         return max(self.base.max_norm, 0.0 if self.changes is None else self.changes.max_norm)
 
-    @functools.cached_property
+    @cached
     def table(self) -> RowTable:
         base, changes = self.base, self.changes
         if changes is None:
@@ -67,7 +67,7 @@ class Catalogue:
             self._solvers[key] = Solver(self.table, self.base.bounds_for(settings), self.max_norm)
         return self._solvers[key]
 
-    @functools.cached_property
+    @cached
     def ids(self) -> Array:
         return read_only(self.ids_of(self.rows_at(np.arange(len(self)))))
 
@@ -110,14 +110,14 @@ class Catalogue:
         wanted = as_ids(ids, name)
         return require_known(self.find(wanted), wanted, name)
 
-    @functools.cached_property
+    @cached
     def _alive(self) -> Array:
         assert self.changes is not None
         alive = np.zeros(self.n_rows, bool)
         alive[self.changes.order] = True
         return alive
 
-    @functools.cached_property
+    @cached
     def _added(self) -> tuple[Int64, IdTable]:
         """The added rows that are still present, with a −1 at the end for ids that are not; and their ids."""
         assert self.changes is not None
@@ -125,7 +125,7 @@ class Catalogue:
         present = np.flatnonzero(self._alive[n_base:])
         return np.append(present + n_base, -1), IdTable(len(present), self.changes.added_ids[present])
 
-    @functools.cached_property
+    @cached
     def _row_ids(self) -> Array:
         assert self.changes is not None
         return join_ids(self.base.ids.take(np.arange(len(self.base.features))), self.changes.added_ids)

@@ -1,7 +1,6 @@
 """The rows that an index was built on, with that index. Immutable."""
 
 import dataclasses
-import functools
 import json
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.ids import IdTable
+from softdraw._base.lazy import cached
 from softdraw._base.types import Float32, Float64
 from softdraw._engine.envelope import Bounds, require_guarantee
 from softdraw._engine.search_bounds import SearchBounds, SearchMatrix
@@ -74,11 +74,11 @@ class IndexedRows:
         seconds = time.perf_counter() - started
         return cls(features, bias, ids, max_norm, requested, backend, context, index, bounds, seconds)
 
-    @functools.cached_property
+    @cached
     def shift(self) -> float:
         return 0.0 if self.bias is None else float(self.bias.max())
 
-    @functools.cached_property
+    @cached
     def mean_row(self) -> Float64:
         """The mean of evenly spaced rows. It only sets the scale for an expectation's tolerance."""
         spaced = self.features[:: -(-len(self.features) // _ROWS_FOR_MEAN)]

@@ -44,6 +44,13 @@ def require_whole_arrays(folder: Path) -> None:
 def map_array(path: Path) -> Array:
     """Map a .npy file of numbers, or read it if it is small. A missing or damaged one is an `InputError`.
 
+    Parameters
+    ----------
+    path
+        The file. Nothing is unpickled.
+
+    Examples
+    --------
     >>> np.save("codes.npy", np.arange(3))
     >>> map_array(Path("codes.npy"))
     array([0, 1, 2])

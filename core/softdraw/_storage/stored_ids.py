@@ -1,12 +1,12 @@
 """Ids as arrays of numbers. Text is stored as UTF-8 with offsets, and decoded only when it is asked for."""
 
-import functools
 import itertools
 
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
+from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import read_only
 from softdraw._storage.arrays import StoredArrays
@@ -25,8 +25,8 @@ class TextIds(IdTable):
         self.n_rows, self.text, self.offsets = len(offsets) - 1, text, offsets
         self._source, self._scans = source, 0
 
-    @functools.cached_property
-    def values(self) -> Array:  # type: ignore[override]
+    @cached
+    def values(self) -> Array:
         values = np.empty(self.n_rows, object)
         for start in range(0, self.n_rows, _IDS_AT_ONCE):
             rows = np.arange(start, min(start + _IDS_AT_ONCE, self.n_rows))

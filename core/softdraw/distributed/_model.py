@@ -64,8 +64,9 @@ class ShardedLogLinear(SoftmaxModel):
     ...     with ShardedLogLinear([np.eye(3)[:2], np.eye(3)[2:]]) as model:  # leaving the block calls close()
     ...         best = model.top([1, 2, 3], 2).ids
     ...         model.save("sharded")
-    ...     with ShardedLogLinear.load("sharded") as loaded:
-    ...         print(best, len(loaded), loaded.width)
+    ...     loaded = ShardedLogLinear.load("sharded")
+    ...     print(best, len(loaded), loaded.width)
+    ...     loaded.close()
     [2 1] 3 3
     """
 

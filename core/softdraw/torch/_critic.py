@@ -35,7 +35,13 @@ class RelaxCritic(nn.Module):
         self.layers = nn.Sequential(nn.Linear(math.prod(self._shape), hidden), nn.Tanh(), nn.Linear(hidden, 1))
 
     def forward(self, noise: Tensor) -> Tensor:
-        """Map noise of shape (..., *score_shape) to predictions of shape (...)."""
+        """Predict the loss, shape (...).
+
+        Parameters
+        ----------
+        noise
+            Shape (..., *score_shape).
+        """
         if tuple(noise.shape[-len(self._shape) :]) != self._shape:
             raise InputError(f"this critic takes noise that ends in shape {self._shape}, not {tuple(noise.shape)}")
         flat = noise.flatten(-len(self._shape)).to(next(self.parameters()).dtype)

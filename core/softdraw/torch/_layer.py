@@ -53,7 +53,13 @@ class IndexedLinear(nn.Module):
         self._snapshot: LogLinear | None = None
 
     def forward(self, queries: Tensor) -> Tensor:
-        """Return every logit, shape (..., out_features), by the dense product."""
+        """Return every logit, shape (..., out_features), by the dense product.
+
+        Parameters
+        ----------
+        queries
+            Shape (..., in_features).
+        """
         return nn.functional.linear(queries, self.weight, self.bias)
 
     def refresh(self, typical_queries: Tensor | ArrayLike | None = None) -> None:

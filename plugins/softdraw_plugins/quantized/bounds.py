@@ -3,13 +3,13 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from softdraw.plugin import Float32, Float64, Guarantee, Int64
-from softdraw.plugin.provisional import aligned_zeros, read_only
+from softdraw.plugin.provisional import aligned_zeros, cached, read_only
 from softdraw.plugin.provisional.envelopes import (
     NO_ROWS,
     TILE,
@@ -66,7 +66,7 @@ class QuantizedBounds(Bounds):
         errors = codes.error_lengths(-1, slice(None, None, 1 + codes.factors.shape[1] // 64))[:, 0]
         self._deepest_error = float(np.median(errors))
 
-    @functools.cached_property
+    @cached
     def _inputs(self) -> tiles.BoundInputs:
         """Made on first use, so that a saved model opens without a pass over its bias."""
         codes = self._codes
@@ -110,6 +110,11 @@ class QuantizedBounds(Bounds):
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         return tightening.tighten(self._codes, self._inputs, workspace, envelope, level, row_cost, allowance)
 
+    def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
+        for level in range(1, len(DEPTHS)):
+            tightening.deepen_all(self._codes, self._inputs, workspace, envelope, level)
+            yield
+
     def settings(self) -> list[dict[str, Any]]:
         return [
             {"scan": share, "spread": spread}
@@ -144,7 +149,7 @@ class QuantizedBounds(Bounds):
         log_z = log_n + deviation**2 / 2 if deviation < edge else edge * deviation
         return log_z - 2 * deviation - 3
 
-    @functools.cached_property
+    @cached
     def _probe(self) -> RowTable:
         spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
         rows = read_only(self._features[spaced].copy())

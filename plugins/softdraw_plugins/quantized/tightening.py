@@ -111,3 +111,15 @@ def tighten(
         _deepen(codes, inputs, work, envelope, n_tiles)
         paid += price
     return paid
+
+
+@kernel
+def deepen_all(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, level: int) -> None:
+    """Lower the bounds of every scanned block to those of the codes of depth DEPTHS[level]."""
+    count = 0
+    for block in range(len(codes.block_clusters)):
+        if work.block_states[block] != COVERED:
+            for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
+                work.plan[count, 0], work.plan[count, 1], work.plan[count, 2] = block, tile, level
+                count += 1
+    _deepen(codes, inputs, work, envelope, count)

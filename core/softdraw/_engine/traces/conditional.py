@@ -1,11 +1,11 @@
 """Noise given a trace, and its derivative in the scores."""
 
-import functools
 import math
 
 import numpy as np
 
 from softdraw._base.jit import kernel
+from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Float64, Int64, Seed
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import standard_gumbel
@@ -58,7 +58,7 @@ class ConditionalNoise:
         by_race = sum_over_keys(races, shares, cotangent)
         return sum_over_races(races, self._likelihood.chances, by_race) + own_share * cotangent
 
-    @functools.cached_property
+    @cached
     def _shares(self) -> tuple[Weights, Float64]:
         """The part of Ẽ_k that is race s's minimum, and the part that is the key's own."""
         lost = np.exp(self._log_lost - self._log_time) * self._allowed

@@ -5,6 +5,7 @@ own, and `structures` for a structure's batched hooks.
 """
 
 from softdraw._base.jit import bare, bare_inline, inline, kernel
+from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
@@ -17,6 +18,7 @@ __all__ = [
     "available_bytes",
     "bare",
     "bare_inline",
+    "cached",
     "checked_features",
     "dot",
     "fetch_ahead",

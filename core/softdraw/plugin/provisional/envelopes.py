@@ -1,6 +1,7 @@
 """For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
 
 from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Layout, Query, Scratch, bias_above
+from softdraw._engine.inspection import bounds_by_depth
 from softdraw._engine.solver import index_only
 from softdraw._kernels.byte_rows import ByteRows, padded_width, products_above
 from softdraw._kernels.masses import (
@@ -33,6 +34,7 @@ __all__ = [
     "RowTable",
     "Scratch",
     "bias_above",
+    "bounds_by_depth",
     "flatten_block",
     "index_only",
     "logit_spread",
