@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._files.options import FORMATS, ReadOptions
-from softdraw._files.read import read_file, read_row_ids
+from softdraw._files.read import read_batches, read_file, read_row_ids
 from softdraw._files.source import PathLike
 from softdraw._files.vectors import Vectors
 
@@ -56,14 +57,43 @@ class QueryOptions:
 
     def read(self, width: int | None = None) -> Vectors:
         """Return the queries as `.features` of shape (B, width), labelled by `.ids`."""
+        return self._checked(read_file(self._given_path(), self.options), width)
+
+    def batches(self, width: int, size: int) -> Iterator[Vectors]:
+        """Yield the queries in order, `size` at a time but for the last, without holding the whole file."""
+        blocks = read_batches(self._given_path(), self.options)
+        held: list[Vectors] = []
+        room = size
+        for block in blocks:
+            if block.features.shape[1] == 1 < width:  # perhaps one vector, written as a column
+                block = _joined([block, *itertools.islice(blocks, width)])
+            block, start = self._checked(block, width), 0
+            while count := min(room, len(block.ids) - start):
+                rows = slice(start, start + count)
+                held.append(Vectors(ids=block.ids[rows], features=block.features[rows]))
+                start, room = start + count, room - count
+                if not room:
+                    yield _joined(held)
+                    held, room = [], size
+        if held:
+            yield _joined(held)
+
+    def _given_path(self) -> str:
         if self.path is None:
             raise InputError(f"give a file of queries with {(self.options.flag_prefix or '').rstrip('-')}")
-        queries = read_file(self.path, self.options)
+        return self.path
+
+    def _checked(self, queries: Vectors, width: int | None) -> Vectors:
         if width != 1 and queries.features.shape == (width, 1):  # one vector, as numpy.savetxt writes it
             return Vectors(ids=np.zeros(1, np.int64), features=queries.features.reshape(1, -1))
         if width is not None and (found := queries.features.shape[1]) != width:
             raise InputError(f"{self.path}: the queries have width {found}, but the model has width {width}")
         return queries
+
+
+def _joined(parts: list[Vectors]) -> Vectors:
+    ids, features = [part.ids for part in parts], [part.features for part in parts]
+    return Vectors(ids=np.concatenate(ids), features=np.concatenate(features))
 
 
 def file_options(command: Command) -> Command:

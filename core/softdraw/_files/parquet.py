@@ -52,6 +52,24 @@ def read_parquet(source: Source) -> Vectors:
     return Vectors(ids=all_ids, features=features, bias=np.concatenate(biases) if biases else None)
 
 
+def parquet_batches(source: Source) -> Iterator[Vectors]:
+    source.refuse_options("Parquet", "key", "header", "delimiter", "decimal", "encoding")
+    table = _Table(source)
+    roles = choose_roles(source, table.names, table.kinds)
+    vector = [table.names[at] for at in roles.vector]
+    id_names = [] if roles.id is None else [table.names[roles.id]]
+    has_lists = len(vector) == 1 and table.kinds[roles.vector[0]] == "list"
+    width = table.first_width(vector[0]) if has_lists else len(vector)
+    source.check_shape(table.n_rows, width)
+    for start, batch, place in table.batches(vector + id_names, width):
+        if has_lists:
+            values = table.lists(batch, vector[0], width, place)
+        else:
+            values = np.column_stack([table.numbers(batch, name, place) for name in vector])
+        ids = table.ids(batch, id_names[0], place) if id_names else np.arange(start, start + len(values))
+        yield Vectors(ids=ids, features=as_finite(source, values, place))
+
+
 def read_parquet_ids(source: Source) -> Array:
     table = _Table(source)
     if source.options.id_column is not None:

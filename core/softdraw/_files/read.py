@@ -1,6 +1,6 @@
 """Read vectors, queries and lists of ids from a file of any supported format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from softdraw._base.types import Array
@@ -12,7 +12,7 @@ from softdraw._files.hdf5 import hdf5_arrays, read_hdf5
 from softdraw._files.id_lists import read_text_ids
 from softdraw._files.npy import npy_arrays, npz_arrays
 from softdraw._files.options import ReadOptions
-from softdraw._files.parquet import read_parquet, read_parquet_ids
+from softdraw._files.parquet import parquet_batches, read_parquet, read_parquet_ids
 from softdraw._files.rows import repeated_rows
 from softdraw._files.safetensors import safetensors_arrays
 from softdraw._files.source import PathLike, Source, opened, quoted
@@ -107,6 +107,12 @@ def read_file(path: PathLike, options: ReadOptions) -> Vectors:
     """Return `read_vectors` for options that are already gathered."""
     with opened(path, options) as source:
         return _read(source)
+
+
+def read_batches(path: PathLike, options: ReadOptions) -> Iterator[Vectors]:
+    """Yield the rows of a query file in order, in batches of any size."""
+    with opened(path, options) as source:
+        yield from parquet_batches(source) if detect_format(source) == "parquet" else [_read(source)]
 
 
 def read_queries(path: PathLike, key: str | None = None, **options: Any) -> Vectors:
