@@ -29,6 +29,13 @@ def test_sample(benchmark, case):
     np.testing.assert_array_equal(benchmark(sampler.sample, scores, N_SAMPLES, seed=0).value, drawn.value)
 
 
+def test_marginals(benchmark, case):
+    sampler, scores, drawn = case
+    due = sampler.to_dense(drawn.value, scores.shape[-1]).mean(axis=1)
+    sampler.marginals(scores, N_SAMPLES, seed=0)  # the first call may compile
+    np.testing.assert_array_equal(benchmark(sampler.marginals, scores, N_SAMPLES, seed=0).value, due)
+
+
 def test_trace_log_prob(benchmark, case):
     sampler, scores, drawn = case
     sampler.trace_log_prob(scores, drawn.trace)  # the first call may compile

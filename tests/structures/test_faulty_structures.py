@@ -9,6 +9,7 @@ import softdraw
 from softdraw._base.errors import PluginError
 from softdraw_conformance import CheckFailure
 from softdraw_conformance._runner import cases
+from softdraw_plugins.structures.arborescence import Arborescence
 from softdraw_plugins.structures.permutation import Permutation
 from softdraw_plugins.structures.spanning_tree import SpanningTree
 
@@ -67,6 +68,11 @@ class Star(SpanningTree):
         return [winners[step:] for step in range(len(winners))]
 
 
+class GreedyAsArgmax(Arborescence):
+    def argmax_batch(self, batch):
+        return self.solve_batch(batch, batch.scores)[0]
+
+
 @contextlib.contextmanager
 def registered(target):
     plugin = softdraw.StructurePlugin("faulty", target)
@@ -88,6 +94,7 @@ def registered(target):
         (WrongSignOfNoise, "draws_are_valid", "winners_have_the_best_noise", "best noise"),
         (RepeatedItem, "score_is_the_gradient", "draws_are_valid", "not a valid structure"),
         (Star, "draws_are_valid", "winners_have_the_best_noise", "not the optimum"),
+        (GreedyAsArgmax, "draws_are_valid", "argmax_has_the_highest_total", "highest total"),
     ],
 )
 def test_the_suite_rejects_a_subtle_fault(target, passes, fails, message):

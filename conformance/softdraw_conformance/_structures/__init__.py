@@ -14,6 +14,7 @@ _CHECKS: tuple[Callable[[StructureUnderTest], str | None], ...] = (
     draws.padding_changes_nothing,
     draws.large_scores_change_nothing,
     draws.winners_have_the_best_noise,
+    draws.argmax_has_the_highest_total,
     laws.traces_follow_their_probabilities,
     laws.score_is_the_gradient,
     laws.estimators_are_unbiased,

@@ -85,6 +85,27 @@ def winners_have_the_best_noise(subject: StructureUnderTest) -> str:
     return f"n={n}" + (f", equal to the optimal {sampler.optimum}" if sampler.optimum else "")
 
 
+def argmax_has_the_highest_total(subject: StructureUnderTest) -> str:
+    """Compare with every structure of a small input. A structure need not have an argmax."""
+    sampler, (small, _, values) = subject.sampler, subject.enumeration
+    n, is_key = len(small), sampler.key_mask(len(small))
+    scores = 4 * subject.scores(n, "argmax", 50)
+    try:
+        found = sampler.argmax_batch(sampler.as_batch(scores, None))
+    except NotImplementedError:
+        return "it has no argmax"
+    for value in found:
+        require(sampler.is_valid(value, is_key), "argmax is not a valid structure", value=value.tolist(), n=n)
+    every = sampler.to_dense(values, n)
+    if every.shape[1:] != small.shape:
+        return "valid; its dense form gives no total to compare"
+    seen = (sampler.to_dense(found, n) * scores)[:, is_key].sum(axis=1)
+    due = (scores[:, is_key] @ every[:, is_key].T).max(axis=1)
+    error = np.abs(seen - due).max()
+    require(error < 1e-9, "argmax does not have the highest total score", difference=error, n=n)
+    return f"{len(scores)} inputs at n={n}"
+
+
 def _cheapest_tree(costs: Float64, root: int) -> float:
     """Return the least cost of a tree of arcs from the root, by adding one leaf at a time over all vertex subsets."""
     n = len(costs)

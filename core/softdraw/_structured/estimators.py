@@ -11,7 +11,7 @@ from softdraw._base.types import Float64, Int64, Seed
 from softdraw._base.validate import as_count, as_real
 from softdraw._engine.traces.batch import Batch
 from softdraw._engine.traces.likelihood import Likelihood
-from softdraw._engine.traces.noise import perturb, standard_gumbel
+from softdraw._engine.traces.noise import perturb, repeatable, standard_gumbel
 from softdraw.plugin._sampler import StructuredSampler
 
 Estimator: TypeAlias = Literal["e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus"]
@@ -76,8 +76,7 @@ def draw_with_score(
     sampler: StructuredSampler, batch: Batch, estimator: str, n_samples: int, seed: Seed
 ) -> tuple[Int64, Float64]:
     """Return B·S values, and the gradient of the log-density of each one's trace or noise, as (B, S, K)."""
-    if isinstance(seed, np.random.Generator) or seed is None:
-        seed = int(np.random.default_rng(seed).integers(2**63))  # the stream is read twice
+    seed = repeatable(seed)  # the stream is read twice
     values, traces = sampler.solve_batch(batch, perturb(batch, n_samples, seed))
     if estimator.startswith("t_"):
         score = Likelihood(batch, sampler.races_batch(batch, traces)).gradient()

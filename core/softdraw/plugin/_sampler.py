@@ -1,25 +1,21 @@
 """The interface that every structure has."""
 
-import abc
 import math
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from softdraw._base.errors import InputError, PluginError
-from softdraw._base.results import Guarantee
+from softdraw._base.errors import InputError
+from softdraw._base.results import Estimate, Guarantee
 from softdraw._base.types import Array, Float32, Float64, Int64, Seed
 from softdraw._base.validate import as_count
-from softdraw._engine.traces.batch import Batch, as_batch, as_indices, as_trace
+from softdraw._engine.traces.batch import Batch, as_indices, as_trace
 from softdraw._engine.traces.conditional import ConditionalNoise
+from softdraw._engine.traces.hooks import Key as Key
+from softdraw._engine.traces.hooks import StructureHooks
 from softdraw._engine.traces.likelihood import Likelihood
-from softdraw._engine.traces.noise import perturb
-from softdraw._engine.traces.races import Races
-
-Key: TypeAlias = Any  # an int i where scores are a vector, a tuple (i, j) where they are a matrix
+from softdraw._engine.traces.marginals import estimate_marginals
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +46,7 @@ class StructuredDraws:
     guarantee: Guarantee = "exact"
 
 
-class StructuredSampler(abc.ABC):
+class StructuredSampler(StructureHooks):
     """Exact draws of a structure by the recursive Gumbel-max trick (Struminsky et al., NeurIPS 2021).
 
     Each key k has a score θ_k and noise G_k = θ_k + Gumbel. An algorithm builds the structure from races, in each
@@ -59,7 +55,8 @@ class StructuredSampler(abc.ABC):
     Scores have shape (..., n) or (..., n, n), and −inf forbids a key. `lengths` has the shape of the batch axes:
     an input of length m is its first m entries, or its first m rows and columns, and the rest is never read.
 
-    A subclass supplies `run` and `races`; `RecursiveSampler` writes both from the steps of a recursion.
+    A subclass supplies `run` and `races`; `RecursiveSampler` writes both from the steps of a recursion. To
+    support `argmax`, it also supplies `run_argmax`.
 
     Attributes
     ----------
@@ -76,7 +73,6 @@ class StructuredSampler(abc.ABC):
     (True, (2,))
     """
 
-    score_ndim: ClassVar[int] = 1
     optimum: Literal["spanning_tree", "arborescence"] | None = None
 
     def sample(
@@ -111,7 +107,7 @@ class StructuredSampler(abc.ABC):
     def solve(self, noise: ArrayLike, *, lengths: ArrayLike | None = None) -> tuple[Int64, Int64]:
         """Return the value and the trace that noise G gives. It has the shape of scores; ties go to the first key.
 
-        Given the scores themselves, every race goes to its favourite: the usual choice at test time.
+        Given the scores themselves, every race goes to its highest score. For the highest total, see `argmax`.
 
         Parameters
         ----------
@@ -128,6 +124,55 @@ class StructuredSampler(abc.ABC):
         batch = self.as_batch(noise, lengths, "noise")
         value, trace = self.solve_batch(batch, batch.scores)
         return _unflatten(value, batch.shape), _unflatten(trace, batch.shape)
+
+    def argmax(self, scores: ArrayLike, *, lengths: ArrayLike | None = None) -> Int64:
+        """Return the structure X of highest total score, Σ_{k in X} θ_k, exactly. It need not be the likeliest draw.
+
+        Subsets and rankings list their items by falling score. A binary tree, and a plugin's structure that does not
+        define `run_argmax`, raise `NotImplementedError`.
+
+        Parameters
+        ----------
+        scores
+            Shape (*batch, n) or (*batch, n, n), which gives values of shape (*batch, ...).
+        lengths
+            As for `sample`.
+
+        Examples
+        --------
+        >>> matchings, scores = softdraw.structure("matching"), [[3, 2], [2, 0]]
+        >>> matchings.argmax(scores), matchings.solve(scores)[0]
+        (array([1, 0]), array([0, 1]))
+        """
+        batch = self.as_batch(scores, lengths)
+        return _unflatten(self.argmax_batch(batch), batch.shape)
+
+    def marginals(
+        self, scores: ArrayLike, n_samples: int = 1000, seed: Seed = None, *, lengths: ArrayLike | None = None
+    ) -> Estimate:
+        """Estimate each item's or edge's probability of being drawn, E[to_dense(X)], with a standard error.
+
+        `value` is c / N for an entry that c of N draws hold, which is unbiased. `stderr` is √(p(1 − p) / N) at
+        p = (c + 2) / (N + 4), so an entry that was never drawn does not pass for an impossible one. Both have the
+        batch axes, then the shape of the dense form.
+
+        From 30 draws up the guarantee is "certified": whatever an entry's probability, it is within two standard
+        errors of `value` at least 90% of the time. With fewer it is "approximate".
+
+        Parameters
+        ----------
+        scores, seed, lengths
+            As for `sample`.
+        n_samples
+            N, the draws for each input. Memory does not grow with it.
+
+        Examples
+        --------
+        >>> estimate = softdraw.structure("top_k", k=1).marginals(np.log([1, 4]), 10_000, seed=0)
+        >>> estimate.value.round(1), estimate.stderr.round(3)
+        (array([0.2, 0.8]), array([0.004, 0.004]))
+        """
+        return estimate_marginals(self, self.as_batch(scores, lengths), n_samples, seed)
 
     def trace_log_prob(self, scores: ArrayLike, trace: ArrayLike, *, lengths: ArrayLike | None = None) -> Float64:
         """Return log p(T) = Σ_races (θ_winner − logsumexp θ over the race), which is not log p(structure).
@@ -217,107 +262,9 @@ class StructuredSampler(abc.ABC):
         except IndexError:
             raise InputError(f"value holds {values.min()} to {values.max()}: out of range when n is {n}") from None
 
-    @abc.abstractmethod
-    def run(self, noise: Float64) -> tuple[ArrayLike, Sequence[Key]]:
-        """Return the structure and the winners for one input's noise, unpadded, with −inf at forbidden keys.
-
-        A key is an int i, or a tuple (i, j) if scores are a matrix. Raise `ValueError` if no structure exists.
-        """
-
-    @abc.abstractmethod
-    def races(self, allowed: Array, winners: Sequence[Key]) -> Sequence[Collection[Key]]:
-        """Return the keys that each winner was the best of, itself included. `allowed` is True where scores are finite.
-
-        Raise `ValueError` if `run` cannot give these winners.
-        """
-
-    def key_mask(self, n: int) -> Array:
-        """Return which entries of the scores are keys. By default all are."""
-        return np.ones((n,) * self.score_ndim, np.bool_)
-
-    def value_shape(self, n: int) -> tuple[int, ...]:
-        """Return the shape that values are padded to, along their first axis. By default (n,)."""
-        return (n,)
-
-    def trace_length(self, n: int) -> int:
-        """Return the most races that a draw can take. By default one for each score."""
-        return int(n**self.score_ndim)
-
-    def indicators(self, values: Int64, n: int) -> Float32:
-        """Return the 0/1 form of a stack of padded values. By default a value lists flat indices into the scores."""
-        dense = np.zeros((len(values), n**self.score_ndim), np.float32)
-        listed = np.nonzero(values >= 0)
-        dense[listed[0], values[listed]] = 1
-        return dense.reshape(len(values), *(n,) * self.score_ndim)
-
-    def is_valid(self, value: Int64, allowed: Array) -> bool:
-        """Say whether one value is a structure over the allowed keys. By default only its range is checked.
-
-        The conformance suite asks this of every draw, so answer without the algorithm that drew it.
-        """
-        return bool(((value >= -1) & (value < allowed.size)).all())
-
-    def as_batch(self, scores: ArrayLike, lengths: ArrayLike | None, name: str = "scores") -> Batch:
-        """Check scores, and flatten them into the rows that the batched hooks take. Provisional."""
-        return as_batch(scores, name, self.score_ndim, lengths, self.key_mask)
-
     def _score(self, batch: Batch, trace: ArrayLike) -> tuple[Likelihood, tuple[int, ...]]:
         rows, axes = as_trace(trace, batch, self.trace_length(batch.n))
         return Likelihood(batch, self.races_batch(batch, rows)), axes
-
-    def traces_of(self, batch: Batch, values: Int64) -> Int64 | None:
-        """Return the traces of rows of values, for a structure that has only one each. Provisional."""
-        return None
-
-    def draw_batch(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
-        """Return values and traces, `n_samples` rows for each input. Override it to skip unused noise. Provisional."""
-        return self.solve_batch(batch, perturb(batch, n_samples, seed))
-
-    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
-        """Return padded values and traces: `run` on each row of noise. Override it with a kernel. Provisional."""
-        values = np.full((len(noise), *self.value_shape(batch.n)), -1, np.int64)
-        traces = np.full((len(noise), self.trace_length(batch.n)), -1, np.int64)
-        for row in range(len(noise)):
-            index = batch.owner(row, len(noise))
-            try:
-                value, winners = self.run(batch.crop(noise[row], index))
-            except ValueError as error:
-                raise batch.error(index, str(error)) from error
-            self._pad(values[row], np.asarray(value), "value_shape")
-            self._pad(traces[row], np.asarray(self._flat(winners, batch.n)), "trace_length")
-        return values, traces
-
-    def races_batch(self, batch: Batch, traces: Int64) -> Races:
-        """Apply `races` to each row of padded traces. Override it with a kernel. Provisional."""
-        sets = []
-        for row, trace in enumerate(traces.tolist()):
-            index = batch.owner(row, len(traces))
-            winners = [key if self.score_ndim == 1 else divmod(key, batch.n) for key in trace if key >= 0]
-            try:
-                races = self.races(batch.allowed(index), winners)
-            except ValueError as error:
-                raise batch.error(index, str(error)) from error
-            if len(races) != len(winners) or any(key not in race for key, race in zip(winners, races, strict=True)):
-                raise impossible_trace(batch, traces, row)
-            sets.append([self._flat(race, batch.n) for race in races])
-        return Races.from_sets(traces, batch.scores.shape[1], sets)
-
-    def _flat(self, keys: Collection[Key], n: int) -> list[int]:
-        return list(keys) if self.score_ndim == 1 else [i * n + j for i, j in keys]
-
-    def _pad(self, padded: Int64, part: Array, method: str) -> None:
-        if part.size == 0:
-            return
-        if part.dtype.kind not in "iub" or part.ndim == 0 or part.shape != padded[: len(part)].shape:
-            found = f"{part.dtype} of shape {part.shape}"
-            raise PluginError(f"{type(self).__name__} gave {found}, but its {method} allows integers in {padded.shape}")
-        padded[: len(part)] = part
-
-
-def impossible_trace(batch: Batch, traces: Int64, row: int) -> InputError:
-    """Return the error for a row of traces that no noise gives."""
-    shown = ", ".join(map(str, traces[row, :12])) + (", ..." if traces.shape[1] > 12 else "")
-    return batch.error(batch.owner(row, len(traces)), f"this structure cannot have the trace [{shown}]")
 
 
 def _unflatten(rows: Array, axes: tuple[int, ...]) -> Array:

@@ -91,6 +91,13 @@ class Arborescence(RecursiveSampler):
         return []
 
     def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+        return self._edmonds(batch, noise, by_total=False)
+
+    def argmax_batch(self, batch: Batch) -> Int64:
+        # The kernel subtracts up to 2n costs from an arc. Dividing by a power of two is exact, and prevents overflow.
+        return self._edmonds(batch, batch.scores / 2 ** (4 * batch.n).bit_length(), by_total=True)[0]
+
+    def _edmonds(self, batch: Batch, noise: Float64, *, by_total: bool) -> tuple[Int64, Int64]:
         n = batch.n
         values = np.full((len(noise), n), -1, np.int64)
         traces = np.full((len(noise), self.trace_length(n)), -1, np.int64)
@@ -101,7 +108,7 @@ class Arborescence(RecursiveSampler):
             np.empty((edmonds.SCRATCH_ROWS, 2 * n), np.int64),
         )
         row, vertex = edmonds.solve(
-            noise, batch.lengths, self.root, self.single_root, children, *scratch, values, traces
+            noise, batch.lengths, self.root, self.single_root, by_total, children, *scratch, values, traces
         )
         if row >= 0:
             why = f"no arborescence exists: the root {self.root} cannot reach vertex {vertex}"

@@ -58,6 +58,12 @@ class BinaryTree(RecursiveSampler):
         _cartesian_tree(noise, np.empty((3, batch.n), np.int64), values, traces)
         return values, traces
 
+    def argmax_batch(self, batch: Batch) -> Int64:
+        raise NotImplementedError(
+            "a binary tree has no argmax, because every tree holds every position and so has the same total score;"
+            " for the tree with the highest scores on top, use solve(scores), or greedy in PyTorch"
+        )
+
     def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n, batch.n)
         if (row := _list_races(batch.scores, np.empty((4, batch.n + 1), np.int64), *races)) >= 0:

@@ -56,12 +56,17 @@ def _next_cycle(state: Int64, length: int, label: int) -> int:
 
 
 @inline
-def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int) -> bool:
-    """Record the group's earliest entering arc, and say whether it has one."""
+def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int, last_resort: int) -> bool:
+    """Record the group's earliest entering arc, and say whether it has one.
+
+    The arc from the vertex `last_resort`, unless that is −1, wins only if there is no other.
+    """
     source, least = 0, np.inf
     for i in range(length):
-        if times[group, i] < least:
+        if times[group, i] < least and i != last_resort:
             source, least = i, times[group, i]
+    if least == np.inf and last_resort >= 0:
+        source, least = last_resort, times[group, last_resort]
     state[_SOURCE, group], state[_TARGET, group] = source, targets[group, source]
     return least < np.inf
 
@@ -79,6 +84,7 @@ def solve(
     lengths: Int64,
     root: int,
     single_root: bool,
+    by_total: bool,
     children: Array,
     times: Float64,
     targets: Int64,
@@ -89,15 +95,19 @@ def solve(
     """Fill in parents and traces, or return a row and a vertex that its root cannot reach.
 
     times[g, i] is what is left of the earliest arc from vertex i into group g, and targets[g, i] is where it ends.
+
+    A draw minimises Σ exp(−G). With `by_total` the times are −G, so the tree maximises Σ G. A single root then comes
+    from treating the root's arcs as dearer than all others, which gives the best tree among those with fewest of them.
     """
     n = parents.shape[1]
+    child_first, last_resort = single_root and not by_total, root if single_root and by_total else -1
     for row in range(len(noise)):
         index = row // (len(noise) // len(lengths))
         length = lengths[index]
         if length < 2:
             continue
         child, count = root, 0
-        if single_root:
+        if child_first:
             for j in range(length):
                 if children[index, j] and noise[row, root * n + j] > noise[row, root * n + child]:
                     child = j
@@ -111,16 +121,16 @@ def solve(
                 times[j, i], targets[j, i] = -value, j
                 if value > -np.inf:
                     high, low = max(high, value), min(low, value)
-        linear = high - low <= _LINEAR_SPAN
+        linear = by_total or high - low <= _LINEAR_SPAN
         for j in range(length):
-            if linear:
+            if linear and not by_total:
                 for i in range(length):
                     time = vector_exp(times[j, i] + high)
                     times[j, i] = time if times[j, i] < np.inf else np.inf
-            if single_root:
+            if child_first:
                 times[j, root] = np.inf
             if j != root and j != child:
-                if not _race(times, targets, state, length, j):
+                if not _race(times, targets, state, length, j, last_resort):
                     return row, j
                 traces[row, count], count = state[_SOURCE, j] * n + j, count + 1
 
@@ -143,7 +153,7 @@ def solve(
             for i in range(length):
                 if state[_MERGED_INTO, state[_GROUP, i]] == label:
                     state[_GROUP, i], times[label, i], inside = label, np.inf, i
-            if not _race(times, targets, state, length, label):
+            if not _race(times, targets, state, length, label, last_resort):
                 return row, inside
             traces[row, count] = state[_SOURCE, label] * n + state[_TARGET, label]
             count, label = count + 1, label + 1

@@ -8,6 +8,7 @@ import numpy as np
 from softdraw.plugin import Array, Float32, Float64, Int64, Key, RecursiveSampler
 from softdraw.plugin.provisional import kernel
 from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
+from softdraw_plugins.structures.assignment import best_assignments
 from softdraw_plugins.structures.greedy_order import insert_in_order
 from softdraw_plugins.structures.indicators import one_hot_rows
 
@@ -60,6 +61,9 @@ class Matching(RecursiveSampler):
                 raise batch.error(index, f"no perfect matching exists: {name} {empty} has no allowed cell")
         why = f"greedy matching reached a dead end: every column that row {stranded} is allowed was taken"
         raise batch.error(index, f"{why}; give forbidden cells a low finite score, so that a draw can always finish")
+
+    def argmax_batch(self, batch: Batch) -> Int64:
+        return best_assignments(batch)
 
     def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n**2, batch.n)

@@ -25,6 +25,9 @@ class Ranking(RecursiveSampler):
     def combine(self, result: list[int], keys: list[Key], state: int, winners: list[Key]) -> list[int]:
         return winners + result
 
+    def argmax_batch(self, batch: Batch) -> Int64:
+        return self.solve_batch(batch, batch.scores)[0]
+
     def traces_of(self, batch: Batch, values: Int64) -> Int64:
         return values
 

@@ -72,6 +72,10 @@ class SpanningTree(RecursiveSampler):
             raise batch.error(batch.owner(row, len(noise)), why)
         return values, traces
 
+    def argmax_batch(self, batch: Batch) -> Int64:
+        """The best spanning tree depends only on the order of the scores, so the greedy one is it."""
+        return self.solve_batch(batch, batch.scores)[0]
+
     def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n**2, traces.shape[1])
         if (row := _list_races(batch.lengths, np.empty((3, batch.n), np.int64), *races)) >= 0:

@@ -31,6 +31,15 @@ class Batch(NamedTuple):
         """Return the input that a row belongs to."""
         return row // (n_rows // len(self.scores))
 
+    def take(self, indices: Int64) -> "Batch":
+        """Return the batch of these inputs, whose batch axes are those of `indices`."""
+        flat = indices.ravel()
+        return Batch(self.scores[flat], self.lengths[flat], self.top[flat], self.span[flat], indices.shape, self.event)
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Batch":
+        """Return the batch with its batch axes broadcast to `shape`."""
+        return self.take(np.broadcast_to(np.arange(len(self.scores)).reshape(self.shape), shape))
+
     def error(self, index: int, message: str) -> InputError:
         """Return an error that names the input at fault, if there are batch axes."""
         position = ", ".join(str(axis) for axis in np.unravel_index(index, self.shape))

@@ -25,25 +25,34 @@ def seed_keys(seed: Seed, batch: Batch, purpose: str) -> Array:
     return np.array(stream_keys(seed, len(batch.scores), purpose), np.uint64)
 
 
-def perturb(batch: Batch, n_samples: int, seed: Seed) -> Float64:
-    """Return (B·S, K) noise that gives structures the law of scores + Gumbel, however large the scores are."""
+def repeatable(seed: Seed) -> Seed:
+    """Return a seed that gives the same stream every time that it is used."""
+    fresh = seed is None or isinstance(seed, np.random.Generator)
+    return int(np.random.default_rng(seed).integers(2**63)) if fresh else seed
+
+
+def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64:
+    """Return (B·S, K) noise that gives structures the law of scores + Gumbel, however large the scores are.
+
+    Each input's draws are those of its stream from number `first` on.
+    """
     scores, top = batch.scores, batch.top
     if len(scores) and batch.span.max() > WIDEST_SPAN:
         scores, top = scores.copy(), top.copy()
         for index in np.flatnonzero(batch.span > WIDEST_SPAN):
             scores[index], top[index] = _close_gaps(scores[index]), 0
-    return _add(scores, top, n_samples, seed_keys(seed, batch, "structure"))
+    return _add(scores, top, first, n_samples, seed_keys(seed, batch, "structure"))
 
 
 def standard_gumbel(batch: Batch, n_samples: int, seed: Seed, purpose: str) -> Float64:
     """Return (B·S, K) standard Gumbel noise, with −inf where the scores have it."""
     zeros = np.where(batch.scores > -np.inf, 0.0, -np.inf)
-    return _add(zeros, np.zeros(len(zeros)), n_samples, seed_keys(seed, batch, purpose))
+    return _add(zeros, np.zeros(len(zeros)), 0, n_samples, seed_keys(seed, batch, purpose))
 
 
-def _add(scores: Float64, top: Float64, n_samples: int, keys: Array) -> Float64:
+def _add(scores: Float64, top: Float64, first: int, n_samples: int, keys: Array) -> Float64:
     noise = np.empty((len(scores) * n_samples, scores.shape[1]))
-    _add_gumbel(scores, top, n_samples, keys, np.empty(scores.shape[1] + 1), noise)
+    _add_gumbel(scores, top, first, n_samples, keys, np.empty(scores.shape[1] + 1), noise)
     return noise
 
 
@@ -72,7 +81,9 @@ def input_key(keys: Array, index: int) -> np.uint64:
 
 
 @kernel
-def _add_gumbel(scores: Float64, top: Float64, n_samples: int, keys: Array, scratch: Float64, noise: Float64) -> None:
+def _add_gumbel(
+    scores: Float64, top: Float64, first: int, n_samples: int, keys: Array, scratch: Float64, noise: Float64
+) -> None:
     """Only finite scores use up the stream, so masks cost no logarithms and padding does not change a draw."""
     n_keys = scores.shape[1]
     scratch[:] = 0.0
@@ -81,7 +92,7 @@ def _add_gumbel(scores: Float64, top: Float64, n_samples: int, keys: Array, scra
         for k in range(n_keys):
             count += scores[index, k] > -np.inf
         for sample in range(n_samples):
-            key, row = splitmix(input_key(keys, index), sample), index * n_samples + sample
+            key, row = splitmix(input_key(keys, index), first + sample), index * n_samples + sample
             # Several short loops pipeline better than one loop with a long chain of dependent steps.
             for k in range(count):
                 scratch[k] = open_uniform(splitmix(key, k))

@@ -1,0 +1,167 @@
+"""What a structure supplies, and the batched hooks that by default apply it to one input at a time."""
+
+import abc
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from softdraw._base.errors import InputError, PluginError
+from softdraw._base.types import Array, Float32, Float64, Int64, Seed
+from softdraw._engine.traces.batch import Batch, as_batch
+from softdraw._engine.traces.noise import perturb
+from softdraw._engine.traces.races import Races
+
+Key: TypeAlias = Any  # an int i where scores are a vector, a tuple (i, j) where they are a matrix
+
+
+class StructureHooks(abc.ABC):
+    """The methods of `softdraw.StructuredSampler` that a subclass overrides."""
+
+    score_ndim: ClassVar[int] = 1
+
+    @abc.abstractmethod
+    def run(self, noise: Float64) -> tuple[ArrayLike, Sequence[Key]]:
+        """Return the structure and the winners for one input's noise, unpadded, with −inf at forbidden keys.
+
+        A key is an int i, or a tuple (i, j) if scores are a matrix. Raise `ValueError` if no structure exists.
+        """
+
+    @abc.abstractmethod
+    def races(self, allowed: Array, winners: Sequence[Key]) -> Sequence[Collection[Key]]:
+        """Return the keys that each winner was the best of, itself included. `allowed` is True where scores are finite.
+
+        Raise `ValueError` if `run` cannot give these winners.
+        """
+
+    def run_argmax(self, scores: Float64) -> ArrayLike:
+        """Return the structure of highest total score for one input. Override it to support `argmax`.
+
+        Raise `ValueError` if no structure exists.
+
+        Parameters
+        ----------
+        scores
+            Shape (n,) or (n, n), unpadded, with −inf at forbidden keys.
+
+        Examples
+        --------
+        >>> class Choice(softdraw.StructuredSampler):
+        ...     def run(self, noise):
+        ...         return [noise.argmax()], [noise.argmax()]
+        ...
+        ...     def races(self, allowed, winners):
+        ...         return [np.flatnonzero(allowed)]
+        ...
+        ...     def run_argmax(self, scores):
+        ...         return [scores.argmax()]
+        >>> Choice().argmax([1, 3, 2])
+        array([ 1, -1, -1])
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} has no argmax, because it does not define run_argmax; for the structure in which"
+            " each race goes to its highest score, use solve(scores), or greedy in PyTorch"
+        )
+
+    def key_mask(self, n: int) -> Array:
+        """Return which entries of the scores are keys. By default all are."""
+        return np.ones((n,) * self.score_ndim, np.bool_)
+
+    def value_shape(self, n: int) -> tuple[int, ...]:
+        """Return the shape that values are padded to, along their first axis. By default (n,)."""
+        return (n,)
+
+    def trace_length(self, n: int) -> int:
+        """Return the most races that a draw can take. By default one for each score."""
+        return int(n**self.score_ndim)
+
+    def indicators(self, values: Int64, n: int) -> Float32:
+        """Return the 0/1 form of a stack of padded values. By default a value lists flat indices into the scores."""
+        dense = np.zeros((len(values), n**self.score_ndim), np.float32)
+        listed = np.nonzero(values >= 0)
+        dense[listed[0], values[listed]] = 1
+        return dense.reshape(len(values), *(n,) * self.score_ndim)
+
+    def is_valid(self, value: Int64, allowed: Array) -> bool:
+        """Say whether one value is a structure over the allowed keys. By default only its range is checked.
+
+        The conformance suite asks this of every draw, so answer without the algorithm that drew it.
+        """
+        return bool(((value >= -1) & (value < allowed.size)).all())
+
+    def as_batch(self, scores: ArrayLike, lengths: ArrayLike | None, name: str = "scores") -> Batch:
+        """Check scores, and flatten them into the rows that the batched hooks take. Provisional."""
+        return as_batch(scores, name, self.score_ndim, lengths, self.key_mask)
+
+    def traces_of(self, batch: Batch, values: Int64) -> Int64 | None:
+        """Return the traces of rows of values, for a structure that has only one each. Provisional."""
+        return None
+
+    def draw_batch(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
+        """Return values and traces, `n_samples` rows for each input. Override it to skip unused noise. Provisional."""
+        return self.solve_batch(batch, perturb(batch, n_samples, seed))
+
+    def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
+        """Return padded values and traces: `run` on each row of noise. Override it with a kernel. Provisional."""
+        values = np.full((len(noise), *self.value_shape(batch.n)), -1, np.int64)
+        traces = np.full((len(noise), self.trace_length(batch.n)), -1, np.int64)
+        for row in range(len(noise)):
+            index = batch.owner(row, len(noise))
+            try:
+                value, winners = self.run(batch.crop(noise[row], index))
+            except ValueError as error:
+                raise batch.error(index, str(error)) from error
+            self._pad(values[row], np.asarray(value), "value_shape")
+            self._pad(traces[row], np.asarray(self._flat(winners, batch.n)), "trace_length")
+        return values, traces
+
+    def argmax_batch(self, batch: Batch) -> Int64:
+        """Return padded values: `run_argmax` on each input of `batch`. Override it with a kernel. Provisional.
+
+        Examples
+        --------
+        >>> sampler = softdraw.structure("top_k", k=2)
+        >>> sampler.argmax_batch(sampler.as_batch([1, 3, 2], None))
+        array([[1, 2]])
+        """
+        values = np.full((len(batch.scores), *self.value_shape(batch.n)), -1, np.int64)
+        for index, scores in enumerate(batch.scores):
+            try:
+                value = self.run_argmax(batch.crop(scores, index).copy())
+            except ValueError as error:
+                raise batch.error(index, str(error)) from error
+            self._pad(values[index], np.asarray(value), "value_shape")
+        return values
+
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
+        """Apply `races` to each row of padded traces. Override it with a kernel. Provisional."""
+        sets = []
+        for row, trace in enumerate(traces.tolist()):
+            index = batch.owner(row, len(traces))
+            winners = [key if self.score_ndim == 1 else divmod(key, batch.n) for key in trace if key >= 0]
+            try:
+                races = self.races(batch.allowed(index), winners)
+            except ValueError as error:
+                raise batch.error(index, str(error)) from error
+            if len(races) != len(winners) or any(key not in race for key, race in zip(winners, races, strict=True)):
+                raise impossible_trace(batch, traces, row)
+            sets.append([self._flat(race, batch.n) for race in races])
+        return Races.from_sets(traces, batch.scores.shape[1], sets)
+
+    def _flat(self, keys: Collection[Key], n: int) -> list[int]:
+        return list(keys) if self.score_ndim == 1 else [i * n + j for i, j in keys]
+
+    def _pad(self, padded: Int64, part: Array, method: str) -> None:
+        if part.size == 0:
+            return
+        if part.dtype.kind not in "iub" or part.ndim == 0 or part.shape != padded[: len(part)].shape:
+            found = f"{part.dtype} of shape {part.shape}"
+            raise PluginError(f"{type(self).__name__} gave {found}, but its {method} allows integers in {padded.shape}")
+        padded[: len(part)] = part
+
+
+def impossible_trace(batch: Batch, traces: Int64, row: int) -> InputError:
+    """Return the error for a row of traces that no noise gives."""
+    shown = ", ".join(map(str, traces[row, :12])) + (", ..." if traces.shape[1] > 12 else "")
+    return batch.error(batch.owner(row, len(traces)), f"this structure cannot have the trace [{shown}]")

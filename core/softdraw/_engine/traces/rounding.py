@@ -1,0 +1,58 @@
+"""Round noise to a narrower float without changing the trace that it gives."""
+
+import warnings
+
+import numpy as np
+
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.hooks import StructureHooks
+
+_MOST_REPAIRS = 2000
+
+
+def round_keeping_traces(sampler: StructureHooks, batch: Batch, noise: Float64, traces: Int64, dtype: type) -> Array:
+    """Return (R, K) noise in `dtype`, moved by a few last places wherever plain rounding would change a winner."""
+    rounded: Array = noise.astype(dtype)
+    if not traces.size or not noise.size:
+        return rounded
+    ordered = np.sort(rounded, axis=1)
+    tied = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] > -np.inf)).any(axis=1)
+    for row in np.flatnonzero(tied).tolist():
+        _part_ties(rounded[row], noise[row], traces[row])
+    # The order now is that of the exact noise, which settles every race unless the structure compares remainders.
+    found = sampler.solve_batch(batch, rounded.astype(np.float64))[1]
+    for row in np.flatnonzero((found != traces).any(axis=1)).tolist():
+        _lower_wrong_winners(sampler, batch.take(np.array(batch.owner(row, len(noise)))), rounded[row], traces[row])
+    return rounded
+
+
+def _part_ties(rounded: Array, exact: Float64, trace: Int64) -> None:
+    """Raise tied values, in place, by the fewest steps that put them in their exact order."""
+    winners = trace[trace >= 0]
+    step = np.full(len(exact), len(winners))
+    step[winners] = np.arange(len(winners))
+    order = np.lexsort((-step, exact))[np.count_nonzero(exact == -np.inf) :]
+    # Neighbouring floats are neighbouring integers in their bits, apart from the sign.
+    integer = np.dtype(f"i{rounded.itemsize}")
+    places = np.abs(rounded[order]).view(integer).astype(np.int64) * np.where(rounded[order] < 0, -1, 1)
+    ranks, largest = np.arange(len(order)), int(np.finfo(rounded.dtype).max.view(integer))
+    places = np.minimum(np.maximum.accumulate(places - ranks), largest - ranks[-1]) + ranks
+    rounded[order] = np.copysign(np.abs(places).astype(integer).view(rounded.dtype), places)
+
+
+def _lower_wrong_winners(sampler: StructureHooks, single: Batch, noise: Array, trace: Int64) -> None:
+    """Lower the first wrong winner until none is left. It lost every earlier race, so those do not change."""
+    last, drop, info = -1, 0.0, np.finfo(noise.dtype)
+    for _ in range(_MOST_REPAIRS):
+        found = sampler.solve_batch(single, noise[None].astype(np.float64))[1][0]
+        if np.array_equal(found, trace):
+            return
+        key = found[np.argmax(found != trace)]
+        value = float(noise[key])
+        drop = 2 * drop if key == last else max(abs(value), 1.0) * float(info.eps)
+        if key < 0 or value - drop < float(info.min):
+            break
+        noise[key], last = value - drop, key
+    message = f"{noise.dtype} cannot hold noise that gives this trace; use float64 scores, or smaller ones"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
