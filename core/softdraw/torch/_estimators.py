@@ -10,6 +10,7 @@ from torch import Tensor
 from softdraw._base.errors import InputError
 from softdraw._base.types import Seed
 from softdraw._engine.traces.conditional import ConditionalNoise
+from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import seed_keys
 from softdraw._structured.estimators import (
     ESTIMATORS,
@@ -19,8 +20,9 @@ from softdraw._structured.estimators import (
     finite_losses,
     weighted_score,
 )
-from softdraw.torch._rows import SampleShape, as_float64, resolve_seed, with_gradient
-from softdraw.torch._structures import Structure, draw_rows, layout_of, likelihood_of
+from softdraw.torch._derivatives import NO_FORWARD_MODE, has_tangent, with_derivative
+from softdraw.torch._distribution import Structure, layout_of
+from softdraw.torch._rows import SampleShape, as_float64, resolve_seed
 
 
 def surrogate_loss(
@@ -74,7 +76,7 @@ def surrogate_loss(
     values, score = draw_with_score(distribution.sampler, layout.batch, estimator, n_samples, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     estimate = weighted_score(estimator, layout.rows(losses).reshape(-1, n_samples), score)
-    return losses.mean(0) + _zeros_with_gradient(distribution, layout.like_scores(estimate))
+    return losses.mean(0) + _zeros_with_gradient(layout, layout.like_scores(estimate))
 
 
 def _relax(
@@ -84,21 +86,25 @@ def _relax(
     critic: Callable[[Tensor], Tensor],
     seed: Seed,
 ) -> Tensor:
-    values, traces = draw_rows(distribution, layout, seed)
+    if has_tangent(distribution.scores):
+        raise NotImplementedError(NO_FORWARD_MODE)
+    sampler, batch = distribution.sampler, layout.batch
+    values, traces = sampler.draw_batch(batch, layout.n_samples, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     finite_losses(layout.rows(losses))
     if not torch.is_grad_enabled():
         return losses.mean(0)
 
     # Noise given the trace has the law of the noise that made the trace, so one kernel draws both.
-    likelihood, event = likelihood_of(distribution, traces), layout.batch.event
+    likelihood, event = Likelihood(batch, sampler.races_batch(batch, traces)), batch.event
     original, fresh = (
         ConditionalNoise(likelihood, _derived_seed(seed, layout, name)) for name in ("original", "fresh")
     )
     allowed = layout.tensor(original.noise > -np.inf, event)
+    dtype = _noise_dtype(critic, layout)
 
     def critic_with_slope(drawn: ConditionalNoise) -> tuple[Tensor, Tensor]:
-        noise = layout.tensor(drawn.noise, event).masked_fill(~allowed, 0).requires_grad_()
+        noise = layout.tensor(drawn.noise, event, dtype).masked_fill(~allowed, 0).requires_grad_()
         prediction = _per_draw(critic(noise), layout, "critic")
         if not prediction.requires_grad:
             return prediction, torch.zeros_like(noise)
@@ -107,16 +113,23 @@ def _relax(
 
     (_, original_slope), (prediction, fresh_slope) = critic_with_slope(original), critic_with_slope(fresh)
     advantage = (losses.detach() - prediction).reshape(layout.axes + (1,) * len(event))
-    through_fresh = with_gradient(
+    through_fresh = with_derivative(
         fresh_slope,
-        lambda: layout.tensor(fresh.pull(as_float64(layout.rows(fresh_slope))), event),
-        lambda gradient: layout.tensor(fresh.push(as_float64(layout.rows(gradient))), event),
+        lambda: layout.tensor(fresh.pull(as_float64(layout.rows(fresh_slope))), event, dtype),
+        lambda gradient: layout.tensor(fresh.push(as_float64(layout.rows(gradient))), event, dtype),
+        None,
     )
-    estimates = advantage * layout.tensor(likelihood.gradient(), event) - through_fresh + original_slope
+    estimates = advantage * layout.tensor(likelihood.gradient(), event, dtype) - through_fresh + original_slope
     # The estimate's mean does not depend on the critic, so its squared norm has the variance's gradient.
     squared_norm = estimates.square().flatten(-len(event)).sum(-1).mean(0)
-    for_critic = with_gradient(squared_norm, lambda: torch.zeros_like(squared_norm), lambda gradient: gradient)
-    return losses.mean(0) + _zeros_with_gradient(distribution, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
+    for_critic = with_derivative(squared_norm, lambda: torch.zeros_like(squared_norm), lambda gradient: gradient, None)
+    return losses.mean(0) + _zeros_with_gradient(layout, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
+
+
+def _noise_dtype(critic: Callable[[Tensor], Tensor], layout: SampleShape) -> torch.dtype:
+    """Return float32 or wider for a module whose parameters are. Any other critic may need the scores' own dtype."""
+    dtypes = {parameter.dtype for parameter in critic.parameters()} if isinstance(critic, torch.nn.Module) else set()
+    return layout.wide_dtype if dtypes == {layout.wide_dtype} else layout.dtype
 
 
 def _derived_seed(seed: Seed, layout: SampleShape, name: str) -> Seed:
@@ -134,11 +147,12 @@ def _per_draw(result: Any, layout: SampleShape, name: str) -> Tensor:
     return result if result.is_floating_point() else result.to(layout.dtype)
 
 
-def _zeros_with_gradient(distribution: Structure, estimate: Tensor) -> Tensor:
+def _zeros_with_gradient(layout: SampleShape, estimate: Tensor) -> Tensor:
     """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf would give NaN."""
-    scores, shape = distribution.scores, distribution.batch_shape
-    return with_gradient(
-        scores,
-        lambda: scores.new_zeros(shape),
-        lambda gradient: gradient.reshape(*shape, *(1,) * distribution.sampler.score_ndim) * estimate,
+    shape, ndim = layout.batch.shape, len(layout.batch.event)
+    return with_derivative(
+        layout.scores,
+        lambda: layout.scores.new_zeros(shape),
+        lambda gradient: gradient.reshape(shape + (1,) * ndim) * estimate,
+        lambda tangent: (tangent.masked_fill(estimate == 0, 0) * estimate).flatten(-ndim).sum(-1),
     )

@@ -1,32 +1,52 @@
 """Move between tensors, whose sample axes come first, and the kernels' rows, whose inputs do."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Seed
-from softdraw._base.validate import as_array
+from softdraw._base.validate import as_array, as_count
 from softdraw._engine.traces.batch import Batch
 
 
 class SampleShape:
-    """The draws of one call: `sample_shape` of them for each input of a batch."""
+    """The draws of one call: `sample_shape` of them for each input of a batch.
 
-    def __init__(self, batch: Batch, sample_shape: tuple[int, ...], scores: Tensor) -> None:
-        self.batch, self.axes = batch, sample_shape + batch.shape
-        self.n_samples, self.n_inputs = math.prod(sample_shape), len(batch.scores)
+    Attributes
+    ----------
+    scores
+        The scores that `batch` was read from, which results are differentiable in.
+    """
+
+    def __init__(self, batch: Batch, sample_shape: Sequence[int], scores: Tensor) -> None:
+        if not isinstance(sample_shape, Sequence):
+            raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
+        sizes = tuple(as_count(size, "a sample size", 0) for size in sample_shape)
+        self.batch, self.scores, self.axes = batch, scores, sizes + batch.shape
+        self.n_samples, self.n_inputs = math.prod(sizes), len(batch.scores)
         self.dtype, self.device = scores.dtype, scores.device
 
-    def tensor(self, rows: Array, event: tuple[int, ...] | None = None) -> Tensor:
-        """Return rows as (*sample_shape, *batch, *event), with floats in the dtype of the scores."""
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        """The dtype of the scores, or float32 if that is wider."""
+        return torch.float64 if self.dtype == torch.float64 else torch.float32
+
+    @property
+    def wide_numpy_dtype(self) -> type:
+        """`wide_dtype`, as NumPy names it."""
+        return np.float64 if self.dtype == torch.float64 else np.float32
+
+    def tensor(self, rows: Array, event: tuple[int, ...] | None = None, dtype: torch.dtype | None = None) -> Tensor:
+        """Return rows as (*sample_shape, *batch, *event), with floats in `dtype`, or else in that of the scores."""
         event = rows.shape[1:] if event is None else event
         if self.n_samples != 1:
             rows = rows.reshape(self.n_inputs, self.n_samples, *event).swapaxes(0, 1)
-        return self._moved(rows.reshape(self.axes + event))
+        return self._moved(rows.reshape(self.axes + event), dtype or self.dtype)
 
     def rows(self, values: Any) -> Array:
         """Undo `tensor`, flattening the event."""
@@ -41,13 +61,35 @@ class SampleShape:
             rows = rows.reshape(self.n_inputs, self.n_samples, rows.shape[1]).sum(axis=1)
         return self.like_scores(rows)
 
-    def like_scores(self, values: Float64) -> Tensor:
-        """Return (B, K) values in the shape and dtype of the scores."""
-        return self._moved(values.reshape(self.batch.shape + self.batch.event))
+    def per_draw(self, tangent: Tensor) -> Float64:
+        """Repeat a tangent of the scores into (R, K) rows, with 0 at the entries that are never read."""
+        flat = as_float64(as_array(tangent.cpu(), "a tangent")).reshape(self.batch.scores.shape)
+        return np.repeat(np.where(self.batch.scores > -np.inf, flat, 0.0), self.n_samples, axis=0)
 
-    def _moved(self, array: Array) -> Tensor:
-        dtype = self.dtype if array.dtype.kind == "f" else None
-        return torch.from_numpy(array).to(self.device, dtype).contiguous()
+    def like_scores(self, values: Array) -> Tensor:
+        """Return (B, K) values in the shape and dtype of the scores."""
+        return self._moved(values.reshape(self.batch.shape + self.batch.event), self.dtype)
+
+    def _moved(self, array: Array, dtype: torch.dtype) -> Tensor:
+        return torch.from_numpy(array).to(self.device, dtype if array.dtype.kind == "f" else None).contiguous()
+
+
+def broadcast_rows(
+    batch: Batch, scores: Tensor, values: Array, name: str, event: tuple[int, ...]
+) -> tuple[SampleShape, Array]:
+    """Broadcast the leading axes of `values` and the batch axes against each other; return a copy of the rows."""
+    leading = values.shape[: max(values.ndim - len(event), 0)]
+    if leading + event != values.shape:
+        raise InputError(f"{name} must end in shape {event}, not {values.shape}")
+    try:
+        axes = np.broadcast_shapes(leading, batch.shape)
+    except ValueError:
+        raise InputError(f"{name} has leading axes {leading}, which do not broadcast with {batch.shape}") from None
+    n_sample_axes = len(axes) - len(batch.shape)
+    if (shape := axes[n_sample_axes:]) != batch.shape:
+        batch, scores = batch.broadcast(shape), scores.expand(shape + batch.event)
+    layout = SampleShape(batch, axes[:n_sample_axes], scores)
+    return layout, np.array(layout.rows(np.broadcast_to(values, axes + event)), order="C")
 
 
 def on_cpu(values: Any) -> Any:
@@ -60,39 +102,6 @@ def resolve_seed(seed: Seed) -> Seed:
     return int(torch.randint(2**62, (), device="cpu")) if seed is None else on_cpu(seed)
 
 
-def with_gradient(source: Tensor, value: Callable[[], Tensor], pull: Callable[[Tensor], Tensor]) -> Tensor:
-    """Return `value()` as a function of `source`, whose gradient `pull` gives from the result's."""
-    if not (source.requires_grad and torch.is_grad_enabled()):
-        return value()
-    result: Tensor = _WithGradient.apply(source, value, pull)  # type: ignore[no-untyped-call]
-    return result
-
-
 def as_float64(rows: Array) -> Float64:
     """Return rows as the kernels take them."""
     return np.ascontiguousarray(rows, np.float64)
-
-
-class _WithGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, value: Callable[[], Tensor], pull: Callable[[Tensor], Tensor]) -> Tensor:
-        ctx.pull = pull
-        ctx.save_for_backward(source)
-        return value()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        if not torch.is_grad_enabled():
-            return ctx.pull(gradient), None, None
-        # Under create_graph, a second derivative must fail loudly, and not pass for zero.
-        return _FirstOrderOnly.apply(gradient, *ctx.saved_tensors, ctx.pull), None, None  # type: ignore[no-untyped-call]
-
-
-class _FirstOrderOnly(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, source: Tensor, pull: Callable[[Tensor], Tensor]) -> Tensor:
-        return pull(gradient)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> None:
-        raise NotImplementedError("softdraw's structures have first derivatives only")

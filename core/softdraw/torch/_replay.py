@@ -1,0 +1,69 @@
+"""Differentiable functions of given traces: their log-probability, and the noise behind them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Int64, Seed
+from softdraw._engine.traces.batch import as_trace
+from softdraw._engine.traces.conditional import ConditionalNoise
+from softdraw._engine.traces.likelihood import Likelihood
+from softdraw._engine.traces.rounding import round_keeping_traces
+from softdraw.plugin._sampler import StructuredSampler
+from softdraw.torch._derivatives import with_derivative
+from softdraw.torch._rows import SampleShape, as_float64
+from softdraw.torch._support import valid_rows
+
+
+def checked_traces(layout: SampleShape, traces: Int64) -> Int64:
+    """Return a caller's rows of traces once they are known to be safe for the kernels."""
+    length = traces.shape[1]
+    return as_trace(traces.reshape(*layout.batch.shape, layout.n_samples, length), layout.batch, length)[0]
+
+
+def trace_log_prob(sampler: StructuredSampler, layout: SampleShape, traces: Int64) -> Tensor:
+    """Return log p(trace) for checked rows, which must not change afterwards."""
+    likelihood = Likelihood(layout.batch, sampler.races_batch(layout.batch, traces))
+    return with_derivative(
+        layout.scores,
+        lambda: layout.tensor(likelihood.log_prob),
+        lambda gradient: layout.per_input(likelihood.gradient(layout.rows(gradient)[:, 0])),
+        lambda tangent: layout.tensor((likelihood.gradient() * layout.per_draw(tangent)).sum(axis=1)),
+    )
+
+
+def value_log_prob(sampler: StructuredSampler, layout: SampleShape, values: Int64, *, validate: bool) -> Tensor:
+    """Return log p(value) for a caller's rows. One outside the support is an error if `validate`, and else −inf."""
+    batch = layout.batch
+
+    def log_prob(rows: Int64) -> Tensor:
+        if (traces := sampler.traces_of(batch, rows)) is None:
+            raise NotImplementedError(
+                f"{type(sampler).__name__} has no log_prob, which is a sum over traces; use draw, whose"
+                " trace_log_prob gives unbiased gradients"
+            )
+        return trace_log_prob(sampler, layout, checked_traces(layout, traces))
+
+    try:
+        return log_prob(values)
+    except InputError as error:
+        if validate:
+            raise InputError(f"value is outside the support: {error}") from None
+    # The kernels take only valid rows, so a draw stands in for each of the others.
+    valid = valid_rows(sampler, batch, values)
+    stand_ins = sampler.draw_batch(batch, layout.n_samples, 0)[0].reshape(values.shape)
+    return log_prob(np.where(valid[:, None], values, stand_ins)).masked_fill(layout.tensor(~valid), -torch.inf)
+
+
+def conditional_noise(sampler: StructuredSampler, layout: SampleShape, traces: Int64, seed: Seed) -> Tensor:
+    """Return noise given checked rows of traces, in float32 or wider."""
+    batch, dtype = layout.batch, layout.wide_dtype
+    drawn = ConditionalNoise(Likelihood(batch, sampler.races_batch(batch, traces)), seed)
+    noise = round_keeping_traces(sampler, batch, drawn.noise, traces, layout.wide_numpy_dtype)
+    return with_derivative(
+        layout.scores,
+        lambda: layout.tensor(noise, batch.event, dtype),
+        lambda gradient: layout.per_input(drawn.pull(as_float64(layout.rows(gradient)))),
+        lambda tangent: layout.tensor(drawn.push(layout.per_draw(tangent)), batch.event, dtype),
+    )
