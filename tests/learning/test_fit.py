@@ -100,6 +100,68 @@ def test_the_features_units_do_not_matter(seed, powers):
     assert gap(found.theta * units, features, None, observed, 0) < 0.005
 
 
+def rotated_problem(decades, width):
+    """Columns from 10^−decades to 10^decades in scale, then rotated, so that no scaling of columns evens them out."""
+    random, scales = np.random.default_rng(0), np.logspace(-decades, decades, width)
+    rotation = np.linalg.qr(random.standard_normal((width, width)))[0]
+    features = ((random.standard_normal((8000, width)) * scales) @ rotation).astype(np.float32)
+    theta = (1.5 * random.standard_normal(width) / np.sqrt(width) / scales) @ rotation
+    return features, observations(features, None, theta, 2000)
+
+
+def newton_gap(theta, features, observed, l2):
+    """How far θ is below the maximum that Newton's method finds in float64, whatever the features' scales."""
+    problem, best = (features, None, observed, l2), np.zeros(len(theta))
+    for _ in range(50):
+        (loss, gradient), law = objective(best, *problem), special.softmax(logits_of(features, best))
+        hessian = np.cov(features.T, aweights=law, ddof=0) + l2 * np.eye(len(best))
+        step = np.linalg.solve(hessian, gradient)
+        if step @ gradient < 1e-7:
+            return objective(theta, *problem)[0] - loss
+        while objective(best - step, *problem)[0] > loss:
+            step /= 2
+        best = best - step
+    raise AssertionError("Newton's method did not converge")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("l2", [0, 1e-6, 1e-3])
+@pytest.mark.parametrize(("decades", "width"), [(2, 32), (3, 16), (2, 100)])
+def test_fit_converges_on_correlated_features_of_very_different_scales(decades, width, l2, backend):
+    features, observed = rotated_problem(decades, width)
+    found = softdraw.fit(build(features, backend), observed, l2, seed=0)
+    assert found.converged
+    assert newton_gap(found.theta, features, observed, l2) < 0.01
+
+
+@pytest.mark.parametrize("backend", PATHS)
+def test_a_start_that_is_right_in_the_steep_directions_is_not_taken_for_the_maximum(backend):
+    features, observed = rotated_problem(2, 32)
+    model = build(features, backend)
+    initial = softdraw.fit(model, observed, 1.0, seed=0, tol=1e-5).theta
+    assert newton_gap(initial, features, observed, 0) > 0.1
+    assert newton_gap(softdraw.fit(model, observed, 0, seed=0, initial=initial).theta, features, observed, 0) < 0.01
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", PATHS)
+def test_dependent_columns_do_not_send_theta_along_their_rounding(backend):
+    features, _, queries = catalogue("peaked", width=16)
+    observed = observations(features, None, queries[0], 2000)
+    mixing = np.linalg.qr(np.random.default_rng(0).standard_normal((24, 16)))[0].T
+    found = softdraw.fit(build(features @ mixing, backend), observed, 0, seed=0)
+    assert gap(mixing @ found.theta, features, None, observed, 0) < 0.01
+    assert np.linalg.norm(found.theta) < 2 * np.linalg.norm(queries[0])
+
+
+def test_bad_scaling_is_not_taken_for_a_likelihood_without_a_maximum():
+    features = rotated_problem(2.5, 4)[0][:41]
+    model = softdraw.LogLinear(features, bias=np.append(np.zeros(40), -20))
+    with warnings.catch_warnings(action="error"):
+        assert softdraw.fit(model, np.arange(40), 0, seed=0).converged
+
+
 def test_fit_sees_changes_to_the_catalogue_and_a_large_common_bias():
     features, _, _ = catalogue("peaked")
     model = build(features[:3900], bias=np.full(3900, 1e6))

@@ -7,12 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from softdraw._base.types import Array, Float64
+from softdraw._base.validate import row_chunks
 
 _MEMORY = 8
 _ITERATIONS = 6
 # An ascent goes on past `_ITERATIONS`, up to this, only to learn whether it has converged.
 _MOST_ITERATIONS = 500
 _LINE_TRIALS = 60
+# Inverting the Hessian takes time d³, so wider features keep the diagonal guess.
+_WIDEST_HESSIAN = 2048
+# Along a direction with less than this share of the largest curvature, float32 rows differ only by their rounding.
+_LEAST_CURVATURE = 1e-14
+# The weight spread evenly over a sample's rows in the Hessian, since a step may make a light row heavy.
+_EVEN_WEIGHT = 0.01
 
 
 class LocalModel:
@@ -47,6 +54,20 @@ class LocalModel:
         # The floor keeps subnormal numbers, which are slow, out of a float32 product.
         return np.asarray(-self.l2 * theta - np.maximum(shares, 1e-25).astype(self.features.dtype) @ self.features)
 
+    def inverse_hessian(self, shares: Float64, gradient: Float64) -> Float64:
+        """Return the pseudo-inverse of −f″, shape (d, d), damped to keep a step far from the maximum short."""
+        hessian = np.outer(gradient, gradient) + self.l2 * np.eye(len(gradient))
+        roots = np.sqrt(shares + _EVEN_WEIGHT / len(shares))
+        for chunk in row_chunks(*self.features.shape):
+            weighted = self.features[chunk] * roots[chunk, None]
+            hessian += weighted.T @ weighted
+        # With a unit diagonal, the columns' units do not decide which directions count as flat.
+        units = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
+        values, vectors = np.linalg.eigh(hessian / units / units[:, None])
+        curved = values > _LEAST_CURVATURE * values[-1]
+        root = vectors[:, curved] / np.sqrt(values[curved]) / units[:, None]
+        return np.asarray(root @ root.T)
+
 
 def normalised(logits: Float64) -> tuple[float, Float64]:
     """Return log Σ exp(logits), and the softmax."""
@@ -75,13 +96,18 @@ class LBFGS:
     """L-BFGS that keeps its curvature pairs from one local model to the next.
 
     Both gradients of a pair come from one model, so sampling noise cancels.
-    `scales` is a guess at the inverse Hessian's diagonal.
+
+    The first preconditioner is `scales`, a guess at the inverse Hessian's diagonal. That is cheap, but does not help
+    where correlated features differ in scale. So a long or stalled ascent restarts from the whole inverse Hessian.
     """
 
     def __init__(self, scales: Float64, tol: float) -> None:
-        self._scales, self._tol = scales, tol
+        self._preconditioner, self._tol = scales, tol
         self._pairs: deque[tuple[Float64, Float64, float]] = deque(maxlen=_MEMORY)
-        self._first_guess = scales
+        self._stretch, self._since_restart = 1.0, 0
+        self._can_restart = len(scales) <= _WIDEST_HESSIAN
+        # A restart costs no more than about this many iterations.
+        self._restart_every = max(2 * _ITERATIONS, len(scales) // 3)
 
     def ascend(self, model: LocalModel, radius: float, most_steps: int) -> AscentResult:
         """Go uphill until a sampled row's logit has risen by `radius` more than the mean logit has.
@@ -90,19 +116,24 @@ class LBFGS:
         """
         theta, logits, shares = model.theta, model.logits, model.shares
         gradient, rises, gains = model.gradient(theta, shares), np.zeros(model.n_sampled), [0.0]
-        hit_radius = converged = False
-        for iteration in range(1, _MOST_ITERATIONS):
-            direction = self._direction(gradient)
-            if not (slope := float(gradient @ direction)) > 1e-12 * self._tol:
-                converged = True
+        hit_radius = converged = stalled = restarted = False
+        for _ in range(_MOST_ITERATIONS):
+            # Small gains may only mean a poor preconditioner, so a stall counts only with this model's own Hessian.
+            if converged := stalled and (restarted or not self._can_restart):
                 break
+            if self._can_restart and (stalled or self._since_restart >= self._restart_every):
+                self._restart(model.inverse_hessian(shares, gradient))
+                restarted = True
+            direction = self._direction(gradient)
+            if stalled := not (slope := float(gradient @ direction)) > 1e-12 * self._tol:
+                continue
             slopes = model.products(direction)
             rates = slopes[: model.n_sampled] - model.shares @ slopes
             tightest = float((rates / (radius - rises)).max(initial=0.0))
             limit = 1 / tightest if tightest > 0 else math.inf
             prior = model.l2 * float(theta @ direction), model.l2 * float(direction @ direction)
             length, log_z, shares = _line_search(logits, slopes, prior, slope, limit)
-            step = length * direction
+            step, self._since_restart = length * direction, self._since_restart + 1
             theta, logits, rises = theta + step, logits + length * slopes, rises + length * rates
             gains.append(-log_z - model.l2 / 2 * float(theta @ theta) - model.value)
             if hit_radius := length >= 0.999 * limit:
@@ -111,30 +142,38 @@ class LBFGS:
             self._remember(step, previous - gradient)
             # The prior makes f strongly concave, which bounds what is left.
             left = float(gradient @ gradient) / (2 * model.l2) if model.l2 else math.inf
-            stalled = iteration > _MEMORY and gains[-1] - gains[-1 - _MEMORY] < self._tol / 1000
-            if converged := gains[-1] + left < self._tol or stalled:
+            if converged := gains[-1] + left < self._tol:
                 break
-            if gains[-1] >= self._tol and (iteration >= min(_ITERATIONS, most_steps) or left < gains[-1] / 10):
+            n_steps = len(gains) - 1
+            if gains[-1] >= self._tol and (n_steps >= min(_ITERATIONS, most_steps) or left < gains[-1] / 10):
                 break
+            stalled = n_steps > _MEMORY and gains[-1] - gains[-1 - _MEMORY] < self._tol / 1000
         return AscentResult(
             theta, gains, float(rises.max(initial=0.0)), hit_radius, converged and gains[-1] < self._tol
         )
+
+    def _restart(self, inverse_hessian: Float64) -> None:
+        self._preconditioner, self._stretch, self._since_restart = inverse_hessian, 1.0, 0
+        self._pairs.clear()
+
+    def _preconditioned(self, vector: Float64) -> Float64:
+        return self._preconditioner * vector if self._preconditioner.ndim == 1 else self._preconditioner @ vector
 
     def _direction(self, gradient: Float64) -> Float64:
         direction, factors = gradient.copy(), []
         for step, change, inverse in reversed(self._pairs):
             factors.append(inverse * step.dot(direction))
             direction -= factors[-1] * change
-        direction *= self._first_guess
+        direction = self._stretch * self._preconditioned(direction)
         for step, change, inverse in self._pairs:
             direction += (factors.pop() - inverse * change.dot(direction)) * step
         return direction
 
     def _remember(self, step: Float64, change: Float64) -> None:
-        curvature, size = float(step @ change), float(change @ (self._scales * change))
+        curvature, size = float(step @ change), float(change @ self._preconditioned(change))
         if curvature > 1e-14 and size > 0:
             self._pairs.append((step, change, 1 / curvature))
-            self._first_guess = self._scales * (curvature / size)
+            self._stretch = curvature / size
 
 
 def _line_search(

@@ -1,8 +1,10 @@
 """The log posterior of observed items, approximated from samples and from the rows that have mattered so far."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64
@@ -16,6 +18,10 @@ _MOST_OBSERVED_KEPT = 512
 _ROWS_FOR_SCALES = 256
 # With a tolerance under this, float32 products would hide the last gains.
 _FLOAT32_TOL = 1e-4
+# The share of the tolerance that the rounding of a float32 logit may reach.
+_ROUNDING_SHARE = 0.01
+# A little above the rounding of float32 rows.
+_RANK_TOL = 1e-6
 
 
 class Posterior:
@@ -29,19 +35,19 @@ class Posterior:
         bias, shares = source.bias_of(rows), repeats / given.size
         if (impossible := rows[bias == -np.inf]).size:
             raise InputError(f"observed_ids holds {source.ids_of(impossible[:1]).item()!r}, whose bias is -inf")
-        self._source, self._l2, self._observed = source, l2, rows
-        self._dtype = np.float32 if tol >= _FLOAT32_TOL else np.float64
+        self._source, self._l2, self._tol, self._observed = source, l2, tol, rows
         parts = [shares[part] @ source.features_of(rows[part]) for part in row_chunks(len(rows), source.width)]
-        self._mean_row, self._mean_bias = np.sum(parts, axis=0).astype(self._dtype), float(shares @ bias)
+        self._mean_row, self._mean_bias = np.sum(parts, axis=0), float(shares @ bias)
         self._kept = rows[np.argsort(-repeats, kind="stable")[:_MOST_OBSERVED_KEPT]]
         self._is_kept = np.zeros(source.n_rows, bool)
         self._is_kept[self._kept] = True
+        spaced = np.arange(0, source.n_rows, -(-source.n_rows // _ROWS_FOR_SCALES))
+        centred = self._centred(np.concatenate([spaced, self._kept]), np.float64)
+        self._mean_squares = np.einsum("ij,ij->j", centred, centred) / len(centred)
 
     def scales(self) -> Float64:
         """Guess the inverse Hessian's diagonal, so that the features' units do not matter."""
-        spaced = np.arange(0, self._source.n_rows, -(-self._source.n_rows // _ROWS_FOR_SCALES))
-        centred = self._centred(np.concatenate([spaced, self._kept])).astype(np.float64)
-        squares = np.einsum("ij,ij->j", centred, centred) / len(centred) + self._l2
+        squares = self._mean_squares + self._l2
         return np.asarray(1 / np.where(squares > 0, squares, squares.max() or 1.0))
 
     def near(self, theta: Float64, sample: RowSample) -> LocalModel:
@@ -51,7 +57,7 @@ class Posterior:
         counts = np.concatenate([sample.counts[fresh], np.ones(len(self._kept))])
         offsets = self._source.bias_of(rows) - self._mean_bias + np.log(counts)
         n_sampled = len(rows) - len(self._kept)
-        model = LocalModel(self._centred(rows), offsets, counts, n_sampled, self._l2, theta)
+        model = LocalModel(self._centred(rows, self._dtype_at(theta)), offsets, counts, n_sampled, self._l2, theta)
         if (heavy := rows[:n_sampled][model.shares[:n_sampled] > _LASTING_SHARE * counts[:n_sampled]]).size:
             self._kept = np.concatenate([self._kept, np.unique(heavy)])
             self._is_kept[heavy] = True
@@ -65,9 +71,16 @@ class Posterior:
         if shares[others].sum() >= least_share or self._source.n_possible() == len(self._observed):
             return False
         # If the observed rows span every direction, their mean lies inside the rows' hull and the maximum is finite.
-        return bool(np.linalg.matrix_rank(self._centred(rows[~others]), rtol=1e-4) < self._source.width)
+        units = np.sqrt(np.where(self._mean_squares > 0, self._mean_squares, 1.0))
+        rank = np.linalg.matrix_rank(self._centred(rows[~others], np.float64) / units, rtol=_RANK_TOL)
+        return bool(rank < self._source.width)
 
-    def _centred(self, rows: Array) -> Array:
-        features: Array = self._source.features_of(rows).astype(self._dtype, copy=False)
-        features -= self._mean_row
+    def _dtype_at(self, theta: Float64) -> DTypeLike:
+        """Use float32, which is quicker, unless a logit is a sum of large terms that cancel."""
+        rounding = 2.0**-24 * math.sqrt(np.square(theta) @ self._mean_squares)
+        return np.float32 if self._tol >= _FLOAT32_TOL and rounding < _ROUNDING_SHARE * self._tol else np.float64
+
+    def _centred(self, rows: Array, dtype: DTypeLike) -> Array:
+        features: Array = self._source.features_of(rows).astype(dtype, copy=False)
+        features -= self._mean_row.astype(dtype)
         return features
