@@ -12,6 +12,7 @@ from softdraw_conformance._check import require
 FALSE_ALARM = 1e-9
 # So far out in the tail, the chi-square law fits the statistic only if every cell expects many draws.
 _SMALLEST_CELL = 50
+_STAKES = np.array([0.05, 0.5, 0.95])
 
 
 def require_fit(counts: Any, probabilities: Any, what: str, /, **numbers: Any) -> float:
@@ -76,6 +77,17 @@ def require_within(counts: Any, draws: int, low: Any, high: Any, what: str, /, *
         tail=tails[worst],
         **numbers,
     )
+
+
+def evidence(ratios: Any) -> float:
+    """Return the evidence against a claim that each of `ratios`, none negative, has a mean of at most 1.
+
+    It is the wealth from betting a fixed share of 1 on each in turn, averaged over a few shares. If the claim holds for
+    each ratio given those before it, the wealth ever reaches 1 / α with probability at most α (Ville's inequality). So
+    the ratios may have any law, and a caller may stop at any time.
+    """
+    logs = np.log1p(_STAKES[:, None] * (np.asarray(ratios, np.float64) - 1)).sum(axis=1)
+    return float(np.exp(np.minimum(logs, 700)).mean())
 
 
 def require_uniform(values: Any, what: str, /, **numbers: Any) -> float:

@@ -8,46 +8,13 @@ import time
 import numpy as np
 import pytest
 
-from softdraw import MIPSIndex, Neighbors
-from softdraw.plugin._dense_search import dense_search
+from softdraw import Neighbors
 from softdraw_conformance import run_checks
 from softdraw_conformance._runner import cases
+from suite.subjects import Dense, Preferring
 
 C = 1.0
 THEOREMS = ("theorem_3_1_exponential_maxima", "theorem_3_3_estimate_band", "theorem_3_4_probability_band")
-
-
-class Dense(MIPSIndex):
-    def __init__(self, features):
-        self.features = features
-
-    @classmethod
-    def build(cls, features, context):
-        return cls(features)
-
-    def search(self, queries, k):
-        return dense_search(self.features, queries, k)
-
-    def save(self, folder):
-        pass
-
-    @classmethod
-    def load(cls, folder, features, context):
-        return cls(features)
-
-
-class Preferring(Dense):
-    """Picks rows by `preference` in place of their scores, but reports them in order and with their true scores."""
-
-    def search(self, queries, k):
-        scores = queries @ self.features.T
-        preference = self.preference(queries, scores)
-        picked = preference.argmax(axis=1)[:, None] if k == 1 else np.argsort(-preference, axis=1)[:, :k]
-        chosen = np.take_along_axis(np.where(preference > -np.inf, scores, -np.inf), picked, axis=1)
-        order = np.argsort(-chosen, axis=1)
-        widths = ((0, 0), (0, k - picked.shape[1]))
-        chosen = np.pad(np.take_along_axis(chosen, order, axis=1), widths, constant_values=-np.inf)
-        return Neighbors(np.where(chosen > -np.inf, np.pad(np.take_along_axis(picked, order, 1), widths), -1), chosen)
 
 
 class Favouring(Preferring):

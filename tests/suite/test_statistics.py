@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from softdraw_conformance._check import Violation
-from softdraw_conformance._statistics import pooled, require_fit, require_mean, require_uniform, require_within
+from softdraw_conformance._statistics import (
+    evidence,
+    pooled,
+    require_fit,
+    require_mean,
+    require_uniform,
+    require_within,
+)
 
 LAW = np.random.default_rng(0).dirichlet(np.full(500, 0.2))
 
@@ -52,3 +60,11 @@ def test_uniformity_and_means(spoil):
         require_uniform(spoil(values), "values")
     with pytest.raises(Violation):
         require_mean(spoil(values), 0.5, "values")
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.01])
+def test_evidence_has_a_mean_of_one_under_a_true_claim_and_grows_under_a_false_one(chance):
+    """Each of ten ratios is 1 / chance with that chance, and otherwise 0."""
+    found = [evidence([1 / chance] * hits + [0] * (10 - hits)) for hits in range(11)]
+    assert stats.binom.pmf(range(11), 10, chance) @ found == pytest.approx(1)
+    assert evidence(np.full(60, 1 / chance)) > 1e9

@@ -1,7 +1,7 @@
 """Build an index as a model would, and compare its answers with the dense product in float64."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ def build(plugin: IndexPlugin, features: Float32, context: BuildContext) -> MIPS
     return index_type(plugin).build(as_features(features), context)
 
 
+def options_in_use(plugin: IndexPlugin) -> list[Mapping[str, Any]]:
+    """Return the default options, and `check_options` if there are any. A guarantee must hold under both."""
+    return [{}, plugin.capabilities.check_options] if plugin.capabilities.check_options else [{}]
+
+
 def valid_search(index: MIPSIndex, features: Float32, queries: Float32, k: int, *, exact: bool) -> Neighbors:
     """Search, and require all that holds for any answer; with `exact`, also that it is the true top k."""
     found = index.search(queries.copy(), k)
@@ -48,7 +53,7 @@ def valid_search(index: MIPSIndex, features: Float32, queries: Float32, k: int, 
     rising = found.scores[:, 1:] > found.scores[:, :-1]
     _require_none(rising, "scores are not best first", case, score=found.scores[:, :-1], next=found.scores[:, 1:])
     if exact:
-        best = -np.sort(-truth, axis=1)[:, :k]
+        best = -np.sort(np.partition(-truth, min(k, len(features)) - 1, axis=1)[:, :k], axis=1)
         seen = np.where(real, true_scores, -np.inf)[:, : best.shape[1]]
         _require_none(seen < best - slack, "an index declared exact missed a row", case, seen=seen, due=best)
     return found

@@ -14,6 +14,7 @@ from softdraw.plugin import derive_seed, generator
 from softdraw_conformance._check import Check, describe, require
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
+from softdraw_conformance._indexes.tilt import no_systematic_tilt
 from softdraw_conformance._indexes.trials import N_SAMPLES, ROUNDING, BackendUnderTest, catalogue, draw_queries
 from softdraw_conformance._statistics import FALSE_ALARM, require_fit, require_uniform, require_within
 
@@ -33,7 +34,7 @@ def theorem_checks(plugin: IndexPlugin) -> list[Check]:
         *([theorem_3_2_variance, stored_noise_marginals] if finds_maximum else []),
         theorem_3_3_estimate_band,
         theorem_3_4_probability_band,
-        *([] if declared.exact else [error_at_default_settings]),
+        *([] if declared.exact else [no_systematic_tilt, error_at_default_settings]),
     )
 
 

@@ -46,13 +46,14 @@ class Trials(NamedTuple):
         Shape (n, N), from the dense product.
     rows, maxima
         Shape (n,): the winner that the model found, and its H.
-    true_maxima
-        Shape (n,): H by the dense product.
+    true_rows, true_maxima
+        Shape (n,): the same by the dense product.
     """
 
     logits: Float64
     rows: Int64
     maxima: Float64
+    true_rows: Int64
     true_maxima: Float64
 
     @property
@@ -149,6 +150,6 @@ class BackendUnderTest:
             pool = self.model(features, derive_seed(seed, role, number), {} if role == "defaults" else None)._pool
             queries = draw_queries(random, pool.n_columns)
             found = pool.winners(queries, np.arange(pool.n_columns)[:, None], 1.0)
-            true_maxima = (queries @ features.T + pool.noise.T).max(axis=1)
-            builds.append((queries, found.rows[:, 0], found.maxima[:, 0], true_maxima))
+            noisy = queries @ features.T + pool.noise.T
+            builds.append((queries, found.rows[:, 0], found.maxima[:, 0], noisy.argmax(axis=1), noisy.max(axis=1)))
         return [np.concatenate(part) for part in zip(*builds, strict=True)]
