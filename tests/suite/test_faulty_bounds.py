@@ -175,6 +175,12 @@ class LowAtOneDepth(Products):
         return super().logits(query, depth) - 0.01 * (depth == 2)
 
 
+class TightensBeyondItsDepths(Products):
+    def tighten(self, envelope, workspace, level, row_cost, allowance):
+        envelope.upper[:] -= 0.01
+        return 1.0
+
+
 class BiasWithoutTemperature(Products):
     def logits(self, query, depth):
         return self.features @ query.theta * query.scale + self.bias
@@ -213,6 +219,7 @@ def index_with(make_bounds):
     ("bounds_type", "number"),
     [
         (LowAtOneDepth, "depth=2"),
+        (TightensBeyondItsDepths, "query=1"),
         (BiasWithoutTemperature, "bias=normal"),
         (LowBiasAsMask, "bias=masked"),
         (NotANumber, "row=700, bound=nan"),

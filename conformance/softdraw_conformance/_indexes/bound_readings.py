@@ -61,17 +61,18 @@ class Questions:
         missed = np.zeros((len(self._biases), *self._products.shape), bool)
         worst: dict[str, Any] = {}
         claims, answered, n_depths = set(), set(), 0
-        for (name, bias), missed_here in zip(self._biases.items(), missed, strict=True):
+        for turn, (name, bias) in enumerate(self._biases.items()):
             for settings, bounds in _promising_modes(index.bounds(bias)):
                 claims.add(bounds.guarantee)
                 for number, query in enumerate(self._queries):
-                    if not (depths := self._depths(bounds, number)):
+                    route = _AsServed(bounds, self._queries, number // 2) if (turn + number) % 2 else bounds
+                    if not (depths := bounds_by_depth(route, query)):
                         continue
                     answered.add((name, number))
                     n_depths = max(n_depths, len(depths))
                     logits = self._products[number] + (0.0 if bias is None else bias * query.scale)
                     rows, numbers = _too_low(np.array(depths), logits)
-                    missed_here[number, rows] = True
+                    missed[turn, number, rows] = True
                     if numbers:
                         numbers |= {"query": number, "temperature": 1 / query.scale, "bias": name, **settings}
                         require(bounds.guarantee != "exact", 'a bound declared "exact" is too low', **numbers)
@@ -79,18 +80,15 @@ class Questions:
         guarantee = next((claim for claim in _PROMISES if claim in claims), "approximate")
         return Reading(guarantee, missed.reshape(-1, missed.shape[-1]), worst, len(answered), n_depths)
 
-    def _depths(self, bounds: Bounds, number: int) -> list[Float64]:
-        """Odd queries are filled in a batch, where the bounds have a way of their own for that."""
-        if number % 2 and bounds.together > 1:
-            bounds = _InBatch(bounds, self._queries, place=number // 2 % bounds.together)
-        return bounds_by_depth(bounds, self._queries[number])
 
+class _AsServed(Bounds):
+    """Reads bounds by the calls that a model makes, in case `fill` and `depths` do not show the same ones.
 
-class _InBatch(Bounds):
-    """Fills each query through `fill_together`, at one place in a batch of others."""
+    A query goes through `fill_together`, at one place in a batch of others. The inherited `depths` calls `tighten`.
+    """
 
     def __init__(self, bounds: Bounds, others: list[Query], place: int) -> None:
-        self.layout, self._bounds, self._others, self._place = bounds.layout, bounds, others, place
+        self.layout, self._bounds, self._others, self._place = bounds.layout, bounds, others, place % bounds.together
 
     def workspace(self) -> Any:
         return self._bounds.workspace()
@@ -101,8 +99,8 @@ class _InBatch(Bounds):
         queries[self._place], scratches[self._place] = query, Scratch(envelope, workspace)
         return self._bounds.fill_together(scratches, queries, leeway)[self._place]
 
-    def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
-        return self._bounds.depths(envelope, workspace, query)
+    def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
+        return self._bounds.tighten(envelope, workspace, level, row_cost, allowance)
 
 
 def _promising_modes(bounds: Bounds) -> Iterator[tuple[dict[str, Any], Bounds]]:
