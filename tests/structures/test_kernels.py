@@ -149,3 +149,36 @@ def test_skipping_hopeless_keys_changes_no_top_k_draw(n, k, spread):
     ordered = np.take_along_axis(scores[:, None], whole, 2)
     due = (ordered - np.logaddexp.accumulate(ordered[..., ::-1], 2)[..., ::-1])[..., :k].sum(2)
     np.testing.assert_allclose(drawn.trace_log_prob, due, atol=1e-8)
+
+
+@pytest.mark.parametrize("label", ["top_k", "permutation"])
+@given(seed=st.integers(0, 2**32), n=st.integers(4, 80), span=st.sampled_from([1, 100, 499, 501]))
+def test_a_rankings_own_likelihood_equals_that_of_its_races(label, seed, n, span):
+    sampler, scores = make(label), span * np.random.default_rng(seed).random((2, n))
+    scores[0, :3], scores[1, 1] = [0, span, -np.inf], -np.inf
+    traces = sampler.sample(np.where(scores > -np.inf, 0, scores), 3, seed).trace.reshape(6, -1)
+    batch = sampler.as_batch(scores, None)
+    due = Likelihood(batch, sampler.races_batch(batch, traces))
+    for dtype, rtol in ((np.float64, 1e-12), (np.float32, 1e-7)):
+        gradient = np.full((6, n), np.nan, dtype)
+        np.testing.assert_allclose(sampler.log_prob_batch(batch, traces, gradient), due.log_prob, atol=1e-12)
+        np.testing.assert_allclose(gradient, due.gradient(), rtol=rtol, atol=1e-12)
+
+
+@given(seed=st.integers(0, 2**32), n=st.sampled_from([1, 7, 63, 64, 65]), scale=st.sampled_from([0, 1e-12, 1, 1e300]))
+def test_a_permutation_is_a_stable_sort_where_float32_would_tie(seed, n, scale):
+    rng = np.random.default_rng(seed)
+    noise = np.where(rng.random((3, n)) < 0.2, -np.inf, 1 + scale * rng.normal(size=(3, n)))
+    order = np.argsort(-noise, kind="stable")
+    due = np.where(np.take_along_axis(noise, order, 1) > -np.inf, order, -1)
+    np.testing.assert_array_equal(make("permutation").solve(noise)[0], due)
+
+
+@pytest.mark.parametrize("place", [0, 9, 18])
+@pytest.mark.parametrize(("fault", "name"), [(np.nan, "NaN"), (np.inf, r"\+inf")])
+def test_a_fault_is_told_apart_from_scores_whose_sum_overflows(place, fault, name):
+    scores = np.array([1e308] * 17 + [-np.inf, 0])
+    assert make("top_k").argmax(scores).tolist() == [0, 1]
+    scores[place] = fault
+    with pytest.raises(SoftdrawError, match=rf"entry \[{place}\] is {name}"):
+        make("top_k").argmax(scores)

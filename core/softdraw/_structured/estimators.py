@@ -10,7 +10,6 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Float64, Int64, Seed
 from softdraw._base.validate import as_count, as_real
 from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import perturb, repeatable, standard_gumbel
 from softdraw.plugin._sampler import StructuredSampler
 
@@ -79,7 +78,8 @@ def draw_with_score(
     seed = repeatable(seed)  # the stream is read twice
     values, traces = sampler.solve_batch(batch, perturb(batch, n_samples, seed))
     if estimator.startswith("t_"):
-        score = Likelihood(batch, sampler.races_batch(batch, traces)).gradient()
+        score = np.empty((len(traces), batch.scores.shape[1]))
+        sampler.log_prob_batch(batch, traces, score)
     else:
         # The same Gumbels again: subtracting large scores from the noise would lose their digits.
         gumbel = standard_gumbel(batch, n_samples, seed, "structure")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
@@ -100,7 +101,7 @@ class StructuredSampler(StructureHooks):
         """
         batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
         value, trace = self.draw_batch(batch, n_samples, seed)
-        log_prob = Likelihood(batch, self.races_batch(batch, trace)).log_prob
+        log_prob = self.log_prob_batch(batch, trace)
         axes = (*batch.shape, n_samples)
         return StructuredDraws(_unflatten(value, axes), _unflatten(trace, axes), log_prob.reshape(axes))
 
@@ -191,8 +192,8 @@ class StructuredSampler(StructureHooks):
         >>> print(np.exp(softdraw.structure("top_k", k=1).trace_log_prob([0, 0, 0, 0], [2])).round(3))
         0.25
         """
-        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
-        return likelihood.log_prob.reshape(axes)
+        batch, rows, axes = self._checked_traces(scores, trace, lengths)
+        return self.log_prob_batch(batch, rows).reshape(axes)
 
     def trace_log_prob_grad(self, scores: ArrayLike, trace: ArrayLike, *, lengths: ArrayLike | None = None) -> Float64:
         """Return ∂ log p(T) / ∂θ_k = 1[k won] − Σ_{races of k} λ_k / Λ, with λ = exp θ and Λ a race's total.
@@ -209,8 +210,10 @@ class StructuredSampler(StructureHooks):
         >>> softdraw.structure("top_k", k=1).trace_log_prob_grad([0, 0], [1])
         array([-0.5,  0.5])
         """
-        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
-        return likelihood.gradient().reshape(axes + likelihood.batch.event)
+        batch, rows, axes = self._checked_traces(scores, trace, lengths)
+        gradient = np.empty((len(rows), batch.scores.shape[1]))
+        self.log_prob_batch(batch, rows, gradient)
+        return gradient.reshape(axes + batch.event)
 
     def conditional_noise(
         self, scores: ArrayLike, trace: ArrayLike, seed: Seed = None, *, lengths: ArrayLike | None = None
@@ -232,8 +235,9 @@ class StructuredSampler(StructureHooks):
         >>> sampler.solve(sampler.conditional_noise([0, 0, 0], [2, 0], seed=0))[1]
         array([2, 0])
         """
-        likelihood, axes = self._score(self.as_batch(scores, lengths), trace)
-        return ConditionalNoise(likelihood, seed).noise.reshape(axes + likelihood.batch.event)
+        batch, rows, axes = self._checked_traces(scores, trace, lengths)
+        likelihood = Likelihood(batch, self.races_batch(batch, rows))
+        return ConditionalNoise(likelihood, seed).noise.reshape(axes + batch.event)
 
     def to_dense(self, value: ArrayLike, n: int) -> Float32:
         """Return values, with any leading axes, as arrays of 0 and 1. `n` is the last axis of the scores.
@@ -262,9 +266,11 @@ class StructuredSampler(StructureHooks):
         except IndexError:
             raise InputError(f"value holds {values.min()} to {values.max()}: out of range when n is {n}") from None
 
-    def _score(self, batch: Batch, trace: ArrayLike) -> tuple[Likelihood, tuple[int, ...]]:
-        rows, axes = as_trace(trace, batch, self.trace_length(batch.n))
-        return Likelihood(batch, self.races_batch(batch, rows)), axes
+    def _checked_traces(
+        self, scores: ArrayLike, trace: ArrayLike, lengths: ArrayLike | None
+    ) -> tuple[Batch, Int64, tuple[int, ...]]:
+        batch = self.as_batch(scores, lengths)
+        return batch, *as_trace(trace, batch, self.trace_length(batch.n))
 
 
 def _unflatten(rows: Array, axes: tuple[int, ...]) -> Array:

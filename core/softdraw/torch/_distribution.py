@@ -164,7 +164,7 @@ class Structure(Intractable):
         """
         layout = layout_of(self, sample_shape)
         values, traces = self.sampler.draw_batch(self._batch, layout.n_samples, resolve_seed(seed))
-        log_prob = trace_log_prob(self.sampler, layout, traces.copy())
+        log_prob = trace_log_prob(self.sampler, layout, traces)
         return TensorDraws(layout.tensor(values), layout.tensor(traces), log_prob)
 
     def marginals(self, n_samples: int = 1000, *, seed: Seed = None) -> Estimate:

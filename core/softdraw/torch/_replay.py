@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Int64, Seed
+from softdraw._base.types import Array, Int64, Seed
 from softdraw._engine.traces.batch import as_trace
 from softdraw._engine.traces.conditional import ConditionalNoise
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.rounding import round_keeping_traces
 from softdraw.plugin._sampler import StructuredSampler
-from softdraw.torch._derivatives import with_derivative
+from softdraw.torch._derivatives import has_tangent, with_derivative
 from softdraw.torch._rows import SampleShape, as_float64
 from softdraw.torch._support import valid_rows
 
@@ -23,13 +23,29 @@ def checked_traces(layout: SampleShape, traces: Int64) -> Int64:
 
 
 def trace_log_prob(sampler: StructuredSampler, layout: SampleShape, traces: Int64) -> Tensor:
-    """Return log p(trace) for checked rows, which must not change afterwards."""
-    likelihood = Likelihood(layout.batch, sampler.races_batch(layout.batch, traces))
+    """Return log p(trace) for checked rows."""
+    batch, scores = layout.batch, layout.scores
+    if not ((scores.requires_grad and torch.is_grad_enabled()) or has_tangent(scores)):
+        return layout.tensor(sampler.log_prob_batch(batch, traces))
+    # Each draw's gradient is all that is kept for the backward pass. Those that will be summed stay in float64.
+    dtype = layout.wide_numpy_dtype if layout.n_samples == 1 else np.float64
+    slopes: Array = np.empty((len(traces), batch.scores.shape[1]), dtype)
+    log_prob = sampler.log_prob_batch(batch, traces, slopes)
+
+    def pull(gradient: Tensor) -> Tensor:
+        factors = layout.rows(gradient)
+        if layout.n_samples == 1:
+            return layout.like_scores(factors * slopes)
+        axes = (layout.n_inputs, layout.n_samples)
+        return layout.like_scores(
+            np.einsum("bs,bsk->bk", factors.reshape(axes), slopes.reshape(*axes, slopes.shape[1]))
+        )
+
     return with_derivative(
-        layout.scores,
-        lambda: layout.tensor(likelihood.log_prob),
-        lambda gradient: layout.per_input(likelihood.gradient(layout.rows(gradient)[:, 0])),
-        lambda tangent: layout.tensor((likelihood.gradient() * layout.per_draw(tangent)).sum(axis=1)),
+        scores,
+        lambda: layout.tensor(log_prob),
+        pull,
+        lambda tangent: layout.tensor((slopes * layout.per_draw(tangent)).sum(axis=1)),
     )
 
 

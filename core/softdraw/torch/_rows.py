@@ -71,7 +71,14 @@ class SampleShape:
         return self._moved(values.reshape(self.batch.shape + self.batch.event), self.dtype)
 
     def _moved(self, array: Array, dtype: torch.dtype) -> Tensor:
-        return torch.from_numpy(array).to(self.device, dtype if array.dtype.kind == "f" else None).contiguous()
+        # Each PyTorch call costs microseconds even when it has nothing to do, and a small draw makes many.
+        if array.dtype == np.float64 and dtype == torch.float32:
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, order="C")
+        tensor = torch.from_numpy(array if array.flags.c_contiguous else array.copy())
+        if array.dtype.kind == "f" and tensor.dtype != dtype:
+            tensor = tensor.to(dtype)
+        return tensor if self.scores.is_cpu else tensor.to(self.device)
 
 
 def broadcast_rows(

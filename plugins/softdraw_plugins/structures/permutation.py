@@ -3,13 +3,15 @@
 import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64, Int64, Key
-from softdraw.plugin.provisional.structures import Batch, Races
+from softdraw.plugin.provisional.structures import Batch
 from softdraw_plugins.structures.indicators import one_hot_rows
-from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
+from softdraw_plugins.structures.ranking import Ranking, rank
 
 
 class Permutation(Ranking):
     """Every allowed item, in drawn order, then −1 for each of the others. The dense form is [place, item]."""
+
+    _exhaustive = True
 
     def start(self, keys: list[Key], n: int) -> int:
         return len(keys)
@@ -24,6 +26,3 @@ class Permutation(Ranking):
     def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         traces = rank(noise, batch.n)
         return traces.copy(), traces
-
-    def races_batch(self, batch: Batch, traces: Int64) -> Races:
-        return ranking_races(batch, traces, exhaustive=True)

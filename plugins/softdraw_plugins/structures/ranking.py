@@ -1,17 +1,24 @@
 """What top-k subsets and permutations share: every race takes the best item that is left."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from softdraw.plugin import Array, Float64, Int64, Key, RecursiveSampler
+from softdraw.plugin import Array, Float32, Float64, Int64, Key, RecursiveSampler
 from softdraw.plugin.provisional import kernel
 from softdraw.plugin.provisional.structures import Batch, Races, impossible_trace
+from softdraw_plugins.structures.greedy_order import beats
+from softdraw_plugins.structures.plackett_luce import WIDEST_SPAN, ranking_log_prob
+
+# Up to this many items, comparing every pair in vector registers beats sorting.
+_MOST_BY_COUNTING = 64
 
 
 class Ranking(RecursiveSampler):
     """Items in drawn order. The state is how many are still to be drawn, and the value is the trace."""
+
+    _exhaustive: ClassVar[bool]  # whether a ranking lists every allowed item, or else fills its trace
 
     def stop(self, keys: list[Key], state: int) -> list[int] | None:
         return None if state else []
@@ -28,6 +35,17 @@ class Ranking(RecursiveSampler):
     def argmax_batch(self, batch: Batch) -> Int64:
         return self.solve_batch(batch, batch.scores)[0]
 
+    def races_batch(self, batch: Batch, traces: Int64) -> Races:
+        races = Races.blank(traces, batch.n, traces.shape[1])
+        if (row := _list_races(batch.scores, self._exhaustive, *races)) >= 0:
+            raise impossible_trace(batch, traces, row)
+        return races
+
+    def log_prob_batch(self, batch: Batch, traces: Int64, gradient: Array | None = None) -> Float64:
+        if batch.span.max(initial=0) > WIDEST_SPAN:
+            return super().log_prob_batch(batch, traces, gradient)
+        return ranking_log_prob(batch, traces, gradient, exhaustive=self._exhaustive)
+
     def traces_of(self, batch: Batch, values: Int64) -> Int64:
         return values
 
@@ -35,6 +53,9 @@ class Ranking(RecursiveSampler):
 def rank(noise: Float64, length: int) -> Int64:
     """Return each row's first `length` items by falling noise, with −1 in place of forbidden ones."""
     ranks = np.full((len(noise), length), -1, np.int64)
+    if noise.shape[1] <= _MOST_BY_COUNTING:
+        _rank_by_counting(noise, np.empty(_MOST_BY_COUNTING, np.float32), np.empty(noise.shape[1], np.int32), ranks)
+        return ranks
     falling = -noise
     # The default sort is several times faster than the stable one, and differs from it only on ties.
     if not _take_untied(noise, falling.argsort(axis=1), ranks):
@@ -42,12 +63,31 @@ def rank(noise: Float64, length: int) -> Int64:
     return ranks
 
 
-def ranking_races(batch: Batch, traces: Int64, *, exhaustive: bool) -> Races:
-    """Return the races of rankings that must list every allowed item if `exhaustive`, and otherwise fill the trace."""
-    races = Races.blank(traces, batch.n, traces.shape[1])
-    if (row := _list_races(batch.scores, exhaustive, *races)) >= 0:
-        raise impossible_trace(batch, traces, row)
-    return races
+@kernel
+def _rank_by_counting(noise: Float64, rounded: Float32, places: Array, ranks: Int64) -> None:
+    """An item's place is the number that beat it. Count in float32, and again exactly if that leaves a tie."""
+    n = noise.shape[1]
+    rounded[:] = -np.inf
+    for row in range(len(noise)):
+        for item in range(n):
+            rounded[item] = noise[row, item]
+        allowed, pairs = 0, 0
+        for item in range(n):
+            value, place = rounded[item], np.int32(0)
+            for other in range(_MOST_BY_COUNTING):
+                place = np.int32(place + np.int32(rounded[other] > value))
+            places[item] = place
+            if noise[row, item] > -np.inf:
+                allowed, pairs = allowed + 1, pairs + int(place)
+        tied = pairs != allowed * (allowed - 1) // 2
+        for item in range(n):
+            if noise[row, item] > -np.inf:
+                if tied:
+                    places[item] = 0
+                    for other in range(n):
+                        places[item] += beats(noise[row, other], other, noise[row, item], item)
+                if places[item] < ranks.shape[1]:
+                    ranks[row, np.uint32(places[item])] = item
 
 
 @kernel

@@ -4,8 +4,8 @@ import numpy as np
 
 from softdraw.plugin import Array, Float64, Int64, Key, Seed, as_count
 from softdraw.plugin.provisional import kernel
-from softdraw.plugin.provisional.structures import Batch, Races, noisy_top_k
-from softdraw_plugins.structures.ranking import Ranking, rank, ranking_races
+from softdraw.plugin.provisional.structures import Batch, noisy_top_k
+from softdraw_plugins.structures.ranking import Ranking, rank
 
 # Up to this k, keeping a sorted list in one pass beats sorting all the items.
 _MOST_BY_INSERTION = 32
@@ -13,6 +13,8 @@ _MOST_BY_INSERTION = 32
 
 class TopK(Ranking):
     """k items without replacement, in drawn order: a Plackett-Luce slate. The dense form is k-hot, of shape (n,)."""
+
+    _exhaustive = False
 
     def __init__(self, *, k: int) -> None:
         self.k = as_count(k, "k")
@@ -44,9 +46,6 @@ class TopK(Ranking):
         if len(noise) and traces[row := int(traces[:, -1].argmin()), -1] < 0:
             raise self._too_few(batch, batch.owner(row, len(noise)))
         return traces.copy(), traces
-
-    def races_batch(self, batch: Batch, traces: Int64) -> Races:
-        return ranking_races(batch, traces, exhaustive=False)
 
     def _too_few(self, batch: Batch, index: int) -> Exception:
         return batch.error(index, f"top_k needs k={self.k} items, but only {batch.allowed(index).sum()} are allowed")

@@ -119,26 +119,29 @@ def _as_lengths(values: Any, shape: tuple[int, ...], n: int) -> Int64:
 def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Float64) -> int:
     """Mask in place and find each input's range. Return the first input that holds NaN or +inf, or −1."""
     height, n = is_key.shape
+    size, all_keys = height * n, is_key.all()
     for index in range(len(scores)):
         length = lengths[index]
-        for i in range(height):
-            width = length if i < length else 0
-            for j in range(n):
-                score = scores[index, np.uint64(i * n + j)]
-                scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
-        faults = 0
-        for k in range(height * n):
-            faults += not scores[index, k] < np.inf
-        if faults:
-            return index
-        highs, lows, n_whole = lanes.splat(-np.inf, 8), lanes.splat(np.inf, 8), height * n // 8 * 8
-        for k in range(0, n_whole, 8):
-            some = lanes.load(scores, index * height * n + k, 8)
+        if length < n or not all_keys:
+            for i in range(height):
+                width = length if i < length else 0
+                for j in range(n):
+                    score = scores[index, np.uint64(i * n + j)]
+                    scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
+        highs, lows, sums = lanes.splat(-np.inf, 8), lanes.splat(np.inf, 8), lanes.splat(0.0, 8)
+        for k in range(0, size - 7, 8):
+            some = lanes.load(scores, index * size + k, 8)
             # Multiplying by 0 turns −inf into NaN, which `minimum` passes over.
-            highs, lows = lanes.maximum(some, highs), lanes.minimum(some + some * 0.0, lows)
-        high, low = lanes.largest(highs), -lanes.largest(lows * -1.0)
-        for k in range(n_whole, height * n):
+            highs, lows, sums = lanes.maximum(some, highs), lanes.minimum(some + some * 0.0, lows), sums + some
+        high, low, total = lanes.largest(highs), -lanes.largest(lows * -1.0), lanes.total(sums)
+        for k in range(size // 8 * 8, size):
+            total += scores[index, k]
             if scores[index, k] > -np.inf:
                 high, low = max(high, scores[index, k]), min(low, scores[index, k])
+        # NaN and +inf show in the sum. So does overflow, which is no fault.
+        if not total < np.inf:
+            for k in range(size):
+                if not scores[index, k] < np.inf:
+                    return index
         top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)
     return -1

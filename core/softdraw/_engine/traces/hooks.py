@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from softdraw._base.errors import InputError, PluginError
 from softdraw._base.types import Array, Float32, Float64, Int64, Seed
 from softdraw._engine.traces.batch import Batch, as_batch
+from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import perturb
 from softdraw._engine.traces.races import Races
 
@@ -148,6 +149,22 @@ class StructureHooks(abc.ABC):
                 raise impossible_trace(batch, traces, row)
             sets.append([self._flat(race, batch.n) for race in races])
         return Races.from_sets(traces, batch.scores.shape[1], sets)
+
+    def log_prob_batch(self, batch: Batch, traces: Int64, gradient: Array | None = None) -> Float64:
+        """Return log p for each row of `traces` in `batch`. Override it if that needs no list of races. Provisional.
+
+        If `gradient` is given, an (R, K) array of float32 or float64, each row's ∂ log p / ∂θ is written into it.
+
+        Examples
+        --------
+        >>> sampler = softdraw.structure("top_k", k=1)
+        >>> np.exp(sampler.log_prob_batch(sampler.as_batch([0, 0], None), np.array([[1]])))
+        array([0.5])
+        """
+        likelihood = Likelihood(batch, self.races_batch(batch, traces))
+        if gradient is not None:
+            likelihood.gradient(out=gradient)
+        return likelihood.log_prob
 
     def _flat(self, keys: Collection[Key], n: int) -> list[int]:
         return list(keys) if self.score_ndim == 1 else [i * n + j for i, j in keys]

@@ -38,11 +38,9 @@ class Likelihood:
         outputs = (*self.chances, self._total, self._scale, self.log_prob)
         _weigh(batch.scores, batch.top, batch.span, *races, scratch[0], scratch[1], *outputs)
 
-    def gradient(self, factors: Float64 | None = None) -> Float64:
-        """Return ∂ log p(T) / ∂θ, of shape (R, K), with each row multiplied by its factor."""
-        values = np.empty(self.races.winners.shape)
-        values[:] = 1.0 if factors is None else factors[:, None]
-        return sum_over_races(self.races, self.chances, values, centred=True)
+    def gradient(self, *, out: Array | None = None) -> Array:
+        """Return ∂ log p(T) / ∂θ, of shape (R, K), in `out` or else in float64."""
+        return sum_over_races(self.races, self.chances, np.ones(self.races.winners.shape), centred=True, out=out)
 
     def log_totals(self) -> Float64:
         """Return log Λ_s, of shape (R, T), with 0 after the last race."""

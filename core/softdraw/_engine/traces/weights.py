@@ -25,9 +25,11 @@ class Weights(NamedTuple):
         return cls(np.empty(races.key_node.shape), np.empty(races.parent.shape), np.empty(races.parent.shape))
 
 
-def sum_over_races(races: Races, weights: Weights, values: Float64, *, centred: bool = False) -> Float64:
+def sum_over_races(
+    races: Races, weights: Weights, values: Float64, *, centred: bool = False, out: Array | None = None
+) -> Array:
     """Return Σ_s W[s, k] · values[s], of shape (R, K). If `centred`, use 1[k won s] − W[s, k] for W."""
-    sums = np.empty(races.key_node.shape)
+    sums = np.empty(races.key_node.shape) if out is None else out
     _sum_over_races(*races, *weights, values, centred, np.empty(races.parent.shape[1] + 1), sums)
     return sums
 
@@ -55,7 +57,7 @@ def _sum_over_races(
     values: Float64,
     centred: bool,
     partial: Float64,
-    sums: Float64,
+    sums: Array,
 ) -> None:
     partial[0] = 0.0
     sign = -1.0 if centred else 1.0
@@ -67,8 +69,11 @@ def _sum_over_races(
             sums[row, k] = key_weight[row, k] * partial[np.uint32(key_node[row, k] + 1)]
         if centred:
             for step in range(winners.shape[1]):
-                if winners[row, step] >= 0:
-                    sums[row, winners[row, step]] += values[row, step]
+                # The two terms nearly cancel for a likely winner, so they are added before rounding to float32.
+                winner = winners[row, step]
+                if winner >= 0:
+                    spent = key_weight[row, winner] * partial[np.uint32(key_node[row, winner] + 1)]
+                    sums[row, winner] = values[row, step] + spent
 
 
 @kernel
