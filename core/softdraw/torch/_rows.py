@@ -10,7 +10,7 @@ from torch import Tensor
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Seed
-from softdraw._base.validate import as_array, as_count
+from softdraw._base.validate import as_count
 from softdraw._engine.traces.batch import Batch
 
 
@@ -48,11 +48,12 @@ class SampleShape:
             rows = rows.reshape(self.n_inputs, self.n_samples, *event).swapaxes(0, 1)
         return self._moved(rows.reshape(self.axes + event), dtype or self.dtype)
 
-    def rows(self, values: Any) -> Array:
+    def rows(self, values: Tensor | Array) -> Array:
         """Undo `tensor`, flattening the event."""
-        array = as_array(on_cpu(values), "a tensor")
+        array = as_numpy(values) if isinstance(values, Tensor) else values
         width = math.prod(array.shape[len(self.axes) :])
-        array = array.reshape(self.n_samples, self.n_inputs, width).swapaxes(0, 1)
+        if self.n_samples != 1:
+            array = array.reshape(self.n_samples, self.n_inputs, width).swapaxes(0, 1)
         return array.reshape(self.n_samples * self.n_inputs, width)
 
     def per_input(self, rows: Float64) -> Tensor:
@@ -63,7 +64,7 @@ class SampleShape:
 
     def per_draw(self, tangent: Tensor) -> Float64:
         """Repeat a tangent of the scores into (R, K) rows, with 0 at the entries that are never read."""
-        flat = as_float64(as_array(tangent.cpu(), "a tangent")).reshape(self.batch.scores.shape)
+        flat = as_float64(as_numpy(tangent)).reshape(self.batch.scores.shape)
         return np.repeat(np.where(self.batch.scores > -np.inf, flat, 0.0), self.n_samples, axis=0)
 
     def like_scores(self, values: Array) -> Tensor:
@@ -97,6 +98,13 @@ def broadcast_rows(
         batch, scores = batch.broadcast(shape), scores.expand(shape + batch.event)
     layout = SampleShape(batch, axes[:n_sample_axes], scores)
     return layout, np.array(layout.rows(np.broadcast_to(values, axes + event)), order="C")
+
+
+def as_numpy(tensor: Tensor) -> Array:
+    """Return a tensor's values on the CPU, copying only if that is needed."""
+    if tensor.layout != torch.strided:
+        raise InputError(f"softdraw's structures take dense tensors, not {tensor.layout}")
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def on_cpu(values: Any) -> Any:

@@ -42,7 +42,7 @@ class Ranking(RecursiveSampler):
         return races
 
     def log_prob_batch(self, batch: Batch, traces: Int64, gradient: Array | None = None) -> Float64:
-        if batch.span.max(initial=0) > WIDEST_SPAN:
+        if batch.widest > WIDEST_SPAN:
             return super().log_prob_batch(batch, traces, gradient)
         return ranking_log_prob(batch, traces, gradient, exhaustive=self._exhaustive)
 

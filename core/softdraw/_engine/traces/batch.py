@@ -22,6 +22,8 @@ class Batch(NamedTuple):
     span: Float64  # (B,) the highest score minus the lowest finite one
     shape: tuple[int, ...]  # the caller's batch axes
     event: tuple[int, ...]  # (n,) or (n, n)
+    widest: float = math.inf  # no span is above this
+    all_finite: bool = False  # if true, no score is −inf
 
     @property
     def n(self) -> int:
@@ -34,7 +36,16 @@ class Batch(NamedTuple):
     def take(self, indices: Int64) -> "Batch":
         """Return the batch of these inputs, whose batch axes are those of `indices`."""
         flat = indices.ravel()
-        return Batch(self.scores[flat], self.lengths[flat], self.top[flat], self.span[flat], indices.shape, self.event)
+        return Batch(
+            self.scores[flat],
+            self.lengths[flat],
+            self.top[flat],
+            self.span[flat],
+            indices.shape,
+            self.event,
+            self.widest,
+            self.all_finite,
+        )
 
     def broadcast(self, shape: tuple[int, ...]) -> "Batch":
         """Return the batch with its batch axes broadcast to `shape`."""
@@ -62,9 +73,11 @@ def as_batch(values: Any, name: str, ndim: int, lengths: Any, key_mask: Callable
     shape, event = source.shape[:-ndim], source.shape[-ndim:]
     count, n = math.prod(shape), event[0]
     scores = np.array(source, np.float64, order="C").reshape(count, n**ndim)
-    batch = Batch(scores, _as_lengths(lengths, shape, n), np.empty(count), np.empty(count), shape, event)
+    lengths, top, span = _as_lengths(lengths, shape, n), np.empty(count), np.empty(count)
     is_key = np.array(key_mask(n), np.bool_, order="C").reshape(n ** (ndim - 1), n)
-    if (index := _mask(scores, is_key, batch.lengths, batch.top, batch.span)) >= 0:
+    index, widest, all_finite = _mask(scores, is_key, lengths, top, span)
+    batch = Batch(scores, lengths, top, span, shape, event, widest, all_finite)
+    if index >= 0:
         flat = int(np.argmin(scores[index] < np.inf))
         entry = [int(axis) for axis in np.unravel_index(flat, event)]
         fault = "NaN" if np.isnan(scores[index, flat]) else "+inf"
@@ -116,10 +129,14 @@ def _as_lengths(values: Any, shape: tuple[int, ...], n: int) -> Int64:
 
 
 @kernel
-def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Float64) -> int:
-    """Mask in place and find each input's range. Return the first input that holds NaN or +inf, or −1."""
+def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Float64) -> tuple[int, float, bool]:
+    """Mask in place and find each input's range.
+
+    Return the first input that holds NaN or +inf, or −1; then `widest` and `all_finite`.
+    """
     height, n = is_key.shape
     size, all_keys = height * n, is_key.all()
+    widest, all_finite = 0.0, True
     for index in range(len(scores)):
         length = lengths[index]
         if length < n or not all_keys:
@@ -142,6 +159,7 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
         if not total < np.inf:
             for k in range(size):
                 if not scores[index, k] < np.inf:
-                    return index
+                    return index, widest, False
         top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)
-    return -1
+        widest, all_finite = max(widest, span[index]), all_finite and total > -np.inf
+    return -1, widest, all_finite

@@ -25,7 +25,7 @@ def noisy_top_k(batch: Batch, n_samples: int, seed: Seed, k: int) -> Int64 | Non
     scores = batch.scores
     if k > _GROUP or k * _LEAST_KEYS_A_LEADER > batch.n or not len(scores):
         return None
-    if batch.span.max() > WIDEST_SPAN or scores.min() == -np.inf:
+    if batch.widest > WIDEST_SPAN or not batch.all_finite:
         return None
     found = np.empty((len(scores) * n_samples, k), np.int64)
     ceilings, peaks = np.full(-(-batch.n // _GROUP) * _GROUP, -np.inf, np.float32), np.empty(_GROUP, np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from softdraw._base.jit import inline, kernel
-from softdraw._base.seeds import is_per_query, stream_keys
+from softdraw._base.seeds import derive_seed, is_per_query, stream_keys
 from softdraw._base.types import Array, Float64, Seed
 from softdraw._base.validate import as_array
 from softdraw._engine.traces.batch import Batch
@@ -18,6 +18,8 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 def seed_keys(seed: Seed, batch: Batch, purpose: str) -> Array:
     """Return one 64-bit key for each input if `seed` has an int for each, and otherwise one key for all."""
+    if type(seed) is int and seed >= 0:  # the usual case, which needs none of the checks of `stream_keys`
+        return np.array([derive_seed(seed, purpose, 0)], np.uint64)
     if not is_per_query(seed):
         return np.array(stream_keys(seed, 1, purpose), np.uint64)
     if len(batch.shape) > 1 and (seeds := as_array(seed, "seed")).shape == batch.shape:
@@ -37,7 +39,7 @@ def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64
     Each input's draws are those of its stream from number `first` on.
     """
     scores, top = batch.scores, batch.top
-    if len(scores) and batch.span.max() > WIDEST_SPAN:
+    if batch.widest > WIDEST_SPAN:
         scores, top = scores.copy(), top.copy()
         for index in np.flatnonzero(batch.span > WIDEST_SPAN):
             scores[index], top[index] = _close_gaps(scores[index]), 0
