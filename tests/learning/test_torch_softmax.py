@@ -12,12 +12,13 @@ import softdraw
 from softdraw.torch import IndexedLinear, _stale_index, cross_entropy, log_partition
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
+from support.layers import dense_logits, gradients
 from support.models import PATHS, build, catalogue, embed
 
 
 def layer_of(features, bias, backend, dtype=None):
-    """A layer that keeps to its index, however cheap the dense product would be."""
-    layer = IndexedLinear(features.shape[1], len(features), bias is not None, backend=backend, dtype=dtype)
+    """A layer that keeps to its first index, however stale it is and however cheap the dense product would be."""
+    layer = IndexedLinear(*features.shape[::-1], bias is not None, backend=backend, dtype=dtype, auto_refresh=False)
     given = {"weight": features, "bias": bias}
     layer.load_state_dict({name: torch.tensor(values) for name, values in given.items() if values is not None})
     layer.refresh()
@@ -29,14 +30,6 @@ def setting(backend, kind="biased", dtype=None):
     features, bias, queries = catalogue(kind)
     targets = torch.arange(8) if bias is None else torch.tensor(np.flatnonzero(bias > -np.inf)[:8])
     return layer_of(features, bias, backend, dtype), torch.tensor(queries, dtype=dtype or torch.float32), targets
-
-
-def dense_logits(layer, queries):
-    return queries.double() @ layer.weight.double().T + (0 if layer.bias is None else layer.bias.double())
-
-
-def gradients(loss, *inputs):
-    return [one.to_dense().double() for one in torch.autograd.grad(loss, inputs)]
 
 
 @pytest.mark.parametrize(
@@ -225,6 +218,17 @@ def test_changed_weights_and_second_derivatives_fail_loudly():
         ({"reduction": "max"}, "reduction must be"),
         ({"ignore_index": None}, "ignore_index must be"),
         ({"rtol": -1}, "rtol must be"),
+        ({"n_candidates": 0}, "n_candidates must be"),
+        ({"n_candidates": 2.5}, "n_candidates must be"),
+        ({"n_candidates": 2, "target": [0, -1]}, "holds -1"),
+        ({"n_candidates": 2, "seed": -1}, "seed must be"),
+        ({"n_candidates": 2, "layer": IndexedLinear(3, 5, device="meta")}, "on meta, like the layer"),
+        ({"n_candidates": 2, "layer": build(np.eye(3), "naive")}, "need an IndexedLinear"),
+        ({"label_smoothing": 0.1, "layer": build(np.eye(3), "naive")}, "need an IndexedLinear"),
+        ({"label_smoothing": 1.5}, "from 0 to 1"),
+        ({"label_smoothing": -0.1}, "label_smoothing must be"),
+        ({"weight": [1.0] * 5}, "weight must be a floating-point tensor"),
+        ({"weight": torch.ones(4)}, r"weight must have shape \(5,\)"),
     ],
 )
 def test_bad_input_is_refused(arguments, message):

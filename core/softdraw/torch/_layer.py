@@ -1,4 +1,4 @@
-"""An output layer whose rows are trained, with an index of them as they once were."""
+"""An output layer whose rows are trained, with what it keeps in order to propose them: an index, and their masses."""
 
 import math
 from typing import Any
@@ -8,23 +8,31 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
-from softdraw._base.validate import as_count
+from softdraw._base.validate import as_count, as_flag, as_queries
 from softdraw._loglinear.indexed_rows import choose_backend
 from softdraw._loglinear.model import LogLinear
+from softdraw.torch._parameters import Parameters, parameters_of
+from softdraw.torch._proposal import first_masses, typical_masses
 
 
 class IndexedLinear(nn.Module):
-    """An `nn.Linear` over many classes, for `cross_entropy` and `log_partition`. Its gradients are sparse.
+    """An `nn.Linear` over many classes, for `cross_entropy` and `log_partition`: logits a_i = query·x_i + b_i.
 
-    It indexes a copy of its parameters, on first use and at each `refresh`. The index only proposes rows: logits and
-    gradients always come from the current parameters, so a stale index adds variance and no bias to Ẑ.
+    To propose classes it keeps a running mean of the softmax, for `n_candidates`, and an index of a copy of its
+    parameters, for `rtol`. Each is made on first use. Logits and gradients always come from the current parameters,
+    so a poor proposal adds variance and no bias to Ẑ.
 
     Parameters
     ----------
-    in_features, out_features, bias, dtype
-        As for `nn.Linear`, whose initial values and state dict it shares. It lives on the CPU.
+    in_features, out_features, bias, device, dtype
+        As for `nn.Linear`, whose initial values and state dict it shares. `rtol` needs the CPU.
     backend
         The index, as for `LogLinear`. With "auto", a layer too small to gain from one is computed in full.
+    sparse
+        Whether the losses give the parameters sparse gradients. AdamW and gradient clipping need False.
+    auto_refresh
+        Whether a call with `rtol` measures the variance that the rows' drift adds, and refreshes the index before the
+        bias of the loss passes about rtol².
 
     Examples
     --------
@@ -39,18 +47,72 @@ class IndexedLinear(nn.Module):
         out_features: int,
         bias: bool = True,
         *,
+        device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         backend: str = "auto",
+        sparse: bool = True,
+        auto_refresh: bool = True,
     ) -> None:
         super().__init__()
         self.in_features = as_count(in_features, "in_features")
         self.out_features = as_count(out_features, "out_features")
-        self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, dtype=dtype))
-        self.bias = nn.Parameter(torch.empty(self.out_features, dtype=dtype)) if bias else None
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -1 / math.sqrt(in_features), 1 / math.sqrt(in_features))
+        self.sparse, self.auto_refresh = as_flag(sparse, "sparse"), as_flag(auto_refresh, "auto_refresh")
+        self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(self.out_features, device=device, dtype=dtype)) if bias else None
         self._backend = backend
         self._snapshot: LogLinear | None = None
+        self._n_moved_rows = 0
+        # Not a buffer, which `half()` would round and DDP would send at every step.
+        self._masses: Tensor | None = None
+        IndexedLinear.reset_parameters(self)  # a subclass's own may need attributes that it has yet to set
+
+    @classmethod
+    def from_linear(
+        cls, linear: nn.Linear, *, backend: str = "auto", sparse: bool = False, auto_refresh: bool = True
+    ) -> "IndexedLinear":
+        """Return a layer with the very parameters of `linear`, so that tied weights and optimisers still hold.
+
+        Parameters
+        ----------
+        linear
+            An `nn.Linear`. Its hooks are not carried over; prune or parametrise the new layer instead.
+        backend, sparse, auto_refresh
+            As for the constructor, except that gradients are dense by default, as those of `linear` were.
+
+        Examples
+        --------
+        >>> head = torch.nn.Linear(4, 10)
+        >>> IndexedLinear.from_linear(head).weight is head.weight
+        True
+        """
+        if not isinstance(linear, nn.Linear):
+            raise InputError(f"linear must be an nn.Linear, not a {type(linear).__name__}")
+        for name in ("weight", "bias"):
+            if isinstance(values := getattr(linear, name), nn.UninitializedParameter):
+                raise InputError(f"linear's {name} is not initialised yet; call the lazy module once first")
+            if values is not None and not isinstance(values, nn.Parameter):
+                raise InputError(
+                    f"linear's {name} is pruned or parametrised; convert first, then do that to the result"
+                )
+        n_classes, width = linear.weight.shape
+        layer = cls(width, n_classes, device="meta", backend=backend, sparse=sparse, auto_refresh=auto_refresh)
+        layer.weight, layer.bias = linear.weight, linear.bias  # type: ignore[assignment]
+        return layer.train(linear.training)
+
+    def reset_parameters(self) -> None:
+        """Draw the parameters afresh from U(−1/√in_features, 1/√in_features), and forget the index and the proposal.
+
+        Examples
+        --------
+        >>> layer = IndexedLinear(4, 10, device="meta").to_empty(device="cpu")
+        >>> layer.reset_parameters()
+        >>> bool(layer.weight.abs().max() <= 0.5)
+        True
+        """
+        for values in (self.weight, self.bias):
+            if values is not None:
+                nn.init.uniform_(values, -1 / math.sqrt(self.in_features), 1 / math.sqrt(self.in_features))
+        self._snapshot = self._masses = None
 
     def forward(self, queries: Tensor) -> Tensor:
         """Return every logit, shape (..., out_features), by the dense product.
@@ -63,57 +125,95 @@ class IndexedLinear(nn.Module):
         return nn.functional.linear(queries, self.weight, self.bias)
 
     def refresh(self, typical_queries: Tensor | ArrayLike | None = None) -> None:
-        """Index the current parameters. `typical_queries`, shape (M, in_features), make it faster on similar ones.
+        """Index the current parameters, if they are on the CPU.
 
         Parameters
         ----------
         typical_queries
-            Optional queries like those to come, as for `LogLinear`.
+            Optional queries like those to come, shape (M, in_features). They make the index faster, and the proposal
+            for `n_candidates` starts again from their mean softmax.
 
         Examples
         --------
         >>> layer = IndexedLinear(4, 10)
         >>> layer.refresh()
         """
-        check_parameters(self)
-        self._snapshot = LogLinear(
-            self.weight,
-            bias=self.bias,
-            backend=self._backend,
-            typical_queries=typical_queries,
-            threads=torch.get_num_threads(),
-            copy=True,
-        )
+        parameters, typical = parameters_of(self), None
+        if typical_queries is not None:
+            given = typical_queries.cpu() if isinstance(typical_queries, Tensor) else typical_queries
+            typical = as_queries(given, self.in_features, "typical_queries")[0]
+        if parameters.weight.is_cpu:
+            build_index(self, parameters, typical)
+        else:
+            self._snapshot = None
+        if typical is not None and len(typical):
+            self._masses = typical_masses(parameters, torch.from_numpy(typical))
 
     def extra_repr(self) -> str:
-        """Describe the layer's sizes, for its `repr`."""
-        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+        """Describe the layer's sizes and any unusual setting, for its `repr`."""
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+        return sizes + "".join(f", {name}=False" for name in ("sparse", "auto_refresh") if not getattr(self, name))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_snapshot": None}
 
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        super()._load_from_state_dict(*arguments, **options)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        since_first_release = {"sparse": True, "auto_refresh": True, "_masses": None, "_n_moved_rows": 0}
+        super().__setstate__(since_first_release | state)  # type: ignore[no-untyped-call]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # The proposal travels in the metadata, so that the keys stay those of `nn.Linear`.
+        if self._masses is not None and hasattr(destination, "_metadata"):
+            destination._metadata.setdefault(prefix[:-1], {})["masses"] = self._masses
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any, **named: Any
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
+        masses = local_metadata.get("masses")
         self._snapshot = None
-
-
-def check_parameters(layer: IndexedLinear) -> None:
-    """Raise if a parameter has been given another shape or moved off the CPU."""
-    due = {"weight": (layer.out_features, layer.in_features), "bias": (layer.out_features,)}
-    for name, shape in due.items():
-        if (values := getattr(layer, name)) is not None and (values.shape != shape or not values.is_cpu):
-            found = f"{tuple(values.shape)} on {values.device}"
-            raise InputError(f"the layer's {name} must have shape {shape} and be on the CPU, not {found}")
+        self._masses = masses if isinstance(masses, Tensor) and masses.shape == (self.out_features,) else None
 
 
 def backend_of(layer: IndexedLinear) -> str:
     """Name the layer's backend, with "auto" resolved for its size."""
-    return choose_backend(*layer.weight.shape) if layer._backend == "auto" else layer._backend
+    return choose_backend(layer.out_features, layer.in_features) if layer._backend == "auto" else layer._backend
 
 
-def index_of(layer: IndexedLinear) -> LogLinear:
-    """Return the index of the parameters as they were at the last refresh, building it on first use."""
-    if layer._snapshot is None:
-        layer.refresh()
-    assert layer._snapshot is not None
+def build_index(layer: IndexedLinear, parameters: Parameters, typical_queries: ArrayLike | None) -> LogLinear:
+    """Replace the layer's index by one of `parameters`."""
+    layer._snapshot = LogLinear(
+        parameters.weight,
+        bias=parameters.bias,
+        backend=layer._backend,
+        typical_queries=typical_queries,
+        threads=torch.get_num_threads(),
+        copy=True,
+    )
+    layer._n_moved_rows = 0
     return layer._snapshot
+
+
+def index_of(layer: IndexedLinear, parameters: Parameters) -> LogLinear:
+    """Return the index of the parameters as they were at the last refresh, building it on first use."""
+    return build_index(layer, parameters, None) if layer._snapshot is None else layer._snapshot
+
+
+def n_moved_rows(layer: IndexedLinear, at_least: int) -> int:
+    """Return how many moved rows a batch samples. The number only grows, until the next refresh."""
+    layer._n_moved_rows = max(layer._n_moved_rows, at_least)
+    return layer._n_moved_rows
+
+
+def masses_of(layer: IndexedLinear, parameters: Parameters) -> Tensor:
+    """Return the running mean of the softmax, shape (out_features,), on the device of the parameters."""
+    masses = layer._masses
+    if masses is None or masses.is_meta or len(masses) != layer.out_features:
+        return first_masses(parameters)
+    return masses.to(parameters.weight.device)
+
+
+def set_masses(layer: IndexedLinear, masses: Tensor) -> None:
+    """Replace the running mean. It is never changed in place, so a state dict may share it."""
+    layer._masses = masses

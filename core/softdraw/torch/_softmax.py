@@ -1,6 +1,7 @@
 """A differentiable log Z and cross-entropy over a large output layer."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,14 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.seeds import generator
 from softdraw._base.types import Array, Ids, Int64
-from softdraw._base.validate import as_non_negative, as_queries
+from softdraw._base.validate import as_count, as_non_negative, as_queries
 from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw.torch._candidates import over_candidates
+from softdraw.torch._class_weights import checked_weights, weighted_losses
 from softdraw.torch._layer import IndexedLinear
-from softdraw.torch._rows import resolve_seed
-from softdraw.torch._softmax_gradients import over_fixed_rows, over_layer
+from softdraw.torch._parameters import Parameters, parameters_of
+from softdraw.torch._rows import on_cpu, resolve_seed
+from softdraw.torch._softmax_gradients import over_fixed_rows, over_layer, working_dtype
 
 
 def log_partition(
@@ -30,11 +34,11 @@ def log_partition(
     Parameters
     ----------
     layer
-        An `IndexedLinear`, whose parameters get sparse gradients, or a `LogLinear`, whose rows are fixed.
+        An `IndexedLinear`, whose parameters get gradients, or a `LogLinear`, whose rows are fixed.
     queries
         A CPU tensor of shape (..., d). The result is float32, or float64 if this is.
     rtol
-        The relative standard error wanted for Z; 0 computes in full. A stale `IndexedLinear` may exceed it.
+        The relative standard error wanted for Z; 0 computes in full. A layer's drift adds to it, up to a refresh.
     seed
         An int or a NumPy Generator. With None it comes from PyTorch's generator.
 
@@ -43,8 +47,7 @@ def log_partition(
     >>> log_partition(softdraw.LogLinear(np.eye(3)), torch.zeros(2, 3), seed=0)
     tensor([1.0986, 1.0986])
     """
-    layer, flat = _checked(layer, queries)
-    return _losses(layer, flat, None, rtol, seed).reshape(queries.shape[:-1])
+    return _uncompiled(_log_partition, layer, queries, rtol, seed)
 
 
 def cross_entropy(
@@ -54,13 +57,17 @@ def cross_entropy(
     *,
     reduction: Literal["mean", "sum", "none"] = "mean",
     ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    weight: Tensor | None = None,
+    n_candidates: int | None = None,
     rtol: float = 0.05,
     seed: int | np.random.Generator | None = None,
 ) -> Tensor:
     """Estimate `torch.nn.functional.cross_entropy(layer(queries), target)` without the dense product.
 
     Each loss is log(exp(a_target) + Ẑ_others) − a_target. The target's term is exact, so no loss is negative, and
-    Ẑ_others is unbiased. The loss and its gradients have bias of order rtol².
+    Ẑ_others is unbiased. The loss is low by about half the relative variance of Ẑ: with `rtol`, it and its gradients
+    have bias of order rtol². With `n_candidates` the cost is fixed instead, and the error is not bounded.
 
     Parameters
     ----------
@@ -70,6 +77,15 @@ def cross_entropy(
         Shape (...): class numbers, or the ids of a `LogLinear`.
     reduction, ignore_index
         As in PyTorch: an ignored target has loss 0 and no gradient, and does not count in the mean.
+    label_smoothing
+        As in PyTorch, from 0 to 1. Its term is exact, so it reads every row and gives each a gradient. It needs an
+        `IndexedLinear`, as do the next two.
+    weight
+        As in PyTorch: shape (N,), a weight for each class. The mean divides by the sum of the targets' weights.
+    n_candidates
+        Score this many classes for the whole batch, on any device, and use no index and no `rtol`. Class i is included
+        with chance π_i = min(1, c·q_i), and Ẑ_others = Σ exp(a_i) / π_i. The layer learns q, the softmax's mean, at
+        each backward pass in training mode. N or more gives the dense loss.
 
     Examples
     --------
@@ -77,35 +93,130 @@ def cross_entropy(
     >>> cross_entropy(layer, torch.ones(2, 4), torch.tensor([3, 7]), seed=0).backward()
     >>> layer.weight.grad.is_sparse
     True
+    >>> cross_entropy(layer, torch.ones(2, 4), torch.tensor([3, 7]), n_candidates=5, reduction="none").shape
+    torch.Size([2])
     """
-    layer, flat = _checked(layer, queries)
+    given = layer, queries, target, reduction, ignore_index, label_smoothing, weight, n_candidates, rtol, seed
+    # torch.compile can trace neither the index, nor a sparse gradient, nor a generator of the call's own.
+    plain = n_candidates is not None and seed is None and isinstance(target, Tensor)
+    if plain and isinstance(layer, IndexedLinear) and not layer.sparse:
+        return _cross_entropy(*given)
+    return _uncompiled(_cross_entropy, *given)
+
+
+def _uncompiled(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """Call `function` outside torch.compile's graph. A decorator would import the compiler for every user."""
+    if torch.compiler.is_compiling():
+        function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+    return function(*arguments)
+
+
+def _log_partition(layer: Any, queries: Any, rtol: Any, seed: Any) -> Tensor:
+    layer, parameters, flat = _checked(layer, queries, indexed=True)
+    return _by_index(layer, parameters, flat, None, as_non_negative(rtol, "rtol"), seed).reshape(queries.shape[:-1])
+
+
+def _cross_entropy(
+    layer: Any,
+    queries: Any,
+    target: Any,
+    reduction: Any,
+    ignore_index: Any,
+    smoothing: Any,
+    weight: Any,
+    n_candidates: Any,
+    rtol: Any,
+    seed: Any,
+) -> Tensor:
+    layer, parameters, flat = _checked(layer, queries, indexed=n_candidates is None)
     if reduction not in ("mean", "sum", "none"):
         raise InputError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
-    if isinstance(ignore_index, bool) or not isinstance(ignore_index, int | np.integer):
+    if isinstance(ignore_index, bool) or not isinstance(ignore_index, (int, np.integer)):
         raise InputError(f"ignore_index must be an integer, not {ignore_index!r}")
-    ids = as_ids(target, "target")
-    if ids.shape != queries.shape[:-1]:
-        raise InputError(f"target must have shape {tuple(queries.shape[:-1])}, one class a query, not {ids.shape}")
-    counted = np.flatnonzero(ids.ravel() != ignore_index)
-    places = torch.from_numpy(counted)
-    losses = _losses(layer, flat[places], _rows(layer, ids.ravel()[counted]), rtol, seed)
+    rtol, smoothing = as_non_negative(rtol, "rtol"), as_non_negative(smoothing, "label_smoothing")
+    if smoothing > 1:
+        raise InputError(f"label_smoothing must be from 0 to 1, not {smoothing!r}")
+    if parameters is None and (smoothing or weight is not None or n_candidates is not None):
+        raise InputError(
+            "label_smoothing, weight and n_candidates need an IndexedLinear, not a LogLinear; "
+            "for fixed rows, load them into one and call its requires_grad_(False)"
+        )
+    weights = None if parameters is None else checked_weights(weight, parameters, working_dtype(flat))
+
+    shape, places = queries.shape[:-1], None
+    if isinstance(target, Tensor) and (not flat.is_cpu or torch.compiler.is_compiling()):
+        targets, counted = _masked_targets(target, shape, ignore_index, flat.device)
+        flat = flat.masked_fill(~counted[:, None], 0)
+    else:
+        places, targets = (torch.tensor(one, device=flat.device) for one in _kept(layer, target, shape, ignore_index))
+        flat, counted = flat[places], torch.ones_like(targets, dtype=torch.bool)
+
+    if n_candidates is None:
+        losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
+    else:
+        assert parameters is not None
+        size, stream = as_count(n_candidates, "n_candidates"), _torch_generator(seed, flat.device)
+        losses = over_candidates(layer, parameters, flat, targets, counted, size, stream)
+    if parameters is not None:
+        losses = weighted_losses(losses, parameters, flat, targets, weights, smoothing).masked_fill(~counted, 0)
+
     if reduction == "none":
-        return losses.new_zeros(len(flat)).index_copy(0, places, losses).reshape(ids.shape)
-    return losses.mean() if reduction == "mean" else losses.sum()
+        whole = losses if places is None else losses.new_zeros(shape.numel()).index_copy(0, places, losses)
+        return whole.reshape(shape)
+    if reduction == "sum":
+        return losses.sum()
+    return losses.sum() / (counted if weights is None else weights[targets] * counted).sum()
 
 
-def _checked(layer: Any, queries: Any) -> tuple[IndexedLinear | LogLinear, Tensor]:
-    """Return the layer, held at one version of its catalogue, and the queries as (B, d)."""
-    if not isinstance(layer, IndexedLinear | LogLinear):
-        raise InputError(f"layer must be an IndexedLinear or a LogLinear, not a {type(layer).__name__}")
+def _checked(layer: Any, queries: Any, *, indexed: bool) -> tuple[Any, Parameters | None, Tensor]:
+    """Return the layer, held at one version of its catalogue, its parameters if it has any, and (B, d) queries."""
+    if not isinstance(layer, (IndexedLinear, LogLinear)):
+        hint = "; see IndexedLinear.from_linear" if isinstance(layer, torch.nn.Linear) else ""
+        raise InputError(f"layer must be an IndexedLinear or a LogLinear, not a {type(layer).__name__}{hint}")
     if not isinstance(queries, Tensor) or not queries.is_floating_point():
         raise InputError(f"queries must be a floating-point tensor, not {getattr(queries, 'dtype', type(queries))}")
-    if not queries.is_cpu or queries.layout != torch.strided:
-        raise InputError(f"queries must be a dense CPU tensor, not {queries.layout} on {queries.device}")
-    width = layer.width if isinstance(layer, LogLinear) else layer.in_features
+    if isinstance(layer, LogLinear):
+        layer, parameters, width, device = copy.copy(layer), None, layer.width, torch.device("cpu")
+    else:
+        parameters = parameters_of(layer, sparse=layer.sparse)
+        width, device = layer.in_features, parameters.weight.device
+    if indexed and device.type != "cpu":
+        raise InputError(
+            f"the layer must be on the CPU to use its index, not on {device}; "
+            "cross_entropy(..., n_candidates=2048) runs on any device"
+        )
+    if queries.device != device or queries.layout != torch.strided:
+        due = "CPU tensor" if device.type == "cpu" else f"tensor on {device}, like the layer"
+        raise InputError(f"queries must be a dense {due}, not {queries.layout} on {queries.device}")
     if queries.shape[-1:] != (width,):
         raise InputError(f"queries must have shape (..., {width}), not {tuple(queries.shape)}")
-    return copy.copy(layer) if isinstance(layer, LogLinear) else layer, queries.reshape(-1, width)
+    return layer, parameters, queries.reshape(-1, width)
+
+
+def _kept(layer: IndexedLinear | LogLinear, target: Any, shape: torch.Size, ignore_index: Any) -> tuple[Int64, Int64]:
+    """Return the places in the batch that count, and their targets' rows."""
+    ids = as_ids(target, "target")
+    _check_shape(ids.shape, shape)
+    places = np.flatnonzero(ids.ravel() != ignore_index)
+    return places, _rows(layer, ids.ravel()[places])
+
+
+def _masked_targets(
+    target: Tensor, shape: torch.Size, ignore_index: Any, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Return every target, with class 0 for those ignored, and which count. No value is read back from the device."""
+    if target.is_floating_point() or target.is_complex() or target.dtype == torch.bool:
+        raise InputError(f"target must hold integers, not {target.dtype}")
+    _check_shape(target.shape, shape)
+    targets = target.reshape(-1).to(device, torch.int64)
+    counted = targets != ignore_index
+    # Compiled indexing would take a negative class from the end. This puts it out of range, where it raises.
+    return targets.masked_fill(targets < 0, 1 << 40).masked_fill(~counted, 0), counted
+
+
+def _check_shape(found: tuple[int, ...], due: torch.Size) -> None:
+    if found != due:
+        raise InputError(f"target must have shape {tuple(due)}, one class a query, not {tuple(found)}")
 
 
 def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
@@ -117,9 +228,18 @@ def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
     return ids
 
 
-def _losses(layer: IndexedLinear | LogLinear, queries: Tensor, rows: Int64 | None, rtol: float, seed: Any) -> Tensor:
-    rtol, thetas = as_non_negative(rtol, "rtol"), as_queries(queries, queries.shape[1], "queries")[0]
+def _torch_generator(seed: Any, device: torch.device) -> torch.Generator | None:
+    if seed is None:
+        return None
+    key = int(generator(on_cpu(seed), "torch candidates").integers(2**63))
+    return torch.Generator("cpu" if device.type == "meta" else device).manual_seed(key)
+
+
+def _by_index(
+    layer: Any, parameters: Parameters | None, queries: Tensor, rows: Int64 | None, rtol: float, seed: Any
+) -> Tensor:
+    thetas = as_queries(queries, queries.shape[1], "queries")[0]
     random = generator(resolve_seed(seed), "torch softmax")
-    if isinstance(layer, LogLinear):
+    if parameters is None:
         return over_fixed_rows(layer, queries, thetas, rows, rtol, random)
-    return over_layer(layer, queries, thetas, rows, rtol, random)
+    return over_layer(layer, parameters, queries, thetas, rows, rtol, random)
