@@ -1,16 +1,15 @@
-"""Peak memory and speed of `read_vectors` on generated text, against gensim's loader.
+"""Peak memory and speed of `read_vectors` on generated text, against gensim's loader or another checkout.
 
 Run `python -m softdraw_benchmarks.reading`. Each reader gets a fresh process, so that its peak is its own.
 """
 
 import importlib.util
-import multiprocessing
 import resource
+import subprocess
 import sys
 import tempfile
 import time
 import zlib
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,16 +67,24 @@ def _peak_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _in_fresh_process(reader: str, path: Path) -> Reading:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, reader, path).result()
+def _in_fresh_process(reader: str, path: Path, checkout: Path | None = None) -> Reading:
+    """Run `measure` in a new interpreter, with the softdraw of `checkout` if one is given."""
+    search = [str(checkout.resolve() / "core")] if checkout else []
+    search += [str(Path(__file__).parents[1]), *sys.path]
+    script = (
+        f"import sys; sys.path[:] = {search!r}; from softdraw_benchmarks.reading import measure; "
+        f"print(*vars(measure({reader!r}, {str(path)!r})).values())"
+    )
+    seconds, peak, checksum = subprocess.check_output([sys.executable, "-c", script], text=True).split()[-3:]
+    return Reading(float(seconds), int(peak), int(checksum))
 
 
 @click.command(help=__doc__)
 @click.option("--rows", "n_rows", type=click.IntRange(1), default=1_000_000, show_default=True)
 @click.option("--width", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--no-gensim", is_flag=True, help="Leave out the baseline.")
-def main(n_rows: int, width: int, no_gensim: bool) -> None:
+@click.option("--against", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Another checkout.")
+def main(n_rows: int, width: int, no_gensim: bool, against: Path | None) -> None:
     has_gensim = importlib.util.find_spec("gensim") is not None
     with tempfile.TemporaryDirectory() as folder:
         text_path, csv_path = write_files(Path(folder), n_rows, width)
@@ -85,6 +92,9 @@ def main(n_rows: int, width: int, no_gensim: bool) -> None:
             "softdraw, word2vec text": _in_fresh_process("softdraw", text_path),
             "softdraw, CSV": _in_fresh_process("softdraw", csv_path),
         }
+        if against is not None:
+            readings["other, word2vec text"] = _in_fresh_process("softdraw", text_path, against)
+            readings["other, CSV"] = _in_fresh_process("softdraw", csv_path, against)
         if has_gensim and not no_gensim:
             readings["gensim, word2vec text"] = _in_fresh_process("gensim", text_path)
     if len({reading.checksum for reading in readings.values()}) > 1:

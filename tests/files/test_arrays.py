@@ -45,6 +45,10 @@ def claiming(shape):
     return file.getvalue() + bytes(60)
 
 
+def fbin(matrix):
+    return np.uint32(matrix.shape).tobytes() + matrix.tobytes()
+
+
 def vecs(matrix):
     return b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in matrix)
 
@@ -64,7 +68,7 @@ def test_float32_is_mapped_read_only(write, tmp_path):
     save_file({"x": MATRIX}, tmp_path / "tensors")
     with h5py.File(tmp_path / "data.h5", "w", userblock_size=512) as file:
         file["x"] = MATRIX
-    for path in (write(npy(MATRIX)), tmp_path / "tensors", tmp_path / "data.h5"):
+    for path in (write(npy(MATRIX)), tmp_path / "tensors", tmp_path / "data.h5", write(fbin(MATRIX), "x.fbin")):
         features = read_vectors(path).features
         assert isinstance(features, np.memmap)
         assert not features.flags.writeable
@@ -130,8 +134,14 @@ REFUSED = [
     (npz(a=MATRIX, ids=[1, 2, 3, 2, 5]), {}, "row 3: repeats the id 2 of key 'ids', row 1"),
     (npz(a=MATRIX)[:-30], {}, "damaged or cut short"),
     (npz(data=[1.0], indptr=[0, 1], format="csr"), {}, "sparse matrix"),
-    (zipped("model/data.pkl", b""), {}, "PyTorch pickle"),
+    (zipped("model/data.pkl", b""), {}, "cannot be read as a PyTorch file"),
     (zipped("glove.txt", b"a 1"), {}, "unzip it and read 'glove.txt'"),
+    (npz(a=MATRIX, vectors=np.array([[1], [1, 2]], object)), {}, "holds 2 matrices"),
+    (fbin(MATRIX)[:-1], {"format": "fbin"}, "more than the file can hold"),
+    (fbin(MATRIX) + bytes(4), {"format": "fbin"}, "4 more bytes follow"),
+    (b"\xff" * 16, {"format": "fbin"}, "more than the file can hold"),
+    (b"\x01\0", {"format": "fbin"}, "cannot be read as an .fbin file"),
+    (fbin(np.zeros((1, 70_000), np.float32)), {"format": "fbin"}, "past the limit"),
     (vecs(MATRIX)[:-2], {}, "record 5: the file ends after 14"),
     (vecs([*MATRIX, np.zeros(7, np.float32)]), {}, "record 6: has width 7"),
     (b"\xff\xff\xff\x7f" + bytes(12), {"format": "fvecs"}, "past the limit"),
@@ -149,6 +159,15 @@ def test_damage_is_named(write, refusal, content, options, cause):
 @pytest.mark.parametrize(("name", "dtype"), [("x", "<f4"), ("x.fvecs", "<f4"), ("x.ivecs", "<i4"), ("x.bvecs", "u1")])
 def test_fvecs_and_its_siblings(write, name, dtype):
     content = vecs((MATRIX * 4).astype(dtype))
+    assert np.array_equal(read_vectors(write(content, name)).features, MATRIX * 4)
+    assert np.array_equal(read_vectors(write(gzip.compress(content), name + ".gz")).features, MATRIX * 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("x.fbin", "<f4"), ("x.f16bin", "<f2"), ("x.u8bin", "u1"), ("x.i8bin", "i1")]
+)
+def test_fbin_and_its_siblings(write, name, dtype):
+    content = fbin((MATRIX * 4).astype(dtype))
     assert np.array_equal(read_vectors(write(content, name)).features, MATRIX * 4)
     assert np.array_equal(read_vectors(write(gzip.compress(content), name + ".gz")).features, MATRIX * 4)
 
@@ -181,9 +200,12 @@ def test_hdf5_data_that_is_not_in_the_file_is_refused(tmp_path, write, refusal):
     with h5py.File(path := tmp_path / "data.h5", "w") as file:
         file.create_dataset("plain", (10**9, 300), "f4")
         file.create_dataset("half", (4, 3), "f4", chunks=(2, 3))[:2] = 1
+        file.create_dataset("begun", (4, 3), "f4")[:2] = 1
         file.create_dataset("outside", (5, 3), "f4", external=[(str(write(MATRIX.tobytes())), 0, 60)])
     assert "key 'plain': claims shape" in refusal(path, key="plain")
     assert "never written" in refusal(path, key="half")
+    with pytest.warns(UserWarning, match="key 'begun': ends in zeros"):
+        read_vectors(path, "begun")
     assert "other files" in refusal(path, key="outside")
 
 
@@ -191,7 +213,7 @@ def test_a_missing_extra_is_named_and_not_needed_elsewhere(write, monkeypatch):
     for module in ("h5py", "safetensors", "ml_dtypes", "pyarrow"):
         monkeypatch.setitem(sys.modules, module, None)
     assert np.array_equal(read_vectors(write(npz(x=MATRIX))).features, MATRIX)
-    for name in ("x.h5", "x.safetensors", "x.parquet"):
+    for name in ("x.h5", "x.safetensors", "x.parquet", "x.arrow"):
         with pytest.raises(SoftdrawError, match=rf"{name} needs .*softdraw\[formats\]"):
             read_vectors(write(b"data", name))
 

@@ -86,6 +86,12 @@ def test_id_lists(write, name, content):
     assert run(write("0.5 1.5\n" * 3, "matrix"), "--ids", path)[0].ids.tolist() == ids
 
 
+@pytest.mark.parametrize("name", ["ids.txt", "ids.csv", "ids.tsv"])
+@pytest.mark.parametrize("ids", [["the", ",", '"'], ["1,000", "2,500", "3,750"]])
+def test_a_line_for_each_row_is_an_id_whatever_marks_it_holds(write, name, ids):
+    assert run(write("0.5 1.5\n" * 3, "matrix"), "--ids", write("\n".join(ids), name))[0].ids.tolist() == ids
+
+
 def test_id_lists_keep_repeats_and_integer_types(write, tmp_path):
     np.save(tmp_path / "ids.npy", np.array([2**63 - 1, 5, 5]))
     assert read_id_list(tmp_path / "ids.npy").tolist() == [2**63 - 1, 5, 5]

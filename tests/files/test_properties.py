@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import warnings
 
 import numpy as np
@@ -41,6 +42,15 @@ def list_table(ids, values):
     return text.getvalue().encode()
 
 
+def json_lines(ids, values):
+    rows = ({"id": one, "embedding": row} for one, row in zip(ids, values.tolist(), strict=True))
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+
+def fbin(ids, values):
+    return np.uint32(values.shape).tobytes() + values.tobytes()
+
+
 def fvecs(ids, values):
     return b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in values)
 
@@ -60,6 +70,8 @@ WRITERS = {
     "lists.csv": list_table,
     "matrix.fvecs": fvecs,
     "matrix.npy": npy,
+    "matrix.fbin": fbin,
+    "rows.jsonl": json_lines,
 }
 LETTERS = st.sampled_from("0123456789.,;\"'#[]-e\x85\xa0") | st.characters(exclude_categories=["Cc", "Cs", "Cf", "Zs"])
 IDS = st.lists(st.text(LETTERS, min_size=1, max_size=6), min_size=1, max_size=6, unique=True)
@@ -104,7 +116,7 @@ def test_a_damaged_byte_is_reported_or_stays_in_its_row(folder, name, data):
         assert (features != MATRIX).any(axis=1).sum() <= 1
 
 
-@pytest.mark.parametrize("name", ["word2vec.bin", "word2vec.txt.gz", "matrix.npy"])
+@pytest.mark.parametrize("name", ["word2vec.bin", "word2vec.txt.gz", "matrix.npy", "matrix.fbin"])
 def test_every_cut_is_refused_where_the_format_states_its_size(write, refusal, name):
     whole = WRITERS[name](WORDS, MATRIX).removesuffix(b"\n")
     for length in range(3, len(whole)):  # the first digit alone is a matrix of one value

@@ -29,6 +29,8 @@ UNTIDY = {
     "clean": str,
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16 tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "thousands points": lambda text: text.replace(",", ";").replace(".", ",").replace("1234,", "1.234,"),
@@ -58,21 +60,16 @@ def test_untidy_tables_read_as_clean(write, header, name):
     "content",
     [
         "Item vectors,,,\nExported,2024-01-31\n\n" + HEADER + ROWS,
-        HEADER + ",-,-,-\n" + ROWS,
-        HEADER + ROWS.replace("NA,", HEADER + "NA,"),
         ",0,1,2\n" + ROWS,
         "movie,0,1,2\n" + ROWS,
         "word 0 1 2\n" + ROWS.replace(",", " "),
         "x,y,z\n" + ROWS,
-        "," + HEADER + "".join(f"{row},{line}\n" for row, line in enumerate(ROWS.splitlines())),
         each_line(lambda line: ",".join(line.split(",")[::-1]), HEADER + ROWS),
-        HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"two\nlines, and ""quotes"""\n', 3),
         "id,vector\n" + with_lists('{},"[{}]"'),
         "id,vector\n" + with_lists("{},[{}]"),
         "id,vector\n" + with_lists('{},"[ {}]"', "\n "),
         "id,vector\n" + with_lists('{},"array([{}], dtype=float32)"'),
         "id,vector\n" + with_lists('{},"[np.float32({})]"', "), np.float32("),
-        "id,year,vector\n" + with_lists('{},1999,"{{{}}}"', ","),
         with_lists("{}\t{}", ","),
         with_lists("{},{}", " "),
     ],
@@ -104,7 +101,20 @@ def test_rows_are_numbered_when_there_are_no_ids(write, content):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ((HEADER + ROWS).encode("cp1252"), "line 5: is not valid UTF-8; read it as Windows-1252"),
+        ((HEADER + ROWS).encode("cp1252"), "is not valid UTF-8; read it as Windows-1252"),
+        (HEADER + ",-,-,-\n" + ROWS, "line 2: skipped ' - - -' as a row of units"),
+        (HEADER + "unit,m,m,kg\n" + ROWS, "line 2: skipped 'unit m m kg' as a row of units"),
+        (HEADER + ROWS.replace("NA,", HEADER + "NA,"), "line 3: skipped this and any later repeat of the header"),
+        (each_line(lambda line: "," + line), "left out of the vector: column 0"),
+        (
+            "," + HEADER + "".join(f"{row},{line}\n" for row, line in enumerate(ROWS.splitlines())),
+            "left out of the vector: column 0",
+        ),
+        (
+            HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"two\nlines, and ""quotes"""\n', 3),
+            "left out of the vector: 'note'",
+        ),
+        ("id,year,vector\n" + with_lists('{},1999,"{{{}}}"', ","), "left out of the vector: 'year'"),
         ("id,d0,d7,d2\n" + ROWS, "the names of the vector's columns have gaps"),
         ("Item vectors\n" + ROWS, "line 1: skipped 'Item vectors' as a title"),
         (ROWS + "Total,6.501,5,1227.875\n", "line 5: skipped 'Total'"),
@@ -127,6 +137,42 @@ def test_a_first_column_of_whole_numbers(write):
     assert read_vectors(write("1,2,3\n4,5,6\n", "table.csv")).features.tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
+@pytest.mark.parametrize("name", ["table", "table.txt", "table.tsv"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\t0.1,0.2,0.3\n2\t0.4,0.5,0.6",
+        "1:0.1 0.2 0.3\n2:0.4 0.5 0.6",
+        "1;0.1|0.2|0.3\n2;0.4|0.5|0.6",
+        "iid:token\titem_emb:float_seq\n1\t0.1 0.2 0.3\n2\t0.4 0.5 0.6",
+    ],
+)
+def test_one_separator_follows_the_id_and_another_parts_the_values(write, name, content):
+    vectors = read_vectors(write(content, name))
+    assert vectors.ids.tolist() == ["1", "2"]
+    assert np.array_equal(vectors.features, np.float32([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]))
+
+
+@pytest.mark.parametrize("one", ["route {}", "user:{}", "doc|{}", "2024-01-0{} 10:00:00"])
+def test_a_whole_number_at_the_end_of_an_id_is_not_a_value(write, one):
+    ids = [one.format(at) for at in range(1, 5)]
+    assert_clean(read_vectors(write("".join(map("{},{}\n".format, ids, BARE.splitlines())), "table")), ids)
+
+
+def test_whole_numbers_that_savetxt_wrote_as_floats_are_doubted(tmp_path):
+    np.savetxt(path := tmp_path / "table.txt", [[17, 0.1, 0.2], [42, 0.3, 0.4]])
+    with pytest.warns(UserWarning, match="whole numbers in the first column for values; to settle it, set id_column"):
+        assert read_vectors(path).features.shape == (2, 3)
+    assert read_vectors(path, id_column=0).features.shape == (2, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(write, encoding, recwarn):
+    ids = [*(f"{row:0>200}" for row in range(700)), "café"]
+    assert read_vectors(write("".join(f"{one},0.5\n" for one in ids), "table.csv", encoding)).ids.tolist() == ids
+    assert ["Windows-1252" in str(one.message) for one in recwarn] == [True] * (encoding == "cp1252")
+
+
 def test_a_vocabulary_keeps_its_spaces_quotes_and_words(write):
     ids = [" the", "the", '"', '"a', "#tag", "total"]
     vectors = read_vectors(write("".join(f"{one}\t0.5\t1.5\n" for one in ids), "table.tsv"))
@@ -140,7 +186,8 @@ def test_prose_and_wrapped_vectors_do_not_hide_the_delimiter(write, delimiter):
         ["id", "text", "vector"],
         *([name, f'"{prose}"', f'"{row}"'] for name, row in zip("ab", values, strict=True)),
     ]
-    vectors = read_vectors(write("".join(delimiter.join(row) + "\n" for row in rows), "table"))
+    with pytest.warns(UserWarning, match="left out of the vector: 'text'"):
+        vectors = read_vectors(write("".join(delimiter.join(row) + "\n" for row in rows), "table"))
     assert vectors.ids.tolist() == ["a", "b"]
     assert np.array_equal(vectors.features, values)
 
@@ -169,7 +216,15 @@ def test_options_choose_the_columns(write, columns):
         ("0,1,2\n3,4,5\n", "header=False", {"header": False}, [[0, 1, 2], [3, 4, 5]]),
         ("7,0.5\n7,1.5\n", "may be ids or values", {"id_column": False}, [[7, 0.5], [7, 1.5]]),
         ("age,x,y\n7,0.5,1.5\n", "column 'age' may be ids or values", {"id_column": "age"}, [[0.5, 1.5]]),
-        ("user_id,item_id,v\nu,a,[1]\n", "'user_id', 'item_id' may hold", {"id_column": "item_id"}, [[1]]),
+        (
+            "user_id,item_id,v\nu,a,[1]\n",
+            "'user_id', 'item_id' may hold",
+            {"id_column": 1, "vector_columns": "v"},
+            [[1]],
+        ),
+        ("7=0.1 0.2\n8=0.3 0.4\n", "'7=0.1' may be an id and a value", {"delimiter": "="}, [[0.1, 0.2], [0.3, 0.4]]),
+        ("id,price,e\na,9.5,0.1/0.2\n", "column 'e' may hold the vectors", {"vector_columns": "price"}, [[9.5]]),
+        ("id,price,embedding\na,9.5,zczMPQ==\n", "column 'embedding' may hold", {"vector_columns": 1}, [[9.5]]),
         ("id,a1,a2,b1,b2\nx,1,2,3,4\n", "'a1:a2', 'b1:b2'", {"vector_columns": "b1:b2"}, [[3, 4]]),
         ("id,u,v\nx,[1],[2]\n", "set vector_columns", {"vector_columns": "v"}, [[2]]),
         ("a~0.5\nb~1.5\n", "set delimiter", {"delimiter": "~"}, [[0.5], [1.5]]),
@@ -178,7 +233,7 @@ def test_options_choose_the_columns(write, columns):
 def test_an_ambiguous_file_names_the_option_that_settles_it(write, refusal, content, cause, options, features):
     path = write(content, "table.csv")
     assert cause in refusal(path)
-    assert read_vectors(path, **options).features.tolist() == features
+    assert read_vectors(path, **options).features.tolist() == np.float32(features).tolist()
 
 
 @pytest.mark.parametrize(
@@ -194,6 +249,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(write, refusal, cont
         ("id,x,y,z\n" + ROWS.replace("-7.0", "?"), {}, "line 4: column 'z' is '?'"),
         ("id,x,y,z\na,1,2,3\nb,4,5,oops\n", {}, "line 3: column 'z' is 'oops'"),
         ("0.5,1.5\noops,2.5\n3.5,4.5\n", {}, "line 2: column 0 is 'oops'"),
+        ("id,x,y\na,,\nb,0.3,0.4\nc,0.5,0.6\nd,0.7,0.8", {}, "line 2: column 'x' is empty"),
+        (HEADER + "a,oops,bad,worse\n" + ROWS, {}, "line 2: column 'd0' is 'oops'"),
         (HEADER + "a,1,,3\n", {}, "line 2: column 'd1' is empty"),
         (HEADER + ROWS + ",1,2,3\n", {}, "line 6: the id in column 'id' is empty"),
         (HEADER + ROWS + "\nNA,1,2,3\n", {}, "line 7: repeats the id 'NA' of line 3"),

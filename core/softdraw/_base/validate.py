@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import reprlib
 import sys
 from typing import Any
 
@@ -33,12 +34,14 @@ def as_array(values: Any, name: str) -> Array:
 
 
 def as_real(values: Any, name: str) -> Array:
-    """Return `as_array`, having checked that it holds real numbers."""
+    """Return `as_array`, having checked that it holds real numbers. A column of vectors becomes a matrix."""
     array = as_array(values, name)
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
+    if array.dtype.kind == "O" and array.ndim and array.size:
+        return _unboxed(array, name)
     raise InputError(f"{name} must hold real numbers, not {array.dtype} (got a {type(values).__name__})")
 
 
@@ -167,6 +170,36 @@ def row_chunks(n_rows: int, width: int) -> list[slice]:
     """Split rows into runs of a few million values, so that temporaries stay small."""
     step = max(1, _CHUNK_VALUES // width)
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def _unboxed(column: Array, name: str) -> Array:
+    """Stack what pandas, polars and Arrow give NumPy as objects: a vector in each row, or nullable numbers."""
+    if column.shape[1:] == (1,) and hasattr(column[0, 0], "__len__"):  # a table whose one column holds the vectors
+        column = column[:, 0]
+
+    def real_rows(rows: slice) -> Array | None:
+        try:
+            block = np.array(column[rows].tolist())
+        except (TypeError, ValueError, RuntimeError):
+            return None
+        return block if block.dtype.kind in "fiub" else None
+
+    stacked = first = real_rows(slice(1))
+    if first is not None:
+        stacked = np.empty((len(column), *first.shape[1:]), first.dtype)
+    for rows in row_chunks(len(column), 16 * max(1, np.size(() if first is None else first))):
+        block = real_rows(rows)
+        if stacked is None or block is None or block.shape[1:] != stacked.shape[1:]:
+            for row in range(rows.start, rows.stop):
+                if stacked is None or (one := real_rows(slice(row, row + 1))) is None:
+                    found = " ".join(reprlib.repr(column[row : row + 1].tolist()[0]).split())
+                    raise InputError(f"{name} must hold real numbers, but row {row} is {found}")
+                if one.shape[1:] != stacked.shape[1:]:
+                    raise InputError(f"{name} row {row} has shape {one.shape[1:]}, but row 0 has {stacked.shape[1:]}")
+            raise InputError(f"{name} must hold real numbers of one type")
+        stacked = stacked.astype(np.result_type(stacked, block), copy=False)
+        stacked[rows] = block
+    return np.asarray(stacked)
 
 
 def _fault(row: Array) -> str:

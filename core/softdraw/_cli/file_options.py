@@ -10,6 +10,8 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
+from softdraw._base.validate import as_count
 from softdraw._files.options import FORMATS, ReadOptions
 from softdraw._files.read import read_batches, read_file, read_row_ids
 from softdraw._files.source import PathLike
@@ -19,7 +21,7 @@ Command = Callable[..., Any]
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "format": {"type": click.Choice(FORMATS), "metavar": "NAME", "help": f"Force one of {', '.join(FORMATS)}."},
-    "key": {"metavar": "NAME", "help": "The array to read from a .npz, safetensors or HDF5 file."},
+    "key": {"metavar": "NAME", "help": "The array to read from a .npz, safetensors, HDF5 or PyTorch file."},
     "id_column": {"metavar": "COLUMN", "help": "The column (name, or position from 0) or array of ids."},
     "no_id_column": {"is_flag": True, "help": "The file has no ids: number its rows."},
     "vector_columns": {"metavar": "COLUMNS", "help": "The vector's columns, such as 'x,y,z', 'dim_*' or 'first:last'."},
@@ -60,10 +62,13 @@ class QueryOptions:
         return self._checked(read_file(self._given_path(), self.options), width)
 
     def batches(self, width: int, size: int) -> Iterator[Vectors]:
-        """Yield the queries in order, `size` at a time but for the last, without holding the whole file."""
+        """Yield the queries in order, `size` at a time but for the last, without holding the whole file.
+
+        A fault is raised when its batch is reached, and the file's warnings come at its end.
+        """
         blocks = read_batches(self._given_path(), self.options)
         held: list[Vectors] = []
-        room = size
+        room = size = as_count(size, "size")
         for block in blocks:
             if block.features.shape[1] == 1 < width:  # perhaps one vector, written as a column
                 block = _joined([block, *itertools.islice(blocks, width)])
@@ -92,8 +97,10 @@ class QueryOptions:
 
 
 def _joined(parts: list[Vectors]) -> Vectors:
-    ids, features = [part.ids for part in parts], [part.features for part in parts]
-    return Vectors(ids=np.concatenate(ids), features=np.concatenate(features))
+    ids = [part.ids for part in parts]
+    # NumPy would join int64 and uint64 as floats.
+    joined = np.concatenate(ids) if len({one.dtype for one in ids}) == 1 else as_ids(np.concatenate(ids, dtype=object))
+    return Vectors(ids=joined, features=np.concatenate([part.features for part in parts]))
 
 
 def file_options(command: Command) -> Command:

@@ -4,27 +4,29 @@ import collections
 import fnmatch
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from softdraw._files.options import Column
 from softdraw._files.source import Source, listed, quoted
 
-Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "other"]
+# An "unreadable" column seems to hold vectors, in a form that is not read. A "partition" has a role only if named.
+Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "unreadable", "partition", "other"]
 
 # From the surest sign of an id to the weakest.
 _ID_NAMES = (
     re.compile(r"_?ids?", re.IGNORECASE),
     re.compile(r"(?i:.*[ _.-]ids?|(?:item|user|product|movie|doc)ids?)|.*[a-z](?:Id|ID)"),
-    re.compile(r"(?:word|token|term|item|key|sku|uuid|identifier)s?|vocab|vocabulary", re.IGNORECASE),
+    re.compile(r"(?:word|token|term|item|key|sku|uuid|identifier)s?|vocab|vocabulary|\w*id:token", re.IGNORECASE),
 )
-_INDEX_NAME = re.compile(r"|unnamed: \d+(?:\.\d+)?|__index_level_\d+__|index|idx|level_0|row|#", re.IGNORECASE)
+INDEX_NAME = re.compile(r"|unnamed: \d+(?:\.\d+)?|__index_level_\d+__|index|idx|level_0|row|#", re.IGNORECASE)
+VECTOR_NAME = re.compile(r"(?:.*[ _./])?(?:emb|embedding|vec|vector|feature|factor)s?(?::\w+)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?", re.ASCII)
 _NUMERIC = ("integer", "number")
+# This many numbered columns are the vector, whatever stands beside them.
+_SURE_FAMILY = 8
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     """Positions of columns. `vector` is one column of lists, or one column for each dimension."""
 
     id: int | None
@@ -34,10 +36,6 @@ class Roles:
 
 def is_id_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _ID_NAMES) or name.lower() in ("name", "label")
-
-
-def is_index_name(name: str) -> bool:
-    return bool(_INDEX_NAME.fullmatch(name))
 
 
 def find_column(source: Source, names: Sequence[str], column: Column, option: str) -> int:
@@ -65,31 +63,47 @@ def named_roles(source: Source, names: Sequence[str]) -> Roles:
 
 def choose_roles(source: Source, names: Sequence[str], kinds: Sequence[Kind]) -> Roles:
     """Return the roles in a table with named columns, working out those that the options leave open."""
-    given = named_roles(source, names)
-    taken = {given.id, given.bias, *given.vector}
+    kinds = [
+        "unreadable" if kind in ("text", "empty", "other") and VECTOR_NAME.fullmatch(name) else kind
+        for name, kind in zip(names, kinds, strict=True)
+    ]
+    id_at, vector, bias_at = named_roles(source, names)
+    taken = {id_at, bias_at, *vector}
     free = [at for at, name in enumerate(names) if at not in taken and (name or kinds[at] != "empty")]
-    id_at = given.id
     if source.options.id_column is None:
         id_at = guess_id(source, names, kinds, free)
-    rest = [at for at in free if at != id_at and not (is_index_name(names[at]) and kinds[at] in ("integer", "text"))]
-    return Roles(id_at, given.vector or _guess_vector(source, names, kinds, rest), given.bias)
+    rest = [at for at in free if not (INDEX_NAME.fullmatch(names[at]) and kinds[at] in ("integer", "text"))]
+    vector = vector or _guess_vector(source, names, kinds, [at for at in rest if at != id_at])
+    return account_for(source, names, Roles(id_at, vector, bias_at))
+
+
+def account_for(source: Source, names: Sequence[str], roles: Roles) -> Roles:
+    """Warn of every column that has no role, unless the options left it out."""
+    used = {roles.id, roles.bias, *roles.vector}
+    if source.options.id_column is False:
+        used.update(at for at, name in enumerate(names) if is_id_name(name) or (not at and INDEX_NAME.fullmatch(name)))
+    left = [at for at in range(len(names)) if at not in used]
+    if left and source.options.vector_columns is None:
+        advice = source.advice("vector_columns", "bias_column")
+        source.warn(f"left out of the vector: {_describe(names, left, len(left))} (to choose, {advice})")
+    return roles
 
 
 def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) -> int | None:
-    scalars = [at for at in free if kinds[at] != "list"]
+    scalars = [at for at in free if kinds[at] not in ("list", "partition")]
     numbered = {at for family in _families(names, kinds, scalars) for at in family}
     texts = [at for at in scalars if kinds[at] == "text" and at not in numbered]
-    advice = f"set {source.options.spell('id_column')}, or {source.options.spell('no_id_column')}"
     labels = [at for at in scalars if kinds[at] != "number"]
+    advice = source.advice("id_column", "no_id_column")
     for candidates in (
         *([at for at in scalars if pattern.fullmatch(names[at])] for pattern in _ID_NAMES[:2]),
         [at for at in labels if _ID_NAMES[2].fullmatch(names[at])],
-        [at for at in texts if is_index_name(names[at])],
+        [at for at in texts if INDEX_NAME.fullmatch(names[at])],
         [at for at in labels if names[at].lower() == "name"],
         [at for at in texts if at == free[0]],
         [at for at in labels if names[at].lower() == "label"],
         texts,
-        [at for at in scalars if is_index_name(names[at]) and kinds[at] == "integer"][-1:],
+        [at for at in scalars if INDEX_NAME.fullmatch(names[at]) and kinds[at] == "integer"][-1:],
     ):
         if len(candidates) > 1:
             raise source.error(f"any of the columns {_describe(names, candidates)} may hold the ids; {advice}")
@@ -104,29 +118,26 @@ def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: 
 
 
 def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
-    option = source.options.spell("vector_columns")
+    advice, families = source.advice("vector_columns"), _families(names, kinds, free)
     lists = [at for at in free if kinds[at] == "list"]
     values = [at for at in free if names[at].lower() != "bias" and (kinds[at] == "number" or not is_id_name(names[at]))]
     numeric = [at for at in values if kinds[at] in _NUMERIC]
-    families = _families(names, kinds, free)
     if len(lists) + len(families) > 1 or (families and 2 * len(families[0]) < len(numeric)):
         groups = [quoted(names[at]) for at in lists] + [quoted(f"{names[f[0]]}:{names[f[-1]]}") for f in families]
-        raise source.error(f"it is unclear which columns are the vector; set {option}, such as to {listed(groups)}")
+        raise source.error(f"it is unclear which columns are the vector; {advice}, such as to {listed(groups)}")
+    is_sure = any(VECTOR_NAME.fullmatch(names[at]) for at in lists) or any(len(f) >= _SURE_FAMILY for f in families)
+    if not is_sure and (unread := [at for at in free if kinds[at] == "unreadable"]):
+        cause = f"column {_describe(names, unread)} may hold the vectors, but is not lists of numbers"
+        raise source.error(f"{cause}; to read other columns, {advice}")
     if not (lists or numeric or families):
         raise source.error(f"has no column of numbers; its columns are {_describe(names, range(len(names)))}")
-    # Among plain columns, one that fails to parse is a fault to report, not a note to pass over.
-    plain = [at for at in values if numeric and numeric[0] <= at <= numeric[-1]]
-    vector = lists or (families[0] if families else plain)
+    # Between plain columns of numbers, one that fails to parse is a fault to report, not a note to pass over.
+    vector = lists or (families[0] if families else [at for at in values if numeric[0] <= at <= numeric[-1]])
     for name, count in collections.Counter(names[at] for at in vector).items():
         if count > 1:
-            raise source.error(f"{count} columns are called {quoted(name)}; set {option} by position")
+            raise source.error(f"{count} columns are called {quoted(name)}; {advice} by position")
     if families and not _is_consecutive(names, vector):
         source.warn(f"the numbers in the names of the vector's columns have gaps: {_describe(names, vector)}")
-    chosen = set(vector)
-    doubted = ("empty", "text", *_NUMERIC) if vector is plain else () if lists else _NUMERIC
-    if left := [at for at in free if at not in chosen and (kinds[at] in doubted or names[at].lower() == "bias")]:
-        advice = f"see {option} and {source.options.spell('bias_column')}"
-        source.warn(f"left out of the vector: {_describe(names, left)} ({advice})")
     return vector
 
 
@@ -134,7 +145,7 @@ def _families(names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) 
     """Return the groups of numeric columns that differ only in a final number, each in the order of that number."""
     groups = collections.defaultdict(list)
     for at in free:
-        if kinds[at] != "list" and not is_index_name(names[at]) and (match := _NUMBERED.fullmatch(names[at])):
+        if kinds[at] != "list" and not INDEX_NAME.fullmatch(names[at]) and (match := _NUMBERED.fullmatch(names[at])):
             groups[match[1].lower()].append(at)
     families = [group for group in groups.values() if len(group) > 1 and any(kinds[at] in _NUMERIC for at in group)]
     return [_in_number_order(names, family) for family in families]
@@ -183,5 +194,5 @@ def _expand(source: Source, names: Sequence[str], column: Column) -> list[int]:
     return [find_column(source, names, column, "vector_columns")]
 
 
-def _describe(names: Sequence[str], columns: Sequence[int]) -> str:
-    return listed(quoted(names[at]) for at in columns)
+def _describe(names: Sequence[str], columns: Sequence[int], most: int = 12) -> str:
+    return listed((quoted(names[at]) if names[at] else f"column {at}" for at in columns), most)

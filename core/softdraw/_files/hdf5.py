@@ -1,6 +1,5 @@
 """HDF5, including the layout of ann-benchmarks: items under `train` and queries under `test`."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator
@@ -10,45 +9,15 @@ import numpy as np
 
 from softdraw._base.types import Array
 from softdraw._base.validate import row_chunks
-from softdraw._files.arrays import Arrays, Stored, read_arrays
+from softdraw._files.arrays import Arrays, Stored
 from softdraw._files.source import Source, quoted
-from softdraw._files.vectors import Vectors
-from softdraw.plugin._registry import import_extra
 
 _CHECKED_ROWS = 1000
 
 
-def read_hdf5(source: Source) -> Vectors:
-    with _opened(source) as file:
-        arrays, key = _datasets(source, file), None
-        is_benchmark = all(name in arrays and len(arrays[name].shape) == 2 for name in ("train", "test"))
-        if is_benchmark and source.options.key is None:
-            key = "test" if source.options.queries else "train"
-        vectors = read_arrays(source, arrays, key)
-        label = file.attrs.get("distance", "")
-    if str(label.decode("latin-1") if isinstance(label, bytes) else label) in ("angular", "cosine"):
-        lengths = np.linalg.norm(vectors.features[:_CHECKED_ROWS].astype(np.float64), axis=1)
-        if not np.allclose(lengths, 1, atol=0.01):
-            source.warn("is labelled angular, but its rows are not of unit length; they are read as stored")
-    return vectors
-
-
-@contextlib.contextmanager
-def hdf5_arrays(source: Source) -> Iterator[Arrays]:
-    with _opened(source) as file:
-        yield _datasets(source, file)
-
-
-@contextlib.contextmanager
-def _opened(source: Source) -> Iterator[Any]:
+def hdf5_arrays(source: Source) -> Arrays:
     source.refuse_gzip("HDF5")
-    h5py = import_extra("h5py", "formats", f"reading {source.name}")
-    with source.library_errors("HDF5"), h5py.File(source.path, "r") as file:
-        yield file
-
-
-def _datasets(source: Source, file: Any) -> Arrays:
-    arrays = {}
+    file, arrays = source.closing.enter_context(source.library("h5py").File(source.path, "r")), {}
 
     def note(key: str, item: Any) -> None:
         if getattr(item, "shape", None) is not None:
@@ -56,6 +25,11 @@ def _datasets(source: Source, file: Any) -> Arrays:
 
     file.visititems(note)  # follows hard links only, so it never leaves the file
     return arrays
+
+
+def benchmark_key(source: Source, arrays: Arrays) -> str | None:
+    is_benchmark = all(name in arrays and len(arrays[name].shape) == 2 for name in ("train", "test"))
+    return None if source.options.key or not is_benchmark else "test" if source.options.queries else "train"
 
 
 def _load(source: Source, key: str, dataset: Any) -> Array | Iterator[Array]:
@@ -70,8 +44,14 @@ def _load(source: Source, key: str, dataset: Any) -> Array | Iterator[Array]:
         is_written = dataset.id.get_num_chunks() >= n_chunks
     if not is_written:
         raise source.error(f"claims shape {shape}, more than the file holds; some of it was never written", place)
-    offset = dataset.id.get_offset()
-    h5py = import_extra("h5py", "formats", f"reading {source.name}")
-    if offset is not None and dataset.id.get_type() == h5py.h5t.NATIVE_FLOAT:
+    if len(shape) == 2 and dataset.dtype.kind in "fiu":
+        # A contiguous dataset keeps no record of what was written.
+        if dataset.chunks is None and shape[1] > 1 and not dataset[-1].any():
+            source.warn("ends in zeros, as it would if its last rows were never written", place)
+        is_angular = any(name in str(dataset.file.attrs.get("distance")) for name in ("angular", "cosine"))
+        if is_angular and not np.allclose(np.linalg.norm(dataset[:_CHECKED_ROWS].astype(float), axis=1), 1, atol=0.01):
+            source.warn("is labelled angular, but its rows are not of unit length; they are read as stored")
+    offset, is_float32 = dataset.id.get_offset(), dataset.id.get_type() == source.library("h5py").h5t.NATIVE_FLOAT
+    if offset is not None and is_float32 and not source.is_streamed:
         return np.memmap(source.path, np.float32, "r", offset, shape)
-    return (dataset[rows] for rows in row_chunks(shape[0], math.prod(shape[1:])))
+    return (dataset[rows] for rows in row_chunks(shape[0], 4 * math.prod(shape[1:])))

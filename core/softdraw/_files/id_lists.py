@@ -1,48 +1,44 @@
 """Lists of ids: one a line, a column of a table, a JSON list or vocabulary, or an array."""
 
-import itertools
 import json
 from typing import Any
-
-import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files import limits
-from softdraw._files.cells import kind_of
-from softdraw._files.columns import find_column, guess_id, is_id_name, is_index_name
-from softdraw._files.delimited import id_text, without_padding
-from softdraw._files.lines import head_text, numbered_lines
-from softdraw._files.records import Record, find_delimiter, records
+from softdraw._files.cells import is_number, kind_of
+from softdraw._files.columns import INDEX_NAME, find_column, guess_id, is_id_name
+from softdraw._files.delimited import id_text
+from softdraw._files.lines import first_line, numbered_lines
+from softdraw._files.records import find_delimiter, records
+from softdraw._files.rows import text_ids, without_padding
 from softdraw._files.source import Source, listed, quoted
-
-_SAMPLE_ROWS = 100
 
 
 def read_text_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:
     """Return the ids, and the line of each unless the file is JSON. `n_rows` helps to recognise a header."""
-    start = head_text(source).lstrip()
-    if source.suffix == ".json" or start.startswith(("[", "{")):
+    if source.suffix == ".json" or first_line(source).startswith(("[", "{")):
+        text = "\n".join(line for _, line in numbered_lines(source))
         try:
-            return _json_ids(source, json.loads("\n".join(line for _, line in numbered_lines(source)))), None
-        except InputError:
-            raise
+            content = json.loads(text)
         except (ValueError, RecursionError) as error:
             if source.suffix == ".json":  # otherwise it is a list that starts with a token such as [PAD]
-                place = f"line {error.lineno}" if isinstance(error, json.JSONDecodeError) else None
+                place = f"line {getattr(error, 'lineno', 1)}"
                 raise source.error(f"is not valid JSON: {getattr(error, 'msg', error)}", place) from None
-    if source.suffix in (".csv", ".tsv") or source.options.id_column is not None:
+        else:
+            return _json_ids(source, content), None
+    numbered = [(number, line) for number, line in numbered_lines(source) if line.strip(" \t")]
+    # "1,000" is a number and a lone comma or quote is a token, so if there is a line for each row they are not cells.
+    lines = [line.strip() for _, line in numbered] if len(numbered) == n_rows else []
+    is_plain = lines and (all(map(is_number, lines)) or not {",", ";", '"'}.isdisjoint(lines))
+    if source.options.id_column is not None or (source.suffix in (".csv", ".tsv") and not is_plain):
         numbered = _table_ids(source, n_rows)
-    else:
-        numbered = [(number, line) for number, line in numbered_lines(source) if line.strip(" \t")]
-        if n_rows is not None and len(numbered) == n_rows + 1 and is_id_name(numbered[0][1].strip()):
-            del numbered[0]
-    for number, text in numbered:
-        if not 0 < len(text) <= limits.MAX_ID_LENGTH:
-            fault = f"past the limit of {limits.MAX_ID_LENGTH:,} characters" if text else "empty"
-            raise source.error(f"the id is {fault}", f"line {number}")
-    return without_padding(np.array([text for _, text in numbered], dtype=object)), [number for number, _ in numbered]
+    elif len(numbered) - 1 == n_rows and is_id_name(numbered[0][1].strip()):
+        del numbered[0]
+    numbers, ids = [number for number, _ in numbered], [text for _, text in numbered]
+    if "" in ids:
+        raise source.error("the id is empty", f"line {numbers[ids.index('')]}")
+    return without_padding(text_ids(source, ids, lambda row: f"line {numbers[row]}")), numbers
 
 
 def _json_ids(source: Source, content: Any) -> Array:
@@ -62,12 +58,13 @@ def _json_ids(source: Source, content: Any) -> Array:
 def _table_ids(source: Source, n_rows: int | None) -> list[tuple[int, str]]:
     delimiter = find_delimiter(source)
     rows = list(records(source, "," if delimiter == " " else delimiter))
-    rows = rows[_header_row(rows) :]
-    if not rows:
+    # In a table of several columns, the header may stand under titles.
+    tops = ([cell.strip() for cell in cells if cell.strip()] for _, cells in rows[:10])
+    if not (rows := rows[next((at for at, top in enumerate(tops) if top[1:] and any(map(is_id_name, top))), 0) :]):
         return []
     names, column = [cell.strip() for cell in rows[0][1]], source.options.id_column
     is_named = isinstance(column, str) and not column.lstrip("-").isdigit()
-    has_header = is_named or any(map(is_id_name, names)) or (len(names) > 1 and is_index_name(names[0]))
+    has_header = is_named or any(map(is_id_name, names)) or bool(names[1:] and INDEX_NAME.fullmatch(names[0]))
     if n_rows is not None and not is_named:
         has_header = len(rows) == n_rows + 1 and (has_header or len(names) > 1 or names == ["0"])
     body = rows[1:] if has_header else rows
@@ -77,7 +74,7 @@ def _table_ids(source: Source, n_rows: int | None) -> list[tuple[int, str]]:
     elif has_header and len(names) == 2 and not names[0]:  # a pandas Series under its index
         at = 1
     elif has_header and any(names[1:]):
-        sample = [cells for _, cells in body[:_SAMPLE_ROWS]]
+        sample = [cells for _, cells in body[:100]]
         kinds = [kind_of([cells[at] for cells in sample if at < len(cells)]) for at in range(len(names))]
         at = guess_id(source, names, kinds, range(len(names)))
     elif any(names[1:]):
@@ -87,12 +84,4 @@ def _table_ids(source: Source, n_rows: int | None) -> list[tuple[int, str]]:
     for number, cells in body:
         if len(cells) <= at or any(map(str.strip, cells[len(names) :])):
             raise source.error(f"has {len(cells):,} cells, but the first row has {len(names):,}", f"line {number}")
-    return [(number, id_text(cells[at], False)) for number, cells in body if not has_header or cells != rows[0][1]]
-
-
-def _header_row(rows: list[Record]) -> int:
-    """Return the position of a header that stands under titles in a table of several columns, or 0."""
-    for at, (_, cells) in enumerate(itertools.islice(rows, 10)):
-        if sum(1 for cell in cells if cell.strip()) > 1 and any(is_id_name(cell.strip()) for cell in cells):
-            return at
-    return 0
+    return [(number, id_text(cells[at])) for number, cells in body if not has_header or cells != rows[0][1]]

@@ -3,57 +3,53 @@
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from softdraw._files import limits
-from softdraw._files.cells import is_fraction, is_half_numbers, is_missing, is_value, kind_of
-from softdraw._files.columns import Kind, Roles, choose_roles, is_id_name, is_index_name, named_roles
-from softdraw._files.numbers import is_integer
+from softdraw._files.cells import MISSING, is_fraction, is_integer, is_value, kind_of, to_number
+from softdraw._files.columns import INDEX_NAME, Kind, Roles, account_for, choose_roles, is_id_name, named_roles
 from softdraw._files.records import Record
 from softdraw._files.source import Source, quoted
 
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 12, 5000
-_FRACTION = re.compile(r"\d[.,]\d+")
+_GLUED = re.compile(r".+[^\w.+-][-+]?\d*[.,]\d+(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class TextDialect:
-    """`names` are positions as text when there is no `header`; `sample` is the first rows of data."""
+class Layout(NamedTuple):
+    """`sample` is the first rows of data."""
 
     header: list[str] | None
-    names: list[str]
     kinds: list[Kind]
     roles: Roles
     sample: list[Record]
 
 
-def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> TextDialect:
+def find_layout(source: Source, rows: Iterator[Record], delimiter: str) -> Layout:
     """Take the first rows from `rows`, and return what they show."""
-    header, sample = _split_header(source, _take_sample(source, rows))
-    if not sample:
+    sample: list[Record] = []
+    for number, cells in itertools.islice(rows, _SAMPLE_ROWS):
+        if len(cells) > limits.MAX_WIDTH + 1024:  # room for columns that are not part of the vector
+            source.check_shape(1, len(cells), f"line {number}")
+        sample.append((number, cells))
+        if len(sample) >= max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS / len(cells)):
+            break
+    header, sample = _split_header(source, sample)
+    if not (data := [cells for _, cells in sample if not is_header_again(cells, header)]):
         raise source.error("holds no vectors, only a header")
-    lengths = [_filled_length(cells) for _, cells in sample]
-    if header is None:
-        n_columns = statistics.mode(lengths)
-    else:
-        # R leaves out the name of the column of row names.
-        is_short = {len(cells) for _, cells in sample} == set(lengths) == {len(header) + 1} and header[0]
-        if is_short and not is_id_name(header[0]) and not any(is_fraction(cells[0]) for _, cells in sample):
+    # R leaves out the name of the column of row names.
+    if header and header[0] and {*map(len, data), *map(_filled_length, data)} == {len(header) + 1}:
+        labels = [0, *(at + 1 for at, name in enumerate(header) if is_id_name(name))]
+        if not is_id_name(header[0]) and not any(is_fraction(cells[at]) for cells in data for at in labels):
             header = ["", *header]
-        n_columns = _filled_length(header)
-    data = [cells for _, cells in sample if not is_header_again(cells, header)]
+    n_columns = _filled_length(header) if header else statistics.mode(map(_filled_length, data))
     data = [cells for cells in data if _filled_length(cells) <= n_columns] or data
-    columns = [[cells[at] for cells in data if at < len(cells)] for at in range(n_columns)]
-    kinds = [kind_of(column) for column in columns]
-    for at in range(1, n_columns):
-        # Half numbers and half not: damaged values, which must be reported rather than left out as notes.
-        if header and kinds[at] == "text" and not is_id_name(header[at]) and is_half_numbers(columns[at]):
-            kinds[at] = "number"
+    columns = [[cells[at].strip() for cells in data if at < len(cells)] for at in range(n_columns)]
     if header is None:
-        names = [str(at) for at in range(n_columns)]
-        return TextDialect(None, names, kinds, _unnamed_roles(source, names, kinds, columns, delimiter), sample)
-    return TextDialect(header, header[:n_columns], kinds, choose_roles(source, header[:n_columns], kinds), sample)
+        kinds = [kind_of(column) for column in columns]
+        return Layout(None, kinds, _unnamed_roles(source, kinds, columns, delimiter), sample)
+    kinds = [kind_of(column, may_be_id=not at or is_id_name(header[at])) for at, column in enumerate(columns)]
+    return Layout(header, kinds, choose_roles(source, header[:n_columns], kinds), sample)
 
 
 def is_header_again(cells: list[str], header: list[str] | None) -> bool:
@@ -67,75 +63,65 @@ def is_counting(cells: list[str]) -> bool:
     return bool(values) and any(values == [str(start + at) for at in range(len(values))] for start in (0, 1))
 
 
-def _take_sample(source: Source, rows: Iterator[Record]) -> list[Record]:
-    sample, n_cells = [], 0
-    for number, cells in itertools.islice(rows, _SAMPLE_ROWS):
-        if len(cells) > limits.MAX_WIDTH + 1024:  # room for columns that are not part of the vector
-            source.check_shape(1, len(cells), f"line {number}")
-        sample.append((number, cells))
-        n_cells += len(cells)
-        if n_cells > _SAMPLE_CELLS and len(sample) >= _LEAST_SAMPLE_ROWS:
-            break
-    return sample
+def are_glued(ids: Sequence[str]) -> bool:
+    """Whether ids end in a fraction, as in "7=0.25": the first value, behind a separator that was not recognised."""
+    return 2 * sum(bool(_GLUED.fullmatch(one)) for one in ids) >= len(ids)
 
 
 def _split_header(source: Source, sample: list[Record]) -> tuple[list[str] | None, list[Record]]:
-    """Return the header, if any, and the rows of data. Titles and comments above them are dropped."""
-    wanted, start = source.options.header, _first_data_row(source, sample)
-    first_number, first = sample[start]
-    above = sample[start - 1][1] if start else []
-    if start > 1 and wanted is not False and _has_units_below(sample[start - 2][1], above):
-        above = sample[start - 2][1]
-    n_above = sum(1 for cell in above if cell.strip())
-    fits = n_above > 0 and _filled_length(above) >= _filled_length(first) - 1 and (n_above > 1 or len(first) == 1)
-    is_comment = bool(above) and above[0].startswith("#")
-    if is_comment and above[0] == "#" and len(above) == len(first) + 1:  # as numpy.savetxt writes it
-        above = above[1:]
-    fits = fits and (not is_comment or len(above) == len(first))
-    if wanted is False:
-        return None, sample[start - 1 if fits and not is_comment else start :]
-    if fits:
-        return _names(above), sample[start:]
-    if wanted or _is_numbered_header(source, sample[start:]):
+    """Return the header, if any, and the rows of data. Above a header, any line may be a title."""
+    start = _first_data_row(source, sample)
+    (number, first), wanted = sample[start], source.options.header
+    width, candidates = _filled_length(first), []
+    for at, (_, cells) in enumerate(sample[:start]):
+        cells = cells[1:] if cells[0] == "#" and len(cells) == len(first) + 1 else cells  # as numpy.savetxt writes it
+        names, is_comment = _names(cells), sample[at][1][0].startswith("#")
+        fits = _filled_length(cells) >= width - 1 and sum(map(bool, names)) >= min(2, len(first) - (not names[0]))
+        if fits and (not is_comment or (len(cells) == len(first) and at == start - 1 and wanted is not False)):
+            is_complete = len(set(names[1:width]) - MISSING) == len(names[1:width])
+            candidates.append((is_complete, any(map(is_id_name, names)), at, names))
+    if candidates and wanted is False:
+        start = min(at for _, _, at, _ in candidates)
+    elif candidates and not (candidates[-1][2] < start - 1 and _is_numbered_header(source, sample[start:])):
+        _, has_id_name, at, names = max(candidates)
+        if not has_id_name and (any(map(is_value, names)) or sum(complete for complete, *_ in candidates) > 1):
+            source.warn(f"took this for the header; if not, {source.advice('no_header')}", f"line {sample[at][0]}")
+        for number, cells in sample[at + 1 : start]:
+            if not re.fullmatch(r"units?|#.*|", cells[0].strip(), re.IGNORECASE):
+                break
+            source.warn(f"skipped {quoted(' '.join(cells))} as a row of units or a note", f"line {number}")
+            at += 1
+        return names, sample[at + 1 :]
+    elif wanted or (wanted is None and _is_numbered_header(source, sample[start:])):
         return _names(first), sample[start + 1 :]
-    if above and not is_comment:
-        if n_above > 1 and (is_id_name(above[0].strip()) or not above[0].strip()):
-            cause = f"has {_filled_length(first):,} cells, but the header has {_filled_length(above):,}"
-            raise source.error(cause, f"line {first_number}")
-        source.warn(f"skipped {quoted(above[0])} as a title", f"line {sample[start - 1][0]}")
+    for line, cells in sample[:start]:
+        names = _names(cells)
+        if wanted is None and sum(map(bool, names)) > 1 and (not names[0] or is_id_name(names[0]) or "id" in names):
+            raise source.error(f"has {width:,} cells, but the header has {_filled_length(cells):,}", f"line {number}")
+        if not cells[0].startswith("#"):
+            source.warn(f"skipped {quoted(cells[0])} as a title", f"line {line}")
     return None, sample[start:]
 
 
-def _has_units_below(upper: list[str], lower: list[str]) -> bool:
-    """Whether, of two rows above the data, the upper is the header: it names every column and the lower does not."""
-
-    def is_complete(cells: list[str]) -> bool:
-        names = _names(cells)[1:]
-        return not any(map(is_missing, names)) and len(set(names)) == len(names)
-
-    return len(upper) == len(lower) and is_complete(upper) and not is_complete(lower)
-
-
 def _first_data_row(source: Source, sample: list[Record]) -> int:
-    counts = [sum(map(is_value, cells)) for _, cells in sample]
-    if not any(counts):
-        if not sample:
-            raise source.error("holds no vectors")
-        if len(sample) == 1:
-            raise source.error(f"holds no vectors, only {quoted(' '.join(sample[0][1]))}", f"line {sample[0][0]}")
-        number, cells = sample[1]
-        advice = f"check the format, or set {source.options.spell('delimiter')}"
-        raise source.error(f"found no numbers in {quoted(' '.join(cells))}; {advice}", f"line {number}")
-    usual = statistics.median_high([count for count in counts if count])
-    for at, (_, cells) in enumerate(sample):
-        # A damaged first row must be reported, not passed over as a title or taken for the header.
-        n_fractions = len(_FRACTION.findall(" ".join(cells)))
-        is_damaged = any(map(is_fraction, cells)) or n_fractions >= max(2, usual - 1)
-        is_void = len(cells) > 1 and all(cell.strip() and is_missing(cell) for cell in cells[1:])
-        is_void = is_void and bool(cells[0].strip())  # without an id, dashes are a row of units
-        if 2 * counts[at] > usual or ((is_damaged or is_void) and not cells[0].startswith("#")):
-            return at
-    raise AssertionError("the median row is a row of data")
+    if not any(counts := [sum(map(is_value, cells)) for _, cells in sample]):
+        for number, cells in sample[:2][::-1]:
+            cause = f"holds no vectors: there are no numbers in {quoted(' '.join(cells))}"
+            raise source.error(f"{cause}; check the format, or {source.advice('delimiter')}", f"line {number}")
+        raise source.error("holds no vectors")
+    usual = statistics.median_high(filter(None, counts))
+
+    def is_damaged(cells: list[str]) -> bool:
+        """A damaged first row must be reported, not passed over as a title or taken for the header."""
+        is_void = (
+            len(cells) > 1 and cells[0].strip() and all(c.strip() and c.strip().lower() in MISSING for c in cells[1:])
+        )
+        has_list = any(re.match(r"\s*\[(?:\s*\]|.*\d\.\d)", cell) for cell in cells)
+        n_fractions = len(re.findall(r"\d[.,]\d+", " ".join(cells)))
+        return bool(is_void or has_list or any(map(is_fraction, cells)) or n_fractions >= max(2, usual - 1))
+
+    rows = enumerate(cells for _, cells in sample)
+    return next(at for at, cells in rows if 2 * counts[at] > usual or (cells[0][:1] != "#" and is_damaged(cells)))
 
 
 def _is_numbered_header(source: Source, sample: list[Record]) -> bool:
@@ -143,66 +129,72 @@ def _is_numbered_header(source: Source, sample: list[Record]) -> bool:
     if not rest or not is_counting(first):
         return False
     columns = [at for at, cell in enumerate(first) if is_value(cell)]
-    labels = [cell.strip() for cell in first[: columns[0]]]
-    if any(is_id_name(label) or is_index_name(label) for label in labels):
-        return True
-    below = [cells[at] for _, cells in rest for at in columns if at < len(cells)]
-    stands_out = 10 * sum(map(is_integer, below)) <= len(below)
-    from_zero = first[columns[0]].strip() == "0"
-    if from_zero and stands_out and len(columns) > 2:
+    labels, from_zero = _names(first[: columns[0]]), first[columns[0]].strip() == "0"
+    stands_out = _are_fractions([cells[at] for _, cells in rest for at in columns if at < len(cells)])
+    if any(is_id_name(one) or INDEX_NAME.fullmatch(one) for one in labels) or (
+        from_zero and stands_out and columns[2:]
+    ):
         return True
     if from_zero and stands_out and len(rest) > 2 and not labels:
-        source.warn(
-            f"took the counting numbers for column names; if not, set {source.options.spell('no_header')}",
-            f"line {number}",
-        )
+        source.warn(f"took the counting numbers for names; if not, {source.advice('no_header')}", f"line {number}")
         return True
     if (from_zero and (stands_out or len(columns) > 2)) or (stands_out and len(columns) > 3):
-        advice = f"set {source.options.spell('header')}, or {source.options.spell('no_header')}"
+        advice = source.advice("header", "no_header")
         raise source.error(f"these counting numbers may be column names or values; {advice}", f"line {number}")
     return False
 
 
-def _unnamed_roles(
-    source: Source, names: list[str], kinds: list[Kind], columns: list[list[str]], delimiter: str
-) -> Roles:
+def _unnamed_roles(source: Source, kinds: list[Kind], columns: list[list[str]], delimiter: str) -> Roles:
     """Without names, only the first column can be the ids, and all the others are the vector."""
-    given = named_roles(source, names)
-    first = next((at for at, kind in enumerate(kinds) if kind != "empty"), 0)
-    taken = {given.id, given.bias, *given.vector}
-    free = [at for at in range(first, len(names)) if at not in taken]
-    id_at = given.id
-    if source.options.id_column is None and first in free and first + 1 < len(names):
-        is_spare = bool(given.vector) or "list" in kinds[first + 1 :]
+    id_at, vector, bias_at = named_roles(source, names := [str(at) for at in range(len(kinds))])
+    first, taken = next((at for at, kind in enumerate(kinds) if kind != "empty"), 0), {id_at, bias_at, *vector}
+    free = [at for at in range(first, len(kinds)) if at not in taken]
+    if source.options.delimiter is None and kinds[first] != "list" and kinds[first + 1 :]:
+        has_commas = [
+            all("," in cell and is_value(cell) for cell in columns[first]),
+            "," in "".join(itertools.chain(*columns[first + 1 :])),
+        ]
+        if are_glued(columns[first]) or (delimiter == " " and has_commas == [True, False]):
+            raise source.error(f"{quoted(columns[first][0])} may be an id and a value; {source.advice('delimiter')}")
+    if source.options.id_column is None and first in free and kinds[first + 1 :]:
+        is_spare = bool(vector) or "list" in kinds[first + 1 :]
         is_id = kinds[first] == "text" or (kinds[first] == "integer" and is_spare)
-        if is_id or (not is_spare and _numbers_are_ids(source, columns[first:], delimiter)):
-            id_at = first
+        id_at = first if is_id or (not is_spare and _numbers_are_ids(source, columns[first:], delimiter)) else None
     rest = [at for at in free if at != id_at]
     lists = [at for at in rest if kinds[at] == "list"]
-    if not given.vector and (not rest or len(lists) > 1):
-        raise source.error(f"it is unclear which columns are the vector; set {source.options.spell('vector_columns')}")
-    return Roles(id_at, given.vector or lists or rest, given.bias)
+    # A list with no id before it, beside other fractions, may be a vector that was split in the wrong places.
+    is_split = lists and (id_at is None or lists[0] < id_at) and any(kinds[at] == "number" for at in rest)
+    if not vector and (not rest or len(lists) > 1 or is_split or (lists and "unreadable" in kinds)):
+        raise source.error(
+            f"it is unclear which columns are the vector; {source.advice('vector_columns', 'delimiter')}"
+        )
+    return account_for(source, [""] * len(names), Roles(id_at, vector or lists or rest, bias_at))
 
 
 def _numbers_are_ids(source: Source, columns: list[list[str]], delimiter: str) -> bool:
     """Judge a first column of numbers: whole, distinct ones beside fractions are ids."""
-    first = [cell.strip() for cell in columns[0]]
+    first, others = columns[0], list(itertools.chain(*columns[1:]))
     whole = [cell for cell in first if cell.isascii() and cell.isdigit()]
-    others = [cell for column in columns[1:] for cell in column]
-    stands_out = 10 * sum(map(is_integer, others)) <= len(others)
-    is_distinct = len(set(whole)) == len(first)
-    advice = f"set {source.options.spell('id_column')} to 0, or {source.options.spell('no_id_column')}"
+    stands_out, is_distinct = _are_fractions(others), len(set(whole)) == len(first)
+    advice = f"{source.advice('id_column')} to 0, or {source.options.spell('no_id_column')}"
     if len(first) == 1 and source.options.queries:
         return False
     if is_distinct and stands_out and len(first) > 2:
         source.warn(f"took the whole numbers in the first column for ids; to settle it, {advice}")
         return True
-    counts_rows = len(first) > 3 and is_counting(first) and is_distinct
     # Between spaces, they may also be GloVe's tokens.
     is_mostly_whole = len(whole) == len(first) or (delimiter == " " and 3 * len(whole) >= len(first) > 2)
-    if counts_rows or (stands_out and is_mostly_whole):
+    if (len(first) > 3 and is_counting(first) and is_distinct) or (stands_out and is_mostly_whole):
         raise source.error(f"the whole numbers in the first column may be ids or values; {advice}")
+    values = {to_number(cell) for cell in first}  # numpy.savetxt writes 17 as 1.7e+01
+    is_whole = len(values) == len(first) > 1 and all(one is not None and one >= 0 and one % 1 == 0 for one in values)
+    if is_whole and 2 * sum(bool((to_number(cell) or 0) % 1) for cell in others) > len(others):
+        source.warn(f"took the whole numbers in the first column for values; to settle it, {advice}")
     return False
+
+
+def _are_fractions(cells: list[str]) -> bool:
+    return 10 * sum(map(is_integer, cells)) <= len(cells)
 
 
 def _names(cells: list[str]) -> list[str]:

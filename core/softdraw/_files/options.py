@@ -11,19 +11,10 @@ from softdraw._base.errors import InputError
 
 Column: TypeAlias = str | int
 
-FORMATS = (
-    "word2vec",
-    "word2vec-binary",
-    "glove",
-    "csv",
-    "tsv",
-    "npy",
-    "npz",
-    "safetensors",
-    "parquet",
-    "fvecs",
-    "hdf5",
-)
+_TEXT_FORMATS = ("word2vec", "glove", "csv", "tsv", "jsonl")
+_ARRAY_FORMATS = ("npy", "npz", "safetensors", "hdf5", "pytorch", "fbin")
+FORMATS = (*_TEXT_FORMATS, *_ARRAY_FORMATS, "word2vec-binary", "fvecs", "parquet", "arrow")
+COLUMN_OPTIONS = ("id_column", "vector_columns", "bias_column")
 
 
 @dataclass(frozen=True, kw_only=True)

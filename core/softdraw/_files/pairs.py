@@ -1,44 +1,49 @@
 """Tables of two columns that pair a query's id with an item's id."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from softdraw._base.types import Array
-from softdraw._files.arrays import checked_ids
+from softdraw._files.arrow import Table
+from softdraw._files.cells import is_integer
 from softdraw._files.columns import is_id_name
+from softdraw._files.delimited import id_text
 from softdraw._files.detect import binary_format
-from softdraw._files.lines import head_text, numbered_lines
+from softdraw._files.jsonl import json_rows
+from softdraw._files.lines import first_line
 from softdraw._files.options import ReadOptions
-from softdraw._files.parquet import _Table
 from softdraw._files.records import Record, find_delimiter, records
+from softdraw._files.rows import batched, places, text_ids
 from softdraw._files.source import PathLike, Source, opened, quoted
-from softdraw.plugin._registry import import_extra
 
 _QUERY_NAME = re.compile(r"(?:query|user|customer|session|q|u)[ _.-]?(?:id)?", re.IGNORECASE)
-_BATCH_ROWS = 16_384
+_SAMPLE_ROWS = 100
 
 
 def read_id_pairs(path: PathLike) -> Iterator[tuple[Array, Array]]:
-    """Yield batches of query ids and item ids: str from text, and str or integers from typed formats."""
+    """Yield batches of query ids and item ids: str from text, and str or integers from Parquet and Arrow.
+
+    The query's column is the first, unless only the second has a name such as "user_id".
+    """
     with opened(path, ReadOptions()) as source:
-        if not source.path.is_dir() and source.head.startswith(b"ARROW1"):
-            with source.library_errors("Arrow"):
-                file = import_extra("pyarrow.ipc", "formats", f"reading {source.name}").open_file(source.path)
-                order = _order(source, file.schema.names)
-                for batch in map(file.get_batch, range(file.num_record_batches)):
-                    first, second = (checked_ids(source, batch[at].to_numpy(False), "row {}".format) for at in order)
-                    yield first, second
-        elif (source.path.is_dir() or source.head) and binary_format(source):
-            table = _Table(source)
-            query, item = (table.names[at] for at in _order(source, table.names))
-            for _, batch, place in table.batches([query, item], 2):
-                yield table.ids(batch, query, place), table.ids(batch, item, place)
-        else:
-            yield from _text_pairs(source)
+        if (name := binary_format(source)) in ("parquet", "arrow"):
+            table = Table(source)
+            query, item = _order(source, table.names)
+            for _, columns, place in table.batches([query, item], 2):
+                yield table.ids(columns[query], place), table.ids(columns[item], place)
+            return
+        if name is not None:
+            raise source.error(f"is a {name} file; pairs of ids are read from Parquet, Arrow, CSV, TSV or JSON Lines")
+        is_json = source.suffix in (".jsonl", ".ndjson") or re.match(r'\{\s*"|\[\s*["\d]', first_line(source))
+        for rows in batched(_json_pairs(source) if is_json else _table_pairs(source), 2):
+            place = places("line", [number for number, _ in rows])
+            for row in (row for row, (_, cells) in enumerate(rows) if len(cells) != 2 or not all(cells)):
+                raise source.error("does not have exactly two cells, a query's id and an item's id", place(row))
+            yield (
+                text_ids(source, [one[0] for _, one in rows], place),
+                text_ids(source, [one[1] for _, one in rows], place),
+            )
 
 
 def _order(source: Source, names: Sequence[str]) -> tuple[int, int]:
@@ -47,39 +52,38 @@ def _order(source: Source, names: Sequence[str]) -> tuple[int, int]:
     return (1, 0) if _QUERY_NAME.fullmatch(names[1]) and not _QUERY_NAME.fullmatch(names[0]) else (0, 1)
 
 
-def _json_rows(source: Source) -> Iterator[Record]:
+def _json_pairs(source: Source) -> Iterator[Record]:
     names: list[str] = []
-    for number, line in numbered_lines(source):
-        if line.strip():
-            try:
-                row = json.loads(line, parse_int=str)
-                if isinstance(row, dict):
-                    names = names or [[*row][at] for at in _order(source, [*row])]
-                    row = [row[name] for name in names]
-            except (json.JSONDecodeError, KeyError):
-                row = None
-            if not isinstance(row, list) or not all(isinstance(one, str) for one in row):
-                raise source.error("is not a pair of ids in JSON", f"line {number}")
-            yield number, row
+    for number, row in json_rows(source, parse_int=str):
+        if isinstance(row, dict):
+            names = names or [[*row][at] for at in _order(source, [*row])]
+            row = [row.get(name) for name in names] if len(row) == 2 else None
+        if not isinstance(row, list) or not all(isinstance(one, str) for one in row):
+            raise source.error("is not a pair of ids, each text or a whole number", f"line {number}")
+        yield number, row
 
 
-def _text_pairs(source: Source) -> Iterator[tuple[Array, Array]]:
-    order = (0, 1)
-    if re.match(r'\s*(\{\s*"|\[\s*["\d])', head_text(source)):
-        rows = _json_rows(source)
-    else:
-        rows = records(source, find_delimiter(source))
-        sample = list(itertools.islice(rows, 100))
-        names = [cell.strip() for cell in sample[0][1]] if sample else []
-        if names and all(is_id_name(name) or _QUERY_NAME.fullmatch(name) for name in names):
-            order = _order(source, names)
-            del sample[0]
-        elif names and not re.search(r"\d", "".join(names)):
-            source.warn(f"read {quoted(','.join(names))} as ids; a header should be 'query_id,item_id'", "line 1")
-        rows = itertools.chain(sample, rows)
-    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-        for number, cells in batch:
-            if len(cells) != 2 or not all(map(str.strip, cells)):
-                raise source.error("does not have the two cells of a query's id and an item's id", f"line {number}")
-        first, second = (np.array([cells[at].strip(" ") for _, cells in batch], object) for at in order)
-        yield first, second
+def _table_pairs(source: Source) -> Iterator[Record]:
+    """Yield the rows below the header, with the query's id first."""
+    # Two ids show no numbers to judge a delimiter by, so the first line must: a tab, a mark, or else blanks.
+    line = re.sub(r'"[^"]*"', "", first_line(source))
+    delimiter = next((mark for mark in "\t;,|" if mark in line), " " if " " in line else find_delimiter(source))
+    rest = ((n, [id_text(cell.strip(" ")) for cell in cells]) for n, cells in records(source, delimiter))
+    rest = ((n, cells if any(cells[2:]) else cells[:2]) for n, cells in rest)
+    if not (sample := list(itertools.islice(rest, _SAMPLE_ROWS))):
+        return
+    (number, names), below = sample[0], [cells for _, cells in sample[1:]]
+    step = -1 if _order(source, names) == (1, 0) else 1
+    # A name stands out if it is an id's usual name, or has no digit above a column of whole numbers.
+    is_named = [is_id_name(name) or bool(_QUERY_NAME.fullmatch(name)) for name in names]
+    is_odd = [bool(below) and all(is_integer("".join(cells[at : at + 1])) for cells in below) for at in range(2)]
+    has_digits = bool(re.search(r"\d", "".join(names)))
+    is_header = all(is_named) or (not has_digits and any(is_odd))
+    if not all(is_named) and not has_digits:
+        taken = "a header" if is_header else "ids"
+        source.warn(
+            f"took {quoted(delimiter.join(names))} for {taken}; 'query_id,item_id' leaves no doubt", f"line {number}"
+        )
+    for number, cells in itertools.chain(sample, rest):
+        if not (is_header and cells == names):
+            yield number, cells[::step] if is_header else cells

@@ -1,36 +1,48 @@
 """Read vectors, queries and lists of ids from a file of any supported format."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from softdraw._base.types import Array
-from softdraw._files.arrays import read_arrays, read_id_array
+from softdraw._base.validate import row_chunks
+from softdraw._files.arrays import Arrays, read_arrays, read_id_array
+from softdraw._files.arrow import read_arrow, read_arrow_ids
 from softdraw._files.delimited import read_delimited
 from softdraw._files.detect import binary_format, detect_format
 from softdraw._files.fvecs import read_fvecs
-from softdraw._files.hdf5 import hdf5_arrays, read_hdf5
+from softdraw._files.hdf5 import benchmark_key, hdf5_arrays
 from softdraw._files.id_lists import read_text_ids
-from softdraw._files.npy import npy_arrays, npz_arrays
+from softdraw._files.jsonl import read_jsonl
+from softdraw._files.npy import fbin_arrays, npy_arrays, npz_arrays
 from softdraw._files.options import ReadOptions
-from softdraw._files.parquet import parquet_batches, read_parquet, read_parquet_ids
-from softdraw._files.rows import repeated_rows
+from softdraw._files.pytorch import pytorch_arrays
+from softdraw._files.rows import Batch, as_finite, counts_rows, gather, repeated_rows, without_padding
 from softdraw._files.safetensors import safetensors_arrays
 from softdraw._files.source import PathLike, Source, opened, quoted
 from softdraw._files.vectors import Vectors
-from softdraw._files.word_binary import read_word2vec_binary
-from softdraw._files.word_text import read_glove, read_word2vec
+from softdraw._files.words import read_word_binary, read_word_text
 
-_READERS: dict[str, Callable[[Source], Vectors]] = {
-    "word2vec": read_word2vec,
-    "word2vec-binary": read_word2vec_binary,
-    "glove": read_glove,
-    "csv": read_delimited,
-    "tsv": read_delimited,
-    "parquet": read_parquet,
+_READERS: dict[str, Callable[[Source], Iterator[Batch]]] = {
+    "word2vec": functools.partial(read_word_text, has_header=True),
+    "glove": functools.partial(read_word_text, has_header=False),
+    "word2vec-binary": read_word_binary,
     "fvecs": read_fvecs,
-    "hdf5": read_hdf5,
+    "jsonl": read_jsonl,
+    **dict.fromkeys(("csv", "tsv"), read_delimited),
+    **dict.fromkeys(("parquet", "arrow"), read_arrow),
 }
-_CONTAINERS = {"npy": npy_arrays, "npz": npz_arrays, "safetensors": safetensors_arrays, "hdf5": hdf5_arrays}
+# Files of named arrays, with what a message calls them.
+_CONTAINERS: dict[str, tuple[Callable[[Source], Arrays], str]] = {
+    "npy": (npy_arrays, "a .npy array"),
+    "npz": (npz_arrays, "a .npz file"),
+    "safetensors": (safetensors_arrays, "safetensors"),
+    "hdf5": (hdf5_arrays, "HDF5"),
+    "fbin": (fbin_arrays, "an .fbin file"),
+    "pytorch": (pytorch_arrays, "a PyTorch file"),
+}
 
 
 def read_vectors(
@@ -48,18 +60,20 @@ def read_vectors(
 ) -> Vectors:
     """Read a file of vectors, recognising its format from its content.
 
-    The formats are word2vec text and binary, fastText .vec, GloVe, CSV, TSV, .npy, .npz and .fvecs, gzipped or not,
-    and with the `formats` extra Parquet, safetensors and HDF5. Nothing is unpickled. The options are needed only
-    where a file leaves a choice, and the error then names the one to set.
+    The formats are word2vec text and binary, fastText .vec, GloVe, CSV, TSV, JSON Lines, .npy, .npz, .fvecs and .fbin,
+    gzipped or not; with the `formats` extra Parquet, Arrow, safetensors and HDF5; and with the `torch` extra PyTorch
+    tensors, through `weights_only=True`. A warning names whatever part of a table is left out. The options are needed
+    only where a file leaves a choice, and the error then names the one to set.
 
     Parameters
     ----------
     path
-        A file, or a folder of Parquet part files.
+        A file, or a folder of Parquet or Arrow part files.
     key
-        The array to read from a .npz, safetensors or HDF5 file.
+        The array to read from a .npz, safetensors, HDF5 or PyTorch file.
     format
-        "word2vec", "word2vec-binary", "glove", "csv", "tsv", "npy", "npz", "safetensors", "parquet", "fvecs" or "hdf5".
+        "word2vec", "word2vec-binary", "glove", "csv", "tsv", "jsonl", "npy", "npz", "fvecs", "fbin", "parquet",
+        "arrow", "safetensors", "hdf5" or "pytorch".
     id_column, bias_column
         A column's name, its position from 0, or the key of another array in the file. `id_column=False` says that
         there are no ids.
@@ -100,19 +114,32 @@ def read_vectors(
         encoding=encoding,
     )
     with opened(path, options) as source:
-        return _read(source)
+        return gather(source, _batches(source))
 
 
 def read_file(path: PathLike, options: ReadOptions) -> Vectors:
     """Return `read_vectors` for options that are already gathered."""
     with opened(path, options) as source:
-        return _read(source)
+        return gather(source, _batches(source))
 
 
 def read_batches(path: PathLike, options: ReadOptions) -> Iterator[Vectors]:
-    """Yield the rows of a query file in order, in batches of any size."""
+    """Yield the rows of a query file in order, in batches of any size. Warnings come after the last."""
     with opened(path, options) as source:
-        yield from parquet_batches(source) if detect_format(source) == "parquet" else [_read(source)]
+        source.is_streamed, count, is_index = True, 0, False
+        for batch in _batches(source):
+            ids: Array = np.arange(count, count + len(batch.values)) if batch.ids is None else batch.ids
+            ids = without_padding(ids) if batch.id_kind in ("cell", "index") else ids
+            is_index = is_index if count else batch.id_kind == "index" and counts_rows(ids)
+            if is_index:  # the first batch has settled that the ids are integers
+                for row in (row for row, one in enumerate(ids) if not (one.isdecimal() and len(one) < 19)):
+                    raise source.error(f"the index {quoted(ids[row])} is not a whole number", batch.place(row))
+                ids = ids.astype(np.int64)
+            for rows in row_chunks(*batch.values.shape):
+                yield Vectors(ids=ids[rows], features=as_finite(source, batch, rows))
+            count += len(ids)
+        if not count:
+            raise source.error("holds no vectors")
 
 
 def read_queries(path: PathLike, key: str | None = None, **options: Any) -> Vectors:
@@ -138,21 +165,22 @@ def read_row_ids(path: PathLike, n_rows: int, owner: PathLike) -> Array:
         return ids
 
 
-def _read(source: Source) -> Vectors:
-    name = detect_format(source)
-    if name in _READERS:
-        return _READERS[name](source)
-    with _CONTAINERS[name](source) as arrays:
-        return read_arrays(source, arrays)
+def _batches(source: Source) -> Iterator[Batch]:
+    if (name := detect_format(source)) in _READERS:
+        yield from _READERS[name](source)
+        return
+    list_arrays, kind = _CONTAINERS[name]
+    with source.library_errors(kind):
+        arrays = list_arrays(source)
+        yield from read_arrays(source, arrays, benchmark_key(source, arrays) if name == "hdf5" else None)
 
 
 def _read_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:
-    name = binary_format(source) if source.path.is_dir() or source.head else None
-    if name is None:
+    if (name := binary_format(source)) is None:
         return read_text_ids(source, n_rows)
-    if name == "parquet":
-        return read_parquet_ids(source), None
+    if name in ("parquet", "arrow"):
+        return read_arrow_ids(source), None
     if name not in _CONTAINERS:
         raise source.error("holds vectors, not a list of ids")
-    with _CONTAINERS[name](source) as arrays:
-        return read_id_array(source, arrays), None
+    with source.library_errors(_CONTAINERS[name][1]):
+        return read_id_array(source, _CONTAINERS[name][0](source)), None

@@ -1,127 +1,150 @@
-"""Gather blocks of rows into `Vectors`, checking values and ids on the way, without holding anything twice."""
+"""The batches of rows that every reader yields, and how they are checked and gathered without being held twice."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from softdraw._base.progress import progress
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._base.validate import row_chunks
 from softdraw._files import limits
 from softdraw._files.source import Source, quoted
 from softdraw._files.vectors import Vectors
 
+T = TypeVar("T")
 Place = Callable[[int], str]
 
 
-def as_finite(source: Source, block: Array, place: Place) -> Float32:
-    """Return `block` as float32. `place` names one of its rows in a message."""
+class Batch(NamedTuple):
+    """Rows as the file stores them. `place` names one of them in a message, as `id_place` names its id."""
+
+    values: Array
+    place: Place
+    ids: Array | None = None
+    bias: Array | None = None
+    id_place: Place | None = None
+    # Of a repeated "token" the first is kept. A "cell" may be padded, and an "index" may just count the rows.
+    id_kind: Literal["exact", "token", "cell", "index"] = "exact"
+
+
+def batched(rows: Iterator[T], width: int) -> Iterator[list[T]]:
+    """Group rows of text: enough to spread NumPy's overhead, few enough to stay in cache."""
+    return iter(lambda: list(itertools.islice(rows, max(1, min(2048, 32_768 // width)))), [])
+
+
+def places(unit: str, numbers: Sequence[int]) -> Place:
+    """Return what names a batch's rows by their line or record numbers. It outlives the batch, so it is kept small."""
+    kept = range(numbers[0], numbers[-1] + 1) if numbers[-1] - numbers[0] + 1 == len(numbers) else np.array(numbers)
+    return lambda row: f"{unit} {kept[row]}"
+
+
+def text_ids(source: Source, ids: Sequence[str], place: Place) -> Array:
+    if max(map(len, ids), default=0) > limits.MAX_ID_LENGTH:
+        row = ids.index(max(ids, key=len))
+        raise source.error(f"the id is past the limit of {limits.MAX_ID_LENGTH:,} characters", place(row))
+    return np.array(ids, dtype=object)
+
+
+def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
+    """Return all the rows. One batch that maps a whole float32 matrix is checked where it lies."""
+    features, count = np.empty((0, 0), np.float32), 0
+    starts, id_places, id_parts, biases = [], [], [], []
+    with progress(range(0), "Reading", unit="row", unit_scale=True) as bar:
+        for batch in batches:
+            values, stop, width = batch.values, count + len(batch.values), batch.values.shape[1]
+            if isinstance(values, np.memmap) and values.dtype == np.float32 and values.flags["C"] and values.flags["A"]:
+                features = values
+            elif stop > len(features):
+                source.check_shape(stop, width, batch.place(0))
+                source.check_memory(4 * (source.n_rows or stop) * width)
+                if count:  # realloc moves large blocks by remapping pages, so this needs no room for a second copy
+                    features.resize((stop + stop // 16, width), refcheck=False)
+                else:
+                    features = np.empty((source.n_rows or stop, width), np.float32)
+            bar.total = source.n_rows
+            for rows in row_chunks(*values.shape):
+                finite = as_finite(source, batch, rows)
+                if features is not values:
+                    features[count + rows.start : count + rows.stop] = finite
+                bar.update(len(finite))
+            starts.append(count)
+            id_places.append(batch.id_place or batch.place)
+            id_parts += [] if batch.ids is None else [batch.ids]
+            biases += [] if batch.bias is None else [_checked_bias(source, batch.bias, batch.place)]
+            count = stop
+    if not count:
+        raise source.error("holds no vectors")
+
+    def place(row: int) -> str:
+        return id_places[at := bisect.bisect_right(starts, row) - 1](row - starts[at])
+
+    ids = joined_ids(source, id_parts) if id_parts else np.arange(count, dtype=np.int64)
+    repeats = repeated_rows(ids) if id_parts and not source.options.queries else {}
+    for row, first in itertools.islice(repeats.items(), 1):
+        cause = f"{quoted(ids.item(row))} of {place(first)}"
+        if batch.id_kind != "token":
+            advice = f"to number the rows instead, {source.advice('no_id_column')}"
+            raise source.error(f"repeats the id {cause}; {advice}", place(row))
+        source.warn(f"repeats the token {cause}; kept the first of each token and dropped {len(repeats):,}", place(row))
+        kept = np.delete(np.arange(count), list(repeats))
+        for rows in row_chunks(len(kept), width):  # rows only move up, so this is safe in place
+            features[rows] = features[kept[rows]]
+        ids = ids[kept]
+    if len(features) > len(ids):
+        features.resize((len(ids), width), refcheck=False)
+    ids = without_padding(ids) if batch.id_kind in ("cell", "index") else ids
+    ids = np.arange(count, dtype=np.int64) if batch.id_kind == "index" and counts_rows(ids) else ids
+    return Vectors(ids=ids, features=features, bias=np.concatenate(biases) if biases else None)
+
+
+def as_finite(source: Source, batch: Batch, rows: slice) -> Float32:
     with np.errstate(over="ignore", invalid="ignore"):
-        values = block.astype(np.float32, copy=False)
+        values = batch.values[rows].astype(np.float32, copy=False)
     if not (finite := np.isfinite(values)).all():
         row, column = np.argwhere(~finite)[0]
-        value = float(block[row, column])
+        value = float(batch.values[rows][row, column])
         fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}, too large for float32"
-        raise source.error(f"value {column + 1} of {block.shape[1]} is {fault}", place(int(row)))
+        raise source.error(f"value {column + 1} of {values.shape[1]} is {fault}", batch.place(rows.start + int(row)))
     return values
 
 
-def checked_bias(source: Source, values: Array, place: Place) -> Float64:
+def _checked_bias(source: Source, values: Array, place: Place) -> Float64:
     with np.errstate(invalid="ignore"):
         bias = np.array(values, np.float64)
-    if not (allowed := bias < np.inf).all():
-        row = int(np.argmin(allowed))
-        raise source.error(f"the bias is {bias[row]}; it must be finite or -inf", place(row))
+    for row in np.flatnonzero(~(bias < np.inf)):
+        raise source.error(f"the bias is {bias[row]}; it must be finite or -inf", place(int(row)))
     return bias
+
+
+def joined_ids(source: Source, parts: list[Array]) -> Array:
+    if len(kinds := {part.dtype.kind for part in parts}) == 1:
+        return np.concatenate(parts)
+    if "O" in kinds or any(part.min() < 0 for part in parts):
+        raise source.error("the ids have different types in different parts")
+    return np.concatenate([part.astype(np.uint64) for part in parts])  # NumPy would join int64 and uint64 as floats
 
 
 def repeated_rows(ids: Array) -> dict[int, int]:
     """Map each row whose id came earlier to the first row with that id. Sorting hashes is far smaller than a set."""
-
-    def keys() -> Array:
-        return np.fromiter(map(hash, ids), np.int64, len(ids)) if ids.dtype == object else ids.copy()
-
-    ascending = keys()
-    ascending.sort()
+    keys = np.fromiter(map(hash, ids), np.int64, len(ids)) if ids.dtype == object else ids
+    ascending = np.sort(keys)
     shared = ascending[1:][ascending[1:] == ascending[:-1]]
-    del ascending
     first_row: dict[Any, int] = {}
-    suspects = np.flatnonzero(np.isin(keys(), shared)).tolist() if shared.size else []
+    suspects = np.flatnonzero(np.isin(keys, shared)).tolist() if shared.size else []
     return {row: first for row in suspects if (first := first_row.setdefault(ids[row], row)) != row}
 
 
-def require_distinct(source: Source, ids: Array, place: Place) -> None:
-    if not source.options.queries:
-        for row, first in repeated_rows(ids).items():
-            advice = f"to number the rows instead, set {source.options.spell('no_id_column')}"
-            raise source.error(f"repeats the id {quoted(ids.item(row))} of {place(first)}; {advice}", place(row))
+def without_padding(ids: Array) -> Array:
+    """Drop the spaces around ids, unless they tell ids apart, as " the" and "the" in a vocabulary."""
+    if all(one == one.strip(" \t") for one in ids):
+        return ids
+    stripped = np.array([one.strip(" \t") for one in ids], dtype=object)
+    return stripped if all(stripped) and len(repeated_rows(stripped)) == len(repeated_rows(ids)) else ids
 
 
-class Rows:
-    """Rows read so far. Memory follows what has arrived, never what a header promises."""
-
-    def __init__(self, source: Source, width: int, unit: str = "line", expected: int | None = None) -> None:
-        source.check_shape(1, width)
-        self.source, self.width, self.unit, self.expected = source, width, unit, expected
-        self.count = 0
-        self._features = np.empty((0, width), np.float32)
-        self._ids: list[str] = []
-        self._biases: list[Float64] = []
-        self._numbers: list[Sequence[int]] = []
-
-    def add(self, numbers: Sequence[int], values: Array, ids: Sequence[str] = (), bias: Array | None = None) -> None:
-        """Append a block. `numbers` gives each row's line or record number."""
-
-        def place(row: int) -> str:
-            return f"{self.unit} {numbers[row]}"
-
-        if ids and max(map(len, ids)) > limits.MAX_ID_LENGTH:
-            row = ids.index(max(ids, key=len))
-            raise self.source.error(f"the id is past the limit of {limits.MAX_ID_LENGTH:,} characters", place(row))
-        stop = self.count + len(values)
-        if stop > len(self._features):
-            self.source.check_shape(stop, self.width, place(0))
-            self.source.check_memory(4 * stop * self.width, place(0))
-            self._resize(max(stop, min(stop + stop // 16, self.expected or limits.MAX_ROWS)))
-        self._features[self.count : stop] = as_finite(self.source, values, place)
-        self.count = stop
-        self._ids += ids
-        if bias is not None:
-            self._biases.append(checked_bias(self.source, bias, place))
-        is_run = numbers[-1] - numbers[0] + 1 == len(numbers)
-        self._numbers.append(range(numbers[0], numbers[-1] + 1) if is_run else numbers)
-
-    def place(self, row: int) -> str:
-        for numbers in self._numbers:
-            if row < len(numbers):
-                return f"{self.unit} {numbers[row]}"
-            row -= len(numbers)
-        raise IndexError(row)
-
-    def finish(self, *, keep_first: bool = False) -> Vectors:
-        """Return the result. A repeated id is an error, or with `keep_first` a warning."""
-        if not self.count:
-            raise self.source.error("holds no vectors")
-        self._resize(self.count)
-        has_ids = self._ids and self.source.options.id_column is not False
-        ids = np.array(self._ids, dtype=object) if has_ids else np.arange(self.count, dtype=np.int64)
-        self._ids = []
-        if not keep_first:
-            require_distinct(self.source, ids, self.place)
-        elif not self.source.options.queries and (repeats := repeated_rows(ids)):
-            ids = self._drop(ids, repeats)
-        return Vectors(ids=ids, features=self._features, bias=np.concatenate(self._biases) if self._biases else None)
-
-    def _drop(self, ids: Array, repeats: dict[int, int]) -> Array:
-        row, first = next(iter(repeats.items()))
-        cause = f"repeats the token {quoted(ids[row])} of {self.place(first)}"
-        self.source.warn(f"{cause}; kept the first of each token and dropped {len(repeats):,}", self.place(row))
-        kept = np.delete(np.arange(self.count), list(repeats))
-        for rows in row_chunks(len(kept), self.width):  # rows only move up, so this is safe in place
-            self._features[rows] = self._features[kept[rows]]
-        self._resize(len(kept))
-        return ids[kept]
-
-    def _resize(self, n_rows: int) -> None:
-        # realloc moves large blocks by remapping pages, so growing does not need room for a second copy.
-        self._features.resize((n_rows, self.width), refcheck=False)
+def counts_rows(ids: Array) -> bool:
+    """Whether ids are pandas' default index, in which case the file reads as it would without them."""
+    return all(one == str(row) for row, one in enumerate(ids))

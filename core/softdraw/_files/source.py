@@ -9,20 +9,19 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeAlias, cast
+from typing import IO, Any, TypeAlias, cast
 
 from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._base.lazy import cached
 from softdraw._base.memory import available_bytes
-from softdraw._base.progress import progress
 from softdraw._files import limits
-from softdraw._files.options import ReadOptions
+from softdraw._files.options import COLUMN_OPTIONS, ReadOptions
+from softdraw.plugin._registry import import_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
-_LISTED = 12
 
 
 class Source:
@@ -30,7 +29,12 @@ class Source:
 
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
         self.path, self.name, self.options = path, name, options
-        self.warnings: list[str] = []
+        self.warnings: dict[str, str] = {}
+        self.encoding = options.encoding
+        # The number of rows, if the file states it, and whether the caller keeps only a batch at a time.
+        self.n_rows: int | None = None
+        self.is_streamed = False
+        self.closing = contextlib.ExitStack()
 
     @property
     def suffix(self) -> str:
@@ -55,28 +59,29 @@ class Source:
         return cast(IO[bytes], gzip.open(self.path)) if self.is_gzip else self.path.open("rb")
 
     def blocks(self) -> Iterator[bytes]:
-        """Yield the content a megabyte at a time, behind a progress bar."""
-        size = self.path.stat().st_size
-        with self.open() as file, progress(range(0), "Reading", total=size, unit="B", unit_scale=True) as bar:
-            done = 0
+        with self.open() as file:
             while block := file.read(_BLOCK_BYTES):
-                position = os.lseek(file.fileno(), 0, os.SEEK_CUR)
-                bar.update(position - done)
-                done = position
                 yield block
 
     def error(self, cause: str, place: str | None = None) -> InputError:
         return InputError(self._message(cause, place))
 
     def warn(self, cause: str, place: str | None = None) -> None:
-        """Keep a warning for when the read has succeeded: beside an error it would only distract."""
-        self.warnings.append(self._message(cause, place))
+        """Keep a warning, once, for when the read has succeeded: beside an error it would only distract."""
+        self.warnings.setdefault(cause, self._message(cause, place))
 
-    def refuse_options(self, kind: str, *names: str) -> None:
-        """Raise if one of the options `names` was set, since ignoring it would hide a misunderstanding."""
-        for name in names:
-            if (value := getattr(self.options, name)) is not None and not (name == "id_column" and value is False):
+    def allow_options(self, kind: str, *names: str) -> None:
+        """Raise if an option other than `names` was set, since ignoring it would hide a misunderstanding."""
+        for name in ("key", *COLUMN_OPTIONS, "header", "delimiter", "decimal", "encoding"):
+            value = getattr(self.options, name)
+            if name not in names and value is not None and not (name == "id_column" and value is False):
                 raise self.error(f"{self.options.spell(name)} does not apply to {kind}")
+
+    def advice(self, *names: str) -> str:
+        return "set " + ", or ".join(map(self.options.spell, names))
+
+    def library(self, module: str, extra: str = "formats") -> Any:
+        return import_extra(module, extra, f"reading {self.name}")
 
     def refuse_gzip(self, kind: str) -> None:
         if self.is_gzip:
@@ -100,7 +105,7 @@ class Source:
         """Report whatever a format's library raises on a damaged file: none of them documents a closed list."""
         try:
             yield
-        except (SoftdrawError, MemoryError):
+        except SoftdrawError:
             raise
         except Exception as error:
             detail = " ".join(str(error).split())[:200] or type(error).__name__
@@ -118,12 +123,12 @@ def opened(path: PathLike, options: ReadOptions) -> Iterator[Source]:
         raise InputError(f"path must be the name of a file, not {path!r}")
     source = Source(Path(name), name, options)
     try:
-        with contextlib.ExitStack() as stack:
+        with source.closing:
             if name.startswith("~") and not source.path.exists():
                 with contextlib.suppress(RuntimeError):
                     source.path = source.path.expanduser()
             if source.path.is_fifo():  # readers look at the start twice, which a pipe does not allow
-                copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "piped"
+                copy = Path(source.closing.enter_context(tempfile.TemporaryDirectory())) / "piped"
                 with source.path.open("rb") as pipe, copy.open("wb") as file:
                     shutil.copyfileobj(pipe, file)
                 source.path = copy
@@ -135,7 +140,7 @@ def opened(path: PathLike, options: ReadOptions) -> Iterator[Source]:
         raise source.error(f"the gzip data is damaged or cut short ({error})") from error
     except OSError as error:
         raise source.error(f"cannot be read: {error.strerror or error}") from error
-    for message in source.warnings:
+    for message in source.warnings.values():
         warnings.warn(message, stacklevel=4)
 
 
@@ -144,6 +149,6 @@ def quoted(text: object) -> str:
     return repr(text[:40] + "..." if isinstance(text, str) and len(text) > 43 else text)
 
 
-def listed(items: Iterable[str], most: int = _LISTED) -> str:
+def listed(items: Iterable[str], most: int = 12) -> str:
     names = list(items)
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
