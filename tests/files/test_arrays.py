@@ -98,6 +98,12 @@ def test_structured_arrays(write):
     assert np.array_equal(vectors.features, MATRIX)
 
 
+def test_a_field_that_is_left_out_is_named(write):
+    records = np.array([(9.5, row) for row in MATRIX], [("price", "f8"), ("vector", "f4", 3)])
+    with pytest.warns(UserWarning, match="left out of the vector: 'price'"):
+        assert np.array_equal(read_vectors(write(npy(records))).features, MATRIX)
+
+
 def test_nothing_is_unpickled(write, refusal, tmp_path):
     class Marker:
         def __reduce__(self):

@@ -51,6 +51,9 @@ def read_arrays(source: Source, arrays: Arrays, key: str | None = None) -> Itera
     unnamed = Source(source.path, source.name, replace(source.options, **named))
     id_at, columns, bias_at = named_roles(unnamed, [str(at) for at in range(n_columns)])
     columns = columns or [at for at in range(n_columns) if at not in (id_at, bias_at)]
+    left = [quoted(name) for name in arrays if name not in (key, id_key, bias_key)]
+    if left and source.options.key is None and source.head.startswith(b"\x93NUMPY"):  # fields of one table
+        source.warn(f"left out of the vector: {listed(left, len(left))} (to choose, {source.advice('key')})")
     is_whole = columns == list(range(n_columns))
     if bias_key:
         _require_real(source, bias_key, arrays[bias_key])

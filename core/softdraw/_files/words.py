@@ -65,7 +65,7 @@ def read_word_binary(source: Source) -> Iterator[Batch]:
             if count > 2 and has_newlines != (data[start] == 10):
                 source.warn("only some records end in a newline, so the file may be damaged", f"record {count}")
             tokens.append(token := word.decode(encoding, "backslashreplace"))
-            if token.count("\\") > word.count(b"\\"):
+            if "\\" in token and token.count("\\") > word.count(b"\\"):
                 source.warn(f"bytes that are not valid {encoding.upper()} stand as \\xNN", f"record {count}")
             if "\0" in token or "\n" in token:
                 cause = f"{quoted(token)} is not a word: the file is damaged, or its header has the wrong width"
