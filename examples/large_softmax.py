@@ -1,8 +1,8 @@
 """Train a classifier over 200,000 classes with softdraw's cross-entropy and with the dense one, for equal times.
 
 Classes follow Zipf's law, and an input is its class's prototype plus noise. Both runs start from the same parameters
-and see the same stream of batches. The clock counts every refresh of the index, and stops for the held-out loss, which
-is always computed in full. Needs the extras `torch` and `bench`.
+and see the same stream of batches. The clock stops for the held-out loss, which is always computed in full.
+Needs the extras `torch` and `bench`.
 """
 
 import time
@@ -15,7 +15,7 @@ from torch.nn import functional
 import softdraw.torch
 
 WIDTH, N_TOPICS, BATCH, N_HELD_OUT = 128, 500, 256, 1024
-LEARNING_RATE, RTOL, N_CHECKS = 0.1, 0.1, 4
+LEARNING_RATE, N_CANDIDATES, N_CHECKS = 0.1, 2048, 4
 
 
 class Task:
@@ -36,8 +36,8 @@ def dense_loss(layer, hidden, classes):
     return functional.cross_entropy(layer(hidden), classes)
 
 
-def indexed_loss(layer, hidden, classes):
-    return softdraw.torch.cross_entropy(layer, hidden, classes, rtol=RTOL)
+def sampled_loss(layer, hidden, classes):
+    return softdraw.torch.cross_entropy(layer, hidden, classes, n_candidates=N_CANDIDATES)
 
 
 @torch.no_grad()
@@ -46,8 +46,8 @@ def held_out_loss(task, encoder, layer):
     return torch.stack([dense_loss(layer, encoder(inputs), classes) for inputs, classes in batches]).mean().item()
 
 
-def train(task, loss, seconds, refresh_every):
-    """Return (seconds, steps, refreshes, held-out loss) at the start and at each check."""
+def train(task, loss, seconds):
+    """Return (seconds, steps, held-out loss) at the start and at each check."""
     torch.manual_seed(0)
     encoder, layer = torch.nn.Linear(WIDTH, WIDTH), softdraw.torch.IndexedLinear(WIDTH, len(task.prototypes))
     with torch.no_grad():
@@ -56,50 +56,38 @@ def train(task, loss, seconds, refresh_every):
     # The loss is a mean, and a class's row is pulled by few of the batch's examples, so its rate is the larger.
     groups = [{"params": [layer.weight], "lr": LEARNING_RATE * BATCH}, {"params": [layer.bias, *encoder.parameters()]}]
     optimiser, stream = torch.optim.SGD(groups, lr=LEARNING_RATE), torch.Generator().manual_seed(2)
-    elapsed, steps, refreshes = 0.0, 0, 0
-    curve = [(elapsed, steps, refreshes, held_out_loss(task, encoder, layer))]
+    elapsed, steps = 0.0, 0
+    curve = [(elapsed, steps, held_out_loss(task, encoder, layer))]
     while elapsed < seconds:
         started = time.perf_counter()
         inputs, classes = task.batch(BATCH, stream)
-        hidden = encoder(inputs)
-        if loss is indexed_loss and steps % refresh_every == 0:
-            layer.refresh(hidden)
-            refreshes += 1
         optimiser.zero_grad()
-        loss(layer, hidden, classes).backward()
+        loss(layer, encoder(inputs), classes).backward()
         optimiser.step()
         elapsed, steps = elapsed + time.perf_counter() - started, steps + 1
         if elapsed >= seconds * min(len(curve) / N_CHECKS, 1):
-            curve.append((elapsed, steps, refreshes, held_out_loss(task, encoder, layer)))
+            curve.append((elapsed, steps, held_out_loss(task, encoder, layer)))
     return curve
-
-
-def compile_kernels():
-    """Numba compiles on a first call after installing, which is no part of training."""
-    layer = softdraw.torch.IndexedLinear(16, 20_000, backend="quantized")
-    indexed_loss(layer, 8 * torch.randn(4, 16), torch.arange(4))
 
 
 @click.command(help=__doc__)
 @click.option("--classes", type=click.IntRange(2), default=200_000, show_default=True)
-@click.option("--seconds", type=click.FloatRange(0.01), default=40.0, show_default=True, help="For each run.")
-@click.option("--refresh-every", type=click.IntRange(1), default=200, show_default=True, help="In steps.")
+@click.option("--seconds", type=click.FloatRange(0.01), default=15.0, show_default=True, help="For each run.")
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--plot", type=click.Path(dir_okay=False), default="large_softmax.png", show_default=True)
-def main(classes, seconds, refresh_every, threads, plot):
+def main(classes, seconds, threads, plot):
     torch.set_num_threads(threads)
-    compile_kernels()
     task, figure = Task(classes), Figure(figsize=(9, 3.6), layout="constrained")
     by_time, by_step = figure.subplots(1, 2, sharey=True)
-    print("| loss | seconds | steps | refreshes | held-out loss |\n|---|---|---|---|---|")
-    for name, loss in (("dense", dense_loss), ("softdraw", indexed_loss)):
-        curve = train(task, loss, seconds, refresh_every)
-        for elapsed, steps, refreshes, held_out in curve:
-            print(f"| {name} | {elapsed:.1f} | {steps} | {refreshes} | {held_out:.3f} |", flush=True)
-        times, steps, _, losses = zip(*curve, strict=True)
+    print("| loss | seconds | steps | held-out loss |\n|---|---|---|---|")
+    for name, loss in (("dense", dense_loss), ("softdraw", sampled_loss)):
+        curve = train(task, loss, seconds)
+        for elapsed, steps, held_out in curve:
+            print(f"| {name} | {elapsed:.1f} | {steps} | {held_out:.3f} |", flush=True)
+        times, steps, losses = zip(*curve, strict=True)
         by_time.plot(times, losses, marker="o", label=name)
         by_step.plot(steps, losses, marker="o")
-    by_time.set(xlabel="seconds of training, refreshes included", ylabel="held-out loss, nats")
+    by_time.set(xlabel="seconds of training", ylabel="held-out loss, nats")
     by_step.set(xlabel=f"steps of {BATCH} examples")
     by_time.legend()
     figure.suptitle(f"{classes:,} classes of width {WIDTH}")
