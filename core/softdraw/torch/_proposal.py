@@ -12,7 +12,7 @@ from torch import Tensor
 from softdraw.torch._parameters import Parameters
 
 _UNIFORM_SHARE = 0.05
-_NEWTON_STEPS = 4
+_SECANT_STEPS = 4
 # Chances are whole numbers of 1 / _CERTAIN, so that their running sum is exact on devices without float64.
 _CERTAIN = 1 << 30
 # A class that is always drawn is averaged over about 1 / _RATE batches; a rare one moves by _MOST when it is.
@@ -53,16 +53,18 @@ def draw(masses: Tensor, bias: Tensor | None, size: int, generator: torch.Genera
         return Candidates(torch.arange(n_classes, device=device), torch.ones_like(masses))
     proposal = masses + _UNIFORM_SHARE / n_classes
     if bias is not None:
-        proposal = proposal * (bias.detach() + torch.finfo(bias.dtype).max).clamp(0, 1).nan_to_num(1.0)
-    # The sum of the chances is concave in c, so Newton's steps rise towards `size` and never pass it.
+        proposal.masked_fill_(bias == -torch.inf, 0)
+    # The sum of the chances is concave in c, so the secant method rises towards `size` and does not pass it.
     wanted = size * (1 - 1e-5) - n_classes / _CERTAIN
-    scale = wanted / proposal.sum().clamp(min=1e-20)
-    for _ in range(_NEWTON_STEPS):
-        chances = (proposal * scale).clamp_(max=1)
-        total, uncertain = chances.sum(), chances.frac_().sum()
-        scale = (scale * (1 + (wanted - total) / uncertain.clamp(min=1e-3))).clamp(max=1e20)
-    lengths = (proposal * (scale * _CERTAIN)).clamp_(max=_CERTAIN).ceil_().long()
-    ends = lengths.cumsum(0)
+    scale = wanted / proposal.sum().clamp(min=1e-10)
+    last_scale = last_total = torch.zeros_like(scale)
+    capped = torch.empty_like(proposal)  # fresh arrays of this size cost more than the arithmetic
+    for _ in range(_SECANT_STEPS):
+        total = scale * torch.minimum(proposal, 1 / scale, out=capped).sum()
+        step = (wanted - total) * (scale - last_scale) / (total - last_total).clamp(min=1e-2)
+        last_scale, last_total, scale = scale, total, (scale + step).clamp(max=1e20)
+    lengths = proposal.mul_(scale * _CERTAIN).clamp_(max=_CERTAIN).ceil_()
+    ends = lengths.long().cumsum_(0)
     stride = ((ends[-1] + size - 1) // size).clamp(min=_CERTAIN)
     start = torch.randint(1 << 62, (), device=device, **({} if generator is None else {"generator": generator}))  # type: ignore[call-overload]
     points = start % stride + stride * torch.arange(size, device=device)
