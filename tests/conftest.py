@@ -27,3 +27,11 @@ def index_only(monkeypatch):
         solve_densely(self, *arguments)
 
     monkeypatch.setattr(Solver, "_solve_densely", guarded)
+
+
+@pytest.fixture(scope="module")
+def indexed_views():
+    """Make even a small view gather the index's codes, where it would copy the features."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("softdraw._loglinear.subsets.MOST_COPIED_BYTES", 0)
+        yield

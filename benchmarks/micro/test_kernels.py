@@ -56,7 +56,7 @@ def test_score_scattered_rows(run, workload, solver, theta):
 
 
 def test_score_every_row(run, workload, solver, theta):
-    logits = run(scoring.score_range, solver.table, 0, len(workload.features), theta, 1.0)
+    logits = run(scoring.score_all, solver.table, theta, 1.0)
     np.testing.assert_allclose(logits[:100], workload.features[:100] @ theta, atol=1e-9)
 
 

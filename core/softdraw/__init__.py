@@ -24,6 +24,7 @@ _LAZY = {
     "RecursiveSampler": "plugin._recursion",
     "StructuredDraws": "plugin._sampler",
     "StructuredSampler": "plugin._sampler",
+    "View": "_loglinear.filterable",
     "Vectors": "_files.vectors",
     "estimate_gradient": "_structured.estimators",
     "fit": "_learning.fitting",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from softdraw._learning.fitting import FitResult, fit
     from softdraw._loading import load
     from softdraw._loglinear.audit import AuditReport
+    from softdraw._loglinear.filterable import View
     from softdraw._loglinear.model import LogLinear
     from softdraw._structured.estimators import estimate_gradient
     from softdraw._structured.lookup import structure
@@ -77,6 +79,7 @@ __all__ = [
     "StructuredDraws",
     "StructuredSampler",
     "Vectors",
+    "View",
     "estimate_gradient",
     "fit",
     "hookimpl",

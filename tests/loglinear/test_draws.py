@@ -57,8 +57,10 @@ def test_any_width(width):
 @each_path
 def test_arrival_times_are_exponential_with_rate_z(backend):
     features, _, queries = catalogue("uneven")
-    jobs = build(features, backend)._request(np.tile(queries[0], (1500, 1)), {}, 0, "").race(3, False)
-    times = np.exp(np.array([job.log_times for job in jobs]) + special.logsumexp(logits_of(features, queries[0])))
+    found = build(features, backend)._request(np.tile(queries[0], (1500, 1)), {}, 0, "").draw(3, False, None)
+    times = np.exp(
+        np.array([one.noise - one.products for one in found]) + special.logsumexp(logits_of(features, queries[0]))
+    )
     gaps = np.diff(times, prepend=0)
     require_uniform(-np.expm1(-gaps), "gaps")
     with pytest.raises(Violation):
@@ -100,7 +102,7 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
     request = model._request(theta, {}, 0, "")
     for position in range(1, 200):  # each of the stream's first uniforms in turn
         key = (state_before(bits) - position * 0x9E3779B97F4A7C15) % 2**64
-        job = DrawJob(request.queries[0], RowFilter(), key, 3, distinct)
+        job = DrawJob(request.query(0), RowFilter(), key, 3, distinct)
         request.solve([job])
         assert job.taken == 3
         assert (job.rows % 3 == 1).all()

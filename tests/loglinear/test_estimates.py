@@ -108,7 +108,7 @@ def test_the_one_pass_mean_and_variance_are_the_two_pass_ones(n_exact):
     values = read_only((rng.standard_normal((30, 19)) + 1e4).astype(np.float32))
     rows, weights = rng.integers(30, size=12), rng.random(12)
     rows[6], weights[6] = -1, 0
-    table = RowTable(values[:20], values[20:], read_only(np.empty(0)), 0.0)
+    table = RowTable.of(values[:20])._replace(added=values[20:])
     mean, variance = weighted_mean(table, rows, weights, n_exact)
     due = weights @ values[rows] / weights.sum()
     terms = np.pad((weights[:, None] * (values[rows] - due))[n_exact:], ((0, n_exact % 2), (0, 0)))

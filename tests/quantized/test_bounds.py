@@ -10,7 +10,6 @@ from softdraw import BuildContext
 from softdraw._base.validate import read_only
 from softdraw._engine.added import AddedRows
 from softdraw._engine.envelope import Query, Scratch
-from softdraw._kernels.scoring import RowTable
 from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.bounds import MISS_RATE, QuantizedBounds, tail_share
 from softdraw_plugins.quantized.codes import DEPTHS
@@ -162,7 +161,7 @@ def test_bounds_on_added_rows_never_miss_and_waste_little(shape, size, offset, s
     rows = ((rng.standard_normal(shape) * np.exp(rng.uniform(-4, 0, (shape[0], 1))) + offset) * size).astype("f4")
     theta, bias = rng.standard_normal(shape[1]) / size, read_only(rng.standard_normal(shape[0]))
     magnitude = 2 * np.linalg.norm(theta) * np.linalg.norm(rows.astype(float), axis=1).max()
-    found = AddedRows(RowTable(rows[:0], rows, bias, 0.0)).bounds(Query(theta, 2.0, float(magnitude)))
+    found = AddedRows.none(rows).extended(rows, bias).bounds(Query(theta, 2.0, float(magnitude)), bias)
     slack = found - logits_of(rows, theta, bias, 0.5)
     assert (slack >= 0).all()
     assert slack.max() < 0.1 * shape[1]

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from softdraw import SoftdrawError
-from softdraw.distributed import ShardedLogLinear, _race
+from softdraw._loglinear.arrivals import Arrivals, earliest
+from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 from support.models import logits_of, require_law
@@ -36,12 +37,10 @@ def test_the_law_holds_when_a_filter_empties_the_heavy_shard(model, uneven):
 
 
 def test_a_merge_that_misreads_one_clock_is_rejected(exact, uneven, monkeypatch):
-    honest = _race.earliest
-
     def faulty(parts, *rest):
-        return honest([dataclasses.replace(parts[0], noise=parts[0].noise - 0.3), *parts[1:]], *rest)
+        return earliest([parts[0]._replace(noise=parts[0].noise - 0.3), *parts[1:]], *rest)
 
-    monkeypatch.setattr(_race, "earliest", faulty)
+    monkeypatch.setattr("softdraw.distributed._request.earliest", faulty)
     with pytest.raises(Violation):
         require_draw_marginals(exact, uneven.theta, logits_of(uneven.features, uneven.theta, uneven.bias), seed=0)
 
@@ -121,7 +120,7 @@ def test_bad_calls_name_their_cause(exact, uneven, arguments, message):
 
 @given(st.lists(st.tuples(st.sampled_from([-1e30, -2.5, 0.0, 1e17, 1e30]), st.floats(-40, 40)), min_size=2, max_size=9))
 def test_arrivals_are_ordered_by_their_exact_times(arrivals):
-    parts = [_race.Arrivals(*(np.array([[one]]) for one in (at, a, 0.0, b))) for at, (a, b) in enumerate(arrivals)]
-    order = _race.earliest(parts, len(parts), 1.0, False, np.dtype(np.int64))[0][0]
+    parts = [Arrivals(*(np.array([one]) for one in (at, a, 0.0, b))) for at, (a, b) in enumerate(arrivals)]
+    order = earliest(parts, len(parts), 1.0, False).items
     times = [Fraction(noise) - Fraction(logit) for logit, noise in arrivals]
     assert [times[at] for at in order] == sorted(times)

@@ -11,25 +11,47 @@ from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_array, read_only
 
 
-def as_ids(values: Any, name: str = "ids") -> Array:
+def as_ids(values: Any, name: str = "ids", *, padded: bool = False) -> Array:
     """Return ids of any shape as int64 (uint64 if they need it), or as an object array of str.
 
-    Lists are never left to NumPy, which would turn [1, "a"] into text and pad every string to the longest.
+    Text and lists are never left to NumPy, which would turn [1, "a"] into text and drop a string's trailing NULs.
+    With `padded`, None is allowed, and becomes the `padding` of the others' type.
     """
-    if isinstance(values, Iterable) and not isinstance(values, str | bytes) and not hasattr(values, "__array__"):
+    if isinstance(values, str):
+        ids = np.empty((), object)
+        ids[()] = values
+    elif not hasattr(values, "__array__") and isinstance(values, Iterable) and not isinstance(values, bytes):
         values = list(values)
         ids = _objects(values, name) if values else np.empty(0, np.int64)
     else:
         ids = as_array(values, name)
     if ids.size == 0:
         return np.empty(ids.shape, np.int64)
-    if ids.dtype.kind in "UT":
+    kind = ids.dtype.kind
+    if kind in "UT":
         return ids.astype(object)
-    if ids.dtype.kind == "O":
-        return _narrow(ids, name)
-    if ids.dtype.kind not in "iu":
+    if kind == "O":
+        return _with_padding(ids, name) if padded and None in ids.ravel().tolist() else _narrow(ids, name)
+    if kind not in "iu":
         raise InputError(f"{name} must hold strings or integers, not {ids.dtype}")
-    return ids if ids.dtype == np.uint64 and ids.max() >= 2**63 else ids.astype(np.int64, copy=False)
+    return ids.astype(np.uint64 if kind == "u" and int(ids.max()) >= 2**63 else np.int64, copy=False)
+
+
+def padding(id_type: np.dtype[Any]) -> int | None:
+    """Return what fills the empty slots of a slate. Unlike −1, it cannot index an array by mistake."""
+    return None if id_type.kind == "O" else 2**64 - 1 if id_type.kind == "u" else -(2**63)
+
+
+def is_padding(ids: Array) -> Array:
+    return np.asarray(np.equal(ids, padding(ids.dtype)), bool)  # type: ignore[arg-type]
+
+
+def _with_padding(ids: Array, name: str) -> Array:
+    real = ~is_padding(ids)
+    narrowed = _narrow(ids[real], name)
+    filled = np.full(ids.shape, padding(narrowed.dtype), narrowed.dtype)
+    filled[real] = narrowed
+    return filled
 
 
 def _objects(values: list[Any], name: str) -> Array:
@@ -43,7 +65,8 @@ def _narrow(ids: Array, name: str) -> Array:
     flat = ids.ravel().tolist()
     kinds = set(map(type, flat))
     if all(issubclass(kind, str) for kind in kinds):
-        return ids if kinds == {str} else np.array([str(one) for one in flat], dtype=object).reshape(ids.shape)
+        # Not str(one), which for a member of an Enum is its name.
+        return ids if kinds == {str} else np.array(["".join(one) for one in flat], dtype=object).reshape(ids.shape)
     if not all(_is_integer(kind) for kind in kinds):
         fits = (lambda kind: issubclass(kind, str)) if isinstance(flat[0], str) else _is_integer
         row = next(row for row, one in enumerate(flat) if not fits(type(one)))
@@ -122,10 +145,24 @@ class IdTable:
         return order, self.values[order]
 
 
-def require_known(rows: Int64, ids: Array, name: str) -> Int64:
-    """Return `rows`, unless one of them is −1: then name its id in an error."""
-    if rows.size and rows.min() < 0:
-        raise InputError(
-            f"{name} holds {ids.ravel().item(int(np.argmin(rows >= 0)))!r}, which is not an id in the model"
-        )
+def require_known(rows: Int64, ids: Array, name: str, *, padded: bool = False) -> Int64:
+    """Return `rows`, unless one of them is −1: then name its id in an error. With `padded`, padding may be −1."""
+    if rows.size and rows.min() < 0 and (unknown := (rows < 0) & ~(is_padding(ids) & padded)).any():
+        raise InputError(f"{name} holds {ids.ravel().item(int(unknown.argmax()))!r}, which is not an id in the model")
     return rows
+
+
+def require_kind(ids: Array, is_text: bool, name: str) -> None:
+    """Refuse text for a model of integer ids, and the reverse. Ignoring them all as unknown would hide the mistake."""
+    if (ids.dtype.kind == "O") != is_text and (real := ids[~is_padding(ids)]).size:
+        kind = "strings" if is_text else "integers"
+        raise InputError(f"{name} holds {real.item(0)!r}, which is not an id in the model: its ids are {kind}")
+
+
+def join_ids(first: Array, second: Array) -> Array:
+    """Concatenate ids. NumPy alone would make floats of int64 beside uint64."""
+    if not len(first) or not len(second):
+        return first if len(first) else second
+    if first.dtype == second.dtype:
+        return np.concatenate([first, second])
+    return as_ids(np.concatenate([first.astype(object), second.astype(object)]))

@@ -26,6 +26,11 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
 
 
+def helper(function: F) -> F:
+    """Compile a function that only kernels call. With no wrapper for Python, it compiles sooner."""
+    return cast(F, numba.njit(**(_BARE | {"_nrt": True}))(function))
+
+
 def bare(function: F) -> F:
     """Compile a helper that allocates nothing. It then counts no references, which would be atomic and slow."""
     return cast(F, numba.njit(**_BARE)(function))

@@ -18,7 +18,7 @@ from numba.core import caching, compiler
 from numba.misc.appdirs import AppDirs
 
 _KERNELS = Path(__file__).parents[1] / "_kernels"
-_COMPILED = re.compile(rb"@(kernel|inline|bare)|numba")
+_COMPILED = re.compile(rb"@(kernel|inline|bare|helper)|numba")
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.errors import InputError
 from softdraw._base.types import Array
 
 # For each version of cgroups: its folder, and the names of the limit and of the usage.
@@ -19,6 +20,12 @@ _CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes")
 def available_bytes(root: Path = Path("/")) -> float:
     """Return the tightest of free memory, the cgroups' limits and `ulimit -v`; inf if the system tells none."""
     return max(0, min(_machine(root), _address_space(root), *_cgroups(root)))
+
+
+def require_memory(n_bytes: float, what: str) -> None:
+    """Refuse work that cannot fit. `what` completes "... need 3 GB"."""
+    if n_bytes > (available := available_bytes()):
+        raise InputError(f"{what} need {in_units(n_bytes)} of memory, but {in_units(available)} is available")
 
 
 def in_units(n_bytes: float) -> str:

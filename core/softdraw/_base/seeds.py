@@ -31,7 +31,7 @@ def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
     seeds = seed if isinstance(seed, list | tuple | range) else as_array(seed, "seed").tolist()
     if len(seeds) != n_queries:
         raise InputError(f"seed has {len(seeds)} values for {n_queries} queries; give one int, or one for each query")
-    return [derive_seed(_as_seed(one), purpose, 0) for one in seeds]
+    return [secrets.randbits(64) if one is None else derive_seed(_as_seed(one), purpose, 0) for one in seeds]
 
 
 def generator(seed: Seed, purpose: str) -> np.random.Generator:

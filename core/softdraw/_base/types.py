@@ -1,6 +1,6 @@
 """Names for the array types that recur in signatures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Float32: TypeAlias = NDArray[np.float32]
 Float64: TypeAlias = NDArray[np.float64]
 Int64: TypeAlias = NDArray[np.int64]
-Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | Sequence[int] | Array | None
+Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | Sequence[Any] | Array | None
 Ids: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
 
 
@@ -20,4 +20,5 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> Any: ...
 
 
-Filter: TypeAlias = Ids | SparseMatrix
+Filter: TypeAlias = Ids | SparseMatrix | Iterable[Ids | None]
+Boost: TypeAlias = Mapping[Any, float] | Iterable[Mapping[Any, float] | None]

@@ -1,6 +1,7 @@
 """`softdraw partition`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import click
 import numpy as np
@@ -31,7 +32,7 @@ def partition(ask: Callable[[], QueryInputs], rtol: float | None, seed: int | No
         with np.errstate(divide="ignore", invalid="ignore"):  # it has warned of a 1/Z beyond float64
             estimate = Estimate(-np.log(inverse.value), inverse.stderr / inverse.value, inverse.guarantee)
     else:
-        given = inputs.conditions | ({} if rtol is None else {"rtol": rtol})
+        given: dict[str, Any] = inputs.conditions | ({} if rtol is None else {"rtol": rtol})
         estimate = model.log_partition(inputs.thetas, seed=seed, **given)
     constants: dict[str, object] = {"guarantee": estimate.guarantee}
     if style != "table":

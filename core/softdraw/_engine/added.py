@@ -1,29 +1,81 @@
-"""Bounds on the rows added since the index was built, from a copy of them at one byte a value."""
+"""The rows added since the index was built, with a copy at one byte a value from which they are bounded."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from softdraw._base.jit import kernel
-from softdraw._base.types import Float64
-from softdraw._base.validate import read_only
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import read_only, row_chunks
 from softdraw._engine.envelope import Query
 from softdraw._kernels.byte_rows import ByteRows, products_above
-from softdraw._kernels.scoring import RowTable
+
+_GRID_ROWS = 256
 
 
+class GrowingRows:
+    """Read-only rows at the start of a larger buffer, so that appending seldom copies them."""
+
+    def __init__(self, buffer: Array, size: int, claims: dict[int, object] | None = None) -> None:
+        self.rows, self._buffer, self._claims = read_only(buffer[:size]), buffer, {} if claims is None else claims
+
+    def extended(self, more: Array) -> "GrowingRows":
+        start, stop, claim = len(self.rows), len(self.rows) + len(more), object()
+        # Copies of a model share the buffer, and only the first to append at this place may write there.
+        if stop <= len(self._buffer) and self._claims.setdefault(start, claim) is claim:
+            self._buffer[start:stop] = more
+            return GrowingRows(self._buffer, stop, self._claims)
+        buffer = np.empty((stop + stop // 4, more.shape[1]), more.dtype)
+        buffer[:start], buffer[start:stop] = self.rows, more
+        return GrowingRows(buffer, stop)
+
+
+@dataclass(frozen=True, eq=False)
 class AddedRows:
-    """Each bound adds |θ| times the length of the copy's rounding error, so by Cauchy-Schwarz it always holds."""
+    """Immutable. A bound adds |θ| times the length of the copy's error, so by Cauchy-Schwarz it always holds."""
 
-    def __init__(self, table: RowTable) -> None:
-        rounded = ByteRows.nearest(table.added)
-        self._rounded = ByteRows(*(read_only(array) for array in rounded._asdict().values()))
-        errors = rounded.decoded()
-        errors -= table.added
-        self._errors = np.sqrt(np.einsum("ij,ij->i", errors, errors))
-        with np.errstate(over="ignore"):
-            self._bias = table.bias[len(table.features) :] - table.shift
+    _features: GrowingRows
+    _bytes: GrowingRows
+    _rounded: ByteRows
+    _errors: Float64
+    bias: Float64
 
-    def bounds(self, query: Query) -> Float64:
-        return _bounds(self._rounded, self._errors, self._bias, *query)
+    @classmethod
+    def none(cls, like: Float32) -> "AddedRows":
+        """Return no rows, with a grid for the bytes that suits rows `like` these."""
+        sample = like[:: 1 + len(like) // _GRID_ROWS].astype(np.float64)
+        spreads = sample.std(axis=0)
+        column_scales = np.maximum(spreads / (spreads.max() or 1.0), 1e-3)
+        rounded = ByteRows.on_grid(like[:0], sample.mean(axis=0), column_scales)
+        return cls(GrowingRows(like[:0], 0), GrowingRows(rounded.values, 0), rounded, np.empty(0), np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.bias)
+
+    @property
+    def features(self) -> Float32:
+        return self._features.rows
+
+    def extended(self, features: Float32, bias: Float64) -> "AddedRows":
+        """Return these rows and more. Only the new ones are coded."""
+        values, scales, errors = self._bytes, [self._rounded.row_scales], [self._errors]
+        for rows in row_chunks(*features.shape):
+            rounded = ByteRows.on_grid(features[rows], self._rounded.origin, self._rounded.column_scales)
+            values = values.extended(rounded.values)
+            scales.append(rounded.row_scales)
+            errors.append(np.linalg.norm(rounded.decoded() - features[rows], axis=1))
+        rounded = self._rounded._replace(row_scales=np.concatenate(scales), values=values.rows)
+        all_features = self._features.extended(features) if len(features) else self._features
+        return AddedRows(all_features, values, rounded, np.concatenate(errors), np.concatenate([self.bias, bias]))
+
+    def only(self, kept: Int64) -> "AddedRows":
+        features, values = (GrowingRows(rows[kept], len(kept)) for rows in (self.features, self._bytes.rows))
+        rounded = self._rounded._replace(row_scales=self._rounded.row_scales[kept], values=values.rows)
+        return AddedRows(features, values, rounded, self._errors[kept], self.bias[kept])
+
+    def bounds(self, query: Query, bias: Float64) -> Float64:
+        """Return a bound on each row's logit, given the biases as the engine sees them."""
+        return _bounds(self._rounded, self._errors, bias, *query)
 
 
 @kernel

@@ -7,9 +7,12 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.scheduler import RoundScheduler
+from softdraw._engine.scheduler import Round, RoundScheduler
 from softdraw._kernels.arrivals import take_arrivals
 from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
+
+# A kernel cannot be interrupted, so none makes more than this many draws.
+_DRAWS_AT_ONCE = 1 << 19
 
 
 class DrawJob(Job):
@@ -41,7 +44,7 @@ class DrawJob(Job):
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         log_z, stretch = -math.inf, 0.0
         while True:
-            need = len(self.rows) - self.taken
+            need = min(len(self.rows) - self.taken, _DRAWS_AT_ONCE)
             log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
             wanted = log_z - log_demand
             limit = math.inf if self._distinct and need > 1 else log_demand
@@ -51,9 +54,12 @@ class DrawJob(Job):
             if played is None:
                 return False
             rows, logits, bounds, n_heavy, level, log_z = played
-            self._take(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
+            self._note(played)
+            filled = self._take(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
             if self.taken == len(self.rows):
                 return True
+            if filled:
+                continue
             if level == -math.inf:
                 return False
             self._clock = float(np.logaddexp(self._clock, -level))
@@ -64,15 +70,25 @@ class DrawJob(Job):
             stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        rows = np.arange(len(logits)) if rows is None else rows
-        mask = np.zeros(rows.max(initial=0) + 1, np.uint8)
-        self._take(rows, logits, logits, len(rows), -math.inf, mask)
+        places, mask, first = np.arange(len(logits)), np.zeros(len(logits), np.uint8), self.taken
+        while self._take(places, logits, logits, len(logits), -math.inf, mask) and self.taken < len(self.rows):
+            pass
+        if rows is not None:
+            self.rows[first : self.taken] = rows[self.rows[first : self.taken]]
 
-    def _take(self, rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> None:
+    def _note(self, played: Round) -> None:
+        """See each round before its arrivals are taken."""
+
+    def _take(self, rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> bool:
+        """Append a round's arrivals. Say whether they filled the room given, and if so move the clock to the last."""
+        stop = min(len(self.rows), self.taken + _DRAWS_AT_ONCE)
         self.taken = take_arrivals(
             *(rows, logits, bounds, n_heavy, level, self.stream, mask),
-            *(self._distinct, self._clock, self.taken, self.rows, self._results),
+            *(self._distinct, self._clock, self.taken, self.rows[:stop], self._results),
         )
+        if self.taken == stop < len(self.rows):
+            self._clock = float(self.log_times[stop - 1])
+        return self.taken == stop
 
 
 def _log_z_without(heavy: Float64, light: Float64) -> float:
@@ -82,7 +98,7 @@ def _log_z_without(heavy: Float64, light: Float64) -> float:
 
 
 class TopJob(Job):
-    """Find the k best rows, and any that tie with the last of them.
+    """Find the k best rows, and any that tie with the last of them; but none more than `margin` below the best.
 
     Attributes
     ----------
@@ -90,23 +106,24 @@ class TopJob(Job):
         Best first, and by row among equals. Shorter than k if fewer rows are possible.
     """
 
-    def __init__(self, query: Query, row_filter: RowFilter, k: int) -> None:
+    def __init__(self, query: Query, row_filter: RowFilter, k: int, margin: float = math.inf) -> None:
         super().__init__(query, row_filter, 0)
-        self._k, self.rows, self.logits = k, NO_ROWS, np.empty(0)
+        self._k, self._margin, self.rows, self.logits = k, margin, NO_ROWS, np.empty(0)
+        self._cutoff = -math.inf
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        wanted = -math.inf
-        while played := scheduler.play_near(self.stream, HEAVY_ONLY, wanted, 64 + 4 * self._k, math.inf):
+        wanted, least = -math.inf, 64 + 4 * (self._k if self._margin == math.inf else min(self._k, 16))
+        while played := scheduler.play_near(self.stream, HEAVY_ONLY, wanted, least, math.inf):
             self.finish(played.rows, played.logits, 0.0)
-            last = self.logits[-1] if len(self.rows) >= self._k else -math.inf
-            if last > played.level or played.level == -math.inf:
-                return len(self.rows) >= self._k
-            wanted = last - abs(last) * 1e-6 - 1e-20
+            if self._cutoff > played.level or played.level == -math.inf:
+                return self._cutoff > -math.inf
+            wanted = self._cutoff - abs(self._cutoff) * 1e-6 - 1e-20
         return False
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        last = np.partition(logits, -self._k)[-self._k] if len(logits) > self._k else -np.inf
-        kept = np.flatnonzero((logits >= last) & (logits > -np.inf))
+        last = np.partition(logits, -self._k)[-self._k] if len(logits) >= self._k else -np.inf
+        self._cutoff = float(max(last, logits.max(initial=-np.inf) - self._margin))
+        kept = np.flatnonzero((logits >= self._cutoff) & (logits > -np.inf))
         rows = kept if rows is None else rows[kept]
         order = np.lexsort((rows, -logits[kept]))
         self.rows, self.logits = rows[order], logits[kept][order]

@@ -118,6 +118,13 @@ class Bounds:
         """
         return 0.0
 
+    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
+        """Lower the bounds of an envelope that was filled with no leeway, about as `fill` would have with this much."""
+
+    def restricted(self, rows: Int64) -> "Bounds | None":
+        """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""
+        return None
+
     def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
         """Put into a filled envelope, one after another, all other bounds that `fill` or `tighten` could give its rows.
 

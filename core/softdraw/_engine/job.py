@@ -11,10 +11,43 @@ from softdraw._engine.scheduler import RoundScheduler
 
 
 class RowFilter(NamedTuple):
-    """The rows that one query may return."""
+    """The rows that one query may return: those that are allowed and not excluded."""
 
     excluded: Int64 = NO_ROWS
-    allowed: Int64 | None = None  # distinct and in order; None allows every row
+    allowed: Array | None = None  # distinct rows in order, or a boolean mask over all rows; None allows every row
+
+    def without(self, rows: Int64) -> "RowFilter":
+        return RowFilter(np.concatenate([self.excluded, rows]), self.allowed) if len(rows) else self
+
+    def within(self, allowed: Array | None) -> "RowFilter":
+        """Narrow this filter by another `allowed`."""
+        if allowed is None or self.allowed is None:
+            return self if allowed is None else RowFilter(self.excluded, allowed)
+        if allowed.dtype != bool:
+            return RowFilter(self.excluded, allowed[RowFilter(allowed=self.allowed).admits(allowed)])
+        both = self.allowed & allowed if self.allowed.dtype == bool else self.allowed[allowed[self.allowed]]
+        return RowFilter(self.excluded, both)
+
+    def n_allowed(self) -> int | None:
+        if self.allowed is None:
+            return None
+        return int(np.count_nonzero(self.allowed)) if self.allowed.dtype == bool else len(self.allowed)
+
+    def allowed_rows(self) -> Int64 | None:
+        return np.flatnonzero(self.allowed) if self.allowed is not None and self.allowed.dtype == bool else self.allowed
+
+    def admits(self, rows: Int64) -> Array:
+        """Say which of `rows` pass."""
+        admitted = ~is_among(rows, np.sort(self.excluded)) if len(self.excluded) else np.ones(len(rows), bool)
+        if self.allowed is not None:
+            admitted &= self.allowed[rows] if self.allowed.dtype == bool else is_among(rows, self.allowed)
+        return admitted
+
+
+def is_among(rows: Int64, ascending: Int64) -> Array:
+    if not len(ascending):
+        return np.zeros(rows.shape, bool)
+    return np.asarray(ascending.take(ascending.searchsorted(rows), mode="clip") == rows)
 
 
 class Job(ABC):
@@ -29,6 +62,8 @@ class Job(ABC):
     needs_every_row = False
     cost = 0.0
     """What its last attempt cost after the envelope was filled, in bytes."""
+    successor: "Job | None" = None
+    """Set on finishing: a job on the same query, which the solver then runs on the same bounds or products."""
 
     def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
         self.query, self.row_filter = query, row_filter
@@ -45,3 +80,12 @@ class Job(ABC):
     @abstractmethod
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         """Finish, given every logit that matters (−inf where barred), and their error. `rows` None means all rows."""
+
+
+def finish_exactly(job: Job | None, rows: Int64 | None, logits: Float64) -> None:
+    """Finish a job and its successor from float64 logits, which this overwrites. `rows` are in order."""
+    while job is not None:
+        if len(barred := job.barred()):
+            logits[barred if rows is None else rows.searchsorted(barred[is_among(barred, rows)])] = -np.inf
+        job.finish(rows, logits, 0.0)
+        job = job.successor

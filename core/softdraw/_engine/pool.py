@@ -1,39 +1,62 @@
 """A pool of envelopes. Allocating one takes longer than a query does, so each query borrows one."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from softdraw._base.types import Int64
-from softdraw._engine.envelope import Bounds, Scratch
+from softdraw._engine.envelope import NO_ROWS, Bounds, Scratch
 from softdraw._engine.job import RowFilter
-from softdraw._kernels.masses import EXCLUDED
-from softdraw._kernels.scoring import RowTable
+from softdraw._kernels.masks import change_bits
+from softdraw._kernels.masses import EXCLUDED, HIDDEN
+
+_ALL_BITS = 0xFF
+
+
+class _Free(NamedTuple):
+    scratch: Scratch
+    hidden: Int64  # the rows that are marked HIDDEN in its mask
 
 
 class EnvelopePool:
-    def __init__(self, bounds: Bounds, table: RowTable) -> None:
-        self.bounds, self._free = bounds, list[Scratch]()
-        self._n_rows, self._n_added = len(table.features) + len(table.added), len(table.added)
+    """Serves every version of a catalogue, so that a change allocates nothing as long as the catalogue."""
 
-    def take(self, row_filter: RowFilter, barred: Int64) -> Scratch:
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds, self._free = bounds, list[_Free]()
+
+    def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
         """Lend an unfilled envelope, with the rows masked that the query may not return."""
-        try:
-            scratch = self._free.pop()
-        except IndexError:
-            mask = np.zeros(self._n_rows, np.uint8)
-            envelope = self.bounds.layout.envelope(self.bounds.n_listed + self._n_added, mask)
-            scratch = Scratch(envelope, self.bounds.workspace())
-        if row_filter.allowed is not None:
-            scratch.envelope.mask.fill(EXCLUDED)
-            scratch.envelope.mask[row_filter.allowed] = 0
+        scratch, was_hidden = self._with_room(n_added)
+        mask, allowed = scratch.envelope.mask, row_filter.allowed
+        if was_hidden is not hidden:
+            mask[was_hidden], mask[hidden] = 0, HIDDEN
+        if allowed is not None and allowed.dtype == bool:
+            mask[: len(allowed)] |= (~allowed).view(np.uint8)  # EXCLUDED is 1
+        elif allowed is not None:
+            mask |= EXCLUDED
+            change_bits(mask, allowed, HIDDEN, 0)
         if len(barred):
-            scratch.envelope.mask[barred] = EXCLUDED
+            change_bits(mask, barred, _ALL_BITS, EXCLUDED)
         return scratch
 
-    def give_back(self, scratch: Scratch, row_filter: RowFilter, *masked: Int64) -> None:
-        """Clear the mask and keep the envelope. One that an error interrupted is never given back."""
+    def give_back(self, scratch: Scratch, hidden: Int64, row_filter: RowFilter, *masked: Int64) -> None:
+        """Clear the query's marks and keep the envelope. One that an error interrupted is never given back."""
+        mask = scratch.envelope.mask
         if row_filter.allowed is not None:
-            scratch.envelope.mask.fill(0)
+            mask &= HIDDEN
         for rows in masked:
             if len(rows):
-                scratch.envelope.mask[rows] = 0
-        self._free.append(scratch)
+                change_bits(mask, rows, HIDDEN, 0)
+        self._free.append(_Free(scratch, hidden))
+
+    def _with_room(self, n_added: int) -> _Free:
+        n_rows = self.bounds.layout.n_rows
+        try:
+            free = self._free.pop()
+            if n_added <= len(free.scratch.envelope.mask) - n_rows <= 2 * n_added + 1024:
+                return free
+        except IndexError:
+            pass
+        room = n_added + n_added // 4 + 256 if n_added else 0
+        envelope = self.bounds.layout.envelope(self.bounds.n_listed + room, np.zeros(n_rows + room, np.uint8))
+        return _Free(Scratch(envelope, self.bounds.workspace()), NO_ROWS)

@@ -42,9 +42,6 @@ class Round(NamedTuple):
 class RoundScheduler:
     """The rounds of one query. `allowance` is the cost, in bytes, past which the dense product is the better way."""
 
-    allowed_excess = math.inf
-    """A row that is scored this far above its bound shows that the backend's claim is false."""
-
     def __init__(
         self, envelope: Envelope, bounds: Bounds, workspace: Any, table: RowTable, query: Query, allowance: float
     ) -> None:
@@ -53,7 +50,12 @@ class RoundScheduler:
         self._row_cost = row_cost(len(query.theta))
         self._allowance = allowance / self._row_cost
         self._spent, self._scored, self._rounds = 0.0, 0, 0
-        self._reach, self._tight_to = 2.0, math.inf
+        self._reach, self._tight_to, self._allowed_excess = 2.0, math.inf, math.inf
+
+    def set_leeway(self, leeway: float, claims_exact: bool) -> None:
+        """Say how far the bounds have been lowered. Under an exact claim, a row further above its own is an error."""
+        self._allowed_excess = leeway * self.bounds.uses_leeway if claims_exact else math.inf
+        self._rounds, self._tight_to = 0, math.inf
 
     @property
     def cost(self) -> float:
@@ -81,13 +83,13 @@ class RoundScheduler:
         self._reach = 2 * self._reach + 1 if underspent else max(self._reach / 2, 1.0)
         return played
 
-    def repeat(self, stream: Array, mode: int, level: float, times: int) -> list[Round] | None:
-        """Play independent rounds at `level`, whatever they find."""
-        if not self._tighten_for(level, _ROWS_BEFORE_TIGHTENING, times):
+    def play_at(self, stream: Array, mode: int, level: float, stratum: int) -> Round | None:
+        """Play a round at `level`, whatever it finds. None means that it would cost too much."""
+        if not self._tighten_for(level, _ROWS_BEFORE_TIGHTENING):
             return None
-        return [self._play(stream, mode, level, math.inf, math.inf) for _ in range(times)]
+        return self._play(stream, mode, level, math.inf, math.inf, stratum)
 
-    def _tighten_for(self, level: float, budget: float, times: int = 1) -> bool:
+    def _tighten_for(self, level: float, budget: float) -> bool:
         """Tighten for a round at `level` if it would exceed `budget`, and say whether it is now worth playing."""
         cost = cost_at(self.envelope, level)
         if cost > budget and level < self._tight_to - 0.5:
@@ -96,13 +98,15 @@ class RoundScheduler:
             if paid < math.inf:
                 self._spent, self._tight_to = self._spent + paid / self._row_cost, level
                 cost = cost_at(self.envelope, level) if paid else cost
-        return cost * times <= self._allowance
+        return cost <= self._allowance
 
-    def _play(self, stream: Array, mode: int, wanted: float, budget: float, log_demand: float) -> Round:
+    def _play(
+        self, stream: Array, mode: int, wanted: float, budget: float, log_demand: float, stratum: int = 1
+    ) -> Round:
         theta, scale, _ = self.query
-        aim = Aim(mode, wanted, budget, self._reach, log_demand)
+        aim = Aim(mode, wanted, budget, self._reach, log_demand, stratum)
         played = Round(*play_round(self.envelope, self.table, theta, scale, stream, aim))
-        if self.allowed_excess < math.inf:
+        if self._allowed_excess < math.inf:
             self._require_bounds_hold(played)
         self._rounds += 1
         self._scored += len(played.rows)
@@ -110,7 +114,7 @@ class RoundScheduler:
         return played
 
     def _require_bounds_hold(self, played: Round) -> None:
-        limits = played.bounds + self.allowed_excess + 1e-6 * (1 + np.abs(played.bounds))
+        limits = played.bounds + self._allowed_excess + 1e-6 * (1 + np.abs(played.bounds))
         if (above := played.logits > limits).any():
             at = above.argmax()
             raise PluginError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import copy
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,14 +13,16 @@ import numpy as np
 from softdraw._base.lazy import cached
 from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._base.validate import MAX_NORM
+from softdraw._base.validate import MAX_NORM, read_only
 from softdraw._engine.added import AddedRows
+from softdraw._engine.biases import BIAS_RANGE, pinned_among, shifted_bias
 from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Query, Scratch, product_rounding, tile_bias
-from softdraw._engine.job import Job, RowFilter
+from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
 from softdraw._engine.pool import EnvelopePool
 from softdraw._engine.scheduler import RoundScheduler, row_cost
-from softdraw._kernels.masses import LISTED, Envelope, drop_masked, fill_from_products
-from softdraw._kernels.scoring import RowTable, list_rows, products, score, score_range
+from softdraw._kernels.masks import drop_masked
+from softdraw._kernels.masses import LISTED, Envelope, fill_from_products
+from softdraw._kernels.scoring import RowTable, list_rows, products, score, score_all
 
 # Bounds are float32, so past these sizes only float64 logits will do.
 _MAX_MAGNITUDE, _MIN_SCALE = 1e20, 1e-10
@@ -51,23 +54,72 @@ def index_only() -> Iterator[None]:
         _INDEX_ONLY.reset(token)
 
 
+class _BaseBiases:
+    """The base rows' biases in the forms that jobs need. All versions of a catalogue share them."""
+
+    def __init__(self, table: RowTable) -> None:
+        self._table = table
+
+    @cached
+    def above(self) -> Float32:
+        return tile_bias(shifted_bias(self._table.bias, self._table.shift) if len(self._table.bias) else None)
+
+    @cached
+    def usual(self) -> tuple[Array, int, bool]:
+        """Which rows have a bias within range of the shift, how many do, and whether any possible row is below it."""
+        if not len(self._table.bias):
+            return np.broadcast_to(True, self._table.n_base), self._table.n_base, False
+        shifted = shifted_bias(self._table.bias, self._table.shift)
+        usual = shifted >= -BIAS_RANGE
+        return usual, int(np.count_nonzero(usual)), bool((~usual & (shifted > -np.inf)).any())
+
+    @cached
+    def nearest(self) -> Float32:
+        shifted = shifted_bias(self._table.bias, self._table.shift)
+        return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)
+
+
 class Solver:
-    """One version of a catalogue with one source of bounds. Any number of threads may use it."""
+    """One version of a catalogue with one source of bounds. Any number of threads may use it.
+
+    Attributes
+    ----------
+    pinned
+        The rows whose bias is too large for the engine, in order; see `biases.py`.
+    hidden
+        The rows that no job sees, in order: those that are pinned or removed.
+    largest_score
+        At least |θ·x + b| for any query that is allowed.
+    """
 
     def __init__(self, table: RowTable, bounds: Bounds, max_norm: float) -> None:
         self.table, self.bounds, self._max_norm = table, bounds, max_norm
-        self._n_base, self._width = table.features.shape
-        self._added_rows = np.arange(self._n_base, self._n_base + len(table.added))
-        # Base rows' shifted biases are at most 0, but an added row's may be anything.
-        self._top_bias = float(table.bias[self._n_base :].max(initial=table.shift)) - table.shift
-        self.largest_score = abs(table.shift) + self._top_bias + MAX_NORM * math.sqrt(self._width) * max_norm
-        self._indexed, self._dense = EnvelopePool(bounds, table), EnvelopePool(DenseBounds(self._n_base), table)
+        self._n_base, self._width = table.n_base, table.features.shape[1]
+        self._added: AddedRows | None = None
+        self._added_rows, self._added_bias, self._has_low_added = NO_ROWS, np.empty(0), False
+        self.pinned = self.hidden = pinned_among(table.bias, table.shift) if len(table.bias) else NO_ROWS
+        self._indexed, self._dense = EnvelopePool(bounds), EnvelopePool(DenseBounds(self._n_base))
+        self._base_biases = _BaseBiases(table)
+        self.largest_score = self._largest_score(table.bias[self.pinned])
+
+    def changed(self, added: AddedRows, removed: Int64, max_norm: float) -> "Solver":
+        """Return the solver of these base rows with changes. It shares all that depends on the base alone."""
+        other, shift = copy.copy(self), self.table.shift
+        other.table = self.table._replace(added=added.features, added_bias=read_only(added.bias))
+        other._added, other._max_norm = added, max(self._max_norm, max_norm)
+        other._added_rows, other._added_bias = self._n_base + np.arange(len(added)), shifted_bias(added.bias, shift)
+        other._has_low_added = bool(((other._added_bias < -BIAS_RANGE) & (other._added_bias > -np.inf)).any())
+        pinned = np.concatenate([self.pinned, self._n_base + pinned_among(added.bias, shift)])
+        other.pinned = pinned[~is_among(pinned, removed)]
+        other.hidden = np.union1d(removed, pinned) if len(pinned) else removed
+        other.largest_score = other._largest_score(other.table.bias_of(pinned))
+        return other
 
     def query(self, theta: Float64, scale: float) -> Query:
-        return Query(theta, scale, math.sqrt(np.vdot(theta, theta)) * self._max_norm * scale)
+        return Query(theta, scale, math.sqrt(theta.dot(theta)) * self._max_norm * scale)
 
     def solve(self, jobs: Sequence[Job], execution: Execution, independent: bool) -> None:
-        """Finish every job. If `independent`, no job's result depends on the others or on the threads."""
+        """Finish every job and its successor. If `independent`, no result depends on the others or on the threads."""
         if not jobs:
             return
         together = 1 if independent else len(jobs)
@@ -93,31 +145,46 @@ class Solver:
     @contextlib.contextmanager
     def envelope(self, query: Query) -> Iterator[Envelope | None]:
         """Lend the index's envelope for a query, before any tightening; None if the index declines."""
-        scratch = self._indexed.take(RowFilter(), NO_ROWS)
-        listed = self.bounds.fill(*scratch, query, 0.0) if self._fits_float32(query) else None
+        scratch = self._indexed.take(len(self._added_rows), self.hidden, RowFilter(), NO_ROWS)
+        listed = self.bounds.fill(*scratch, query, 0.0) if self.fits_float32(query) else None
         if listed is not None:
             self._list(scratch.envelope, self.bounds, listed, query)
         yield None if listed is None else scratch.envelope
-        self._indexed.give_back(scratch, RowFilter(), NO_ROWS if listed is None else listed)
+        self._indexed.give_back(scratch, self.hidden, RowFilter(), NO_ROWS if listed is None else listed)
+
+    def is_precise(self, row_filter: RowFilter, needed: int) -> bool:
+        """Say whether a query's first `needed` draws are sure to be rows whose biases the engine holds precisely."""
+        usual, n_usual, has_low = self._base_biases.usual
+        if not has_low and not self._has_low_added:
+            return True
+        if (allowed := row_filter.allowed) is not None:
+            in_base = allowed[: self._n_base] if allowed.dtype == bool else allowed[allowed < self._n_base]
+            n_usual = int(np.count_nonzero(usual[in_base]))
+        barred = np.concatenate([row_filter.excluded, self.hidden])
+        return n_usual - int(np.count_nonzero(usual[barred[barred < self._n_base]])) >= needed
+
+    def fits_float32(self, query: Query) -> bool:
+        _, scale, magnitude = query
+        return max(magnitude, magnitude / (self._max_norm or 1.0), scale) < _MAX_MAGNITUDE and scale > _MIN_SCALE
+
+    def _largest_score(self, pinned_biases: Float64) -> float:
+        largest_bias = max(abs(self.table.shift), float(np.abs(pinned_biases).max(initial=0.0)))
+        return largest_bias + MAX_NORM * math.sqrt(self._width) * self._max_norm
 
     def _dense_cost(self, together: int) -> float:
         """The cost in bytes of one query's share of a dense product: reading alone, or arithmetic in a batch."""
         per_row = min(4.0 * self._width, 6.0 * self._width / together + 0.45 * self._width)
-        return float(self._n_base * (per_row + 12))
-
-    def _fits_float32(self, query: Query) -> bool:
-        _, scale, magnitude = query
-        largest = max(magnitude, magnitude / (self._max_norm or 1.0), scale, scale * self._top_bias)
-        return largest < _MAX_MAGNITUDE and scale > _MIN_SCALE
+        gathering = 4.0 * self._width / together if len(self.table.stored) else 0.0
+        return float(self._n_base * (per_row + gathering + 12))
 
     def _needs_float64(self, job: Job) -> bool:
         """Say whether to score every row that the job may return: because it must, or because they are few."""
-        if job.needs_every_row or not self._fits_float32(job.query):
+        if job.needs_every_row or not self.fits_float32(job.query):
             return True
-        if (allowed := job.row_filter.allowed) is None:
+        if (n_allowed := job.row_filter.n_allowed()) is None:
             return False
         by_index = 2 * (self.bounds.fill_cost or math.inf) + 4 * self._n_base
-        return len(allowed) * row_cost(self._width) < min(by_index, self._dense_cost(1))
+        return n_allowed * row_cost(self._width) < min(by_index, self._dense_cost(1))
 
     def _try_index(self, jobs: list[Job], allowance: float, threads: int, independent: bool) -> list[Job]:
         """Return the jobs that the index could not finish."""
@@ -130,91 +197,106 @@ class Solver:
         return [job for left in results for job in left]
 
     def _attempt(self, jobs: list[Job], allowance: float) -> list[Job]:
-        scratches = [self._indexed.take(job.row_filter, job.barred()) for job in jobs]
+        pool, n_added = self._indexed, len(self._added_rows)
+        scratches = [pool.take(n_added, self.hidden, job.row_filter, job.barred()) for job in jobs]
         filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
         left = []
         for job, scratch, listed in zip(jobs, scratches, filled, strict=True):
+            unfinished: Job | None = job
             if listed is not None:
                 self._list(scratch.envelope, self.bounds, listed, job.query)
-            if listed is None or not self._play_rounds(job, self._indexed, scratch, allowance):
-                left.append(job)
-            self._indexed.give_back(scratch, job.row_filter, job.barred(), NO_ROWS if listed is None else listed)
+                unfinished = self._play_on_index(job, scratch, allowance)
+            if unfinished is not None:
+                left.append(unfinished)
+            barred = (job.successor or job).barred()
+            pool.give_back(scratch, self.hidden, job.row_filter, barred, NO_ROWS if listed is None else listed)
         return left
+
+    def _play_on_index(self, job: Job, scratch: Scratch, allowance: float) -> Job | None:
+        """Play a job and then its successor on one filled envelope. Return the one that is left unfinished, if any."""
+        scheduler = self._scheduler(job, self.bounds, scratch, allowance)
+        scheduler.set_leeway(job.leeway, self.bounds.guarantee == "exact")
+        unfinished = job.successor if job.play_rounds(scheduler) else job
+        if unfinished is not None and unfinished is not job and not unfinished.needs_every_row:
+            self.bounds.relax(*scratch, unfinished.leeway)
+            scheduler.set_leeway(unfinished.leeway, self.bounds.guarantee == "exact")
+            unfinished = None if unfinished.play_rounds(scheduler) else unfinished
+        job.cost = scheduler.cost
+        return unfinished
+
+    def _scheduler(self, job: Job, bounds: Bounds, scratch: Scratch, allowance: float) -> RoundScheduler:
+        if job.row_filter.allowed is not None:
+            drop_masked(scratch.envelope)
+        return RoundScheduler(scratch.envelope, bounds, scratch.workspace, self.table, job.query, allowance)
 
     def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
         """Bound the rows that the index's slots do not stand for: those that a search found, and added ones."""
         if not len(envelope.listed_rows):
             return
-        rows, upper = self._added_rows, self._added.bounds(query) if len(self._added_rows) else np.empty(0)
+        rows, upper = self._added_rows, self._added.bounds(query, self._added_bias) if self._added else np.empty(0)
         if len(listed):
             envelope.mask[listed] |= LISTED
             rows = np.concatenate([listed, rows])
             upper = np.concatenate([score(self.table, listed, query.theta, query.scale), upper])
         list_rows(envelope, bounds.layout.n_blocks, rows, upper)
 
-    def _play_rounds(self, job: Job, pool: EnvelopePool, scratch: Scratch, allowance: float) -> bool:
-        if job.row_filter.allowed is not None:
-            drop_masked(scratch.envelope)
-        scheduler = RoundScheduler(scratch.envelope, pool.bounds, scratch.workspace, self.table, job.query, allowance)
-        if pool is self._indexed and self.bounds.guarantee == "exact":
-            scheduler.allowed_excess = job.leeway * self.bounds.uses_leeway
-        finished, job.cost = job.play_rounds(scheduler), scheduler.cost
-        return finished
-
     def _solve_densely(self, jobs: list[Job], threads: int, independent: bool) -> None:
-        features = self.table.features
-        if independent:
-            map_threads(self._finish_alone, jobs, threads)
-        elif len(jobs) == 1 and (threads == 1 or self._width < _NARROW or features.nbytes < _WORTH_A_THREAD):
-            self._finish(jobs[0], products(features, *jobs[0].query[:2]))
-        else:
-            step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
-            for start in range(0, len(jobs), step):
-                self._finish_by_blas(jobs[start : start + step], threads)
+        is_small = self._width < _NARROW or 4 * self._n_base * self._width < _WORTH_A_THREAD
+        # BLAS rounds differently in different batches and on different numbers of threads.
+        if independent or (len(jobs) == 1 and (threads == 1 or is_small)):
+            map_threads(functools.partial(self._finish_alone, independent=independent), jobs, threads)
+            return
+        step = max(1, _PRODUCTS_AT_ONCE // self._n_base)
+        for start in range(0, len(jobs), step):
+            self._finish_by_blas(jobs[start : start + step], threads)
 
     def _finish_by_blas(self, jobs: list[Job], threads: int) -> None:
-        thetas, features = np.array([job.query.theta * job.query.scale for job in jobs], "f4"), self.table.features
+        thetas = np.array([job.query.theta * job.query.scale for job in jobs], np.float32)
+        found = np.empty((len(jobs), self._n_base), np.float32)
         with blas_threads(threads):
-            found = [features @ thetas[0]] if len(jobs) == 1 else thetas @ features.T
+            for rows, features in self.table.base_chunks(self._n_base):
+                np.matmul(thetas, features.T, out=found[:, rows])
         spread = threads if self._n_base * 16 > _WORTH_A_THREAD else 1
         map_threads(lambda pair: self._finish(*pair), list(zip(jobs, found, strict=True)), spread)
 
-    def _finish_alone(self, job: Job) -> None:
-        """Finish a job without BLAS, whose rounding depends on the batch and the threads."""
-        if job.rounding_allowed is not None:
+    def _finish_alone(self, job: Job, independent: bool) -> None:
+        # A second pass, for E[x], would use BLAS.
+        if len(self.table.stored) or job.needs_every_row or (independent and job.dense_passes > 1):
             self._finish_in_float64(job)
         else:
             self._finish(job, products(self.table.features, *job.query[:2]))
 
     def _finish(self, job: Job, found: Float32) -> None:
         """Finish a job from its float32 products, which it may overwrite."""
-        query = job.query
         if job.rounding_allowed is not None:
             self._finish_from_products(job, found, job.rounding_allowed)
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
-        margin = product_rounding(query)
-        scratch = self._dense.take(job.row_filter, job.barred())
-        bounds = self._dense.bounds
-        fill_from_products(scratch.envelope, bounds.layout.n_blocks, found, self._bias_above, query.scale, margin)
+        query, pool, bounds = job.query, self._dense, self._dense.bounds
+        scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
+        bias, margin = self._base_biases.above, product_rounding(query)
+        fill_from_products(scratch.envelope, bounds.layout.n_blocks, found, bias, query.scale, margin)
         self._list(scratch.envelope, bounds, NO_ROWS, query)
-        finished = self._play_rounds(job, self._dense, scratch, math.inf)
-        self._dense.give_back(scratch, job.row_filter, job.barred())
+        finished = job.play_rounds(self._scheduler(job, bounds, scratch, math.inf))
+        pool.give_back(scratch, self.hidden, job.row_filter, (job.successor or job).barred())
         if not finished:
             self._finish_in_float64(job)
+        elif job.successor is not None:
+            self._finish(job.successor, found)
 
     def _finish_from_products(self, job: Job, logits: Float32, rounding_allowed: float) -> None:
         theta, scale, magnitude = job.query
         if len(self.table.bias):
-            logits += self._bias_nearest * np.float32(scale)
+            logits += self._base_biases.nearest * np.float32(scale)
         if len(self._added_rows):
             logits = np.append(logits, score(self.table, self._added_rows, theta, scale).clip(-1e37, 1e37).astype("f4"))
         if (allowed := job.row_filter.allowed) is not None:
             kept = logits[allowed]
             logits.fill(-np.inf)
             logits[allowed] = kept
-        if len(barred := job.barred()):
-            logits[barred] = -np.inf
+        logits[job.barred()] = -np.inf
+        if len(self.hidden):
+            logits[self.hidden] = -np.inf
         rounding = 2.0**-23 * (magnitude + abs(float(logits.max())) + 4)
         if rounding < rounding_allowed:
             job.finish(None, logits, rounding)
@@ -222,25 +304,11 @@ class Solver:
             self._finish_in_float64(job)
 
     def _finish_in_float64(self, job: Job) -> None:
-        theta, scale, _ = job.query
-        rows, barred = job.row_filter.allowed, job.barred()
+        (theta, scale, _), rows = job.query, job.row_filter.allowed_rows()
         if rows is None:
-            logits = score_range(self.table, 0, self._n_base + len(self._added_rows), theta, scale)
-            logits[barred] = -np.inf
+            logits = score_all(self.table, theta, scale)
+            logits[self.hidden] = -np.inf
         else:
-            rows = rows[~np.isin(rows, barred)] if len(barred) else rows
+            rows = rows[~is_among(rows, self.hidden)] if len(self.hidden) else rows
             logits = score(self.table, rows, theta, scale)
-        job.finish(rows, logits, 0.0)
-
-    @cached
-    def _added(self) -> AddedRows:
-        return AddedRows(self.table)
-
-    @cached
-    def _bias_above(self) -> Float32:
-        return tile_bias(self.table.bias[: self._n_base] - self.table.shift if len(self.table.bias) else None)
-
-    @cached
-    def _bias_nearest(self) -> Array:
-        shifted = self.table.bias[: self._n_base] - self.table.shift
-        return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)
+        finish_exactly(job, rows, logits)

@@ -143,7 +143,10 @@ class GumbelMIPS:
         queries, single = as_queries(theta, self.features.shape[1])
         winners = self._pool.draw(queries, temperature=temperature, seed=seed, purpose="sample")
         ids = self._pool.ids.take(winners.rows)
-        return Draws(ids[0], winners.logits[0], "approximate") if single else Draws(ids, winners.logits, "approximate")
+        about: dict[str, Any] = {"guarantee": "approximate", "fingerprint": self._pool.fingerprint}
+        if single:
+            return Draws(ids[0], winners.logits[0], lengths=ids.shape[1], **about)
+        return Draws(ids, winners.logits, lengths=np.full(len(ids), ids.shape[1]), **about)
 
     def inverse_partition(self, theta: ArrayLike, seed: Seed = None, *, temperature: float = 1.0) -> Estimate:
         """Estimate 1/Z as the mean of exp(−H_j) over t columns, where H_j = max_i a_i + G_ij (Algorithm 3).
@@ -173,9 +176,8 @@ class GumbelMIPS:
             raise InputError("temperature must be above 0 here: Z is not defined at temperature 0")
         maxima = self._pool.draw(queries, temperature=temperature, seed=seed, purpose="inverse_partition").maxima
         value, stderr = _mean_of_exponentials(-maxima)
-        return (
-            Estimate(value.item(), stderr.item(), "approximate") if single else Estimate(value, stderr, "approximate")
-        )
+        mean, error = (value.item(), stderr.item()) if single else (value, stderr)
+        return Estimate(mean, error, "approximate", fingerprint=self._pool.fingerprint)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, with its stored noise, for `softdraw.load`. The rules are those of `LogLinear.save`.

@@ -13,6 +13,7 @@ from softdraw._base.seeds import generator, is_per_query, stream_keys
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float32, Float64, Int64, Seed
 from softdraw._base.validate import MAX_NORM, as_non_negative, read_only, row_chunks
+from softdraw._storage.fingerprints import as_fingerprint, digest
 from softdraw.plugin._dense_search import dense_search
 from softdraw.plugin._index import BuildContext, MIPSIndex
 
@@ -74,6 +75,10 @@ class NoisePool:
     def noise(self) -> Float32:
         """The Gumbel variables of `augmented`."""
         return self.augmented[:, -self.n_columns :]
+
+    @cached
+    def fingerprint(self) -> str:
+        return as_fingerprint(digest(self.features, self.bias, self.ids))
 
     @cached
     def possible(self) -> Int64:

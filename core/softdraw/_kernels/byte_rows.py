@@ -23,9 +23,11 @@ class ByteRows(NamedTuple):
     @classmethod
     def nearest(cls, rows: Float32) -> "ByteRows":
         origin = rows.sum(axis=0, dtype=np.float64) / max(len(rows), 1)
-        centred = rows - origin
-        column_scales = np.abs(centred).max(axis=0, initial=1e-300)
-        centred /= column_scales
+        return cls.on_grid(rows, origin, np.abs(rows - origin).max(axis=0, initial=1e-300))
+
+    @classmethod
+    def on_grid(cls, rows: Float32, origin: Float64, column_scales: Float64) -> "ByteRows":
+        centred = (rows - origin) / column_scales
         row_scales = (np.abs(centred).max(axis=1, initial=1e-30) / 127).astype(np.float32)
         values = np.zeros((len(rows), padded_width(rows.shape[1])), np.int8)
         values[:, : rows.shape[1]] = np.rint(centred / row_scales[:, None])

@@ -14,8 +14,8 @@ from softdraw._kernels import lanes
 
 TILE = 32
 MAX_BLOCK_TILES = 256
-# Bits of `Envelope.mask`.
-EXCLUDED, LISTED = 1, 2
+# Bits of `Envelope.mask`. HIDDEN holds for a whole version of the catalogue, and the others for one query.
+EXCLUDED, LISTED, HIDDEN = 1, 2, 4
 # Covers a handful of float32 roundings of a term, relative to its size.
 ROUNDING = 2.0**-20
 
@@ -239,16 +239,4 @@ def row_in(envelope: Envelope, slot: int) -> int:
         row, barred = np.int64(envelope.slot_rows[slot]), EXCLUDED | LISTED
     else:
         row, barred = slot if slot < envelope.n_indexed else -1, EXCLUDED | LISTED
-    return -1 if row < 0 or envelope.mask[row] & barred else row
-
-
-@kernel
-def drop_masked(envelope: Envelope) -> None:
-    """Take masked rows out of the bounds now. Otherwise each leaves only when it is proposed."""
-    for block in range(len(envelope.block_flat)):
-        if math.isnan(envelope.block_flat[block]):
-            for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
-                for slot in range(tile * TILE, (tile + 1) * TILE):
-                    envelope.upper[slot] = np.float32(-np.inf) if row_in(envelope, slot) < 0 else envelope.upper[slot]
-                update_tile_mass(envelope, tile)
-            update_block_mass(envelope, block)
+    return -1 if row < 0 or envelope.mask[row] & (barred | HIDDEN) else row

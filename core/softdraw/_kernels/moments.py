@@ -3,15 +3,15 @@
 import numpy as np
 
 from softdraw._base.jit import bare, kernel
-from softdraw._base.types import Float64, Int64
+from softdraw._base.types import Float32, Float64, Int64
 from softdraw._kernels import lanes
-from softdraw._kernels.scoring import RowTable, fetch_row
+from softdraw._kernels.scoring import RowTable, fetch_row, locate
 
 
 @bare
 def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64) -> None:
-    n_base = len(table.features)
-    values = table.features[row] if row < n_base else table.added[row - n_base]
+    matrix, place = locate(table, row)
+    values = matrix[place]
     for column in range(len(values)):
         sums[column] += weight * (values[column] - origin[column])
 
@@ -21,9 +21,9 @@ def _add_pair(
     table: RowTable, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
 ) -> None:
     """Row −1, whose weight is 0, reads the last row."""
-    n_base, sums, squares, crossed = len(table.features), parts[0], parts[1], parts[2]
-    one = table.features[rows[0]] if rows[0] < n_base else table.added[rows[0] - n_base]
-    other = table.features[rows[1]] if rows[1] < n_base else table.added[rows[1] - n_base]
+    sums, squares, crossed = parts[0], parts[1], parts[2]
+    (one_matrix, one_place), (other_matrix, other_place) = locate(table, rows[0]), locate(table, rows[1])
+    one, other = one_matrix[one_place], other_matrix[other_place]
     rise, n_whole = weights[0] - weights[1], len(origin) // 8 * 8
     for column in range(0, n_whole, 8):
         centre = lanes.load(origin, column, 8)
@@ -71,3 +71,17 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
         mean[column] += offset
         variance[column] = max(parts[1, column] - offset * (2 * parts[2, column] - offset * squares), 0.0)
     return mean, variance
+
+
+@kernel
+def column_powers(features: Float32, origin: Float64) -> Float64:
+    """Return Σ (x − origin)^p over the rows, for p = 1, 2 and 4: shape (3, d)."""
+    sums = np.zeros((3, features.shape[1]))
+    firsts, seconds, fourths = sums[0], sums[1], sums[2]
+    for row in range(len(features)):
+        for column in range(features.shape[1]):
+            gap = features[row, column] - origin[column]
+            firsts[column] += gap
+            seconds[column] += gap * gap
+            fourths[column] += (gap * gap) * (gap * gap)
+    return sums

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._base.jit import bare, kernel
+from softdraw._base.jit import bare, helper, kernel
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._kernels import lanes
 from softdraw._kernels.masses import (
@@ -40,6 +40,7 @@ class Aim(NamedTuple):
     budget: float  # the level rises until about this many rows are scored
     reach: float  # how far to try below the level that is sure to fit the budget
     log_demand: float  # the level also rises if heavy rows alone would arrive more than exp(this) times
+    stratum: int  # the number of independent proposals in each stratum
 
 
 @bare
@@ -179,12 +180,21 @@ def _log_sum(values: Float64) -> float:
     return peak + math.log(total) if peak > -np.inf else peak
 
 
-@kernel
-def _points(stream: Array, length: float, mode: int) -> Float64:
-    """Return increasing points on [0, length), one for each unit of length on average."""
+@helper
+def _points(stream: Array, length: float, mode: int, stratum: int) -> Float64:
+    """Return increasing points from 0 to about `length`, one for each unit of length on average."""
+    if mode == STRATIFIED:
+        points = np.empty(math.ceil(length / stratum) * stratum)
+        for first in range(0, len(points), stratum):
+            # Independent uniforms in order, from the largest down: each is the largest of those below the last.
+            share = 1.0
+            for rank in range(stratum, 0, -1):
+                share *= uniform(stream) ** (1 / rank) if rank > 1 else uniform(stream)
+                points[first + rank - 1] = first + stratum * share
+        return points
     points, count, position = np.empty(int(length) + 16), 0, 0.0
-    while mode != HEAVY_ONLY:
-        position = position + exponential(stream) if mode == POISSON else count + uniform(stream)
+    while mode == POISSON:
+        position += exponential(stream)
         if position >= length:
             break
         if count == len(points):
@@ -196,16 +206,16 @@ def _points(stream: Array, length: float, mode: int) -> Float64:
     return points[:count]
 
 
-@kernel
-def _propose(envelope: Envelope, stream: Array, mode: int, level: np.float32) -> tuple[Int64, Float64]:
+@helper
+def _propose(envelope: Envelope, stream: Array, aim: Aim, level: np.float32) -> tuple[Int64, Float64]:
     """Propose light rows at their rates. Return the rows, −1 where a proposal found none, and their bounds."""
     n_blocks, total_rate = len(envelope.block_flat), 0.0
     rates = np.empty(n_blocks + 16 + MAX_BLOCK_TILES, np.float32)
-    if mode != HEAVY_ONLY:
+    if aim.mode != HEAVY_ONLY:
         _write_rates(envelope.block_mass, 0, n_blocks, level, rates)
         for block in range(n_blocks):
             total_rate += rates[block]
-    points = _points(stream, total_rate, mode)
+    points = _points(stream, total_rate, aim.mode, aim.stratum)
     slots, rows, bounds = np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points))
     _find_tiles(envelope, level, rates, points, slots, bounds)
     _find_slots(envelope, level, rates, points, slots, bounds)
@@ -239,7 +249,7 @@ def play_round(
         level = np.float32(-np.inf)
     elif aim.mode != HEAVY_ONLY:
         level = max(level, round_up(max(light_mass - math.log(aim.budget), heavy_mass - aim.log_demand)))
-    light_rows, light_bounds = _propose(envelope, stream, aim.mode, level)
+    light_rows, light_bounds = _propose(envelope, stream, aim, level)
 
     size = n_heavy + len(light_rows)
     rows, logits, bounds = np.empty(size, np.int64), np.empty(size), np.empty(size)

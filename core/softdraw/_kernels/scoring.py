@@ -1,7 +1,7 @@
 """Exact logits of stored rows, in float64."""
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,21 +13,71 @@ from softdraw._kernels.masses import TILE, Envelope, round_up, update_block_mass
 
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
+_GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 
 
 class RowTable(NamedTuple):
-    """A catalogue's rows: first those of `features`, then those of `added`."""
+    """A catalogue's rows: first the base rows, which an index covers, and then those of `added`."""
 
     features: Float32
+    stored: Int64  # where in `features` each base row is; empty if base row i is features[i]
+    bias: Float64  # of the base rows; empty if there is none
     added: Float32
-    bias: Float64  # by row, −inf for a removed one; empty if there is none
+    added_bias: Float64
     shift: float  # taken from every bias, so that a large common part costs no precision
 
     @classmethod
-    def of(cls, features: Float32, bias: Float64 | None = None) -> "RowTable":
+    def of(cls, features: Float32, bias: Float64 | None = None, shift: float = 0.0) -> "RowTable":
         """Return the table of rows that have had no changes."""
-        features = read_only(features)
-        return cls(features, features[:0], read_only(np.empty(0) if bias is None else bias), 0.0)
+        features, none = read_only(features), read_only(np.empty(0))
+        own_bias = none if bias is None else read_only(bias)
+        return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, shift)
+
+    @property
+    def n_base(self) -> int:
+        return len(self.stored) or len(self.features)
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_base + len(self.added)
+
+    def base_chunks(self, size: int) -> Iterator[tuple[slice, Float32]]:
+        """Yield runs of at most `size` base rows, each with its features as one array."""
+        size = min(size, 1 + _GATHERED_VALUES // self.features.shape[1]) if len(self.stored) else size
+        for start in range(0, self.n_base, size):
+            rows = slice(start, min(start + size, self.n_base))
+            yield rows, read_only(self.features[self.stored[rows] if len(self.stored) else rows])
+
+    def features_of(self, rows: Int64) -> Float32:
+        base = np.minimum(rows, self.n_base - 1)
+        found = self.features[self.stored[base] if len(self.stored) else base]
+        if len(self.added):
+            found[rows > base] = self.added[rows[rows > base] - self.n_base]
+        return found
+
+    def bias_of(self, rows: Int64) -> Float64:
+        base = np.minimum(rows, self.n_base - 1)
+        found = self.bias[base] if len(self.bias) else np.zeros(rows.shape)
+        if len(self.added):
+            found[rows > base] = self.added_bias[rows[rows > base] - self.n_base]
+        return found
+
+
+@bare_inline
+def locate(table: RowTable, row: int) -> tuple[Float32, int]:
+    """Return the matrix that holds a row, and its place there."""
+    n_base = len(table.stored) if len(table.stored) else len(table.features)
+    if row >= n_base:
+        return table.added, row - n_base
+    return table.features, table.stored[row] if len(table.stored) else row
+
+
+@bare_inline
+def _bias(table: RowTable, row: int) -> float:
+    n_base = len(table.stored) if len(table.stored) else len(table.features)
+    if row >= n_base:
+        return float(table.added_bias[row - n_base])
+    return float(table.bias[row]) if len(table.bias) else 0.0
 
 
 @bare_inline
@@ -56,19 +106,12 @@ def dot(matrix: Float32, row: int, vector: Float64) -> float:
 
 
 @bare_inline
-def _logit(table: RowTable, row: int, theta: Float64, scale: float) -> float:
-    n_base = len(table.features)
-    product = dot(table.features, row, theta) if row < n_base else dot(table.added, row - n_base, theta)
-    return (product + (table.bias[row] - table.shift) if len(table.bias) else product) * scale
-
-
-@bare_inline
 def fetch_row(table: RowTable, row: int) -> None:
-    width = table.features.shape[1]
-    if 0 <= row < len(table.features):
-        for column in range(0, width + _LINE - 1, _LINE):
-            lanes.prefetch(table.features, row * width + column)
-        if len(table.bias):
+    if row >= 0:
+        matrix, place = locate(table, row)
+        for column in range(0, matrix.shape[1] + _LINE - 1, _LINE):
+            lanes.prefetch(matrix, place * matrix.shape[1] + column)
+        if row < len(table.bias):
             lanes.prefetch(table.bias, row)
 
 
@@ -81,14 +124,23 @@ def fetch_ahead(matrix: Float32, row: int) -> None:
 
 
 @bare
-def score_into(table: RowTable, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
-    """Write each row's logit, or −inf for row −1. Rows are fetched well ahead, since waiting for them is the cost."""
+def products_into(table: RowTable, rows: Int64, theta: Float64, found: Float64) -> None:
+    """Write θ·x for each row but −1. Rows are fetched well ahead, since waiting for them is the main cost."""
     ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
         if at + ahead < len(rows):
             fetch_row(table, rows[at + ahead])
-        if at >= 0:
-            logits[at] = _logit(table, rows[at], theta, scale) if rows[at] >= 0 else -np.inf
+        if at >= 0 and rows[at] >= 0:
+            matrix, place = locate(table, rows[at])
+            found[at] = dot(matrix, place, theta)
+
+
+@bare
+def score_into(table: RowTable, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
+    """Write each row's logit, or −inf for row −1."""
+    products_into(table, rows, theta, logits)
+    for at in range(len(rows)):
+        logits[at] = (logits[at] + (_bias(table, rows[at]) - table.shift)) * scale if rows[at] >= 0 else -np.inf
 
 
 @kernel
@@ -102,13 +154,10 @@ def score(table: RowTable, rows: Int64, theta: Float64, scale: float) -> Float64
 @kernel
 def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> tuple[Float64, Float64]:
     """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
-    products, biases = np.empty(len(rows)), np.zeros(len(rows))
-    score_into(RowTable(table.features, table.added, table.bias[:0], 0.0), rows, theta, scale, products)
+    products, biases = np.empty(len(rows)), np.empty(len(rows))
+    products_into(table, rows, theta, products)
     for at in range(len(rows)):
-        if rows[at] < 0:
-            products[at], biases[at] = 0.0, -np.inf
-        elif len(table.bias):
-            biases[at] = table.bias[rows[at]]
+        products[at], biases[at] = (products[at] * scale, _bias(table, rows[at])) if rows[at] >= 0 else (0.0, -np.inf)
     return products, biases
 
 
@@ -116,18 +165,13 @@ def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> t
 def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
     """Return `features[rows] @ query`, without copying the rows."""
     scores = np.empty(len(rows))
-    score_into(RowTable(features, features[:0], scores[:0], 0.0), rows, query, 1.0, scores)
+    products_into(RowTable(features, rows[:0], scores[:0], features[:0], scores[:0], 0.0), rows, query, scores)
     return scores
 
 
-@kernel
-def score_range(table: RowTable, start: Any, stop: int, theta: Float64, scale: float) -> Float64:
-    """Return `score` for a run of rows."""
-    logits = np.empty(stop - start)
-    for row in range(start, stop):
-        fetch_ahead(table.features, row)
-        logits[row - start] = _logit(table, row, theta, scale)
-    return logits
+def score_all(table: RowTable, theta: Float64, scale: float) -> Float64:
+    """Return `score` for every row."""
+    return score(table, np.arange(table.n_rows), theta, scale)
 
 
 @kernel
@@ -157,18 +201,6 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
     for row in range(n_quick, n_rows):
         found[row] = dot(features, row, theta) * scale
     return found
-
-
-@kernel
-def logit_spread(table: RowTable, theta: Float64, scale: float) -> float:
-    """Return the standard deviation of the logits of a few rows."""
-    logits = score_range(table, np.int64(0), len(table.features), theta, scale)
-    mean, square = 0.0, 0.0
-    for logit in logits:
-        mean += logit / len(logits)
-    for logit in logits:
-        square += (logit - mean) ** 2 / len(logits)
-    return math.sqrt(square)
 
 
 @kernel

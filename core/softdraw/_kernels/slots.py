@@ -22,13 +22,12 @@ def _add(first: tuple[float, float], second: tuple[float, float], scale: float) 
 
 @kernel
 def slot_log_probs(
-    products: Float64, biases: Float64, counted: Array, log_rest: Float64, shift: float, scale: float, replace: bool
+    products: Float64, biases: Float64, counted: Array, log_rest: float, shift: float, scale: float, replace: bool
 ) -> tuple[Float64, Float64]:
     """Return each item's log-probability, and the log of its normaliser less shift · scale.
 
     The normaliser is the rest, exp(log_rest + shift · scale), plus the `counted` items: all of them with `replace`,
-    and otherwise those from the item's own slot on. `log_rest` has one entry, or one for each item. An item whose
-    bias is −inf gets −inf and +inf.
+    and otherwise those from the item's own slot on. An item whose bias is −inf gets −inf and +inf.
     """
     values, log_norms = np.empty(len(products)), np.empty(len(products))
     given = (-np.inf, 0.0)
@@ -41,7 +40,7 @@ def slot_log_probs(
             continue
         if not replace:
             given = _add(given, (products[slot], biases[slot]), scale)
-        log_norm, bias = _add(given, (log_rest[min(slot, len(log_rest) - 1)], shift), scale)
+        log_norm, bias = _add(given, (log_rest, shift), scale)
         values[slot] = min((products[slot] - log_norm) + (biases[slot] - bias) * scale, 0.0)
         log_norms[slot] = log_norm + (bias - shift) * scale
     return values, log_norms

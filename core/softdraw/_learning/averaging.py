@@ -74,7 +74,7 @@ def model_average(
     else:
         sums = _sum_by_index(model, batches, source.ids_of(rows.ravel()), rtol, temperature, random)
     value, stderr = (np.reshape(part, rows.shape)[()] / len(queries) for part in (sums.value, sums.stderr))
-    return Estimate(value, stderr, sums.guarantee, sums.version, sums.served)
+    return Estimate(value, stderr, sums.guarantee, sums.version, sums.served, sums.fingerprint)
 
 
 def _sum_by_index(
@@ -90,7 +90,7 @@ def _sum_by_index(
         variance += (np.square(chances) * squares).sum(axis=0)
         excess += (chances * squares).sum(axis=0)
     # That variance is itself estimated, on the high side, so the correction counts as an error too.
-    return Estimate(total, np.sqrt(variance + excess**2), logs.guarantee, logs.version, logs.served)
+    return Estimate(total, np.sqrt(variance + excess**2), logs.guarantee, logs.version, logs.served, logs.fingerprint)
 
 
 def _sum_by_noise(
@@ -111,4 +111,4 @@ def _sum_by_noise(
         deviations = np.zeros((len(batch), pool.n_columns))
         np.put_along_axis(deviations, winners.columns, centred, axis=1)
         by_column += deviations.T @ factors
-    return Estimate(total, np.hypot.reduce(by_column, axis=0, initial=0.0), "approximate")
+    return Estimate(total, np.hypot.reduce(by_column, axis=0, initial=0.0), "approximate", fingerprint=pool.fingerprint)

@@ -65,10 +65,7 @@ class IndexSource:
         catalogue, self.threads = self._snapshot.catalogue, self._snapshot.execution.threads
         self.n_rows, self.width = catalogue.n_rows, catalogue.width
         self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
-        self.features_of, self.bias_of = catalogue.features_of, catalogue.bias_of
-
-    def n_possible(self) -> int:
-        return int(np.count_nonzero(self.bias_of(np.arange(self.n_rows)) > -np.inf))
+        self.features_of, self.bias_of, self.n_possible = catalogue.features_of, catalogue.bias_of, catalogue.n_possible
 
     def sample(self, theta: Float64) -> RowSample:
         request = self._snapshot.request(theta, {}, self._random, "fit")

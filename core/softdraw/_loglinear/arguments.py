@@ -1,18 +1,22 @@
 """The arguments that every question to a model takes. Each is defined, checked and documented here, once."""
 
+import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from softdraw._base.errors import InputError
 from softdraw._base.seeds import is_per_query, stream_keys
-from softdraw._base.types import Filter, Float64, Seed
-from softdraw._base.validate import as_non_negative, as_queries
-from softdraw._loglinear.filters import Selection, as_selection
+from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
+from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
+from softdraw._loglinear.filters import Boosts, ItemSpace, Selection, as_boosts, as_selection
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 class Conditions(TypedDict, total=False):
@@ -21,23 +25,64 @@ class Conditions(TypedDict, total=False):
     Attributes
     ----------
     temperature
-        Divides the logits. The default is 1. At 0, draws are the best items and estimates are refused.
+        Divides the logits: a float, or one for each query. The default is 1. At 0, draws are the best items and
+        estimates are refused.
     exclude, allow
-        Collections of ids for every query, or a SciPy sparse matrix or boolean array of shape (B, N) whose columns
-        follow the model's `ids`. The law is the softmax over the items allowed and not excluded.
+        The law is the softmax over the items allowed and not excluded. Each is a collection of ids or a boolean mask
+        for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy sparse matrix.
+    unknown
+        "ignore" passes over ids in filters and boosts that the model lacks. The default is "error".
+    columns
+        The id of each column of a sparse or boolean filter. The default is the model's `ids`.
+    boost
+        Maps ids to amounts that are added to their biases for this call: one mapping, or one for each query.
+    top_k, top_p, min_p
+        Keep only the k likeliest items; then the fewest likeliest whose probability reaches `top_p`; then those at
+        least `min_p` times as likely as the best. They apply after temperature, filters and boosts, once for a slate.
+    short
+        "pad" gives a query with too few possible items a shorter slate, and one with none a log Z of −inf. The default
+        is "error".
     """
 
-    temperature: float
+    temperature: ArrayLike
     exclude: Filter | None
     allow: Filter | None
+    unknown: Literal["error", "ignore"]
+    columns: Ids | None
+    boost: Boost | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    short: Literal["error", "pad"]
 
 
-_DEFAULTS: Conditions = {"temperature": 1.0, "exclude": None, "allow": None}
+_DEFAULTS: Conditions = {
+    "temperature": 1.0,
+    "exclude": None,
+    "allow": None,
+    "unknown": "error",
+    "columns": None,
+    "boost": None,
+    "top_k": None,
+    "top_p": None,
+    "min_p": None,
+    "short": "error",
+}
+
+
+class Truncation(NamedTuple):
+    """`top_p` of 1 and `min_p` of 0 keep everything."""
+
+    top_k: int | None
+    top_p: float
+    min_p: float
 
 
 @dataclass(eq=False, slots=True)
 class Arguments:
-    """One call's checked arguments, for a local model and a sharded one alike.
+    """One call's checked arguments, for a local model, a view and a sharded model alike.
+
+    Each list has an entry for every query, or one entry for all of them.
 
     Attributes
     ----------
@@ -53,36 +98,98 @@ class Arguments:
 
     thetas: Float64
     single: bool
-    temperature: float
-    exclude: Selection | None
-    allow: Selection | None
+    temperatures: list[float]
+    exclude: Selection
+    allow: Selection
+    boosts: Boosts
+    ignore_unknown: bool
+    truncation: Truncation | None
+    pad: bool
     keys: list[int]
     independent: bool
 
     @classmethod
     def checked(
-        cls, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str, *, n_items: int, width: int
+        cls, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str, space: ItemSpace
     ) -> "Arguments":
         """Check a call to the method named `purpose`, which also names its random streams."""
         given = _DEFAULTS | conditions
         if len(given) > len(_DEFAULTS):
             unknown = next(name for name in conditions if name not in _DEFAULTS)
             raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
-        thetas, single = as_queries(theta, width)
-        exclude, allow = given["exclude"], given["allow"]
+        thetas, single = as_queries(theta, space.width)
+        exclude, allow, boost, columns, n = (
+            given["exclude"],
+            given["allow"],
+            given["boost"],
+            given["columns"],
+            len(thetas),
+        )
         return cls(
             thetas=thetas,
             single=single,
-            temperature=as_non_negative(given["temperature"], "temperature"),
-            exclude=None if exclude is None else as_selection(exclude, "exclude", len(thetas), n_items),
-            allow=None if allow is None else as_selection(allow, "allow", len(thetas), n_items),
-            keys=stream_keys(seed, len(thetas), purpose),
+            temperatures=per_query(given["temperature"], "temperature", n),
+            exclude=[None] if exclude is None else as_selection(exclude, "exclude", n, space, columns),
+            allow=[None] if allow is None else as_selection(allow, "allow", n, space, columns),
+            boosts=[] if boost is None else as_boosts(boost, n),
+            ignore_unknown=is_chosen(given["unknown"], "unknown", "ignore"),
+            truncation=_truncation(given["top_k"], given["top_p"], given["min_p"]),
+            pad=is_chosen(given["short"], "short", "pad"),
+            keys=stream_keys(seed, n, purpose),
             independent=is_per_query(seed),
         )
+
+    def only(self, positions: Sequence[int], **changes: Any) -> "Arguments":
+        """Return the arguments of some of the queries."""
+
+        def picked(entries: list[T]) -> list[T]:
+            return entries if len(entries) <= 1 else [entries[at] for at in positions]
+
+        lists: dict[str, Any] = {
+            name: picked(getattr(self, name)) for name in ("temperatures", "exclude", "allow", "boosts", "keys")
+        }
+        return dataclasses.replace(self, thetas=self.thetas[list(positions)], **(lists | changes))
+
+    def largest_boost(self) -> float:
+        return max((float(amounts.max(initial=0.0)) for _, amounts in self.boosts), default=0.0)
 
     def shaped(self, batch: Any) -> Any:
         """Drop the batch axis if the user gave none."""
         return batch[0] if self.single else batch
+
+
+def per_query(values: Any, name: str, n_queries: int) -> list[float]:
+    """Check one number of at least 0, or one for each query."""
+    if type(values) is float or isinstance(values, str) or not np.iterable(values):
+        return [as_non_negative(values, name)]
+    numbers = as_real(values, name)
+    if numbers.shape != (n_queries,):
+        raise InputError(
+            f"{name} must be one number, or one for each query in shape ({n_queries},), not {numbers.shape}"
+        )
+    return [as_non_negative(one, name) for one in numbers.tolist()]
+
+
+def is_chosen(value: Any, name: str, choice: str) -> bool:
+    """Check an argument that is "error" or one other word, and say whether it is the other."""
+    if not isinstance(value, str) or value not in ("error", choice):
+        raise InputError(f'{name} must be "error" or "{choice}", not {value!r}')
+    return value == choice
+
+
+def _truncation(top_k: Any, top_p: Any, min_p: Any) -> Truncation | None:
+    if top_k is None and top_p is None and min_p is None:
+        return None
+    checked = Truncation(
+        None if top_k is None else as_count(top_k, "top_k"),
+        1.0 if top_p is None else as_non_negative(top_p, "top_p"),
+        0.0 if min_p is None else as_non_negative(min_p, "min_p"),
+    )
+    if not 0 < checked.top_p <= 1:
+        raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")
+    if checked.min_p > 1:
+        raise InputError(f"min_p must be from 0 to 1, not {min_p!r}")
+    return None if checked == (None, 1.0, 0.0) else checked
 
 
 def lists_conditions(method: F) -> F:
@@ -92,6 +199,7 @@ def lists_conditions(method: F) -> F:
     shared = [
         inspect.Parameter(name, keyword, default=default, annotation=Conditions.__annotations__[name])
         for name, default in _DEFAULTS.items()
+        if not (name == "temperature" and method.__name__ == "temperature_for")
     ]
     method.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
     return method

@@ -15,10 +15,12 @@ from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
 from softdraw._engine.draws import TopJob
-from softdraw._engine.envelope import Query
+from softdraw._engine.envelope import Bounds, Query
+from softdraw._engine.inspection import bounds_by_depth
+from softdraw._engine.job import RowFilter
 from softdraw._engine.solver import Solver
 from softdraw._kernels.masses import TILE
-from softdraw._kernels.scoring import score_range
+from softdraw._kernels.scoring import score_all
 from softdraw._kernels.shortfall import uncovered
 from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.local_request import LocalRequest
@@ -37,8 +39,8 @@ class AuditReport:
     Attributes
     ----------
     mean_tv, max_tv
-        The total variation between the softmax and the law min(exp a_i, exp u_i) of draws under the index's bounds
-        u. A query that tightens its bounds or turns to the dense product comes nearer than this to the softmax.
+        The total variation between the softmax and the law min(exp a_i, exp u_i) of draws, where u_i is the
+        lowest bound that row i could get. A query that turns to the dense product comes nearer to the softmax.
     additive_error
         The paper's c: the most by which the best logit found fell short of the true maximum.
     envelope_excess
@@ -76,9 +78,10 @@ class ExactLogits:
     def __init__(self, solver: Solver, query: Query) -> None:
         table, layout = solver.table, solver.bounds.layout
         self._query = query
-        self.logits = score_range(table, 0, len(table.features) + len(table.added), query.theta, query.scale)
+        self.logits = score_all(table, query.theta, query.scale)
+        self.logits[solver.hidden] = -np.inf
         self.peak = float(self.logits.max())
-        self._log_z = self.peak + math.log(np.exp(self.logits - self.peak).sum())
+        self._log_z = self.peak + math.log(np.exp(self.logits - self.peak).sum()) if self.peak > -math.inf else 0.0
         indexed = self.logits[: layout.n_rows]
         # Padding gets some row's logit, which `uncovered` ignores.
         n_slots = int(layout.block_tiles[-1]) * TILE
@@ -87,10 +90,23 @@ class ExactLogits:
         self._found = np.empty((2, n_slots))
 
     def law_error(self, solver: Solver) -> tuple[float, float]:
-        """Return the total variation of draws under the solver's envelope, and the envelope's excess."""
+        """Return the total variation of draws under the solver's envelope before tightening, and its excess."""
         with solver.envelope(self._query) as envelope:
             count = 0 if envelope is None else uncovered(envelope, self._by_slot, self._tile_peaks, self._found)
-        logits, bounds = self._found[:, :count]
+        return self._error(*self._found[:, :count])
+
+    def worst_error(self, solver: Solver, untuned: Bounds) -> tuple[float, float]:
+        """Return `law_error` for the lowest bound that each row could get, at any depth of tightening."""
+        if not solver.fits_float32(self._query) or not (found := bounds_by_depth(solver.bounds, self._query)):
+            return 0.0, 0.0
+        if untuned is not solver.bounds and type(untuned).tighten is not Bounds.tighten:
+            found += bounds_by_depth(untuned, self._query)
+        bounds = np.min(found, axis=0)
+        logits = self.logits[: len(bounds)]
+        return self._error(logits[logits > bounds], bounds[logits > bounds])
+
+    def _error(self, logits: Float64, bounds: Float64) -> tuple[float, float]:
+        """Return the total variation and the excess, given the rows that exceed their bounds."""
         due, got = np.exp(logits - self._log_z), np.exp(bounds - self._log_z)
         kept = max(1 - float(due.sum()), 0.0) + float(got.sum())
         tv = float(np.maximum(due - got / max(kept, 1e-300), 0).sum())
@@ -109,7 +125,7 @@ def requests_for(snapshots: Sequence[Snapshot], queries: ArrayLike, temperature:
 
 def best_logits(request: LocalRequest, position: int, k: int) -> Float64:
     """Return the logits that `top` finds for one query, asked alone: a batch might turn to the dense product."""
-    job = TopJob(request.queries[position], request.row_filters[position], k)
+    job = TopJob(request.query(position), RowFilter(), k)
     request.solve([job])
     return job.logits[:k]
 
@@ -117,12 +133,15 @@ def best_logits(request: LocalRequest, position: int, k: int) -> Float64:
 def measure_errors(snapshot: Snapshot, queries: ArrayLike, temperature: float = 1.0) -> Errors:
     """Measure a model, with one dense pass for each query."""
     (request,) = requests_for([snapshot], queries, temperature)
-    k, errors = min(_RECALL_AT, request.catalogue.n_rows), Errors(*np.zeros((4, len(request.queries))))
-    for at, query in enumerate(progress(request.queries, "auditing")):
-        truth = ExactLogits(request.solver, query)
+    k, errors = min(_RECALL_AT, request.n_items), Errors(*np.zeros((4, len(request.scales))))
+    for at in progress(range(len(request.scales)), "auditing"):
+        truth = ExactLogits(request.solver, request.query(at))
+        if truth.peak == -math.inf:  # every possible row is pinned, and so is scored exactly
+            errors.recall[at] = 1.0
+            continue
         best = np.partition(truth.logits, -k)[-k:]
         best = best[best > -np.inf]
-        errors.tv[at], errors.envelope_excess[at] = truth.law_error(request.solver)
+        errors.tv[at], errors.envelope_excess[at] = truth.worst_error(request.solver, snapshot.catalogue.base.bounds)
         found = best_logits(request, at, len(best))
         errors.additive_error[at] = truth.peak - found[0]
         errors.recall[at] = np.count_nonzero(found >= best.min()) / len(best)

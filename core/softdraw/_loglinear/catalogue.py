@@ -13,31 +13,65 @@ from softdraw._base.ids import IdTable, as_ids, require_known
 from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
+from softdraw._engine.added import AddedRows
+from softdraw._engine.columns import ColumnScales
+from softdraw._engine.envelope import NO_ROWS
+from softdraw._engine.job import is_among
 from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.indexed_rows import IndexedRows
+from softdraw._storage.fingerprints import as_fingerprint
 
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """The rows added to a base, and `order`, the row at each position. A row that `order` omits is removed."""
+    """All that differs from the base. Its size is that of the changes, not of the catalogue.
 
-    added: Float32
-    added_bias: Float64
-    added_ids: Array
-    order: Int64
+    Attributes
+    ----------
+    newest_first
+        The added rows' ids, in reverse, so that a lookup finds an id's latest row.
+    places
+        Where each added row sorts among the base's row numbers, in `model.ids`.
+    removed
+        The rows, base or added, that were removed or updated, in order.
+    digest
+        What the changes add to the base's sum of hashes.
+    id_type
+        The type that holds all ids.
+    """
+
+    added: AddedRows
+    newest_first: IdTable
+    places: Float64
+    removed: Int64
     max_norm: float
+    digest: int
+    id_type: np.dtype[Any]
+
+    @classmethod
+    def none(cls, base: IndexedRows) -> "Changes":
+        no_ids = base.ids.take(NO_ROWS)
+        return cls(base.no_added_rows, IdTable(0, no_ids), np.empty(0), NO_ROWS, 0.0, 0, no_ids.dtype)
+
+    @property
+    def ids(self) -> Array:
+        return self.newest_first.take(np.arange(len(self.added))[::-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
+    """`earlier_sizes` are the numbers of items that it has had, and `stale_sizes` those before its latest removal."""
+
     base: IndexedRows
     changes: Changes | None = None
     version: int = 0
+    earlier_sizes: frozenset[int] = frozenset()
+    stale_sizes: frozenset[int] = frozenset()
     _solvers: dict[str, Solver] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.base.features if self.changes is None else self.changes.order)
+        return self.n_rows - len(self.removed)
 
     @property
     def width(self) -> int:
@@ -48,24 +82,49 @@ class Catalogue:
         return len(self.base.features) + (0 if self.changes is None else len(self.changes.added))
 
     @property
+    def removed(self) -> Int64:
+        return NO_ROWS if self.changes is None else self.changes.removed
+
+    @property
     def max_norm(self) -> float:
         return max(self.base.max_norm, 0.0 if self.changes is None else self.changes.max_norm)
 
+    @property
+    def digest(self) -> int:
+        return self.base.digest + (0 if self.changes is None else self.changes.digest)
+
+    @cached
+    def fingerprint(self) -> str:
+        return as_fingerprint(self.digest)
+
     @cached
     def table(self) -> RowTable:
-        base, changes = self.base, self.changes
-        if changes is None:
-            bias = np.empty(0) if base.bias is None else base.bias
-            return RowTable(base.features, base.features[:0], read_only(bias), base.shift)
-        bias = np.concatenate([np.zeros(len(base.features)) if base.bias is None else base.bias, changes.added_bias])
-        bias[~self._alive] = -np.inf
-        return RowTable(base.features, read_only(changes.added), read_only(bias), base.shift)
+        if self.changes is None:
+            return self.base.table
+        return self.base.table._replace(
+            added=self.changes.added.features, added_bias=read_only(self.changes.added.bias)
+        )
+
+    @cached
+    def columns(self) -> ColumnScales:
+        return self.base.columns.with_rows(self.table.added)
 
     def solver(self, settings: Mapping[str, Any] | None = None) -> Solver:
-        key = repr(settings)
-        if key not in self._solvers:
-            self._solvers[key] = Solver(self.table, self.base.bounds_for(settings), self.max_norm)
+        if (changes := self.changes) is None:
+            return self.base.solver(settings)
+        if (key := repr(settings)) not in self._solvers:
+            self._solvers[key] = self.base.solver(settings).changed(changes.added, changes.removed, changes.max_norm)
         return self._solvers[key]
+
+    @cached
+    def order(self) -> Int64:
+        """The row at each position."""
+        if self.changes is None:
+            return np.arange(self.n_rows)
+        n_base, removed = len(self.base.features), self.changes.removed
+        base, added = np.split(np.delete(np.arange(self.n_rows), removed), [n_base - removed.searchsorted(n_base)])
+        added = added[np.argsort(self.changes.places[added - n_base], kind="stable")]
+        return np.insert(base, base.searchsorted(np.ceil(self.changes.places[added - n_base]).astype(np.int64)), added)
 
     @cached
     def ids(self) -> Array:
@@ -73,68 +132,52 @@ class Catalogue:
 
     @property
     def features(self) -> Float32:
-        return self.base.features if self.changes is None else read_only(self.features_of(self.changes.order))
+        return self.base.features if self.changes is None else read_only(self.features_of(self.order))
 
     @property
     def bias(self) -> Float64:
         return read_only(self.bias_of(self.rows_at(np.arange(len(self)))))
 
+    def n_possible(self) -> int:
+        """Return the number of items whose bias is above −inf."""
+        added, gone = self.table.added_bias, self.bias_of(self.removed)
+        return self.base.n_possible + int(np.count_nonzero(added > -np.inf) - np.count_nonzero(gone > -np.inf))
+
     def rows_at(self, positions: Int64) -> Int64:
-        return positions if self.changes is None else self.changes.order[positions]
+        return positions if self.changes is None else self.order[positions]
+
+    def row_mask(self, marks: Array) -> Array:
+        """Turn a boolean mask over positions into one over rows."""
+        if self.changes is None:
+            return marks
+        by_row = np.zeros(self.n_rows, bool)
+        by_row[self.order] = marks
+        return by_row
 
     def ids_of(self, rows: Int64) -> Array:
-        unchanged = self.changes is None or not len(self.changes.added)
-        return self.base.ids.take(rows) if unchanged else self._row_ids[rows]
+        if self.changes is None or not len(self.changes.added):
+            return self.base.ids.take(rows)
+        in_base = np.minimum(rows, len(self.base.features) - 1)
+        ids = self.base.ids.take(in_base).astype(self.changes.id_type)
+        ids[rows > in_base] = self.changes.newest_first.take(self.n_rows - 1 - rows[rows > in_base])
+        return ids
 
     def features_of(self, rows: Int64) -> Float32:
-        n_base = len(self.base.features)
-        found = self.base.features[np.minimum(rows, n_base - 1)]
-        if self.changes is not None:
-            found[rows >= n_base] = self.changes.added[rows[rows >= n_base] - n_base]
-        return found
+        return self.table.features_of(rows)
 
     def bias_of(self, rows: Int64) -> Float64:
-        return self.table.bias[rows] if len(self.table.bias) else np.zeros(rows.shape)
+        return self.table.bias_of(rows)
 
     def find(self, ids: Array) -> Int64:
         """Return the row of each of `ids`, which come from `as_ids`; −1 for one that is not in this version."""
         rows = self.base.ids.find(ids)
         if self.changes is None:
             return rows
-        added_rows, added_ids = self._added
-        rows = np.where(self._alive[rows], rows, -1)
-        return np.maximum(rows, added_rows[added_ids.find(ids)])
+        added = self.changes.newest_first.find(ids)
+        rows = np.where(added >= 0, self.n_rows - 1 - added, rows)
+        return np.where(is_among(rows, self.changes.removed), -1, rows)
 
     def rows_of(self, ids: Any, name: str) -> Int64:
         """Return the row of each id in a user's argument. An unknown id is an error."""
         wanted = as_ids(ids, name)
         return require_known(self.find(wanted), wanted, name)
-
-    @cached
-    def _alive(self) -> Array:
-        assert self.changes is not None
-        alive = np.zeros(self.n_rows, bool)
-        alive[self.changes.order] = True
-        return alive
-
-    @cached
-    def _added(self) -> tuple[Int64, IdTable]:
-        """The added rows that are still present, with a −1 at the end for ids that are not; and their ids."""
-        assert self.changes is not None
-        n_base = len(self.base.features)
-        present = np.flatnonzero(self._alive[n_base:])
-        return np.append(present + n_base, -1), IdTable(len(present), self.changes.added_ids[present])
-
-    @cached
-    def _row_ids(self) -> Array:
-        assert self.changes is not None
-        return join_ids(self.base.ids.take(np.arange(len(self.base.features))), self.changes.added_ids)
-
-
-def join_ids(first: Array, second: Array) -> Array:
-    """Concatenate ids. NumPy alone would make floats of int64 beside uint64."""
-    if not len(first) or not len(second):
-        return first if len(first) else second
-    if first.dtype == second.dtype:
-        return np.concatenate([first, second])
-    return as_ids(np.concatenate([first.astype(object), second.astype(object)]))

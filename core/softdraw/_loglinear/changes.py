@@ -1,15 +1,20 @@
 """Make the next version of a catalogue. Each function checks everything first, and leaves its input as it was."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.ids import IdTable, as_ids
+from softdraw._base.ids import IdTable, as_ids, join_ids
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, checked_features, read_only, row_chunks
-from softdraw._loglinear.catalogue import Catalogue, Changes, join_ids
+from softdraw._loglinear.catalogue import Catalogue, Changes
 from softdraw._loglinear.indexed_rows import IndexedRows
+from softdraw._storage.fingerprints import digest
+
+# Every query reads every added row, so those since removed are dropped once they are this share of them.
+_MOST_DEAD_SHARE = 0.125
 
 
 def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
@@ -23,17 +28,14 @@ def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
         raise InputError(f"ids row {row} is {new_ids.item(row)!r}, which is already in the model; use update")
     rows, norm = _features(catalogue, features, len(new_ids), single)
     offsets = np.zeros(len(rows)) if bias is None else _bias(bias, len(rows), single)
-    order = np.concatenate([_changes(catalogue).order, catalogue.n_rows + np.arange(len(rows))])
-    return _extended(catalogue, order, new_ids, rows, offsets, norm)
+    changes = _changes(catalogue)
+    places = changes.places.max(initial=len(catalogue.base.features)) + 1 + np.arange(len(rows))
+    return _next(catalogue, with_rows(catalogue.base, changes, new_ids, rows, offsets, places, norm))
 
 
 def remove(catalogue: Catalogue, ids: Any) -> Catalogue:
-    gone = catalogue.rows_of(ids, "ids").ravel()
-    if not len(gone):
-        return catalogue
-    old = _changes(catalogue)
-    order = np.delete(old.order, _positions(catalogue, gone))
-    return _next(catalogue, Changes(old.added, old.added_bias, old.added_ids, order, old.max_norm))
+    gone = np.unique(catalogue.rows_of(ids, "ids"))
+    return _next(catalogue, without_rows(catalogue, gone)) if len(gone) else catalogue
 
 
 def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
@@ -48,23 +50,68 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
     else:
         rows, norm = _features(catalogue, features, len(replaced), single)
     offsets = catalogue.bias_of(replaced) if bias is None else _bias(bias, len(replaced), single)
-    order = _changes(catalogue).order.copy()
-    order[_positions(catalogue, replaced)] = catalogue.n_rows + np.arange(len(replaced))
-    return _extended(catalogue, order, known_ids, rows, offsets, norm)
+    changes, n_base = without_rows(catalogue, np.sort(replaced)), len(catalogue.base.features)
+    places = replaced.astype(np.float64)
+    places[replaced >= n_base] = changes.places[replaced[replaced >= n_base] - n_base]
+    return _next(catalogue, with_rows(catalogue.base, changes, known_ids, rows, offsets, places, norm))
 
 
 def compact(catalogue: Catalogue) -> Catalogue:
     if catalogue.changes is None:
         return catalogue
-    order, old = catalogue.changes.order, catalogue.base
+    order, old = catalogue.order, catalogue.base
     features = np.empty((len(order), catalogue.width), np.float32)
     for chunk in row_chunks(*features.shape):
         features[chunk] = catalogue.features_of(order[chunk])
     checked, norm = checked_features(features, "features")
     bias = catalogue.bias_of(order)
-    ids = IdTable(len(order), catalogue.ids)
+    ids = IdTable(len(order), read_only(as_ids(catalogue.ids)))
     base = IndexedRows.build(checked, read_only(bias) if bias.any() else None, ids, norm, old.requested, old.context)
-    return Catalogue(base, None, catalogue.version + 1)
+    base.remember_digest(catalogue.digest)
+    return Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
+
+
+def with_rows(
+    base: IndexedRows, old: Changes, ids: Array, rows: Float32, bias: Float64, places: Float64, norm: float
+) -> Changes:
+    """Append rows to the changes."""
+    all_ids, id_type = join_ids(old.ids, ids), old.id_type
+    if ids.dtype != id_type and len(ids):  # this raises if the ids share no integer type
+        id_type = join_ids(base.ids.take(np.arange(len(base.features))), all_ids).dtype
+    return Changes(
+        added=old.added.extended(rows, bias),
+        newest_first=IdTable(len(all_ids), all_ids[::-1].copy()),
+        places=np.concatenate([old.places, places]),
+        removed=old.removed,
+        max_norm=max(old.max_norm, norm),
+        digest=old.digest + digest(rows, bias, IdTable(len(ids), ids)),
+        id_type=id_type,
+    )
+
+
+def without_rows(catalogue: Catalogue, rows: Int64) -> Changes:
+    """Return the catalogue's changes with `rows`, which are in order, removed too."""
+    old, lost = _changes(catalogue), 0
+    for chunk in row_chunks(len(rows), catalogue.width):
+        some = rows[chunk]
+        lost += digest(catalogue.features_of(some), catalogue.bias_of(some), IdTable(len(some), catalogue.ids_of(some)))
+    removed = np.insert(old.removed, old.removed.searchsorted(rows), rows)
+    return dataclasses.replace(old, removed=removed, digest=old.digest - lost)
+
+
+def _without_dead_additions(changes: Changes, n_base: int) -> Changes:
+    """Drop the added rows that have since been removed or updated, if they are many."""
+    in_base, dead = np.split(changes.removed, [changes.removed.searchsorted(n_base)])
+    if len(dead) <= _MOST_DEAD_SHARE * len(changes.added):
+        return changes
+    kept = np.delete(np.arange(len(changes.added)), dead - n_base)
+    return dataclasses.replace(
+        changes,
+        added=changes.added.only(kept),
+        newest_first=IdTable(len(kept), changes.ids[kept[::-1]]),
+        places=changes.places[kept],
+        removed=in_base,
+    )
 
 
 def _distinct_ids(ids: Any) -> tuple[Array, bool]:
@@ -96,41 +143,17 @@ def _bias(bias: Any, n_ids: int, single: bool) -> Float64:
 
 
 def _changes(catalogue: Catalogue) -> Changes:
-    if catalogue.changes is not None:
-        return catalogue.changes
-    no_ids = catalogue.base.ids.take(np.arange(0))
-    return Changes(np.empty((0, catalogue.width), np.float32), np.empty(0), no_ids, np.arange(len(catalogue)), 0.0)
-
-
-def _positions(catalogue: Catalogue, rows: Int64) -> Int64:
-    if catalogue.changes is None:
-        return rows
-    position_of = np.empty(catalogue.n_rows, np.int64)
-    position_of[catalogue.changes.order] = np.arange(len(catalogue))
-    return position_of[rows]
-
-
-def _extended(catalogue: Catalogue, order: Int64, ids: Array, rows: Float32, bias: Float64, norm: float) -> Catalogue:
-    old = _changes(catalogue)
-    added, added_bias = np.concatenate([old.added, rows]), np.concatenate([old.added_bias, bias])
-    return _next(catalogue, Changes(added, added_bias, join_ids(old.added_ids, ids), order, max(old.max_norm, norm)))
+    return catalogue.changes or Changes.none(catalogue.base)
 
 
 def _next(catalogue: Catalogue, changes: Changes) -> Catalogue:
+    changes = _without_dead_additions(changes, len(catalogue.base.features))
+    size, sizes = len(catalogue), catalogue.earlier_sizes
+    sizes = sizes if size in sizes else sizes | {size}
+    shrinks = len(catalogue.base.features) + len(changes.added) - len(changes.removed) < size
     following = Catalogue(
-        catalogue.base, _without_dead_additions(changes, len(catalogue.base.features)), catalogue.version + 1
+        catalogue.base, changes, catalogue.version + 1, sizes, sizes if shrinks else catalogue.stale_sizes
     )
-    if following.table.bias.max() == -np.inf:
+    if not following.n_possible():
         raise InputError("this change would leave the model with no possible item")
-    following.ids_of(changes.order[:0])  # raises now, and not in a later draw, if the ids share no integer type
     return following
-
-
-def _without_dead_additions(changes: Changes, n_base: int) -> Changes:
-    """Every query scores every added row, so one that is updated again and again must not pile up."""
-    places = np.flatnonzero(changes.order >= n_base)
-    if len(places) == len(changes.added):
-        return changes
-    kept, order = changes.order[places] - n_base, changes.order.copy()
-    order[places] = n_base + np.arange(len(kept))
-    return Changes(changes.added[kept], changes.added_bias[kept], changes.added_ids[kept], order, changes.max_norm)

@@ -1,7 +1,6 @@
 """The rows that an index was built on, with that index. Immutable."""
 
 import dataclasses
-import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,8 +11,14 @@ import numpy as np
 from softdraw._base.ids import IdTable
 from softdraw._base.lazy import cached
 from softdraw._base.types import Float32, Float64
+from softdraw._engine.added import AddedRows
+from softdraw._engine.biases import shifted_bias, usual_shift
+from softdraw._engine.columns import ColumnScales
 from softdraw._engine.envelope import Bounds, require_guarantee
 from softdraw._engine.search_bounds import SearchBounds, SearchMatrix
+from softdraw._engine.solver import Solver
+from softdraw._kernels.scoring import RowTable
+from softdraw._storage.fingerprints import digest
 from softdraw.plugin._index import BuildContext, MIPSIndex
 from softdraw.plugin._registry import dense_backend, indexed_backend, load_index
 
@@ -22,7 +27,6 @@ _MIN_INDEXED_ROWS = 16_384
 # Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
 _OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
 _MIN_ROWS_PER_COLUMN = 10
-_ROWS_FOR_MEAN = 1 << 16
 
 OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 
@@ -44,6 +48,8 @@ class IndexedRows:
         The backend as the user named it, which may be "auto", and the one in use.
     max_norm
         At least the length of the longest row.
+    shift
+        The engine takes this from every bias.
     """
 
     features: Float32
@@ -55,8 +61,10 @@ class IndexedRows:
     context: BuildContext
     index: MIPSIndex
     bounds: Bounds
+    shift: float
     build_seconds: float
-    _tuned: dict[str, Bounds] = field(default_factory=dict)
+    _solvers: dict[str, Solver] = field(default_factory=dict)
+    _digest: list[int] = field(default_factory=list)
 
     @classmethod
     def build(
@@ -70,36 +78,57 @@ class IndexedRows:
     ) -> "IndexedRows":
         backend = choose_backend(*features.shape) if requested == "auto" else requested
         started = time.perf_counter()
-        index, bounds = open_index(backend, features, bias, context, lambda kind, *given: kind.build(*given))
+        index, bounds, shift = open_index(backend, features, bias, context, lambda kind, *given: kind.build(*given))
         seconds = time.perf_counter() - started
-        return cls(features, bias, ids, max_norm, requested, backend, context, index, bounds, seconds)
+        return cls(features, bias, ids, max_norm, requested, backend, context, index, bounds, shift, seconds)
 
     @cached
-    def shift(self) -> float:
-        return 0.0 if self.bias is None else float(self.bias.max())
+    def table(self) -> RowTable:
+        return RowTable.of(self.features, self.bias, self.shift)
 
     @cached
-    def mean_row(self) -> Float64:
-        """The mean of evenly spaced rows. It only sets the scale for an expectation's tolerance."""
-        spaced = self.features[:: -(-len(self.features) // _ROWS_FOR_MEAN)]
-        return np.asarray(spaced.mean(axis=0, dtype=np.float64))
+    def columns(self) -> ColumnScales:
+        return ColumnScales.of(self.features)
+
+    @cached
+    def no_added_rows(self) -> AddedRows:
+        return AddedRows.none(self.features)
+
+    @cached
+    def n_possible(self) -> int:
+        return len(self.features) if self.bias is None else int(np.count_nonzero(self.bias > -np.inf))
+
+    @property
+    def digest(self) -> int:
+        """The sum of the rows' hashes, which takes a pass over them unless it has been remembered."""
+        if not self._digest:
+            self.remember_digest(digest(self.features, self.bias, self.ids))
+        return self._digest[0]
+
+    def remember_digest(self, total: int) -> None:
+        self._digest.append(total)
+
+    def solver(self, settings: Mapping[str, Any] | None) -> Solver:
+        key = repr(settings or None)
+        if key not in self._solvers:
+            bounds = self.bounds.with_settings(settings) if settings else self.bounds
+            self._solvers[key] = Solver(self.table, bounds, self.max_norm)
+        return self._solvers[key]
 
     def bounds_for(self, settings: Mapping[str, Any] | None) -> Bounds:
-        if not settings:
-            return self.bounds
-        key = json.dumps(settings, sort_keys=True)
-        if key not in self._tuned:
-            self._tuned[key] = self.bounds.with_settings(settings)
-        return self._tuned[key]
+        return self.solver(settings).bounds if settings else self.bounds
 
 
 def open_index(
     backend: str, features: Float32, bias: Float64 | None, context: BuildContext, make: OpenIndex
-) -> tuple[MIPSIndex, Bounds]:
-    """Return an index, which `make` builds or loads, and the source of its envelopes."""
+) -> tuple[MIPSIndex, Bounds, float]:
+    """Return an index, which `make` builds or loads, the source of its envelopes, and the shift of its biases."""
     plugin, kind = load_index(backend)
-    with np.errstate(over="ignore"):
-        shifted = None if bias is None else bias - bias.max()
+    shift, shifted = 0.0, None
+    if bias is not None:
+        # A search index holds the shifted bias among its rows, so saved ones fix the rule for their shift.
+        shift = usual_shift(bias) if plugin.capabilities.bounds else float(bias.max())
+        shifted = shifted_bias(bias, shift)
     if plugin.capabilities.bounds:
         index = make(kind, features, context)
         bounds = index.bounds(shifted)
@@ -111,4 +140,4 @@ def open_index(
         index = make(kind, searched.matrix, context)
         bounds = SearchBounds(index, searched, len(features), plugin.capabilities.exact)
     bounds.backend = backend
-    return index, bounds
+    return index, bounds, shift

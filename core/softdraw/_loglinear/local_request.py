@@ -1,144 +1,295 @@
-"""Answer a call from a catalogue in this process, by making a job of each query."""
+"""Answer a call from a catalogue in this process, by making jobs of its queries."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from softdraw._base.ids import require_kind, require_known
 from softdraw._base.results import Guarantee
+from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.draws import ColdDrawJob, DrawJob, TopJob
-from softdraw._engine.envelope import NO_ROWS
+from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.estimates import EstimateJob, WeightedSample
-from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.solver import Execution, Solver
-from softdraw._kernels.scoring import score_parts
+from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
+from softdraw._engine.propensities import PropensityJob
+from softdraw._engine.solver import Execution
 from softdraw._loglinear.arguments import Arguments
-from softdraw._loglinear.catalogue import Catalogue
-from softdraw._loglinear.filters import Selection
-from softdraw._loglinear.masses import Mass, MassSpec, Scored
+from softdraw._loglinear.arrivals import Arrivals, earliest
+from softdraw._loglinear.filters import Group
+from softdraw._loglinear.masses import Entropy, Mass, MassSpec, Scored, Shares, merged
+from softdraw._loglinear.plans import (
+    NO_BOOST,
+    Apart,
+    Plan,
+    RowBoost,
+    all_apart,
+    allowed_from,
+    boosted_parts,
+    plan_for,
+)
 from softdraw._loglinear.probabilities import first_places
-from softdraw._loglinear.request import Drawn, Request, scale_for
+from softdraw._loglinear.request import Request
+from softdraw._loglinear.scope import Scope
+from softdraw._loglinear.truncation import kept_places
 
 T = TypeVar("T")
+J = TypeVar("J", bound=Job)
+MakeJob = Callable[[int, Plan, RowFilter, int, float], J]
+"""Makes a job from a query's position, its plan, a filter, a random key and the shift of the biases."""
+
+# Queries are planned and solved this many at a time, so that memory does not grow with a batch.
+_QUERIES_AT_ONCE, _TRUNCATED_AT_ONCE = 512, 16
+_ROWS_AT_ONCE = 1 << 22
+_NO_FILTER = RowFilter()
 
 
 class LocalRequest(Request):
-    """Speaks in rows to the engine and in ids to the caller. The engine's logits leave out `offset`."""
+    """Speaks in rows to the engine and in ids to the caller."""
 
-    def __init__(self, catalogue: Catalogue, solver: Solver, execution: Execution, arguments: Arguments) -> None:
-        self.catalogue, self.solver, self.execution, self.arguments = catalogue, solver, execution, arguments
-        self.guarantee, self.version = solver.bounds.guarantee, catalogue.version
-        scale, self.cold = scale_for(arguments.temperature, solver.largest_score)
-        self.offset = solver.table.shift * scale
-        self.queries = [solver.query(theta, scale) for theta in arguments.thetas]
-        self.row_filters = self._row_filters()
+    def __init__(self, scope: Scope, execution: Execution, arguments: Arguments, guarantee: Guarantee) -> None:
+        self.scope, self.solver, self.execution, self.arguments = scope, scope.solver, execution, arguments
+        self.guarantee, self.version, self.n_items = guarantee, scope.catalogue.version, scope.solver.table.n_rows
+        self.fingerprint = scope.catalogue.fingerprint
+        self._excluded = [self._rows_or_mask(group, "exclude", at) for at, group in enumerate(arguments.exclude)]
+        self._allowed = [self._rows_or_mask(group, "allow", at) for at, group in enumerate(arguments.allow)]
+        self._boosts = [self._boost(*boost, at) for at, boost in enumerate(arguments.boosts)] or [NO_BOOST]
+        self._shared_filter = self._own_filter(0) if len(self._excluded) == len(self._allowed) == 1 else None
+        self.set_scales(self.solver.largest_score + arguments.largest_boost())
 
-    def find(self, ids: Array, name: str) -> Int64:
-        """Return the row of each id in the argument `name`. A subclass may give −1 for an item held elsewhere."""
-        return self.catalogue.rows_of(ids, name)
+    def with_arguments(self, arguments: Arguments) -> "LocalRequest":
+        return LocalRequest(self.scope, self.execution, arguments, self.guarantee)
 
-    def ids_of(self, rows: Int64) -> Array:
-        return self.catalogue.ids_of(rows)
+    def find(self, ids: Array, name: str, group: int = 0) -> Int64:
+        """Return the catalogue's row for each id in one group of the argument `name`; −1 for one passed over."""
+        catalogue = self.scope.catalogue
+        rows = catalogue.find(ids)
+        if self.arguments.ignore_unknown and name != "ids":
+            require_kind(ids, catalogue.base.ids.is_text, name)
+            return rows
+        return require_known(rows, ids, name, padded=True)
+
+    def ids_of(self, items: Array) -> Array:
+        return self.scope.catalogue.ids_of(self.scope.catalogue_rows(items))
+
+    def has_id(self, one: Array) -> bool:
+        return bool(self.scope.catalogue.find(one)[0] >= 0)
+
+    @property
+    def id_type(self) -> np.dtype[Any]:
+        return self.ids_of(NO_ROWS).dtype
+
+    def query(self, at: int) -> Query:
+        return self.solver.query(self.arguments.thetas[at], self.scales[at])
 
     def solve(self, jobs: Sequence[Job]) -> None:
         self.solver.solve(jobs, self.execution, self.arguments.independent)
 
-    def draw(self, count: int, distinct: bool) -> Drawn:
-        return self._drawn([(job.rows[: job.taken], job.logits[: job.taken]) for job in self.race(count, distinct)])
+    def draw(self, count: int, distinct: bool, rtol: float | None) -> list[Arrivals]:
+        count, guarantee = min(count, self.n_items) if distinct else count, self._estimate_guarantee(rtol or 0.0)
 
-    def race(self, count: int, distinct: bool) -> list[DrawJob | ColdDrawJob]:
-        """Return a finished job for each query. One with fewer possible rows than it needs has a short `taken`."""
-        kind = ColdDrawJob if self.cold else DrawJob
-        count = min(count, self.catalogue.n_rows) if distinct else count
-        given = zip(self.queries, self.row_filters, self.arguments.keys, strict=True)
-        jobs = [kind(*one, count, distinct) for one in given]
-        self.solve(jobs)
-        return jobs
+        def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> DrawJob | ColdDrawJob:
+            if rtol is not None:
+                return PropensityJob(plan.query, row_filter, key, count, distinct, rtol)
+            return (ColdDrawJob if self.colds[at] else DrawJob)(plan.query, row_filter, key, count, distinct)
 
-    def top(self, k: int) -> Drawn:
-        return self._drawn([(job.rows[:k], job.logits[:k]) for job in self.rank(k)])
+        found = []
+        for at, parts in self._run(make, count if distinct else 1):
+            arrivals, scale, cold = [], self.scales[at], self.colds[at]
+            for job, shift in parts:
+                rows, logits, log_times = job.rows[: job.taken], job.logits[: job.taken], job.log_times[: job.taken]
+                rest = Mass(guarantee, *job.rest(), shift, scale) if isinstance(job, PropensityJob) else None
+                noise = log_times if cold else log_times + logits
+                arrivals.append(Arrivals(rows, logits, np.full(len(rows), shift), noise, rest))
+            found.append(earliest(arrivals, count, scale, cold))
+        return found
 
-    def rank(self, k: int) -> list[TopJob]:
-        jobs = [TopJob(*one, min(k, self.catalogue.n_rows)) for one in zip(self.queries, self.row_filters, strict=True)]
-        self.solve(jobs)
-        return jobs
+    def top(self, k: int) -> list[Arrivals]:
+        return self._best(range(len(self.scales)), min(k, self.n_items), math.inf, truncate=True)
 
     def masses(self, spec: MassSpec) -> list[Mass]:
         self.require_warm()
         table, guarantee = self.solver.table, self._estimate_guarantee(spec.rtol)
-        centre = self.catalogue.base.mean_row if spec.for_mean else None
-        all_rows = None if spec.ids is None else self.find(spec.ids, "ids")
+        columns = self.scope.catalogue.columns if spec.with_mean else None
+        named = None if spec.ids is None else self.scope.own_rows(self.find(spec.ids, "ids"))
+        all_scored: dict[int, Scored] = {}
 
-        def summarise(sample: WeightedSample) -> tuple[Any, ...]:
-            return sample.partition(), sample.expectation(table) if spec.with_mean else (None, None)
+        def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> EstimateJob[Mass]:
+            def summarise(sample: WeightedSample) -> Mass:
+                mass = Mass(guarantee, *sample.partition(), shift, plan.query.scale, replicates=sample.replicates())
+                if columns is not None:
+                    mass.mean, mass.variance = sample.expectation(table, columns)
+                mass.entropy = Entropy.of(sample, self.n_items) if spec.with_entropy else None
+                mass.shares = None if spec.light_share is None else Shares.of(sample, spec.light_share)
+                return mass
 
-        jobs, all_scored = [], []
-        for at, (query, row_filter) in enumerate(zip(self.queries, self.row_filters, strict=True)):
-            scored, known = None, -math.inf
-            if all_rows is not None:
-                rows = all_rows[at]
-                scored = self.scored(at, rows, with_features=spec.with_mean)
-                known = _least_known_mass(scored, rows, table.shift, query.scale, spec.replace)
-                row_filter = row_filter._replace(excluded=np.concatenate([row_filter.excluded, rows[rows >= 0]]))
-            key, options = self.arguments.keys[at], {"known": known, "centre": centre, "repeats": spec.repeats}
-            jobs.append(EstimateJob(query, row_filter, key, spec.rtol, summarise, **options))  # type: ignore[arg-type]
-            all_scored.append(scored)
-        self.solve(jobs)
+            known = -math.inf
+            if named is not None:
+                if at not in all_scored:
+                    all_scored[at] = self._scored(at, plan, named[at], spec.with_mean)
+                if spec.light_share is None:
+                    known = _least_known_mass(all_scored[at], named[at], shift, plan.query.scale, spec.replace)
+            sizing = columns if spec.for_mean else None
+            return EstimateJob(
+                plan.query, row_filter, key, spec.rtol, summarise, known=known, columns=sizing, repeats=spec.repeats
+            )
+
         found = []
-        for job, scored in zip(jobs, all_scored, strict=True):
-            log_z, log_error = np.array([partition for partition, _ in job.results]).T.copy()
-            found.append(Mass(guarantee, log_z, log_error, table.shift, job.query.scale, scored, *job.results[0][1]))
+        for at, parts in self._run(make, 1, left_out=named):
+            found.append(merged([job.results[0] for job, _ in parts]))
+            found[-1].scored = all_scored.pop(at, None)
         return found
 
     def weighted_samples(self, rtol: float, summarise: Callable[[WeightedSample], T]) -> list[T]:
         """Return what `summarise` makes of each query's weighted rows, which are good to `rtol` for Z."""
         self.require_warm()
-        given = zip(self.queries, self.row_filters, self.arguments.keys, strict=True)
-        jobs = [EstimateJob(*one, rtol, summarise) for one in given]
-        self.solve(jobs)
+        jobs, for_engine = [], []
+        for at, key in enumerate(self.arguments.keys):
+            plan = self._plan(at, 1)
+            jobs.append(EstimateJob(plan.query, plan.row_filter or _NO_FILTER, key, rtol, summarise))
+            if plan.apart is None:
+                for_engine.append(jobs[-1])
+            else:
+                apart = self.all_apart(at)
+                jobs[-1].finish(apart.rows, apart.logits(apart.biases.max(initial=-np.inf), plan.query.scale), 0.0)
+        self.solve(for_engine)
         return [job.results[0] for job in jobs]
 
-    def scored(self, position: int, rows: Int64, *, with_features: bool = False) -> Scored:
-        """Score rows under one query, with the bias −inf for row −1 and for those that its filters bar."""
-        (theta, scale, _), (excluded, allowed) = self.queries[position], self.row_filters[position]
-        products, biases = score_parts(self.solver.table, np.array(rows), theta, scale)
-        if len(excluded):
-            biases[np.isin(rows, excluded, kind="sort")] = -np.inf
-        if allowed is not None:
-            biases[allowed.searchsorted(rows) == allowed.searchsorted(rows, side="right")] = -np.inf
-        features = self.catalogue.features_of(rows) * (rows >= 0)[:, None] if with_features else None
+    def all_apart(self, at: int) -> Apart:
+        return all_apart(self.solver, self.query(at), self._filter(at), self._boosts[at % len(self._boosts)])
+
+    def parts_of(self, at: int, rows: Int64) -> tuple[Float64, Float64]:
+        """Return the rows' logits in two parts, as in `Scored`."""
+        return boosted_parts(self.solver, self.query(at), np.array(rows), self._boosts[at % len(self._boosts)])
+
+    def _run(
+        self,
+        make: MakeJob[J],
+        needed: int,
+        *,
+        left_out: Int64 | None = None,
+        positions: Sequence[int] | None = None,
+        truncate: bool = True,
+    ) -> Iterator[tuple[int, list[tuple[J, float]]]]:
+        """Yield each query's position and its finished jobs, at least one, each with the shift of its logits."""
+        positions = range(len(self.scales)) if positions is None else positions
+        truncate = truncate and self.arguments.truncation is not None
+        size, shift = _TRUNCATED_AT_ONCE if truncate else _QUERIES_AT_ONCE, self.solver.table.shift
+        start = 0
+        while start < len(positions):
+            chunk, for_engine, n_held = [], [], 0
+            truncated = self._truncated(positions[start : start + size]) if truncate else None
+            for number, at in enumerate(positions[start : start + size]):
+                out = NO_ROWS if left_out is None else left_out[at][left_out[at] >= 0]
+                plan = truncated[number] if truncated else self._plan(at, needed + len(out))
+                key, parts = self.arguments.keys[at], []
+                if plan.row_filter is not None:
+                    for_engine.append(make(at, plan, plan.row_filter.without(out), key, shift))
+                    parts.append((for_engine[-1], shift))
+                    n_held += len(plan.row_filter.excluded) + self._n_marks(plan.row_filter)
+                if plan.apart is not None:
+                    apart = plan.apart.picked(~is_among(plan.apart.rows, np.sort(out))) if len(out) else plan.apart
+                    groups = list(apart.groups(plan.query.scale, needed)) or ([] if parts else [(apart, 0.0)])
+                    for part, (group, own_shift) in enumerate(groups):
+                        job = make(at, plan, _NO_FILTER, derive_seed(key, "apart", part), own_shift)
+                        finish_exactly(job, group.rows, group.logits(own_shift, plan.query.scale))
+                        parts.append((job, own_shift))
+                chunk.append((at, parts))
+                if n_held > _ROWS_AT_ONCE and not truncate:
+                    break
+            self.solve(for_engine)
+            yield from chunk
+            start += len(chunk)
+
+    def _n_marks(self, row_filter: RowFilter) -> int:
+        """Return the memory, in rows, of a query's own `allowed`."""
+        return 0 if row_filter.allowed is None or self._shared_filter is not None else row_filter.allowed.nbytes // 8
+
+    def _plan(self, at: int, needed: int) -> Plan:
+        return plan_for(self.solver, self.query(at), self._filter(at), self._boosts[at % len(self._boosts)], needed)
+
+    def _best(self, positions: Sequence[int], k: int, margin: float, *, truncate: bool) -> list[Arrivals]:
+        def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> TopJob:
+            return TopJob(plan.query, row_filter, k, margin)
+
+        found = []
+        for at, parts in self._run(make, k if margin == math.inf else 1, positions=positions, truncate=truncate):
+            # Among equal logits the first row comes first.
+            best = [(job.rows[:k], job.logits[:k], shift) for job, shift in parts]
+            arrivals = [
+                Arrivals(rows, logits, np.full(len(rows), shift), np.float64(1) * rows) for rows, logits, shift in best
+            ]
+            found.append(earliest(arrivals, k, self.scales[at], by_logit=True))
+        return found
+
+    def _truncated(self, positions: Sequence[int]) -> list[Plan]:
+        """Plan queries whose law is over the few rows that a truncation keeps."""
+        truncation, plans = self.arguments.truncation, []
+        assert truncation is not None
+        best = None
+        if truncation.top_k is not None:
+            best = self._best(positions, min(truncation.top_k, self.n_items), math.inf, truncate=False)
+        elif truncation.top_p == 1:
+            best = self._best(positions, self.n_items, 1e-9 - math.log(truncation.min_p), truncate=False)
+        for number, at in enumerate(positions):
+            query = self.query(at)
+            if best is None:  # the edge of a nucleus depends on Z, and only the whole sum is sure
+                apart = self.all_apart(at)
+            else:
+                rows = np.sort(best[number].items)
+                apart = Apart(rows, *self.parts_of(at, rows))
+            shift = apart.biases[apart.logits(0.0, query.scale).argmax()] if len(apart.rows) else 0.0
+            kept = kept_places(apart.logits(shift, query.scale), truncation, self.colds[at])
+            plans.append(Plan(query, None, apart.picked(kept)))
+        return plans
+
+    def _scored(self, at: int, plan: Plan, rows: Int64, with_features: bool) -> Scored:
+        """Score rows under one query, with the bias −inf for row −1 and for those that it may not return."""
+        products, biases = self.parts_of(at, rows)
+        if plan.row_filter is None and plan.apart is not None:
+            biases[~is_among(rows, plan.apart.rows)] = -np.inf
+        else:
+            biases[~self._filter(at).admits(rows)] = -np.inf
+        features = self.solver.table.features_of(rows) * (rows >= 0)[:, None] if with_features else None
         return Scored(products, biases, features)
 
-    def _drawn(self, found: list[tuple[Int64, Float64]]) -> Drawn:
-        lengths = np.array([len(rows) for rows, _ in found], np.int64)
-        shape = (len(found), int(lengths.max(initial=0)))
-        all_rows, all_logits = np.zeros(shape, np.int64), np.full(shape, -np.inf)
-        for at, (rows, logits) in enumerate(found):
-            all_rows[at, : len(rows)], all_logits[at, : len(rows)] = rows, logits + self.offset
-        return Drawn(self.ids_of(all_rows), all_logits, lengths)
-
     def _estimate_guarantee(self, rtol: float) -> Guarantee:
-        if rtol == 0 or self.solver.bounds.fill_cost == math.inf:
+        if self.arguments.truncation is not None:  # the index chose the rows
+            return self.guarantee
+        if rtol == 0 or self.scope.is_dense:
             return "exact"
         return "approximate" if self.guarantee == "approximate" else "certified"
 
-    def _row_filters(self) -> list[RowFilter]:
-        exclude, allow, n_queries = self.arguments.exclude, self.arguments.allow, len(self.queries)
-        excluded = [NO_ROWS] if exclude is None else self._rows(exclude, "exclude")
-        allowed = [None] if allow is None else [_distinct(rows) for rows in self._rows(allow, "allow")]
-        return [RowFilter(excluded[at % len(excluded)], allowed[at % len(allowed)]) for at in range(n_queries)]
+    def _rows_or_mask(self, group: Group | None, name: str, at: int) -> Array | None:
+        """Look a group's items up now, so that a bad id is an error before any work. A mask is left as it is."""
+        if group is None or group.items.dtype == bool:
+            return None if group is None else group.items
+        found = self.scope.catalogue.rows_at(group.items) if group.by_position else self.find(group.items, name, at)
+        rows = self.scope.own_rows(found)
+        return rows[rows >= 0]
 
-    def _rows(self, selection: Selection, name: str) -> list[Int64]:
-        if selection.by_position:
-            return selection.split(self.catalogue.rows_at(selection.items))
-        return [rows[rows >= 0] for rows in selection.split(self.find(selection.items, name))]
+    def _boost(self, ids: Array, amounts: Float64, at: int) -> RowBoost:
+        rows = self.scope.own_rows(self.find(ids, "boost", at))
+        order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
+        return RowBoost(rows[order], amounts[order])
 
+    def _filter(self, at: int) -> RowFilter:
+        return self._shared_filter or self._own_filter(at)
 
-def _distinct(rows: Int64) -> Int64:
-    ordered = np.sort(rows)
-    return ordered[np.diff(ordered, prepend=-1) > 0]
+    def _own_filter(self, at: int) -> RowFilter:
+        excluded, allowed = self._excluded[at % len(self._excluded)], self._allowed[at % len(self._allowed)]
+        scope, row_filter = self.scope, self.scope.standing or _NO_FILTER
+        if excluded is not None and excluded.dtype == bool:
+            row_filter = row_filter.within(~scope.own_mask(scope.catalogue.row_mask(excluded)))
+        elif excluded is not None:
+            row_filter = row_filter.without(excluded)
+        if allowed is not None and allowed.dtype == bool:
+            row_filter = row_filter.within(scope.own_mask(scope.catalogue.row_mask(allowed)))
+        elif allowed is not None:
+            row_filter = row_filter.within(allowed_from(allowed, self.n_items))
+        return row_filter
 
 
 def _least_known_mass(scored: Scored, rows: Int64, shift: float, scale: float, replace: bool) -> float:

@@ -1,21 +1,16 @@
 """The questions that every softmax model answers, each written once over a `Request`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from softdraw._base.errors import InputError
-from softdraw._base.ids import as_ids
-from softdraw._base.results import Draws, Estimate, weakest
-from softdraw._base.types import Array, Ids, Seed
-from softdraw._base.validate import as_count, as_non_negative
-from softdraw._loglinear.arguments import Arguments, Conditions, lists_conditions
-from softdraw._loglinear.masses import Mass, MassSpec
-from softdraw._loglinear.probabilities import ItemProbabilities
-from softdraw._loglinear.request import Drawn, Request
+from softdraw._base.results import Draws, Estimate
+from softdraw._base.types import Float64, Ids, Seed
+from softdraw._base.validate import as_count, as_flag, as_non_negative
+from softdraw._loglinear import answers
+from softdraw._loglinear.arguments import Conditions, lists_conditions
+from softdraw._loglinear.request import Request
 
 
 class SoftmaxModel(ABC):
@@ -43,6 +38,8 @@ class SoftmaxModel(ABC):
         n_samples: int = 1,
         *,
         replace: bool = True,
+        propensities: bool = False,
+        rtol: float = 0.02,
         seed: Seed = None,
         **conditions: Unpack[Conditions],
     ) -> Draws:
@@ -56,6 +53,9 @@ class SoftmaxModel(ABC):
             The draws for each query.
         replace
             If false, the draws are an ordered Plackett-Luce slate: each slot follows P over the items not yet drawn.
+        propensities, rtol
+            Whether to fill in the result's `log_prob`, from the same pass over the index; and the relative standard
+            error wanted for its Z.
         seed
             An int, a NumPy Generator, one int for each query, or None for fresh entropy.
         **conditions
@@ -67,9 +67,13 @@ class SoftmaxModel(ABC):
         >>> model.sample([0, 40, 80], 2, replace=False, seed=0).ids.tolist()
         ['c', 'b']
         """
-        count = as_count(n_samples, "n_samples")
+        count, replace, rtol = (
+            as_count(n_samples, "n_samples"),
+            as_flag(replace, "replace"),
+            as_non_negative(rtol, "rtol"),
+        )
         request = self._request(theta, conditions, seed, "sample")
-        return _draws(request, request.draw(count, not replace), count, "n_samples")
+        return answers.sample(request, count, replace, rtol if as_flag(propensities, "propensities") else None)
 
     @lists_conditions
     def top(self, theta: ArrayLike, k: int, **conditions: Unpack[Conditions]) -> Draws:
@@ -91,9 +95,7 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(3)).top([1, 3, 2], 2, exclude=[1]).ids
         array([2, 0])
         """
-        count = as_count(k, "k")
-        request = self._request(theta, conditions, 0, "top")
-        return _draws(request, request.top(count), count, "k")
+        return answers.top(self._request(theta, conditions, 0, "top"), as_count(k, "k"))
 
     @lists_conditions
     def log_partition(
@@ -116,9 +118,7 @@ class SoftmaxModel(ABC):
         1.099
         """
         request = self._request(theta, conditions, seed, "log_partition")
-        masses = _possible_masses(request, MassSpec(as_non_negative(rtol, "rtol")))
-        pairs = [(one.log_z[0] + one.shift * one.scale, np.exp(one.log_error[0] - one.log_z[0])) for one in masses]
-        return _estimate(request, masses, pairs, ())
+        return answers.log_partition(request, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def expectation(
@@ -142,9 +142,7 @@ class SoftmaxModel(ABC):
         array([0.5, 0.5])
         """
         request = self._request(theta, conditions, seed, "expectation")
-        masses = _possible_masses(request, MassSpec(as_non_negative(rtol, "rtol"), with_mean=True, for_mean=True))
-        pairs = [(one.mean, np.sqrt(one.variance)) for one in masses if one.variance is not None]
-        return _estimate(request, masses, pairs, request.arguments.thetas.shape[1:])
+        return answers.expectation(request, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def log_prob(
@@ -167,7 +165,7 @@ class SoftmaxModel(ABC):
         theta
             Shape (d,) or (B, d).
         ids
-            Shape (k,), or (B, k) to give each query its own. The result has shape (k,) or (B, k).
+            Shape (k,), or (B, k) to give each query its own. The result has shape (k,) or (B, k). Padding gets 0.
         replace
             If false, the ids are a slate, and each value is a slot's, given the slots before it.
         cumulative
@@ -182,10 +180,9 @@ class SoftmaxModel(ABC):
         array([0.25 , 0.333])
         """
         request = self._request(theta, conditions, seed, "log_prob")
-        items, shape = _as_items(ids, request.arguments, replace)
-        masses = request.masses(MassSpec(as_non_negative(rtol, "rtol"), items, replace))
-        pairs = [ItemProbabilities(*one, replace).log_prob(cumulative) for one in zip(masses, items, strict=True)]
-        return _estimate(request, masses, pairs, shape)
+        return answers.log_prob(
+            request, ids, as_flag(replace, "replace"), as_flag(cumulative, "cumulative"), as_non_negative(rtol, "rtol")
+        )
 
     @lists_conditions
     def inverse_propensity(
@@ -205,7 +202,8 @@ class SoftmaxModel(ABC):
         theta, ids
             As for `log_prob`, with its shapes.
         replace
-            If false, the ids are a slate, and each value is a prefix's. Each slot has its own Ẑ, good to `rtol`.
+            If false, the ids are a slate, and each value is a prefix's. One sample, good to `rtol`, is split among
+            the slots, so a prefix of s slots has a relative error of up to s · `rtol`.
         rtol, seed, **conditions
             As for `log_partition`.
 
@@ -215,12 +213,7 @@ class SoftmaxModel(ABC):
         array([ 4., 12.])
         """
         request = self._request(theta, conditions, seed, "inverse_propensity")
-        items, shape = _as_items(ids, request.arguments, replace)
-        # A product of Ẑs is unbiased only if they are independent.
-        repeats = 1 if replace else max(1, items.shape[1])
-        masses = request.masses(MassSpec(as_non_negative(rtol, "rtol"), items, replace, repeats))
-        pairs = [ItemProbabilities(*one, replace).inverse_propensity() for one in zip(masses, items, strict=True)]
-        return _estimate(request, masses, pairs, shape)
+        return answers.inverse_propensity(request, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def log_prob_grad(
@@ -253,51 +246,85 @@ class SoftmaxModel(ABC):
         array([-0.5,  0.5])
         """
         request = self._request(theta, conditions, seed, "log_prob_grad")
-        items, _ = _as_items(ids, request.arguments, replace)
-        if items.shape[1] == 0:
-            raise InputError("ids is empty, so there is no probability to differentiate")
-        masses = request.masses(MassSpec(as_non_negative(rtol, "rtol"), items, replace, with_mean=True, for_mean=True))
-        pairs = []
-        for mass, own in zip(masses, items, strict=True):
-            chances = ItemProbabilities(mass, own, replace)
-            if (impossible := own[chances.log_prob()[0] == -np.inf]).size:
-                raise InputError(f"ids holds {impossible.item(0)!r}, which has probability 0 and so has no gradient")
-            pairs.append(chances.log_prob_grad())
-        return _estimate(request, masses, pairs, request.arguments.thetas.shape[1:])
+        return answers.log_prob_grad(request, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol"))
 
+    @lists_conditions
+    def position_prob(
+        self, theta: ArrayLike, slate: Ids, *, rtol: float = 0.02, seed: Seed = None, **conditions: Unpack[Conditions]
+    ) -> Estimate:
+        """Estimate P(slate[s] is in slot s), whatever the other slots of a slate hold, with bias of order rtol².
 
-def _as_items(ids: Ids, arguments: Arguments, replace: bool) -> tuple[Array, tuple[int, ...]]:
-    """Return a user's `ids` in shape (B, k), and the shape of one query's result."""
-    items, n_queries = as_ids(ids), len(arguments.thetas)
-    if items.ndim > (1 if arguments.single else 2) or (items.ndim == 2 and len(items) != n_queries):
-        due = "(k,)" if arguments.single else f"(k,) or ({n_queries}, k)"
-        raise InputError(f"ids must have shape {due}, not {items.shape}")
-    if not replace:
-        if isinstance(ids, set | frozenset):
-            raise InputError("ids must be in slate order, which a set does not have")
-        ordered = np.sort(np.atleast_2d(items))
-        if (repeated := ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]).size:
-            raise InputError(f"ids repeats {repeated.item(0)!r}, which a slate cannot")
-    return np.broadcast_to(items, (n_queries, np.atleast_1d(items).shape[-1])), items.shape[-1:]
+        With w = exp(a), that is ∫ w_i e^(−w_i t) P(exactly s other items have arrived by t) dt.
 
+        Parameters
+        ----------
+        theta
+            Shape (d,) or (B, d).
+        slate
+            Shape (k,), or (B, k) to give each query its own, for k up to 200. The result has shape (k,) or (B, k). An
+            id may repeat. A barred item gets 0, and padding 1.
+        rtol, seed, **conditions
+            As for `log_partition`.
 
-def _possible_masses(request: Request, spec: MassSpec) -> list[Mass]:
-    masses = request.masses(spec)
-    for position, mass in enumerate(masses):
-        request.require_support(position, int(mass.log_z[0] > -np.inf), 1, "the number needed")
-    return masses
+        Examples
+        --------
+        >>> model = softdraw.LogLinear(np.eye(4))
+        >>> model.position_prob(np.log([0.4, 0.3, 0.2, 0.1]), [0, 0]).value.round(4)
+        array([0.4   , 0.3159])
+        """
+        request = self._request(theta, conditions, seed, "position_prob")
+        return answers.position_prob(request, slate, as_non_negative(rtol, "rtol"))
 
+    @lists_conditions
+    def entropy(
+        self, theta: ArrayLike, *, rtol: float = 0.02, seed: Seed = None, **conditions: Unpack[Conditions]
+    ) -> Estimate:
+        """Estimate H = −Σ P(i) log P(i), in nats, with bias of order rtol². exp(H) is the perplexity.
 
-def _draws(request: Request, drawn: Drawn, count: int, name: str) -> Draws:
-    for position, length in enumerate(drawn.lengths.tolist()):
-        request.require_support(position, length, count, name)
-    ids, logits = (request.arguments.shaped(part.reshape(-1, count)) for part in drawn[:2])
-    return Draws(ids, logits, request.guarantee, request.version)
+        Parameters
+        ----------
+        theta
+            Shape (d,), which gives a float; or (B, d), which gives shape (B,).
+        rtol, seed, **conditions
+            As for `log_partition`.
 
+        Examples
+        --------
+        >>> print(np.exp(softdraw.LogLinear(np.eye(3)).entropy([0, 0, 0]).value).round(3))
+        3.0
+        """
+        return answers.entropy(self._request(theta, conditions, seed, "entropy"), as_non_negative(rtol, "rtol"))
 
-def _estimate(
-    request: Request, masses: Sequence[Mass], pairs: Sequence[tuple[Any, Any]], shape: tuple[int, ...]
-) -> Estimate:
-    value, stderr = (np.reshape([pair[part] for pair in pairs], (len(pairs), *shape)) for part in (0, 1))
-    guarantee, shaped = weakest(*{mass.guarantee for mass in masses}), request.arguments.shaped
-    return Estimate(shaped(value), shaped(stderr), guarantee, request.version, request.guarantee != "approximate")
+    @lists_conditions
+    def temperature_for(
+        self,
+        theta: ArrayLike,
+        perplexity: ArrayLike = 200,
+        *,
+        rtol: float = 0.02,
+        seed: Seed = None,
+        **conditions: Unpack[Conditions],
+    ) -> float | Float64:
+        """Return the temperature at which exp(entropy) is `perplexity`, to within `rtol` and the error of `entropy`.
+
+        It takes about five estimates of the entropy. A perplexity that the possible items cannot give is an error.
+
+        Parameters
+        ----------
+        theta
+            Shape (d,), which gives a float; or (B, d), which gives shape (B,).
+        perplexity
+            The effective number of items wanted: a number above 1, or one for each query.
+        rtol, seed, **conditions
+            As for `log_partition`, but with no `temperature`.
+
+        Examples
+        --------
+        >>> model = softdraw.LogLinear(np.eye(3))
+        >>> round(model.temperature_for([0, 1, 2], perplexity=2, rtol=0), 3)
+        0.75
+        """
+        if "temperature" in conditions:
+            raise TypeError("temperature_for() got an unexpected keyword argument 'temperature'")
+        request = self._request(theta, conditions, seed, "temperature_for")
+        return answers.temperature_for(request, perplexity, as_non_negative(rtol, "rtol"))

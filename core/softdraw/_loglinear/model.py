@@ -1,27 +1,29 @@
 """`LogLinear`, the softmax model over an indexed catalogue."""
 
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from softdraw._base.ids import IdTable
 from softdraw._base.results import Guarantee
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Array, Float32, Float64, Ids, Seed
-from softdraw._base.validate import as_bias, as_count, as_features, as_queries, checked_features
+from softdraw._base.types import Array, Filter, Float32, Float64, Ids, Seed
+from softdraw._base.validate import as_bias, as_count, as_features, as_flag, as_queries, checked_features
 from softdraw._loglinear import changes, saving
 from softdraw._loglinear.arguments import Conditions
 from softdraw._loglinear.audit import AuditReport, audit
 from softdraw._loglinear.catalogue import Catalogue
+from softdraw._loglinear.filterable import FilterableModel, View
 from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._loglinear.local_request import LocalRequest
-from softdraw._loglinear.methods import SoftmaxModel
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.tuning import best_settings
+from softdraw._loglinear.view import LocalView
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
 from softdraw.plugin._index import BuildContext, as_options
@@ -54,7 +56,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
 
 
-class LogLinear(SoftmaxModel):
+class LogLinear(FilterableModel):
     """The model P(i) = exp(a_i) / Z, with a_i = (θ·x_i + b_i) / temperature, indexed once for any θ.
 
     Parameters
@@ -96,7 +98,7 @@ class LogLinear(SoftmaxModel):
         copy: bool = False,
         seed: int = 0,
     ) -> None:
-        matrix, max_norm = checked_features(features, "features", copy=copy)
+        matrix, max_norm = checked_features(features, "features", copy=as_flag(copy, "copy"))
         n_rows, width = matrix.shape
         offsets = None if bias is None else as_bias(bias, n_rows)
         table = IdTable.checked(ids, n_rows)
@@ -110,6 +112,7 @@ class LogLinear(SoftmaxModel):
             typical_queries=typical,
         )
         catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context))
+        catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
         self._start(Snapshot.of(catalogue, None, context.threads))
 
     def _start(self, snapshot: Snapshot) -> None:
@@ -160,6 +163,11 @@ class LogLinear(SoftmaxModel):
     def version(self) -> int:
         """The catalogue's version: 0 when built, and one more after each change."""
         return self._shared.catalogue.version
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the items, equal for equal rows, biases and ids, whatever their order, index or history."""
+        return self._shared.catalogue.fingerprint
 
     def audit(self, queries: ArrayLike, *, temperature: float = 1.0) -> AuditReport:
         """Compare this model with the dense one: its error, and its speed just now.
@@ -290,6 +298,11 @@ class LogLinear(SoftmaxModel):
         other = model_of(snapshot_of(self).with_settings(settings), type(self))
         other._shared = self._shared
         return other
+
+    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
+        unknown: Literal["error", "ignore"] = "ignore" if ignore_unknown else "error"
+        whole = LocalView(functools.partial(snapshot_of, self), ())
+        return whole.where(allow, exclude=exclude, unknown=unknown, columns=columns)
 
     def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
         return snapshot_of(self).request(theta, conditions, seed, purpose)

@@ -63,7 +63,7 @@ def _total_variations(requests: list[LocalRequest], positions: Int64, max_tv: fl
     for number, position in enumerate(progress(positions, label)):
         if not running:
             break
-        truth = ExactLogits(requests[0].solver, requests[0].queries[position])
+        truth = ExactLogits(requests[0].solver, requests[0].query(position))
         for at, errors in running.items():
             errors[number] = truth.law_error(requests[at].solver)[0]
         running = {at: errors for at, errors in running.items() if errors.mean() <= max_tv}

@@ -55,7 +55,9 @@ class TextIds(IdTable):
         except UnicodeDecodeError:
             raise InputError(f"{self._source} is damaged: an id is not UTF-8") from None
 
-    def _scan(self, wanted: str) -> int:
+    def _scan(self, wanted: str | None) -> int:
+        if wanted is None:  # padding
+            return -1
         encoded = wanted.encode("utf-8", _ERRORS)
         for start in range(0, self.n_rows, _IDS_AT_ONCE):
             offsets = self.offsets[start : start + _IDS_AT_ONCE + 1]

@@ -1,5 +1,6 @@
 """The whole catalogue as the client sees it: a summary of each shard, and where each is held."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import weakest
-from softdraw.distributed._calls import ShardInfo
+from softdraw._loglinear.filters import ItemSpace
+from softdraw._storage.fingerprints import as_fingerprint
+from softdraw.distributed._calls import ShardInfo, shard_digest
 from softdraw.distributed._placement import Placement
 from softdraw.distributed._repeats import require_distinct_ids
 from softdraw.distributed._shard import Shard, Summary
@@ -41,7 +44,13 @@ class ShardedCatalogue:
             ShardInfo(one, int(self.starts[at]) if self.numbered else None) for at, one in enumerate(summaries)
         ]
         self.guarantee = weakest(*(summary.guarantee for summary in summaries))
-        self.largest_score = max(abs(summary.shift) + 1e21 * summary.max_norm for summary in summaries)
+        self.largest_score = max(summary.largest_bias + 1e21 * summary.max_norm for summary in summaries)
+        self.space = ItemSpace(len(self), self.width)
+        self.views: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        digests = placement.run(
+            lambda submit: [submit.on_shard(at, shard_digest, info) for at, info in enumerate(self.infos)]
+        )
+        self.fingerprint = as_fingerprint(sum(digests))
 
     def __len__(self) -> int:
         return int(self.starts[-1])

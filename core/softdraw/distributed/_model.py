@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
-from softdraw._base.types import Ids, Seed
+from softdraw._base.types import Filter, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.arguments import Arguments, Conditions
-from softdraw._loglinear.methods import SoftmaxModel
+from softdraw._loglinear.filterable import FilterableModel, View
+from softdraw._loglinear.filters import standing_groups
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
 from softdraw._storage.manifest import Manifest
@@ -27,10 +28,11 @@ from softdraw.distributed._placement import Placement
 from softdraw.distributed._recipes import Recipe, Settings, recipes_for
 from softdraw.distributed._request import ShardedRequest
 from softdraw.distributed._source import ShardSource
+from softdraw.distributed._view import ShardedView
 from softdraw.plugin._index import as_options
 
 
-class ShardedLogLinear(SoftmaxModel):
+class ShardedLogLinear(FilterableModel):
     """The model of `LogLinear`, P(i) = exp((θ·x_i + b_i) / temperature) / Z, with its items held by Dask workers.
 
     Draws have the law of the unsharded model, and the guarantee of the weakest shard. Arguments and results are
@@ -174,8 +176,18 @@ class ShardedLogLinear(SoftmaxModel):
         """The guarantee of this model's draws: that of its weakest shard."""
         return self._catalogue.guarantee
 
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the items, equal to that of a `LogLinear` with the same rows, biases and ids."""
+        return self._catalogue.fingerprint
+
+    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
+        return ShardedView(
+            self._catalogue, [], standing_groups(allow, exclude, self._catalogue.space, columns), ignore_unknown
+        )
+
     def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> ShardedRequest:
-        arguments = Arguments.checked(theta, conditions, seed, purpose, n_items=len(self), width=self.width)
+        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue.space)
         return ShardedRequest(self._catalogue, arguments)
 
 

@@ -1,67 +1,125 @@
 """Answer a call from the shards: one round trip to them all, and then a merge on the client."""
 
 import dataclasses
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from softdraw._base.ids import require_known
+from softdraw._base.errors import InputError
+from softdraw._base.ids import require_kind, require_known
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
 from softdraw._loglinear.arguments import Arguments
-from softdraw._loglinear.filters import Selection
+from softdraw._loglinear.arrivals import Arrivals, earliest
+from softdraw._loglinear.filters import Group
 from softdraw._loglinear.masses import Mass, MassSpec, merged
-from softdraw._loglinear.request import Drawn, Request, scale_for
-from softdraw.distributed import _race
-from softdraw.distributed._calls import ShardCall, estimate
+from softdraw._loglinear.request import Request
+from softdraw.distributed import _calls
+from softdraw.distributed._calls import Found, ShardCall, ViewRef
 from softdraw.distributed._catalogue import ShardedCatalogue
 
 
+class StandingFilters:
+    """A view's filters, each named "allow" or "exclude". Shards keep the view for as long as this lives."""
+
+    def __init__(self, catalogue: ShardedCatalogue, groups: list[tuple[str, Group]]) -> None:
+        self.groups, self.token = groups, uuid.uuid4().hex
+        catalogue.views[self.token] = self
+
+
 class ShardedRequest(Request):
-    def __init__(self, catalogue: ShardedCatalogue, arguments: Arguments) -> None:
-        # Decided here, or some shards could take a tiny temperature for 0 while others did not.
-        self._scale, self.cold = scale_for(arguments.temperature, catalogue.largest_score)
-        self.arguments = dataclasses.replace(arguments, temperature=0.0) if self.cold else arguments
-        self._catalogue, self.guarantee, self.version = catalogue, catalogue.guarantee, 0
+    def __init__(self, catalogue: ShardedCatalogue, arguments: Arguments, view: StandingFilters | None = None) -> None:
+        if arguments.truncation is not None:
+            raise InputError("a sharded model does not take top_k, top_p or min_p: pass the ids of top() as allow")
+        self._catalogue, self._view, self.arguments = catalogue, view, arguments
+        self.guarantee, self.version, self.fingerprint = catalogue.guarantee, 0, catalogue.fingerprint
+        self.n_items = len(catalogue)
+        self.set_scales(catalogue.largest_score + arguments.largest_boost())
 
-    def draw(self, count: int, distinct: bool) -> Drawn:
-        parts = self.ask(_race.race, count, distinct)
-        return _race.earliest(parts, count, self._scale, self.cold, self._catalogue.id_type)
+    def with_arguments(self, arguments: Arguments) -> "ShardedRequest":
+        return ShardedRequest(self._catalogue, arguments, self._view)
 
-    def top(self, k: int) -> Drawn:
-        return _race.earliest(self.ask(_race.rank, k), k, self._scale, True, self._catalogue.id_type)
+    def ids_of(self, items: Array) -> Array:
+        return items
+
+    def has_id(self, one: Array) -> bool:
+        ranges = [summary.id_range for summary in self._catalogue.summaries]
+        # Only padding is asked about, and it is the least or the greatest value of its type.
+        return one.dtype == self.id_type and any(ends is not None and one.item() in ends for ends in ranges)
+
+    @property
+    def id_type(self) -> np.dtype[Any]:
+        return self._catalogue.id_type
+
+    def draw(self, count: int, distinct: bool, rtol: float | None) -> list[Arrivals]:
+        return self._merged(self.ask(_calls.race, count, distinct, rtol), count, self.colds)
+
+    def top(self, k: int) -> list[Arrivals]:
+        return self._merged(self.ask(_calls.rank, k), k, [True] * len(self.scales))
 
     def masses(self, spec: MassSpec) -> list[Mass]:
         self.require_warm()
-        return [merged(parts) for parts in zip(*self.ask(estimate, spec, ids=spec.ids), strict=True)]
+        return [merged(parts) for parts in zip(*self.ask(_calls.estimate, spec, ids=spec.ids), strict=True)]
 
     def ask(self, task: Callable[..., Any], *extra: Any, ids: Array | None = None) -> list[Any]:
-        """Return each shard's answer to `task(shard, call, *extra)`, having checked that every id is in one of them."""
-        catalogue, arguments = self._catalogue, self.arguments
-        calls = [ShardCall(info, self._arguments_for(number)) for number, info in enumerate(catalogue.infos)]
-        replies = catalogue.placement.run(
-            lambda submit: [submit.on_shard(at, task, call, *extra) for at, call in enumerate(calls)]
-        )
-        selections = {"exclude": arguments.exclude, "allow": arguments.allow}
-        named = {name: one.items for name, one in selections.items() if one is not None and not one.by_position}
-        for name, wanted in (named if ids is None else named | {"ids": ids}).items():
-            require_known(np.where(np.any([found[name] for _, found in replies], axis=0), 0, -1), wanted, name)
+        """Return each shard's answer to `task(request, *extra)`, having checked that every id is in one of them."""
+        replies = self.replies(task, extra, with_filters=False)
+        if any(reply is None for reply in replies):
+            replies = self.replies(task, extra, with_filters=True)
+        arguments = self.arguments
+        named = {("boost", at): boosted for at, (boosted, _) in enumerate(arguments.boosts)}
+        for name, selection in (("exclude", arguments.exclude), ("allow", arguments.allow)):
+            named |= {(name, at): one.items for at, one in enumerate(selection) if one and not one.by_position}
+        for key, wanted in (named if ids is None else named | {("ids", 0): ids}).items():
+            self.require_found(wanted, key, key[0], [found for _, found in replies])
         return [answer for answer, _ in replies]
 
+    def replies(self, task: Callable[..., Any], extra: tuple[Any, ...], *, with_filters: bool) -> list[Any]:
+        catalogue, live = self._catalogue, frozenset(self._catalogue.views.copy())
+        calls = [
+            ShardCall(info, self._arguments_for(number), self._view_for(number, with_filters), live)
+            for number, info in enumerate(catalogue.infos)
+        ]
+        return catalogue.placement.run(
+            lambda submit: [submit.on_shard(at, _calls.answer, call, task, *extra) for at, call in enumerate(calls)]
+        )
+
+    def require_found(self, ids: Array, key: tuple[str, int], name: str, found: list[Found]) -> None:
+        if self.arguments.ignore_unknown and name != "ids":
+            require_kind(ids, self.id_type.kind == "O", name)
+        else:
+            require_known(np.where(np.any([one[key] for one in found], axis=0), 0, -1), ids, name, padded=True)
+
+    def _merged(self, answers: list[list[Arrivals]], count: int, by_logit: list[bool]) -> list[Arrivals]:
+        typed = [[one._replace(items=one.items.astype(self.id_type)) for one in answer] for answer in answers]
+        by_query = zip(zip(*typed, strict=True), self.scales, by_logit, strict=True)
+        return [earliest(parts, count, scale, ranked) for parts, scale, ranked in by_query]
+
     def _arguments_for(self, number: int) -> Arguments:
-        arguments, (start, stop) = self.arguments, self._catalogue.starts[number : number + 2]
+        arguments = self.arguments
+        # Decided here, or some shards could take a tiny temperature for 0 while others did not.
+        temperatures = arguments.temperatures * (len(self.colds) // max(len(arguments.temperatures), 1))
         return dataclasses.replace(
             arguments,
-            exclude=_within(arguments.exclude, start, stop),
-            allow=_within(arguments.allow, start, stop),
+            temperatures=[0.0 if cold else one for one, cold in zip(temperatures, self.colds, strict=True)],
+            exclude=[group and self._within(group, number) for group in arguments.exclude],
+            allow=[group and self._within(group, number) for group in arguments.allow],
             keys=[derive_seed(key, "shard", number) for key in arguments.keys],
         )
 
+    def _view_for(self, number: int, with_filters: bool) -> ViewRef | None:
+        if self._view is None:
+            return None
+        filters = [(name, self._within(group, number)) for name, group in self._view.groups] if with_filters else None
+        return ViewRef(self._view.token, filters)
 
-def _within(selection: Selection | None, start: int, stop: int) -> Selection | None:
-    """Keep the positions that lie in one shard. Ids go to every shard, since only the shards can look them up."""
-    if selection is None or not selection.by_position:
-        return selection
-    kept = np.flatnonzero((selection.items >= start) & (selection.items < stop))
-    return Selection(selection.items[kept] - start, kept.searchsorted(selection.starts), by_position=True)
+    def _within(self, group: Group, number: int) -> Group:
+        """Keep the positions that lie in one shard. Ids go to every shard, since only the shards can look them up."""
+        (items, by_position), (start, stop) = group, self._catalogue.starts[number : number + 2]
+        if not by_position:
+            return group
+        return Group(
+            items[start:stop] if items.dtype == bool else items[(items >= start) & (items < stop)] - start, True
+        )

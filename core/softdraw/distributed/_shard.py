@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from softdraw._loading import load
 from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._loglinear.snapshot import Snapshot
+from softdraw._loglinear.subsets import ViewCache
 from softdraw._storage.manifest import MANIFEST
 from softdraw.distributed._recipes import Settings
 from softdraw.plugin._registry import dense_backend
@@ -47,7 +48,7 @@ class Summary:
     n_possible: int
     width: int
     guarantee: Guarantee
-    shift: float
+    largest_bias: float
     max_norm: float
     id_kind: str
     id_range: tuple[int, int] | None
@@ -60,6 +61,7 @@ class OpenShard:
 
     model: LogLinear
     summary: Summary
+    views: dict[str, ViewCache] = field(default_factory=dict)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -150,22 +152,25 @@ def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool 
     catalogue = snapshot_of(model).catalogue
     table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
     is_text = ids.dtype.kind == "O"
-    checksum = 0
-    for array in (table.features, table.added, table.bias, hash_ids(ids)):
+    # Saved models hold this checksum, so the arrays that go into it must keep this form.
+    biases, checksum = table.bias, 0
+    if catalogue.changes is not None:
+        biases = catalogue.bias_of(np.arange(catalogue.n_rows))
+        biases[catalogue.removed] = -np.inf
+    for array in (table.features, table.added, biases, hash_ids(ids)):
         for rows in row_chunks(len(array), catalogue.width):
             checksum = zlib.crc32(array[rows].data, checksum)
     if ids_given or not _counts_up(ids):
         id_kind = "text" if is_text else "integers"
     else:
         id_kind = "none" if is_array else "own rows"
-    n_possible = int(np.count_nonzero(table.bias > -np.inf)) if len(table.bias) else len(catalogue)
     summary = Summary(
         n_items=len(catalogue),
         n_rows=catalogue.n_rows,
-        n_possible=0 if impossible else n_possible,
+        n_possible=0 if impossible else catalogue.n_possible(),
         width=catalogue.width,
         guarantee="exact" if impossible else model.guarantee,
-        shift=table.shift,
+        largest_bias=max(abs(table.shift), float(biases.max(initial=0.0))),
         max_norm=catalogue.max_norm,
         id_kind=id_kind,
         id_range=None if is_text else (int(ids.min()), int(ids.max())),

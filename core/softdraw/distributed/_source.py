@@ -12,7 +12,7 @@ from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._learning.sources import FIRST_RTOL, RowSample, sample_of
 from softdraw._loglinear.arguments import Arguments
-from softdraw.distributed._calls import Found, LocalShard, ShardCall, ShardInfo, ShardRequest
+from softdraw.distributed._calls import LocalShard, ShardInfo, ShardRequest
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._request import ShardedRequest
 from softdraw.distributed._shard import Shard
@@ -53,7 +53,7 @@ class ShardSource:
         return self._fetch(rows)[1].copy()
 
     def sample(self, theta: Float64) -> RowSample:
-        arguments = Arguments.checked(theta, {}, self._random, "fit", n_items=len(self._catalogue), width=self.width)
+        arguments = Arguments.checked(theta, {}, self._random, "fit", self._catalogue.space)
         parts = ShardedRequest(self._catalogue, arguments).ask(_sample, self._rtol)
         rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
         return RowSample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
@@ -96,6 +96,6 @@ def _contents(shard: Shard, info: ShardInfo, rows: Int64) -> tuple[Float32, Floa
     return local.catalogue.features_of(rows), local.opened.bias_of(rows)
 
 
-def _sample(shard: Shard, call: ShardCall, rtol: float) -> tuple[RowSample, Found]:
-    random = np.random.default_rng(derive_seed(call.arguments.keys[0], "thinning"))
-    return ShardRequest(shard, call).weighted_samples(rtol, lambda one: sample_of(one, rtol**2 / 100, random))[0], {}
+def _sample(request: ShardRequest, rtol: float) -> RowSample:
+    random = np.random.default_rng(derive_seed(request.arguments.keys[0], "thinning"))
+    return request.weighted_samples(rtol, lambda one: sample_of(one, rtol**2 / 100, random))[0]

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from softdraw.plugin import Float32, Float64, Guarantee, Int64
-from softdraw.plugin.provisional import aligned_zeros, cached, read_only
+from softdraw.plugin.provisional import aligned_zeros, cached
 from softdraw.plugin.provisional.envelopes import (
     NO_ROWS,
     TILE,
@@ -20,10 +20,11 @@ from softdraw.plugin.provisional.envelopes import (
     RowTable,
     Scratch,
     bias_above,
-    logit_spread,
+    score_all,
 )
 from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
+from softdraw_plugins.quantized.subsets import gathered_codes
 
 MISS_RATE = 0.99e-6
 """The chance, over the rotation, that any of a row's bounds is too low."""
@@ -55,9 +56,18 @@ class QuantizedBounds(Bounds):
     guarantee: Guarantee = "certified"
     rows_per_query = 64
 
-    def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, miss_rate: float = MISS_RATE) -> None:
+    def __init__(
+        self,
+        codes: Codes,
+        features: Float32,
+        bias: Float64 | None,
+        miss_rate: float = MISS_RATE,
+        stored: Int64 | None = None,
+    ) -> None:
+        """`stored` says where in `features` each coded row is, if the codes are for only some."""
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
-        self.layout = Layout(len(features), codes.slot_rows, codes.block_tiles)
+        self._stored = stored
+        self.layout = Layout(len(features if stored is None else stored), codes.slot_rows, codes.block_tiles)
         self._share, self._spread = 1.0, 0.0
         self.together = scan.TOGETHER if codes.planes.shape[2] <= 2 * tiles.LINES_AT_ONCE else 1
         self._scan_cost = 0.55 * codes.planes[0].nbytes + (12 if bias is None else 15) * len(codes.slot_rows)
@@ -110,6 +120,15 @@ class QuantizedBounds(Bounds):
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         return tightening.tighten(self._codes, self._inputs, workspace, envelope, level, row_cost, allowance)
 
+    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
+        tightening.relax(self._codes, self._inputs, workspace, envelope, leeway)
+
+    def restricted(self, rows: Int64) -> "QuantizedBounds":
+        codes = gathered_codes(self._codes, rows, self.layout.n_rows)
+        bias = None if self._bias is None else self._bias[rows]
+        subset = QuantizedBounds(codes, self._features, bias, self._miss_rate, rows)
+        return subset if self._share == 1 else subset.with_settings({"scan": self._share, "spread": self._spread})
+
     def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
         for level in range(1, len(DEPTHS)):
             tightening.deepen_all(self._codes, self._inputs, workspace, envelope, level)
@@ -142,8 +161,8 @@ class QuantizedBounds(Bounds):
 
     def _useless_slack(self, query: Query) -> float:
         """Guess, from a few rows, the slack at which one row in twenty would have to be scored anyway."""
-        deviation = logit_spread(self._probe, query.theta, query.scale)
-        log_n = math.log(len(self._features))
+        deviation = float(score_all(self._probe, query.theta, query.scale).std())
+        log_n = math.log(self.layout.n_rows)
         # log Z above the mean, for normal logits: the best row decides it once they spread widely.
         edge = math.sqrt(2 * log_n)
         log_z = log_n + deviation**2 / 2 if deviation < edge else edge * deviation
@@ -151,7 +170,7 @@ class QuantizedBounds(Bounds):
 
     @cached
     def _probe(self) -> RowTable:
-        spaced = slice(None, None, 1 + len(self._features) // _PROBE_ROWS)
-        rows = read_only(self._features[spaced].copy())
+        spaced = slice(None, None, 1 + self.layout.n_rows // _PROBE_ROWS)
+        rows = self._features[spaced if self._stored is None else self._stored[spaced]].copy()
         bias = np.empty(0) if self._bias is None else np.maximum(self._bias[spaced], -1e4)
         return RowTable.of(rows, bias)

@@ -35,7 +35,7 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
     planes, factors, radii, lengths = encoded
     slot_rows = np.full(n_slots, -1, np.int32)
     slot_rows[slots] = np.arange(n_rows, dtype=np.int32)
-    blocks = _split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
+    blocks = split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
     return Codes(query_map, stored, *blocks, slot_rows, planes, factors, lengths)
 
 
@@ -94,7 +94,7 @@ def _encode(
     return planes, factors, radii, lengths
 
 
-def _split_blocks(cluster_tiles: Int64, tile_radii: Float32) -> tuple[Int64, Array, Float32]:
+def split_blocks(cluster_tiles: Int64, tile_radii: Float32) -> tuple[Int64, Array, Float32]:
     firsts, clusters, radii = list[int](), list[int](), tile_radii.tolist()
     for label, (start, stop) in enumerate(zip(cluster_tiles[:-1].tolist(), cluster_tiles[1:].tolist(), strict=True)):
         for tile in range(start, stop):

@@ -5,11 +5,21 @@ import math
 import numpy as np
 
 from softdraw.plugin.provisional import bare, kernel, lanes
-from softdraw.plugin.provisional.envelopes import TILE, Envelope, round_up, tile_cost, tile_log_mass, update_block_mass
+from softdraw.plugin.provisional.envelopes import (
+    ROUNDING,
+    TILE,
+    Envelope,
+    round_up,
+    tile_cost,
+    tile_log_mass,
+    update_block_mass,
+)
 from softdraw_plugins.quantized.codes import DEPTHS, Codes
 from softdraw_plugins.quantized.scan import scan_blocks
 from softdraw_plugins.quantized.tiles import (
     COVERED,
+    LEAST_SLACK,
+    LEEWAY,
     SCANNED,
     TIGHTENED,
     BoundInputs,
@@ -123,3 +133,22 @@ def deepen_all(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Env
                 work.plan[count, 0], work.plan[count, 1], work.plan[count, 2] = block, tile, level
                 count += 1
     _deepen(codes, inputs, work, envelope, count)
+
+
+@kernel
+def relax(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, leeway: float) -> None:
+    """Lower each scanned tile by what leeway would have taken from its first row. Its rows have much the same slack."""
+    n_tiles = codes.planes.shape[1]
+    for block in range(len(codes.block_clusters)):
+        if work.block_states[block] == COVERED:
+            continue
+        for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
+            level = work.tile_levels[tile] if work.block_states[block] == TIGHTENED else 0
+            factor = lanes.load(codes.factors, (level * n_tiles + tile) * TILE, 1)
+            slack = lanes.total(tile_slack(factor, depth_terms(codes, inputs, work, level)))
+            drop = np.float32(min(leeway, slack * (1 - LEAST_SLACK)))
+            lanes.store(envelope.upper, tile * TILE, lanes.load(envelope.upper, tile * TILE, TILE) - drop)
+            mass = envelope.tile_mass[tile] - drop
+            envelope.tile_mass[tile] = mass * np.float32(1 + ROUNDING / 2 if mass > 0 else 1 - ROUNDING / 2)
+        update_block_mass(envelope, block)
+    work.numbers[LEEWAY] = leeway

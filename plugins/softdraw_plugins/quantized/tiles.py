@@ -15,7 +15,7 @@ from softdraw.plugin.provisional.envelopes import ROUNDING, TILE, products_above
 from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Codes
 
 # Places in `Workspace.numbers`.
-LENGTH, SCALE, _STEP, _TOTAL, _RESIDUE, _LEEWAY, _MARGIN = range(7)
+LENGTH, SCALE, _STEP, _TOTAL, _RESIDUE, LEEWAY, _MARGIN = range(7)
 N_NUMBERS = 7
 # Values of `Workspace.block_states`.
 COVERED, SCANNED, TIGHTENED = range(3)
@@ -23,7 +23,7 @@ LINE = 64  # bytes: two for each of a tile's rows
 # Sums are 16-bit, and a line adds at most 2 × 255.
 LINES_AT_ONCE = 128
 # With leeway, a bound keeps at least this share of its slack: about one standard deviation of the code's error.
-_LEAST_SLACK = 0.2
+LEAST_SLACK = 0.2
 # For each bit, a mask of the 16 patterns that lack it, and one of those that have it.
 _HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in (0, 1) for at in range(16)], np.uint8)
 
@@ -78,7 +78,7 @@ def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitu
     # Three errors: the query's rounding to integers, the bits taken from the scale, and float32 sums. By
     # Cauchy-Schwarz each changes a product by at most its length times the code's.
     numbers[_RESIDUE] = math.sqrt(missed) + (3 * SCALE_ERROR + 16 * ROUNDING) * numbers[LENGTH]
-    numbers[SCALE], numbers[_LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
+    numbers[SCALE], numbers[LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
     return math.sqrt(square)
 
 
@@ -142,7 +142,7 @@ def depth_terms(codes: Codes, inputs: BoundInputs, work: Workspace, level: int) 
         np.float32(2 * numbers[_STEP]),
         np.float32(numbers[_RESIDUE] * codes.code_lengths[level] - largest * numbers[_TOTAL] * numbers[_STEP]),
         np.float32(inputs.tail * numbers[LENGTH] * largest * math.sqrt(len(work.rotated)) / ERROR_BITS),
-        np.float32(numbers[_LEEWAY]),
+        np.float32(numbers[LEEWAY]),
         np.float32(numbers[SCALE]),
     )
 
@@ -164,7 +164,7 @@ def tile_bounds(sums: Any, factors: Any, centre: np.float32, bias: Float32, tile
     step, offset, _, leeway, bias_scale = terms
     slack = tile_slack(factors, terms)
     if leeway > 0:
-        slack = lanes.maximum(slack - leeway, slack * _LEAST_SLACK)
+        slack = lanes.maximum(slack - leeway, slack * LEAST_SLACK)
     bounds = lanes.multiply_add(lanes.multiply_add(sums, step, offset), factors, centre) + slack
     if len(bias):
         bounds = lanes.multiply_add(lanes.load(bias, tile * TILE, TILE), bias_scale, bounds)

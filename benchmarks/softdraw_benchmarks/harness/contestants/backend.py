@@ -53,8 +53,8 @@ class Backend(Contestant):
         requests = requests_for(models, reference.queries, 1.0)
         tv, shortfall = np.zeros((2, len(models), len(reference.queries)))
         # Not `audit`, whose recall asks for more rows than a shallow search lists, and so scores the whole catalogue.
-        for number, query in enumerate(requests[0].queries):
-            truth = ExactLogits(requests[0].solver, query)
+        for number in range(len(reference.queries)):
+            truth = ExactLogits(requests[0].solver, requests[0].query(number))
             for at, request in enumerate(requests):
                 tv[at, number] = truth.law_error(request.solver)[0]
                 shortfall[at, number] = truth.peak - best_logits(request, number, 1)[0]
@@ -74,7 +74,7 @@ class Backend(Contestant):
         seconds, tv = np.zeros((2, len(variants), most))
         alive, deadline = np.arange(len(variants)), time.perf_counter() + _SCREENING_SECONDS
         for number, theta in enumerate(queries):
-            truth = ExactLogits(requests[0].solver, requests[0].queries[number])
+            truth = ExactLogits(requests[0].solver, requests[0].query(number))
             for at in alive:
                 tv[at, number] = truth.law_error(requests[at].solver)[0]
                 seconds[at, number] = seconds_for(variants[at].draw, theta)

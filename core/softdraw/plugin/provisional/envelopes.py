@@ -16,7 +16,7 @@ from softdraw._kernels.masses import (
     update_block_mass,
     update_fresh_block_masses,
 )
-from softdraw._kernels.scoring import RowTable, logit_spread
+from softdraw._kernels.scoring import RowTable, score_all
 from softdraw.plugin._bounds_search import BoundsSearch
 
 __all__ = [
@@ -37,10 +37,10 @@ __all__ = [
     "bounds_by_depth",
     "flatten_block",
     "index_only",
-    "logit_spread",
     "padded_width",
     "products_above",
     "round_up",
+    "score_all",
     "tile_cost",
     "tile_log_mass",
     "update_block_mass",

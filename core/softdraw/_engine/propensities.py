@@ -1,0 +1,64 @@
+"""Draws and the estimate of Z that their propensities need, from one envelope."""
+
+import math
+
+import numpy as np
+
+from softdraw._base.seeds import derive_seed
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.draws import DrawJob
+from softdraw._engine.envelope import NO_ROWS, Query
+from softdraw._engine.estimates import EstimateJob, WeightedSample
+from softdraw._engine.job import RowFilter
+from softdraw._engine.scheduler import Round, RoundScheduler
+from softdraw._kernels.masks import change_bits, exclude_scored
+from softdraw._kernels.masses import EXCLUDED
+
+
+class PropensityJob(DrawJob):
+    """Draws, whose successor estimates the mass of all rows that were not drawn.
+
+    The estimate has its own random stream, so given the draws it is unbiased.
+    """
+
+    def __init__(self, query: Query, row_filter: RowFilter, key: int, count: int, distinct: bool, rtol: float) -> None:
+        super().__init__(query, row_filter, key, count, distinct)
+        self._key, self._rtol, self._rounds = key, rtol, list[Round]()
+        self._log_scored = -math.inf
+
+    def rest(self) -> tuple[float, float]:
+        """Return the log of the mass of the rows that were not drawn, and the log of its standard error."""
+        log_z, log_error = self._estimate.results[0]
+        return float(np.logaddexp(log_z, self._log_scored)), log_error
+
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
+        finished, rounds, self._rounds = super().play_rounds(scheduler), self._rounds, []
+        if finished:
+            # The heavy rows have been scored already, so they count exactly, and are not sampled again.
+            mask = scheduler.envelope.mask
+            change_bits(mask, self.rows, 0xFF, EXCLUDED)
+            rows = np.concatenate([played.rows[: played.n_heavy] for played in rounds])
+            logits = np.concatenate([played.logits[: played.n_heavy] for played in rounds])
+            scored, self._log_scored = exclude_scored(mask, rows, logits)
+            self._start_estimate(scored)
+        return finished
+
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        super().finish(rows, logits, rounding)
+        self._start_estimate(NO_ROWS)
+
+    def _note(self, played: Round) -> None:
+        self._rounds.append(played)
+
+    def _start_estimate(self, scored: Int64) -> None:
+        drawn, logits = self.rows[: self.taken], self.logits[: self.taken]
+        # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
+        least = logits[-1] if self._distinct and self.taken else logits.max(initial=-np.inf)
+        self.successor = self._estimate = EstimateJob(
+            self.query,
+            RowFilter(np.concatenate([self.row_filter.excluded, drawn, scored]), self.row_filter.allowed),
+            derive_seed(self._key, "propensities"),
+            self._rtol,
+            WeightedSample.partition,
+            known=float(np.logaddexp(least, self._log_scored)),
+        )

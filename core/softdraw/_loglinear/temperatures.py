@@ -1,0 +1,75 @@
+"""Find the temperature at which each query's law has a given entropy."""
+
+import math
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.seeds import derive_seed
+from softdraw._base.types import Float64
+from softdraw._loglinear.masses import Entropy, MassSpec
+from softdraw._loglinear.request import Request
+
+_MAX_STEPS = 80
+_MAX_LOG_TEMPERATURE = 100.0
+_EXACT_TOLERANCE = 1e-9
+# With top_p or min_p the entropy jumps, so a target may lie between two temperatures this close, in logs.
+_NARROWEST = 1e-6
+
+
+class _Search:
+    """Newton's method on log T, whose slope is the variance of the logits, within the bracket found so far."""
+
+    def __init__(self, target: float, tolerance: float) -> None:
+        self.log_temperature, self._target, self._tolerance = 0.0, target, tolerance
+        self._low, self._high, self._reach, self._last_gap = -math.inf, math.inf, 1.0, math.inf
+
+    def advance(self, entropy: Entropy) -> bool:
+        """Move on from a measurement at the present temperature, and say whether the search has ended."""
+        gap = self._target - entropy.value
+        if abs(gap) <= max(self._tolerance, entropy.error):
+            return True
+        # A measurement that is within its error of the target says nothing sure about the side.
+        if gap > 3 * entropy.error:
+            self._low = self.log_temperature
+        elif gap < -3 * entropy.error:
+            self._high = self.log_temperature
+        step = gap / max(entropy.spread, 1e-300)
+        if abs(step) > self._reach:
+            step, self._reach = math.copysign(self._reach, step), 1.5 * self._reach
+        self.log_temperature += step
+        is_slow = abs(gap) > max(self._last_gap / 2, 3 * entropy.error) and self._high - self._low < math.inf
+        if is_slow or not self._low < self.log_temperature < self._high:
+            self.log_temperature = (self._low + self._high) / 2
+        self._last_gap = abs(gap)
+        return self._high - self._low < _NARROWEST
+
+
+def temperatures_for(request: Request, perplexities: list[float], rtol: float) -> Float64:
+    arguments, tolerance = request.arguments, max(rtol, _EXACT_TOLERANCE)
+    searches = [_Search(math.log(perplexities[at % len(perplexities)]), tolerance) for at in range(len(arguments.keys))]
+    pending = list(range(len(searches)))
+    for step in range(_MAX_STEPS):
+        if not pending:
+            break
+        temperatures = [math.exp(searches[at].log_temperature) for at in pending]
+        keys = [derive_seed(arguments.keys[at], step) for at in pending]
+        trial = request.with_arguments(arguments.only(pending, temperatures=temperatures, keys=keys))
+        asked, pending = pending, []
+        for at, mass in zip(asked, trial.masses(MassSpec(rtol, with_entropy=True)), strict=True):
+            assert mass.entropy is not None
+            if mass.log_z == -math.inf:
+                raise request.too_few(at, 0, 1, "the number needed")
+            if searches[at].advance(mass.entropy):
+                continue
+            if abs(searches[at].log_temperature) > _MAX_LOG_TEMPERATURE:
+                where, bound = (
+                    "" if arguments.single else f" for query {at}",
+                    ("least", "most")[temperatures[asked.index(at)] > 1],
+                )
+                raise InputError(
+                    f"no temperature gives perplexity {perplexities[at % len(perplexities)]:g}{where}: the items that "
+                    f"are possible give at {bound} {math.exp(mass.entropy.value):.4g}"
+                )
+            pending.append(at)
+    return np.exp([search.log_temperature for search in searches])
