@@ -1,6 +1,5 @@
 """The law of merged draws. Each statistical check has a false-alarm rate of 1e-9."""
 
-import dataclasses
 from fractions import Fraction
 
 import numpy as np

@@ -1,6 +1,5 @@
 """What the client sends to one shard for one call, and how the shard answers it."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import row_chunks
 from softdraw._engine.envelope import NO_ROWS
 from softdraw._engine.job import RowFilter
+from softdraw._kernels.slots import slot_log_probs
 from softdraw._loglinear.arguments import Arguments
 from softdraw._loglinear.arrivals import Arrivals
 from softdraw._loglinear.filters import Group
@@ -20,7 +20,6 @@ from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.masses import Mass, MassSpec
 from softdraw._loglinear.plans import LARGEST_TIMED_LOGIT
 from softdraw._loglinear.probabilities import first_places
-from softdraw._kernels.slots import slot_log_probs
 from softdraw._loglinear.scope import Scope
 from softdraw._loglinear.subsets import IdSet, ViewCache
 from softdraw._storage.fingerprints import digest
