@@ -17,14 +17,22 @@ import numba
 from numba.core import caching, compiler
 from numba.misc.appdirs import AppDirs
 
+from softdraw._base.errors import SoftdrawError
+
 _KERNELS = Path(__file__).parents[1] / "_kernels"
 _COMPILED = re.compile(rb"@(kernel|inline|bare|helper)|numba")
+
+# What this process has seen: the folders that it read or wrote, and why it could not write.
+folders_in_use: set[Path] = set()
+unsaved: set[str] = set()
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
     """The cache of one function, in the form that Numba's dispatcher uses."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if numba.config.DISABLE_JIT:
+            raise SoftdrawError("softdraw's kernels run only when Numba compiles them: unset NUMBA_DISABLE_JIT")
         self._source = Path(function.__code__.co_filename)
         self._name = f"{self._source.stem}.{function.__name__}"
 
@@ -33,15 +41,18 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         for folder in cache_folders(self._source.parent):
             with contextlib.suppress(Exception):  # a damaged file can fail in any way, and is then compiled again
                 if (saved := self._file(folder, signature, context.codegen()).load(0)) is not None:
-                    return compiler.CompileResult._rebuild(context, *saved)
+                    compiled = compiler.CompileResult._rebuild(context, *saved)
+                    folders_in_use.add(folder)
+                    return compiled
         _announce_compiling()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # it holds addresses in this process
             return
+        causes = []
         for folder in cache_folders(self._source.parent):
-            with contextlib.suppress(OSError):
+            try:
                 folder.mkdir(parents=True, exist_ok=True)
                 for path in folder.glob(f"{self._name}-*.nb[ic]"):
                     if not path.name.startswith(self._prefix()):
@@ -49,7 +60,12 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
                 file = self._file(folder, signature, compiled.codegen)
                 file.flush()
                 file.save(0, compiled._reduce())
+            except OSError as error:
+                causes.append(f"{folder}: {error.strerror or error}")
+            else:
+                folders_in_use.add(folder)
                 return
+        unsaved.add("; ".join(causes))
         _warn_unwritable()
 
     def _prefix(self) -> str:

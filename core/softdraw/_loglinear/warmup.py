@@ -1,0 +1,57 @@
+"""Compile the softmax model's kernels ahead of their first use. A loaded model uses those of a built one."""
+
+import numpy as np
+
+from softdraw._base.types import Float32
+from softdraw._loglinear.filterable import View
+from softdraw._loglinear.model import LogLinear
+
+# Enough rows, and sharp enough queries, for the index to be used in place of the dense product.
+_ROWS, _WIDTH, _QUERY_LENGTH = 20_000, 128, 12.0
+
+
+def warmup() -> None:
+    """Compile and cache the kernels that `LogLinear` needs to build, load and serve, so that no later call waits.
+
+    This takes a minute or so once, and seconds when they are cached. Run it while building an image: the cache is
+    then used even if it is read-only, on the same kind of CPU. `NUMBA_CACHE_DIR` chooses its folder.
+
+    Examples
+    --------
+    >>> softdraw.warmup()
+    """
+    rows = np.random.default_rng(0).standard_normal((_ROWS, _WIDTH), dtype=np.float32)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    queries = _QUERY_LENGTH * rows[:16]
+    for backend in ("quantized", "naive"):
+        model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1)
+        _serve(model, queries)
+        model.audit(queries[:1])
+        for step in (2, 50):  # a large view has its own codes, and a small one is dense
+            _serve(model.where(np.arange(0, _ROWS, step)), queries)
+        model.add([_ROWS], rows[:1])
+        model.update([1], rows[:1], bias=[0.5])
+        model.remove([3])
+        _serve(model, queries)
+    named = LogLinear(rows[:64], bias=np.zeros(64), ids=[f"item {row}" for row in range(64)], threads=1)
+    named.sample(queries[0], exclude=["item 0"], seed=0)
+
+
+def _serve(model: LogLinear | View, queries: Float32) -> None:
+    theta, ids = queries[0], model.ids
+    model.sample(theta, seed=0)
+    model.sample(theta, 100, seed=0)
+    model.sample(theta, allow=ids[: len(ids) * 9 // 10], seed=0)
+    model.sample(theta, allow=ids[:20], seed=0)
+    model.sample(queries, seed=0)
+    model.sample(queries, 3, replace=False, exclude=ids[:5], propensities=True, seed=0)
+    slate = model.sample(theta, 10, replace=False, exclude=ids[:5], propensities=True, seed=0).ids
+    model.top(theta, 10)
+    model.log_partition(theta, seed=0)
+    model.log_partition(theta, rtol=0)
+    model.expectation(theta, rtol=0.5, seed=0)
+    model.entropy(theta, seed=0)
+    model.log_prob(theta, slate, replace=False, seed=0)
+    model.inverse_propensity(theta, slate, replace=False, seed=0)
+    model.log_prob_grad(theta, slate, replace=False, rtol=0.5, seed=0)
+    model.position_prob(theta, slate, seed=0)
