@@ -43,11 +43,16 @@ def require_slate_marginals(
     )
     slates = drawn_rows(model, draws, logits, (n_slates, _SLATE_SIZE))
     require_distinct(slates)
-    random, left = generator(seed, "slate bins"), np.tile(logits, (n_slates, 1))
+    require_slate_law(slates, np.tile(logits, (n_slates, 1)), generator(seed, "slate bins"))
+
+
+def require_slate_law(slates: Int64, logits: Float64, random: np.random.Generator, **numbers: Any) -> None:
+    """Require that each of `slates`, shape (B, k), follows the Plackett-Luce law of its row of `logits`, (B, N)."""
+    left, (n_slates, n_rows) = logits.copy(), logits.shape
     for slot, rows in enumerate(slates.T):
         laws = special.softmax(left, axis=1)  # each slate's law for this slot, given its earlier ones
-        require_fit(np.bincount(rows, minlength=len(logits)), laws.mean(axis=0), "slates' items", slot=slot)
-        _require_even(_bins(laws, rows[:, None], random), _BINS, "the ranks of slates' items", slot=slot)
+        require_fit(np.bincount(rows, minlength=n_rows), laws.mean(axis=0), "slates' items", slot=slot, **numbers)
+        _require_even(_bins(laws, rows[:, None], random), _BINS, "the ranks of slates' items", slot=slot, **numbers)
         left[np.arange(n_slates), rows] = -np.inf
 
 
