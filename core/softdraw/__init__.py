@@ -21,6 +21,7 @@ _LAZY = {
     "FitResult": "_learning.fitting",
     "GumbelMIPS": "_gumbel.model",
     "LogLinear": "_loglinear.model",
+    "OffPolicyValue": "_learning.off_policy",
     "RecursiveSampler": "plugin._recursion",
     "StructuredDraws": "plugin._sampler",
     "StructuredSampler": "plugin._sampler",
@@ -30,6 +31,7 @@ _LAZY = {
     "fit": "_learning.fitting",
     "load": "_loading",
     "model_average": "_learning.averaging",
+    "off_policy_value": "_learning.off_policy",
     "read_vectors": "_files.read",
     "structure": "_structured.lookup",
 }
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from softdraw._gumbel.model import GumbelMIPS
     from softdraw._learning.averaging import model_average
     from softdraw._learning.fitting import FitResult, fit
+    from softdraw._learning.off_policy import OffPolicyValue, off_policy_value
     from softdraw._loading import load
     from softdraw._loglinear.audit import AuditReport
     from softdraw._loglinear.filterable import View
@@ -72,6 +75,7 @@ __all__ = [
     "LogLinear",
     "MIPSIndex",
     "Neighbors",
+    "OffPolicyValue",
     "PluginStatus",
     "RecursiveSampler",
     "SoftdrawError",
@@ -85,6 +89,7 @@ __all__ = [
     "hookimpl",
     "load",
     "model_average",
+    "off_policy_value",
     "plugins",
     "read_vectors",
     "register",
