@@ -14,8 +14,11 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.types import Array
 
 Style: TypeAlias = Literal["table", "json", "csv"]
+Block: TypeAlias = dict[str, Array]
+"""Some rows, as named columns of one length. Text has the dtype object."""
 
 # A table's columns are sized on this many rows, so that a long result streams.
 _MEASURED_ROWS = 10_000
@@ -54,6 +57,14 @@ def write_rows(
     for line in lines:
         file.write((line if line.isascii() else line.encode(encoding, "backslashreplace").decode(encoding)) + "\n")
     file.flush()
+
+
+def write_blocks(blocks: Iterable[Block], style: Style, file: TextIO | None = None) -> None:
+    """Write one or more blocks with the same columns, as `write_rows` does. The header waits for the first."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    rows = (row for block in itertools.chain([first], blocks) for row in zip(*block.values(), strict=True))
+    write_rows(list(first), rows, style, file)
 
 
 def json_line(record: Mapping[str, Any]) -> str:

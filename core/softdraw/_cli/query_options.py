@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64
 from softdraw._cli.file_options import Command, QueryOptions, query_options
+from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_ids, model_options, model_rows
 from softdraw._files.read import read_id_list
+from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS
 from softdraw._loglinear.model import snapshot_of
 
@@ -21,22 +24,31 @@ _QUERIES_A_PASS = 6
 # The named items' mean logit at temperature 1. On word vectors, temperature 0.2 then leaves about 100 likely words.
 _LIKE_LOGIT = 4.0
 _LEAST_SQUARE = 1e-34
+# Enough queries to repay an index, so that the first batch of a stream shows whether to build one.
+_QUERIES_A_BATCH = 2048
 
 
 @dataclass(frozen=True)
 class QueryInputs:
-    """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with."""
+    """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with.
+
+    If the queries are streamed, `thetas` is their first batch and `later` yields the others.
+    """
 
     model: Model
     thetas: Array
     labels: list[Any]
     conditions: dict[str, Any]
+    later: Iterable[Vectors] = ()
+    # The files that were named, which a command must not write over.
+    paths: tuple[str | None, ...] = ()
 
 
 def query_input_options(command: Command) -> Command:
     """Add `model_options` and the flags for queries and filters to a `ListCommand`, which receives `ask`.
 
-    `ask()` opens the model and returns the `QueryInputs`, so that a command can check its own flags first.
+    `ask()` opens the model and returns the `QueryInputs`, so that a command can check its own flags first. It takes
+    `streamed`, to read the queries in batches, and `ignore_unknown`, to pass over filters' ids that the model lacks.
     """
     like_help = (
         "Ask for items like these. The query is m, the mean of their rows, scaled to 4m/|m|^2 so that their mean "
@@ -74,6 +86,8 @@ def _question(
     keep_liked: bool,
     queries: QueryOptions,
     temperature: float,
+    streamed: bool = False,
+    ignore_unknown: bool = False,
     **lists: Any,
 ) -> QueryInputs:
     if bool(like) == (queries.path is not None):
@@ -83,23 +97,28 @@ def _question(
     if not 0 <= temperature < np.inf:
         raise InputError(f"--temperature must be a finite number of at least 0, not {temperature}")
     thetas: Array
+    later: Iterable[Vectors] = ()
+    paths = source.path, source.reading.ids_path, queries.path, lists["exclude_file"], lists["allow_file"]
     if like:
         model = source.open(n_passes=1)
         thetas, labels = _like_query(model, like), [" ".join(like)]
     else:
-        read = queries.read(source.width)
+        later = queries.batches(source.width, _QUERIES_A_BATCH) if streamed else iter([queries.read(source.width)])
+        read = next(later)
         thetas, labels = read.features, read.ids.tolist()
         model = source.open(n_passes=len(thetas) / _QUERIES_A_PASS)
-    filters = {name: _listed(model, name, lists[name], lists[f"{name}_file"]) for name in ("exclude", "allow")}
+    filters = {
+        name: _listed(model, name, lists[name], lists[f"{name}_file"], ignore_unknown) for name in ("exclude", "allow")
+    }
     if isinstance(model, GumbelMIPS):
         if any(ids is not None for ids in filters.values()):
             raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
         if like and not keep_liked:
             warnings.warn("a GumbelMIPS cannot leave out the items of --like; say --keep-liked", stacklevel=1)
-        return QueryInputs(model, thetas, labels, {"temperature": temperature})
+        return QueryInputs(model, thetas, labels, {"temperature": temperature}, later, paths)
     if like and not keep_liked:
         filters["exclude"] = [*(filters["exclude"] or ()), *model_ids(model, like, "--like").tolist()]
-    return QueryInputs(model, thetas, labels, {"temperature": temperature, **filters})
+    return QueryInputs(model, thetas, labels, {"temperature": temperature, **filters}, later, paths)
 
 
 def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
@@ -110,8 +129,19 @@ def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
     return thetas
 
 
-def _listed(model: Model, name: str, words: tuple[str, ...], path: str | None) -> list[Any] | None:
+def _listed(
+    model: Model, name: str, words: tuple[str, ...], path: str | None, ignore_unknown: bool
+) -> list[Any] | None:
     if not words and path is None:
         return None
-    from_file = [] if path is None else model_ids(model, read_id_list(path), path).tolist()
-    return [*model_ids(model, words, f"--{name}").tolist(), *from_file]
+
+    def known(given: Array, where: str) -> Array:
+        if not ignore_unknown or isinstance(model, GumbelMIPS):
+            return model_ids(model, given, where)
+        finder = ItemFinder(model, where, ignore_unknown=True)
+        rows = finder.rows(given)
+        finder.warn()
+        return finder.ids(rows[rows >= 0])
+
+    from_file = [] if path is None else known(read_id_list(path), path).tolist()
+    return [*known(np.array(words, object), f"--{name}").tolist(), *from_file]

@@ -1,23 +1,25 @@
 """`softdraw sample`."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import sys
+from collections.abc import Callable, Generator, Iterable
 
 import click
-import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.memory import available_bytes, in_units
-from softdraw._base.results import Draws
-from softdraw._base.types import Array
+from softdraw._base.progress import progress
+from softdraw._cli.histories import grouped_pairs
+from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import ListCommand
-from softdraw._cli.output import Style, output_options, write_rows
+from softdraw._cli.output import Block, Style, output_options, printable, write_blocks
+from softdraw._cli.output_file import OutputFile
 from softdraw._cli.query_options import QueryInputs, query_input_options
+from softdraw._cli.sample_job import SampleJob
 from softdraw._gumbel.model import GumbelMIPS, pool_of
-from softdraw._loglinear.model import LogLinear
 
-_BYTES_A_DRAW = 48
+_BYTES_A_DRAW = 160
+_DEFAULT_RTOL = 0.02
 
 
 @click.command(cls=ListCommand)
@@ -26,69 +28,95 @@ _BYTES_A_DRAW = 48
 @click.option("--propensities", is_flag=True, help="Add the probability of each draw.")
 @click.option("--rtol", type=click.FloatRange(min=0), help="Their relative error; 0 is exact.  [default: 0.02]")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the draws.  [default: fresh entropy]")
+@click.option("--exclude-pairs", metavar="FILE", help="A table of query ids and the item ids to leave out for them.")
+@click.option(
+    "--unknown",
+    type=click.Choice(["error", "ignore"]),
+    default="error",
+    show_default=True,
+    help="What to do about an item in a filter that the model lacks.",
+)
+@click.option(
+    "--short",
+    type=click.Choice(["error", "pad"]),
+    default="error",
+    show_default=True,
+    help="With pad, a query with too few possible items gets fewer rows.",
+)
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write a .parquet, .csv or .jsonl file, replacing it when complete."
+)
 @output_options
 @query_input_options
 def sample(
-    ask: Callable[[], QueryInputs],
+    ask: Callable[..., QueryInputs],
     n_samples: int,
     slate: bool,
     propensities: bool,
     rtol: float | None,
     seed: int | None,
+    exclude_pairs: str | None,
+    unknown: str,
+    short: str,
+    output: str | None,
     style: Style,
 ) -> None:
     """Draw items with probability proportional to exp((query . row + bias) / temperature).
 
     FILE is a vector file or a saved index, and comes before --like. A few queries on a vector file are answered by
-    the dense product, since they would not repay an index.
+    the dense product, since they would not repay an index. Queries and pairs are streamed.
 
     \b
     softdraw sample vectors.txt --like king queen -n 10 --temperature 0.2
     softdraw sample index --queries users.npy -n 5 --slate --propensities --json
+    softdraw sample index --queries users.parquet --exclude-pairs seen.parquet --slate -n 10 -o slates.parquet
     """
     if rtol is not None and not propensities:
         raise InputError("--rtol needs --propensities")
-    inputs = ask()
-    model, thetas = inputs.model, inputs.thetas
-    if not slate and (needed := _BYTES_A_DRAW * n_samples * len(thetas)) > available_bytes():
+    if output is not None and style != "table":
+        raise InputError(f"give -o or --{style}, not both: the suffix of -o chooses the format")
+    if exclude_pairs is not None and click.get_current_context().params["queries"] is None:
+        raise InputError("--exclude-pairs needs --queries; with --like, use --exclude-file")
+    if not slate and (needed := _BYTES_A_DRAW * n_samples) > available_bytes():
         raise InputError(f"-n {n_samples} needs {in_units(needed)} of memory, which is more than there is")
-    if isinstance(model, GumbelMIPS):
-        if slate or propensities:
-            raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
-        if n_samples > pool_of(model).n_samples:
-            raise InputError(f"-n is {n_samples}, but this GumbelMIPS was built for {pool_of(model).n_samples} draws")
-        draws = model.sample(thetas, seed, **inputs.conditions)
-    else:
-        draws = model.sample(thetas, n_samples, replace=not slate, seed=seed, **inputs.conditions)
-    columns: dict[str, Array] = {"id": draws.ids, "logit": draws.logits}
-    constants: dict[str, Any] = {"guarantee": draws.guarantee}
-    if propensities and isinstance(model, LogLinear):
-        estimated, constants["served"] = _propensities(model, inputs, draws, slate, rtol, seed)
-        columns |= estimated
-    if style != "table":
-        constants["version"] = draws.version
-    rows = (
-        (label, place, *(column[at, place] for column in columns.values()), *constants.values())
-        for at, label in enumerate(inputs.labels)
-        for place in range(n_samples)
-    )
-    write_rows(["query", "slot" if slate else "draw", *columns, *constants], rows, style)
+    file = None if output is None else OutputFile(output)
+    inputs = ask(streamed=True, ignore_unknown=unknown == "ignore")
+    if file:
+        file.require_apart([*inputs.paths, exclude_pairs])
+    if propensities and rtol is None:
+        rtol = _DEFAULT_RTOL
+    job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=bool(file) or style != "table")
+    with contextlib.ExitStack() as stack:
+        model, histories = inputs.model, None
+        if isinstance(model, GumbelMIPS):
+            _require_plain(model, job, exclude_pairs)
+        elif exclude_pairs is not None:
+            finder = ItemFinder(model, exclude_pairs, ignore_unknown=unknown == "ignore")
+            numbered = not isinstance(inputs.labels[0], str)
+            histories = stack.enter_context(grouped_pairs(exclude_pairs, finder, numbered))
+        # A bar would garble rows that go to the same terminal.
+        blocks = _counted(job.blocks(inputs, histories), shown=bool(file) or not sys.stdout.isatty())
+        stack.callback(blocks.close)
+        if not file:
+            write_blocks(blocks, style)
+            return
+        file.write(blocks)
+    origin = "" if isinstance(model, GumbelMIPS) else f", from the catalogue with fingerprint {model.fingerprint}"
+    click.echo(printable(f"Wrote {job.n_rows:,} rows for {job.n_queries:,} queries to {output}{origin}"), err=True)
 
 
-def _propensities(
-    model: LogLinear, inputs: QueryInputs, draws: Draws, slate: bool, rtol: float | None, seed: int | None
-) -> tuple[dict[str, Array], bool]:
-    """Return the columns, and whether they describe the draws as well as the softmax."""
-    given = {"replace": not slate, "seed": seed, **inputs.conditions, **({} if rtol is None else {"rtol": rtol})}
-    estimate = model.log_prob(inputs.thetas, draws.ids, **given)
-    if not estimate.served:
-        warnings.warn("these draws are approximate: the probabilities are the softmax's, not theirs", stacklevel=1)
-    columns: dict[str, Any] = {
-        "probability": np.exp(estimate.value),
-        "log_prob": estimate.value,
-        "stderr": estimate.stderr,
-    }
-    if slate:
-        columns["prefix_log_prob"] = np.cumsum(estimate.value, axis=1)
-    columns["inverse_propensity"] = model.inverse_propensity(inputs.thetas, draws.ids, **given).value
-    return columns, estimate.served
+def _require_plain(model: GumbelMIPS, job: SampleJob, exclude_pairs: str | None) -> None:
+    if job.slate or job.rtol is not None:
+        raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
+    if exclude_pairs is not None:
+        raise InputError("a GumbelMIPS cannot exclude or allow items; build without --gumbel")
+    if job.n_samples > (most := pool_of(model).n_samples):
+        raise InputError(f"-n is {job.n_samples}, but this GumbelMIPS was built for {most} draws")
+
+
+def _counted(batches: Iterable[tuple[int, Block]], *, shown: bool) -> Generator[Block, None, None]:
+    with progress(range(0), "Sampling", unit="query", unit_scale=True) as bar:
+        for n_queries, block in batches:
+            if shown:
+                bar.update(n_queries)
+            yield block

@@ -1,0 +1,67 @@
+"""The items to leave out for each query. Pairs come in any order and any number, so they are grouped on disk."""
+
+import contextlib
+import os
+import sqlite3
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.errors import InputError
+from softdraw._base.progress import progress
+from softdraw._base.types import Array
+from softdraw._cli.item_finder import WHOLE_NUMBER, ItemFinder
+from softdraw._files.pairs import read_id_pairs
+
+
+class Histories:
+    """The pairs of the file at `path`, by query. If the queries' ids are `numbered`, "007" and 7 are one query."""
+
+    def __init__(self, database: sqlite3.Connection, path: str, finder: ItemFinder, numbered: bool) -> None:
+        self._database, self._path, self._finder, self._numbered = database, path, finder, numbered
+        self._is_used = False
+        database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE pairs (query BLOB, row INTEGER)")
+        with progress(range(0), "Reading pairs", unit="pair", unit_scale=True) as bar:
+            for queries, items in read_id_pairs(path):
+                rows = finder.rows(items)
+                pairs = zip(map(self._key, queries[rows >= 0].tolist()), rows[rows >= 0].tolist(), strict=True)
+                database.executemany("INSERT INTO pairs VALUES (?, ?)", pairs)
+                bar.update(len(rows))
+            bar.set_description("Grouping pairs")
+            database.execute("CREATE INDEX by_query ON pairs (query, row)")
+        finder.warn()
+
+    def of(self, query: Any) -> Array:
+        """Return the ids of a query's items, each once."""
+        found = self._database.execute("SELECT DISTINCT row FROM pairs WHERE query = ?", [self._key(query)])
+        rows = np.fromiter((row for (row,) in found), np.int64)
+        self._is_used |= len(rows) > 0
+        return self._finder.ids(rows)
+
+    def warn_if_unused(self) -> None:
+        if not self._is_used and (first := self._database.execute("SELECT query FROM pairs LIMIT 1").fetchone()):
+            example = first[0].decode(errors="surrogatepass")
+            warnings.warn(
+                f"{self._path} excluded nothing: none of its queries, such as {example!r}, is an id in --queries",
+                stacklevel=1,
+            )
+
+    def _key(self, query: Any) -> bytes:
+        if self._numbered and isinstance(query, str):
+            if not WHOLE_NUMBER.fullmatch(query):
+                raise InputError(f"{self._path} holds the query {query!r}, but the ids of --queries are whole numbers")
+            query = int(query)
+        return str(query).encode(errors="surrogatepass")
+
+
+@contextlib.contextmanager
+def grouped_pairs(path: str, finder: ItemFinder, numbered: bool) -> Iterator[Histories]:
+    """Group the pairs in a temporary file that has no name, and so does not outlive even a killed job."""
+    try:
+        with contextlib.closing(sqlite3.connect("")) as database:
+            yield Histories(database, path, finder, numbered)
+    except sqlite3.OperationalError as error:
+        folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"  # SQLite's own order
+        raise InputError(f"cannot group the pairs of {path} in {folder}: {error}; TMPDIR chooses the folder") from None
