@@ -11,11 +11,14 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from softdraw import IndexPlugin
 from softdraw._base.errors import InputError
 from softdraw._cli.file_options import FileOptions, QueryOptions, file_options, query_options
 from softdraw._cli.output import printable
-from softdraw_benchmarks.harness import contestants, tables
+from softdraw_benchmarks.harness import contestants, options, racing, tables
+from softdraw_benchmarks.harness.load import LoadMeter
 from softdraw_benchmarks.harness.machine import child_environment
+from softdraw_benchmarks.harness.operations import choose as choose_operations
 from softdraw_benchmarks.harness.results import (
     Results,
     describe_workload,
@@ -33,7 +36,9 @@ _SECONDS = {"comparison": 60, "operations": 600}
 @click.command()
 @click.argument("workload", default="clustered")
 @click.option("--operations", is_flag=True, help="Time each operation of the default model, instead of comparing.")
-@click.option("--only", metavar="NAMES", help="The backends and baselines to compare, with commas. Default: all.")
+@click.option("--only", metavar="NAMES", help="The contestants, or the operations, with commas. Default: all.")
+@click.option("--option", multiple=True, metavar="BACKEND.KEY=VALUE", help="An option of a backend; repeatable.")
+@click.option("--repeats", type=click.IntRange(1, 1000), default=racing.REPEATS, help="Rounds for a ratio. Default: 5.")
 @click.option("--out", metavar="FOLDER", help="Where the results go. Default: a new folder bench-DATE-TIME.")
 @click.option("--render", metavar="JSON", multiple=True, help="Remake tables and plot from saved results; repeatable.")
 @click.option("--threads", type=click.IntRange(1), default=1, help="Threads for every contestant. Default: 1.")
@@ -47,6 +52,8 @@ def bench(
     workload: str,
     operations: bool,
     only: str | None,
+    option: tuple[str, ...],
+    repeats: int,
     out: str | None,
     render: tuple[str, ...],
     threads: int,
@@ -70,15 +77,19 @@ def bench(
     if render:
         _render_saved(render, out)
         return
-    if operations and only is not None:
-        raise InputError("--only chooses among the comparison's contestants, and --operations has none")
     if time_limit is not None and not 0 < time_limit < math.inf:
         raise InputError(f"--time-limit must be a finite number of seconds above 0, not {time_limit!r}")
-    report, chosen = "operations" if operations else "comparison", contestants.choose(only)
+    report = "operations" if operations else "comparison"
+    taking_part = contestants.choose(None if operations else only)
+    chosen = choose_operations(only) if operations else list(taking_part)
+    given = options.by_backend(option, [name for name, one in taking_part.items() if isinstance(one, IndexPlugin)])
+    if operations and len(given) > 1:
+        raise InputError(f"--operations times one backend, but --option names {' and '.join(given)}")
     environment, notes = child_environment(os.environ, threads, keep_coretype)
     arrays = open_workload(workload, reading, queries, temperature, seed)
     folder = Path(out or time.strftime("bench-%Y%m%d-%H%M%S"))
     folder.mkdir(parents=True, exist_ok=out is not None)
+    load = LoadMeter()
     results = start_results(
         environment,
         notes,
@@ -86,21 +97,30 @@ def bench(
         workload=describe_workload(arrays, short_name(workload), temperature),
         threads=threads,
         seed=seed,
+        repeats=repeats,
         time_limit=time_limit or round(_SECONDS[report] * max(1, arrays.features.size / 1e8)),
     )
     for warning in results["warnings"]:
         warnings.warn(warning, stacklevel=1)
+    _warn_if_busy(load, "at the start", results)
     with tempfile.TemporaryDirectory(prefix="softdraw-bench-") as scratch:
         arrays.save(Path(scratch))
         del arrays  # each measuring process loads its own copy
         started = time.monotonic()
-        for entry in run_entries(results, chosen, scratch, environment):
+        for entry in run_entries(results, chosen, given, scratch, environment):
             results["entries"].append(entry)
+            _warn_if_busy(load, f"while {entry['name']} ran", results)
             write_results(results, folder / f"{report}.json")
             click.echo(f"{time.monotonic() - started:5.0f} s  {printable(entry['name'])}: {entry['status']}", err=True)
     _render(results, folder)
     if not any(entry["points"] for entry in results["entries"]):
         sys.exit(1)
+
+
+def _warn_if_busy(load: LoadMeter, during: str, results: Results) -> None:
+    for warning in load.warnings(during):
+        results["warnings"].append(warning)
+        click.echo(f"softdraw: warning: {printable(warning)}", err=True)
 
 
 def _render_saved(paths: tuple[str, ...], out: str | None) -> None:
@@ -118,13 +138,12 @@ def _render_saved(paths: tuple[str, ...], out: str | None) -> None:
 
 
 def _render(results: Results, folder: Path) -> None:
+    from softdraw_benchmarks.harness.plot import save_plots
+
     text = tables.full_report(results)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{results['report']}.md").write_text(text, encoding="utf-8")
-    if results["report"] == "comparison":
-        from softdraw_benchmarks.harness.plot import save_plot
-
-        save_plot(results, folder / "comparison.png")
+    save_plots(results, folder)
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(tables.summary(results).encode(encoding, "replace").decode(encoding), nl=False)
     click.echo(f"Results are in {printable(str(folder))}", err=True)

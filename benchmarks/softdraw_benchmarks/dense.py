@@ -1,5 +1,8 @@
 """The baseline of every ratio: the softmax in plain NumPy, written for speed."""
 
+import math
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from softdraw._base.types import Array, Float32, Float64, Int64
@@ -30,31 +33,21 @@ class DenseSoftmax:
             blocks, _ = self._weigh(self._products(theta), exclude)
             return self._draw(blocks, blocks @ self._ones, n_samples)
         drawn = np.empty((len(theta), n_samples), np.int64)
-        step = max(1, min(len(theta), _LOGITS_AT_ONCE // self._buffer.shape[1]))
-        if len(self._buffer) < step:
-            self._buffer = np.zeros((step, self._buffer.shape[1]), np.float32)
-        for start in range(0, len(theta), step):
-            some = theta[start : start + step]
-            np.matmul(some, self.features.T, out=self._buffer[: len(some), : len(self.features)])
-            for at in range(len(some)):  # one row at a time, while it is in the cache
-                blocks, _ = self._weigh(self._buffer[at], exclude)
-                drawn[start + at] = self._draw(blocks, blocks @ self._ones, n_samples)
+        for at, padded in enumerate(self._batch_products(theta)):
+            blocks, _ = self._weigh(padded, exclude)
+            drawn[at] = self._draw(blocks, blocks @ self._ones, n_samples)
         return drawn
 
     def slate(self, theta: Float32, size: int, *, exclude: Array | None = None) -> Int64:
         """Draw `size` distinct rows in Plackett-Luce order."""
-        blocks, _ = self._weigh(self._products(theta), exclude)
-        masses, drawn = blocks @ self._ones, np.empty(size, np.int64)
-        for slot in range(size):
-            if masses.max() < 1e-20:  # what is left has underflowed beside the rows drawn
-                barred = drawn[:slot] if exclude is None else np.concatenate([exclude, drawn[:slot]])
-                blocks, _ = self._weigh(self._products(theta), barred)
-                masses = blocks @ self._ones
-            drawn[slot] = self._draw(blocks, masses, 1)[0]
-            block, place = divmod(drawn[slot], _BLOCK)
-            blocks[block, place] = 0
-            masses[block] = blocks[block].sum()
-        return drawn
+        return self._slots(theta, self._products(theta), size, exclude)[0]
+
+    def slates(self, thetas: Float32, size: int, excluded: Sequence[Array]) -> tuple[Int64, Float64]:
+        """Draw a slate for each query without its own excluded rows. Return rows and slots' log-probabilities."""
+        drawn, log_probs = np.empty((len(thetas), size), np.int64), np.empty((len(thetas), size))
+        for at, padded in enumerate([self._products(thetas[0])] if len(thetas) == 1 else self._batch_products(thetas)):
+            drawn[at], log_probs[at] = self._slots(thetas[at], padded, size, excluded[at])
+        return drawn, log_probs
 
     def sample_among(self, theta: Float32, allowed: Array) -> int:
         """Draw one of a few allowed rows, scoring only those."""
@@ -80,6 +73,35 @@ class DenseSoftmax:
         padded: Float32 = self._buffer[0]
         np.matmul(self.features, theta, out=padded[: len(self.features)])
         return padded
+
+    def _batch_products(self, thetas: Float32) -> Iterator[Float32]:
+        """Yield one query's products at a time, so that its later passes find them in the cache."""
+        step = max(1, min(len(thetas), _LOGITS_AT_ONCE // self._buffer.shape[1]))
+        if len(self._buffer) < step:
+            self._buffer = np.zeros((step, self._buffer.shape[1]), np.float32)
+        for start in range(0, len(thetas), step):
+            some = thetas[start : start + step]
+            np.matmul(some, self.features.T, out=self._buffer[: len(some), : len(self.features)])
+            yield from self._buffer[: len(some)]
+
+    def _slots(self, theta: Float32, padded: Float32, size: int, exclude: Array | None) -> tuple[Int64, Float64]:
+        blocks, _ = self._weigh(padded, exclude)
+        masses, drawn, log_probs = (blocks @ self._ones).astype(np.float64), np.empty(size, np.int64), np.empty(size)
+        for slot, (outer, inner) in enumerate(self._random.random((size, 2)).tolist()):
+            running = masses.cumsum()
+            if running[-1] < 1e-20:  # what is left has underflowed beside the rows drawn
+                barred = drawn[:slot] if exclude is None else np.concatenate([exclude, drawn[:slot]])
+                blocks, _ = self._weigh(self._products(theta), barred)
+                masses = (blocks @ self._ones).astype(np.float64)
+                running = masses.cumsum()
+            block = running.searchsorted(outer * running[-1], "right")
+            weights = blocks[block]
+            inside = weights.cumsum(dtype=np.float64)
+            place = inside.searchsorted(inner * inside[-1], "right")
+            drawn[slot], log_probs[slot] = block * _BLOCK + place, math.log(weights[place] / running[-1])
+            weights[place] = 0
+            masses[block] = weights.dot(self._ones)
+        return drawn, log_probs
 
     def _weigh(self, padded: Float32, exclude: Array | None) -> tuple[Float32, float]:
         """Turn products into weights in place. Return them in blocks, and the logit of weight 1."""

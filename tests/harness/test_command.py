@@ -9,6 +9,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from softdraw import SoftdrawError
 from softdraw._cli.main import main
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import contestants, operations, tables
@@ -34,7 +35,7 @@ class Crasher(NaiveIndex):
 class Refuser(NaiveIndex):
     @classmethod
     def build(cls, features, context):
-        raise RuntimeError("not\\ntoday")
+        raise RuntimeError(context.options["why"])
 
 @hookimpl
 def softdraw_plugins():
@@ -59,8 +60,10 @@ def folder(tmp_path_factory):
     (info / "entry_points.txt").write_text("[softdraw]\nstrangers = strangers\n")
     names = "crasher,refuser,absent,dense-numpy,faiss-top-k,quantized,outsider"
     flags = ["--only", names, "--out", site / "out", "--time-limit", "300", "--seed", "5", "--keep-coretype"]
+    flags += ["--repeats", "2", "--option", "refuser.why=not\ntoday"]
     command = [sys.executable, "-m", "softdraw", "bench", "clustered:1500x16", *flags]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    search = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": search}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "| quantized" in done.stdout
     return site / "out"
@@ -88,6 +91,8 @@ def test_points_carry_errors_and_the_run_is_described(results):
     assert certified["mean_tv"] <= 1e-6
     assert certified["additive_error"] == 0
     assert certified["log_z_rms_error"] < 0.05
+    assert len(certified["speedup_by_round"]) == results["repeats"] == 2
+    assert ("dense_share" in certified, "dense_share" in points["faiss-top-k"][0]) == (True, False)
     assert {point["guarantee"] for point in cheaper} == {"approximate"}
     assert points["outsider"][0]["guarantee"] == "approximate"
     assert max(point["mean_tv"] for point in points["faiss-top-k"]) > 1e-3
@@ -112,27 +117,40 @@ def test_saved_runs_are_joined_and_rendered_again(results, folder, tmp_path):
     assert bench("--render", halves[0], "--render", halves[1]).exit_code == 0
     assert (tmp_path / "comparison.md").read_bytes() == (folder / "comparison.md").read_bytes()
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "comparison.svg").read_bytes() == (folder / "comparison.svg").read_bytes()
     for changes, message in (({"threads": 2}, "differ in their threads"), ({"entries": [{}]}, "damaged")):
         halves[1].write_text(json.dumps(results | changes))
         assert message in bench("--render", halves[0], "--render", halves[1]).stderr
 
 
 def test_the_operations_report_has_every_row(tmp_path):
-    outcome = bench("clustered:600x8", "--operations", "--out", tmp_path)
+    outcome = bench("clustered:3000x8", "--operations", "--repeats", 2, "--out", tmp_path)
     assert outcome.exit_code == 0, outcome.output
     (entry,) = json.loads((tmp_path / "operations.json").read_text())["entries"]
     assert entry["status"] == "ok", entry
-    assert [len(point["speedup_by_round"]) for point in entry["points"]] == [5] * 9
-    assert max(point.get("error", 0) for point in entry["points"]) < 0.1
-    for words in ("slate of 10, 150 excluded", "300 best excluded", "p99 over median", "two threads", "index memory"):
+    points = [point for point in entry["points"] if point.get("detail") != "it needs two cores"]
+    assert len(entry["points"]) == 15
+    assert {len(point["speedup_by_round"]) for point in points} == {2}
+    assert {point["dense_share"] for point in points} == {1}  # so small a model has no index
+    assert max(point.get("error", 0) for point in points) < 0.1
+    for words in ("slate of 10, 750 excluded", "1,500 best excluded", "p99 over median", "two threads", "index memory"):
         assert words in outcome.stdout
+    assert "request, a tenth allowed" in (tmp_path / "operations.svg").read_text(encoding="utf-8")
+
+
+def test_an_option_chooses_the_backend_of_the_operations():
+    events = operations.measure(synthetic.flat(40, 4), threads=1, seed=0, options={"hskm": {"branching": 1}})
+    with pytest.raises(SoftdrawError, match="branching"):
+        list(events)
 
 
 def test_an_operation_that_cannot_run_is_a_row(results):
     few = synthetic.flat(40, 4, n_queries=1)
-    events = operations.measure(Workload(few.features, few.queries), threads=1, seed=0)
+    events = operations.measure(
+        Workload(few.features, few.queries), threads=1, seed=0, names=["draw", "request_tenth", "tuned_draw"]
+    )
     entry = {"name": "LogLinear", "status": "ok", "points": [event["point"] for event in events if "point" in event]}
-    assert [point["operation"] for point in entry["points"] if "detail" in point] == ["tuned_draw"]
+    assert [point["operation"] for point in entry["points"] if "detail" in point] == ["request_tenth", "tuned_draw"]
     assert "tuned draw failed: " in tables.summary(results | {"report": "operations", "entries": [entry]})
 
 
@@ -163,7 +181,11 @@ def test_a_forced_blas_kernel_is_cleared_or_kept_with_a_warning():
     ("arguments", "message"),
     [
         (["--only", "fais"], "unknown contestant 'fais': choose from dense-numpy"),
-        (["--only", "naive", "--operations"], "--operations has none"),
+        (["--only", "naive", "--operations"], "unknown operation 'naive': choose from draw"),
+        (["--option", "branching=2"], "--option takes BACKEND.KEY=VALUE"),
+        (["--option", "hskm.branching=2", "--only", "naive"], "this run's backends are: naive"),
+        (["--option", "hskm.a=2", "--option", "hskm.a=3"], "gives 'hskm.a' twice"),
+        (["--option", "hskm.a=2", "--option", "lsh.a=3", "--operations"], "times one backend"),
         (["--time-limit", "nan"], "--time-limit must be"),
         (["--temperature", "0"], "--temperature must be"),
         (["flat", "--key", "x"], "--key says how to read a vector file"),

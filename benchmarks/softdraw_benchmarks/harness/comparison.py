@@ -1,14 +1,16 @@
 """Measure one contestant: its build, then speed and error at each of its settings."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from softdraw_benchmarks.dense import DenseSoftmax
-from softdraw_benchmarks.harness import contestants, meters
+from softdraw_benchmarks.harness import contestants, meters, racing
+from softdraw_benchmarks.harness.contestants.backend import Backend
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Variant
+from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload
 
@@ -17,9 +19,11 @@ ERROR_QUERIES = 48
 _BUDGET, _DEFAULT_BUDGET = 0.35, 1.2
 
 
-def measure(name: str, workload: Workload, threads: int, seed: int) -> Iterator[dict[str, Any]]:
+def measure(
+    name: str, workload: Workload, threads: int, seed: int, repeats: int, options: Mapping[str, Any] | None
+) -> Iterator[dict[str, Any]]:
     """Yield the events of one contestant's run, the default setting's point first."""
-    make = contestants.load(name)
+    make = contestants.load(name, options)
     contestants.rehearse(make, workload, threads, seed)
     yield {"stage": "building"}
     contestant, costs = meters.timed_build(lambda: make(workload, threads, seed))
@@ -37,6 +41,9 @@ def measure(name: str, workload: Workload, threads: int, seed: int) -> Iterator[
         point |= errors.summary() | _speed(contestant, variant, workload, is_default)
         saved = dense_seconds - point["mean_seconds"]
         point["speedup"] = dense_seconds / point["p50_seconds"]
+        if is_default:
+            raced = racing.race(dense.sample, variant.draw, racing.Schedule(workload.queries, repeats).singles())
+            point |= {key: raced[key] for key in ("speedup", "speedup_by_round")}
         repaid = saved > 0 and contestant.indexed
         point["break_even_queries"] = math.ceil(costs["build_seconds"] / saved) if repaid else None
         yield {"point": point}
@@ -44,7 +51,8 @@ def measure(name: str, workload: Workload, threads: int, seed: int) -> Iterator[
 
 def _speed(contestant: Contestant, variant: Variant, workload: Workload, is_default: bool) -> dict[str, Any]:
     budget = _DEFAULT_BUDGET if is_default else _BUDGET
-    seconds = meters.latencies(variant.draw, workload.queries, budget)
+    with counting_fallbacks() as fallbacks:
+        seconds = meters.latencies(fallbacks.watching(variant.draw), workload.queries, budget)
     # A dense product is at its best only in a large batch.
     rate, size = meters.throughput(variant.draw, workload.queries, budget if contestant.indexed else 2 * budget)
     found = {
@@ -55,6 +63,8 @@ def _speed(contestant: Contestant, variant: Variant, workload: Workload, is_defa
         "batch_queries_per_second": rate,
         "batch_size": size,
     }
+    if isinstance(contestant, Backend):
+        found["dense_share"] = fallbacks.share()
     if variant.search is not None:
         found["search_p50_seconds"] = float(np.median(meters.latencies(variant.search, workload.queries, budget / 2)))
     return found

@@ -1,78 +1,79 @@
-"""Time each operation of the default `LogLinear` against dense NumPy, in alternating rounds."""
+"""Time each operation of `LogLinear` against dense NumPy, in alternating rounds."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from softdraw import LogLinear, SoftdrawError
+from softdraw._base.errors import InputError
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.types import Int64
 from softdraw._loglinear.audit import measure_errors
 from softdraw._loglinear.model import snapshot_of
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw_benchmarks.dense import DenseSoftmax
-from softdraw_benchmarks.harness import contestants, meters
-from softdraw_benchmarks.harness.reference import Reference
+from softdraw_benchmarks.harness import contestants, meters, racing, requests
+from softdraw_benchmarks.harness.reference import Reference, best_rows, possible_rows
 from softdraw_benchmarks.workload import Workload
 
-_ROUNDS = 5
-_ROUND_SECONDS = 0.5
-_CALLS_A_ROUND = (4, 24)
+METHODS = ("draw", "slate", "draws_100", "batch", "log_partition", "expectation", "best_excluded", "few_allowed")
+NAMES = (*METHODS, *requests.CASES, "tuned_draw", "draw_two_threads", "latency", "batch_two_threads")
 _ERROR_QUERIES = 64
 _MAX_TV = 0.005
 _LATENCY_SECONDS = 3.0
 _REHEARSAL_ROWS = 20_000
 
-Call = Callable[[Any], Any]
+
+def choose(names: str | None) -> list[str]:
+    """Return the operations in a comma-separated list, or all of them."""
+    chosen = list(NAMES) if names is None else [name.strip() for name in names.split(",")]
+    if unknown := [name for name in chosen if name not in NAMES]:
+        raise InputError(f"unknown operation {unknown[0]!r}: choose from {', '.join(NAMES)}")
+    return [name for name in NAMES if name in chosen]
 
 
-def measure(workload: Workload, threads: int, seed: int) -> Iterator[dict[str, Any]]:
-    """Yield the events of the operations report: the build, a point for each operation, then two more figures."""
+def measure(
+    workload: Workload,
+    threads: int,
+    seed: int,
+    names: Sequence[str] = NAMES,
+    repeats: int = racing.REPEATS,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Yield the events of the operations report. `options` may hold those of one backend, which is then used."""
+    backend, own = next(iter((options or {"auto": {}}).items()))
 
     def build() -> LogLinear:
         features, bias, typical = workload.features, workload.bias, workload.typical
-        return LogLinear(features, bias=bias, typical_queries=typical, threads=threads, seed=seed)
+        return LogLinear(
+            features, bias=bias, backend=backend, options=own, typical_queries=typical, threads=threads, seed=seed
+        )
 
     if len(workload.features) > _REHEARSAL_ROWS:
-        contestants.rehearse(contestants.load("quantized"), workload, threads, seed)
+        contestants.rehearse(contestants.load(backend if options else "quantized"), workload, threads, seed)
     yield {"stage": "building"}
     model, costs = meters.timed_build(build)
     yield {"stage": "measuring", "backend": model.backend, **costs}
-    table = _Operations(model, workload, seed)
-    for name, row in table.rows().items():
+    table = _Operations(model, workload, repeats, seed)
+    rows, figures = table.rows(), {"latency": table.latency, "batch_two_threads": table.second_thread_gain}
+    for name in names:
         try:
-            yield {"point": {"operation": name} | row()}
+            yield figures[name]() if name in figures else {"point": {"operation": name} | rows[name]()}
         except SoftdrawError as error:
             yield {"point": {"operation": name, "label": name.replace("_", " "), "detail": str(error)}}
-    seconds = meters.latencies(model.sample, table.queries, _LATENCY_SECONDS)
-    yield {"p99_over_median": float(np.quantile(seconds, 0.99) / np.median(seconds)), "timed_calls": len(seconds)}
-    yield {"two_threads_over_one": table.second_thread_gain()}
-
-
-def alternate(calls: Sequence[Call], rounds: Sequence[Sequence[Any]]) -> Float64:
-    """Return seconds a call, shape (rounds, calls). In each round, the first argument only warms the caches."""
-    seconds = np.empty((len(rounds), len(calls)))
-    for number, (warm_up, *arguments) in enumerate(rounds):
-        for side in np.roll(np.arange(len(calls)), number).tolist():
-            calls[side](warm_up)
-            seconds[number, side] = np.mean([meters.seconds_for(calls[side], one) for one in arguments])
-    return seconds
 
 
 class _Operations:
-    def __init__(self, model: LogLinear, workload: Workload, seed: int) -> None:
-        self._model, self._workload, self._seed = model, workload, seed
+    def __init__(self, model: LogLinear, workload: Workload, repeats: int, seed: int) -> None:
+        self._model, self._workload, self._repeats, self._seed = model, workload, repeats, seed
         self._dense, self._random = DenseSoftmax(workload.features, workload.bias, seed), np.random.default_rng(seed)
-        self.queries, self._tuning = workload.queries, workload.typical
+        self._queries, self._tuning = workload.queries, workload.typical
         if self._tuning is None:
-            self.queries, self._tuning = np.array_split(workload.queries, 2)
-        self._possible = np.arange(len(model)) if workload.bias is None else np.flatnonzero(workload.bias > -np.inf)
-        self._reference = Reference(workload, self.queries[:_ERROR_QUERIES])
-        dense_seconds = np.median(meters.latencies(self._dense.sample, self.queries, 0.0))
-        self._calls, self._used = int(np.clip(_ROUND_SECONDS / dense_seconds, *_CALLS_A_ROUND)), 0
+            self._queries, self._tuning = np.array_split(workload.queries, 2)
+        self._possible, self._schedule = possible_rows(workload), racing.Schedule(self._queries, repeats)
 
     def rows(self) -> dict[str, Callable[[], dict[str, Any]]]:
         model, dense = self._model, self._dense
@@ -82,25 +83,49 @@ class _Operations:
             "draws_100": lambda: self._race(
                 "100 draws", lambda q: dense.sample(q, 100), lambda q: model.sample(q, 100)
             ),
-            "batch": lambda: self._race(f"batch of {meters.BATCH}", dense.sample, model.sample, self._batches()),
+            "batch": lambda: self._race(
+                f"batch of {meters.BATCH}", dense.sample, model.sample, self._schedule.batches(meters.BATCH)
+            ),
             "log_partition": self._log_partition,
             "expectation": self._expectation,
             "tuned_draw": self._tuned_draw,
             "best_excluded": self._best_excluded,
             "few_allowed": self._few_allowed,
-        }
+            "draw_two_threads": self._draw_on_two_threads,
+        } | {name: functools.partial(self._request, name) for name in requests.CASES}
 
-    def second_thread_gain(self) -> float | None:
+    def latency(self) -> dict[str, Any]:
+        seconds = meters.latencies(self._model.sample, self._queries, _LATENCY_SECONDS)
+        return {"p99_over_median": float(np.quantile(seconds, 0.99) / np.median(seconds)), "timed_calls": len(seconds)}
+
+    def second_thread_gain(self) -> dict[str, Any]:
         """Return a batch's throughput on two threads over that on one; None on a single core."""
         if thread_count(None) < 2:
-            return None
-
-        def on_threads(threads: int, batch: Float32) -> None:
-            Snapshot.of(snapshot_of(self._model).catalogue, None, threads).sample(batch)
-
+            return {"two_threads_over_one": None}
+        sides = [self._on_threads(threads).sample for threads in (1, 2)]
         with threadpool_limits(2, "blas"):  # a model lowers this limit for itself, but never raises it
-            seconds = alternate([functools.partial(on_threads, threads) for threads in (1, 2)], self._batches())
-        return float(np.median(seconds[:, 0] / seconds[:, 1]))
+            seconds = racing.alternate(sides, self._schedule.batches(meters.BATCH))
+        return {"two_threads_over_one": float(np.median(seconds[:, 0] / seconds[:, 1]))}
+
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._workload, self._queries[:_ERROR_QUERIES])
+
+    @functools.cached_property
+    def _requests(self) -> requests.Requests:
+        return requests.Requests(self._model, self._workload, self._queries, self._repeats, self._seed)
+
+    def _request(self, name: str) -> dict[str, Any]:
+        return self._requests.row(name)
+
+    def _draw_on_two_threads(self) -> dict[str, Any]:
+        if thread_count(None) < 2:
+            raise SoftdrawError("it needs two cores")
+        with threadpool_limits(2, "blas"):
+            return self._race("one draw, two threads a side", self._dense.sample, self._on_threads(2).sample)
+
+    def _on_threads(self, threads: int) -> Snapshot:
+        return Snapshot.of(snapshot_of(self._model).catalogue, None, threads)
 
     def _slate(self) -> dict[str, Any]:
         seen = self._some_rows(min(1000, len(self._possible) // 4))
@@ -135,15 +160,13 @@ class _Operations:
     def _best_excluded(self) -> dict[str, Any]:
         count = min(5000, len(self._possible) // 2)
 
-        def with_best(theta: Float32) -> tuple[Float32, Int64]:
-            logits = self._workload.features @ theta + (0 if self._dense.bias is None else self._dense.bias)
-            return theta, np.argpartition(-logits, count)[:count]
-
+        singles = self._schedule.singles()
+        rounds = [list(zip(some, best_rows(self._workload, np.array(some), count), strict=True)) for some in singles]
         return self._race(
             f"one draw, the {count:,} best excluded",
             lambda pair: self._dense.sample(pair[0], exclude=pair[1]),
             lambda pair: self._model.sample(pair[0], exclude=pair[1]),
-            [[with_best(theta) for theta in some] for some in self._singles()],
+            rounds,
         )
 
     def _few_allowed(self) -> dict[str, Any]:
@@ -153,32 +176,13 @@ class _Operations:
             "one draw, 1% allowed",
             lambda pair: self._dense.sample_among(*pair),
             lambda pair: self._model.sample(pair[0], allow=pair[1]),
-            [[(theta, self._some_rows(count)) for theta in some] for some in self._singles()],
+            [[(theta, self._some_rows(count)) for theta in some] for some in self._schedule.singles()],
         )
 
-    def _race(self, label: str, dense: Call, ours: Call, rounds: list[list[Any]] | None = None) -> dict[str, Any]:
-        rounds = rounds or self._singles()
-        guarantee = ours(rounds[-1][0]).guarantee
-        seconds = alternate([dense, ours], rounds)
-        ratios = seconds[:, 0] / seconds[:, 1]
-        return {
-            "label": label,
-            "guarantee": guarantee,
-            "dense_seconds": float(np.median(seconds[:, 0])),
-            "seconds": float(np.median(seconds[:, 1])),
-            "speedup": float(np.median(ratios)),
-            "speedup_by_round": ratios.tolist(),
-        }
-
-    def _next(self, count: int) -> Float32:
-        self._used += count
-        return meters.cycled(self.queries, count, self._used - count)
-
-    def _singles(self) -> list[list[Any]]:
-        return [list(self._next(1 + self._calls)) for _ in range(_ROUNDS)]
-
-    def _batches(self) -> list[list[Any]]:
-        return [[self._next(8), self._next(meters.BATCH)] for _ in range(_ROUNDS)]
+    def _race(
+        self, label: str, dense: racing.Call, ours: racing.Call, rounds: racing.Rounds | None = None
+    ) -> dict[str, Any]:
+        return racing.labelled_race(label, dense, ours, rounds or self._schedule.singles())
 
     def _some_rows(self, count: int) -> Int64:
         return np.sort(self._random.choice(self._possible, count, replace=False))

@@ -1,4 +1,4 @@
-"""The plot of speed against error.
+"""The plots: speed against error, and each operation's speed.
 
 A log axis has no place for an error of 0, so points of negligible error stand in a panel of their own.
 """
@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from softdraw._cli.output import printable
+from softdraw_benchmarks.harness.racing import interval
 from softdraw_benchmarks.harness.results import Results
 from softdraw_benchmarks.harness.tables import setting
 
@@ -30,8 +32,34 @@ _LABEL_GAP = 0.05  # of the panel's height
 Style = dict[str, Any]
 
 
-def save_plot(results: Results, path: Path) -> None:
-    speed_against_error(results).savefig(path, dpi=150)
+def save_plots(results: Results, folder: Path) -> None:
+    if results["report"] == "comparison":
+        figure = speed_against_error(results)
+        figure.savefig(folder / "comparison.png", dpi=150)
+    else:
+        figure = speed_by_operation(results)
+    # Text stays text, and equal results give equal files.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "softdraw"}):
+        figure.savefig(folder / f"{results['report']}.svg", metadata={"Date": None})
+
+
+def speed_by_operation(results: Results) -> Figure:
+    """Draw each operation's ratio to dense NumPy, with its interval."""
+    points = [point for entry in results["entries"] for point in entry["points"] if "speedup" in point]
+    figure = Figure(figsize=(9, 1.5 + 0.32 * len(points)), layout="constrained")
+    axes = figure.subplots()
+    for at, point in enumerate(points):
+        axes.plot(interval(point["speedup_by_round"]), (at, at), color=_HIGHLIGHT, linewidth=2, alpha=0.5)
+        axes.plot(point["speedup"], at, color=_HIGHLIGHT, marker="o")
+    axes.axvline(1, color="#777777", linewidth=1, linestyle=":")
+    axes.set(xscale="log", xlabel="Times faster than dense NumPy", ylim=(len(points), -1))
+    axes.set_yticks(range(len(points)), [_plain(point["label"]) for point in points])
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid(color="#e6e6e6", linewidth=0.7)
+    figure.suptitle(_plain(f"{results['workload']['name']}: {setting(results)}"), fontweight="bold", fontsize=12)
+    return figure
 
 
 def speed_against_error(results: Results) -> Figure:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw_benchmarks.workload import Workload
 
 _VALUES_AT_ONCE = 1 << 20
+_QUERIES_AT_ONCE = 32
 
 
 class Reference:
@@ -42,6 +43,20 @@ class Reference:
         features = self._workload.features
         parts = (np.exp(logits - self.log_z[:, None]) @ features[rows] for rows, logits in self.pieces())
         return np.asarray(sum(parts), np.float64)
+
+
+def possible_rows(workload: Workload) -> Int64:
+    return np.arange(len(workload.features)) if workload.bias is None else np.flatnonzero(workload.bias > -np.inf)
+
+
+def best_rows(workload: Workload, queries: Float32, count: int) -> Int64:
+    """Return the rows with the largest float32 logits, in no order: shape (B, count), for a count below N."""
+    bias = 0 if workload.bias is None else workload.bias
+    best = np.empty((len(queries), count), np.int64)
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        for at, products in enumerate(queries[start : start + _QUERIES_AT_ONCE] @ workload.features.T, start):
+            best[at] = np.argpartition(-(products + bias), count)[:count]
+    return best
 
 
 def _log_sum_exp(logits: Float64) -> Float64:

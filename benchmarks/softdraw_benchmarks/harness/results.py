@@ -11,7 +11,6 @@ import numpy as np
 
 from softdraw import IndexPlugin
 from softdraw._base.errors import InputError, SoftdrawError
-from softdraw.plugin._descriptors import Plugin
 from softdraw_benchmarks.harness import contestants
 from softdraw_benchmarks.harness.isolation import run_isolated
 from softdraw_benchmarks.harness.machine import kernel_warnings
@@ -54,15 +53,23 @@ def start_results(environment: Mapping[str, str], notes: Sequence[str], **setup:
 
 
 def run_entries(
-    results: Results, chosen: Mapping[str, Plugin], folder: str, environment: Mapping[str, str]
+    results: Results,
+    chosen: Sequence[str],
+    options: Mapping[str, Mapping[str, Any]],
+    folder: str,
+    environment: Mapping[str, str],
 ) -> Iterator[dict[str, Any]]:
-    """Yield the entry of each contestant in turn, or the one entry of the operations report."""
-    task = {name: results[name] for name in ("report", "threads", "seed")} | {"folder": folder}
+    """Yield the entry of each chosen contestant in turn, or one entry with the chosen operations."""
+    task = {name: results[name] for name in ("report", "threads", "seed", "repeats")}
+    task |= {"folder": folder, "options": options}
     if results["report"] == "operations":
-        yield {"name": "LogLinear"} | run_isolated(task, environment, results["time_limit"])
+        entry = {"name": "LogLinear", "options": next(iter(options.values()), {})}
+        yield entry | run_isolated(task | {"names": chosen}, environment, results["time_limit"])
         return
-    for name, plugin in chosen.items():
-        entry = {"name": name, "kind": "backend" if isinstance(plugin, IndexPlugin) else "baseline"}
+    for name in chosen:
+        plugin = contestants.everyone()[name]
+        kind = "backend" if isinstance(plugin, IndexPlugin) else "baseline"
+        entry = {"name": name, "kind": kind, "options": options.get(name, {})}
         if (hint := contestants.lacking(plugin)) is not None:
             yield entry | {"status": "missing", "detail": hint, "points": []}
         else:

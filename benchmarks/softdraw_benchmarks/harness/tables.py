@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from softdraw._cli.output import printable
+from softdraw_benchmarks.harness.racing import interval
 from softdraw_benchmarks.harness.results import Results
 
 Record = Mapping[str, Any]
@@ -42,26 +43,35 @@ def _heading(results: Results) -> Iterator[str]:
         f"{setting(results)} ({', '.join(machine['simd']) or machine['system']}). "
         f"BLAS: {blas['library']} {blas['version']}, kernel {blas['kernel']}. {packages}. Seed {results['seed']}."
     )
+    for entry in results["entries"]:
+        if entry.get("options"):
+            yield _inert(
+                f"Options of {entry.get('backend', entry['name'])}: {', '.join(_flattened(entry['options']))}."
+            )
     yield from (f"Warning: {_inert(warning)}." for warning in results["warnings"])
 
 
 def _defaults(results: Results) -> str:
-    columns = ("contestant", "guarantee", "TV", "c", "p50 ms", "× dense", "batch /s", "build s", "memory MB")
+    columns = ("contestant", "guarantee", "TV", "c", "p50 ms", "× dense", "interval", "fell back")
     rows = []
     for entry in results["entries"]:
         default = next((point for point in entry["points"] if point["default"]), None)
-        rows.append(_cells(entry, default) if default else _build_cells(entry) | {"guarantee": entry["status"]})
-    return _table(columns, rows)
+        rows.append(
+            comparison_cells(entry, default) if default else _build_cells(entry) | {"guarantee": entry["status"]}
+        )
+    return _table((*columns, "batch /s", "build s", "memory MB"), rows)
 
 
 def _curves(results: Results) -> str:
     columns = ("contestant", "settings", "guarantee", "TV", "max TV", "c", "log Z error", "p50 ms", "p99 ms", "× dense")
     rows = []
     for entry in results["entries"]:
-        rows += [_cells(entry, point) for point in sorted(entry["points"], key=lambda point: point["p50_seconds"])]
+        rows += [
+            comparison_cells(entry, point) for point in sorted(entry["points"], key=lambda point: point["p50_seconds"])
+        ]
         if entry["status"] != "ok":
             rows.append(_build_cells(entry) | {"guarantee": entry["status"]})
-    return _table((*columns, "batch /s", "build s", "memory MB", "break-even"), rows)
+    return _table((*columns, "fell back", "batch /s", "build s", "memory MB", "break-even"), rows)
 
 
 def _build_cells(entry: Record) -> dict[str, str]:
@@ -71,52 +81,62 @@ def _build_cells(entry: Record) -> dict[str, str]:
     return {"contestant": entry["name"], "build s": f"{seconds:.1f}", "memory MB": f"{megabytes:,.0f}"}
 
 
-def _cells(entry: Record, point: Record) -> dict[str, str]:
+def comparison_cells(entry: Record, point: Record) -> dict[str, str]:
     settings = list(_flattened(point["settings"]))
-    return _build_cells(entry) | {
-        "settings": ", ".join(["default"] * point["default"] + settings),
-        "guarantee": point["guarantee"],
-        "TV": _error(point["mean_tv"]),
-        "max TV": _error(point["max_tv"]),
-        "c": _error(point["additive_error"]),
-        "log Z error": _error(point["log_z_rms_error"]),
-        "p50 ms": _figure(1e3 * point["p50_seconds"]),
-        "p99 ms": _figure(1e3 * point["p99_seconds"]),
-        "× dense": _figure(point["speedup"]),
-        "batch /s": _figure(point["batch_queries_per_second"]),
-        "break-even": "never" if point["break_even_queries"] is None else f"{point['break_even_queries']:,}",
-    }
+    return (
+        _build_cells(entry)
+        | race_cells(point)
+        | {
+            "settings": ", ".join(["default"] * point["default"] + settings),
+            "guarantee": point["guarantee"],
+            "TV": error_figure(point["mean_tv"]),
+            "max TV": error_figure(point["max_tv"]),
+            "c": error_figure(point["additive_error"]),
+            "log Z error": error_figure(point["log_z_rms_error"]),
+            "p50 ms": figure(1e3 * point["p50_seconds"]),
+            "p99 ms": figure(1e3 * point["p99_seconds"]),
+            "batch /s": figure(point["batch_queries_per_second"]),
+            "break-even": "never" if point["break_even_queries"] is None else f"{point['break_even_queries']:,}",
+        }
+    )
+
+
+def race_cells(point: Record) -> dict[str, str]:
+    cells = {"× dense": figure(point["speedup"])}
+    if "speedup_by_round" in point:
+        cells["interval"] = " to ".join(map(figure, interval(point["speedup_by_round"])))
+    if "dense_share" in point:
+        cells["fell back"] = "under 1%" if 0 < point["dense_share"] < 0.01 else f"{point['dense_share']:.0%}"
+    return cells
 
 
 def _operations(results: Results) -> Iterator[str]:
     for entry in results["entries"]:
-        columns = ("operation", "guarantee", "dense ms", "softdraw ms", "× dense", "range", "error")
+        columns = ("operation", "guarantee", "dense ms", "softdraw ms", "× dense", "interval", "fell back", "error")
         yield _table(columns, map(_operation_cells, entry["points"]))
         figures = {}
         if "build_seconds" in entry:
             share = entry["memory_bytes"] / (4 * results["workload"]["rows"] * results["workload"]["width"])
             figures["backend"] = entry["backend"]
-            figures["build time"] = f"{_figure(entry['build_seconds'])} s"
+            figures["build time"] = f"{figure(entry['build_seconds'])} s"
             figures["index memory over the features'"] = f"{share:.2f} ({entry['memory_bytes'] / 1e6:,.0f} MB)"
         if "p99_over_median" in entry:
-            figures["p99 over median latency, one draw"] = _figure(entry["p99_over_median"])
+            figures["p99 over median latency, one draw"] = figure(entry["p99_over_median"])
         if "two_threads_over_one" in entry:
             gain = entry["two_threads_over_one"]
-            figures["batch throughput, two threads over one"] = "needs two cores" if gain is None else _figure(gain)
+            figures["batch throughput, two threads over one"] = "needs two cores" if gain is None else figure(gain)
         yield _table(("figure", "value"), ({"figure": name, "value": value} for name, value in figures.items()))
 
 
 def _operation_cells(point: Record) -> dict[str, str]:
     if "detail" in point:
         return {"operation": point["label"], "guarantee": "failed"}
-    return {
+    return race_cells(point) | {
         "operation": point["label"],
         "guarantee": point["guarantee"],
-        "dense ms": _figure(1e3 * point["dense_seconds"]),
-        "softdraw ms": _figure(1e3 * point["seconds"]),
-        "× dense": _figure(point["speedup"]),
-        "range": f"{_figure(min(point['speedup_by_round']))} to {_figure(max(point['speedup_by_round']))}",
-        "error": _error(point["error"]) if "error" in point else "",
+        "dense ms": figure(1e3 * point["dense_seconds"]),
+        "softdraw ms": figure(1e3 * point["seconds"]),
+        "error": error_figure(point["error"]) if "error" in point else "",
     }
 
 
@@ -134,11 +154,11 @@ def _flattened(settings: Record) -> Iterator[str]:
         yield from _flattened(value) if isinstance(value, Mapping) else [f"{name}={value}"]
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _error(value: float | None) -> str:
+def error_figure(value: float | None) -> str:
     """JSON holds null for an error that is not finite."""
     return "inf" if value is None else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 

@@ -19,10 +19,11 @@ def events_of(task: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     from softdraw_benchmarks.harness import comparison, operations
 
     workload = Workload.load(Path(task["folder"]))
+    threads, seed, repeats, options = (task[name] for name in ("threads", "seed", "repeats", "options"))
     if task["report"] == "operations":
-        yield from operations.measure(workload, task["threads"], task["seed"])
+        yield from operations.measure(workload, threads, seed, task["names"], repeats, options)
     else:
-        yield from comparison.measure(task["name"], workload, task["threads"], task["seed"])
+        yield from comparison.measure(task["name"], workload, threads, seed, repeats, options.get(task["name"]))
 
 
 def main(task: str, events: str) -> None:

@@ -1,7 +1,8 @@
 """Who takes part in the comparison: every registered backend, and what users would write instead."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -47,12 +48,12 @@ def lacking(plugin: Plugin) -> str | None:
     return f"needs {', '.join(missing)}: {install_hint(plugin.extra, *missing)}" if missing else None
 
 
-def load(name: str) -> Maker:
+def load(name: str, options: Mapping[str, Any] | None = None) -> Maker:
     plugin = everyone()[name]
     if isinstance(plugin, IndexPlugin):
         from softdraw_benchmarks.harness.contestants.backend import Backend
 
-        return functools.partial(Backend, plugin.name)
+        return functools.partial(Backend, plugin.name, options=options)
     maker: Maker = load_target(plugin)
     return maker
 

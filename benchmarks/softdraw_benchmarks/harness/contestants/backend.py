@@ -1,7 +1,7 @@
 """`LogLinear` on any registered backend, swept along the useful front of its search settings."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,15 @@ _NEGLIGIBLE_TV = 1e-6
 
 
 class Backend(Contestant):
-    def __init__(self, backend: str, workload: Workload, threads: int, seed: int) -> None:
+    def __init__(
+        self, backend: str, workload: Workload, threads: int, seed: int, options: Mapping[str, Any] | None = None
+    ) -> None:
         self.description = f"LogLinear on {backend} ({registry().find(IndexPlugin, backend).summary or 'a plugin'})"
         self._model = LogLinear(
             workload.features,
             bias=workload.bias,
             backend=backend,
+            options=options,
             typical_queries=workload.typical,
             threads=threads,
             seed=seed,

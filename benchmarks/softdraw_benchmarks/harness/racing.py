@@ -1,0 +1,84 @@
+"""Time two ways of doing one thing in alternating rounds, and put an interval on their ratio."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.types import Array, Float64
+from softdraw_benchmarks.harness import meters
+from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
+
+REPEATS = 5
+CONFIDENCE = 0.9
+_CALLS_A_ROUND, _FEWEST_CALLS = 24, 4
+_ROUND_SECONDS = 0.25
+
+Call = Callable[[Any], Any]
+Rounds = Sequence[Sequence[Any]]
+
+
+class Schedule:
+    """Deals the queries into rounds, and starts again at the first when they run out."""
+
+    def __init__(self, queries: Array, repeats: int) -> None:
+        self._queries, self._repeats, self._used = queries, repeats, 0
+
+    def singles(self) -> list[list[Any]]:
+        return [list(self._next(1 + _CALLS_A_ROUND)) for _ in range(self._repeats)]
+
+    def batches(self, size: int) -> list[list[Any]]:
+        return [[self._next(8), self._next(size)] for _ in range(self._repeats)]
+
+    def _next(self, count: int) -> Any:
+        self._used += count
+        return meters.cycled(self._queries, count, self._used - count)
+
+
+def alternate(calls: Sequence[Call], rounds: Rounds) -> Float64:
+    """Return seconds a call, shape (rounds, calls). In each round, the first argument only warms the caches.
+
+    A side leaves a round early once it has had its time, so that a slow baseline does not hold up the run.
+    """
+    seconds = np.empty((len(rounds), len(calls)))
+    for number, (warm_up, *arguments) in enumerate(rounds):
+        for side in np.roll(np.arange(len(calls)), number).tolist():
+            calls[side](warm_up)
+            taken: list[float] = []
+            for one in arguments:
+                taken.append(meters.seconds_for(calls[side], one))
+                if len(taken) >= _FEWEST_CALLS and sum(taken) > _ROUND_SECONDS:
+                    break
+            seconds[number, side] = np.mean(taken)
+    return seconds
+
+
+def race(dense: Call, ours: Call, rounds: Rounds) -> dict[str, Any]:
+    """Return both sides' times and their ratio. An argument is a query or a batch, or a tuple that starts with one."""
+    with counting_fallbacks() as fallbacks:
+        seconds = alternate([dense, fallbacks.watching(ours)], rounds)
+    ratios = seconds[:, 0] / seconds[:, 1]
+    return {
+        "dense_seconds": float(np.median(seconds[:, 0])),
+        "seconds": float(np.median(seconds[:, 1])),
+        "speedup": float(np.median(ratios)),
+        "speedup_by_round": ratios.tolist(),
+        "dense_share": fallbacks.share(),
+    }
+
+
+def labelled_race(label: str, dense: Call, ours: Call, rounds: Rounds) -> dict[str, Any]:
+    """Return `race` as a row of the operations table."""
+    return {"label": label, "guarantee": ours(rounds[-1][0]).guarantee} | race(dense, ours, rounds)
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Return the narrowest pair of order statistics that holds the true median with probability `CONFIDENCE`.
+
+    This assumes only that the values are independent. Fewer than five cannot reach it, and give their range.
+    """
+    ordered, n, dropped, ways = sorted(values), len(values), 0, 1
+    while 2 * (ways := ways + math.comb(n, dropped + 1)) / 2**n <= 1 - CONFIDENCE:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]

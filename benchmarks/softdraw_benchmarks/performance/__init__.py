@@ -1,0 +1,1 @@
+"""Make the tables of docs/performance.md."""

@@ -1,0 +1,148 @@
+"""`python -m softdraw_benchmarks.performance`: measure, and rewrite the tables of docs/performance.md."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from softdraw import SoftdrawError
+from softdraw_benchmarks.harness import contestants
+from softdraw_benchmarks.harness.load import LoadMeter
+from softdraw_benchmarks.harness.machine import child_environment
+from softdraw_benchmarks.harness.results import Results, read_results, start_results
+from softdraw_benchmarks.harness.sources import short_name
+from softdraw_benchmarks.performance import sections
+from softdraw_benchmarks.performance.page import Page, Table
+
+_PLOT = "images/speed-against-error.svg"
+_SECONDS_A_STAGE = 1800
+
+
+class Run:
+    """Writes each result to the page as soon as it has it. What fails leaves the page as it was."""
+
+    def __init__(self, page: Page, out: Path, flags: Sequence[str]) -> None:
+        self._page, self._out, self._flags = page, out, flags
+        self.failures: list[str] = []
+
+    def operations(self, label: str, source: str, by_section: Mapping[str, Sequence[str]]) -> None:
+        names = ",".join(name for some in by_section.values() for name in some)
+        if (results := self._bench(label, source, "operations", "--operations", "--only", names)) is None:
+            return
+        (entry,) = results["entries"]
+        self.failures += [f"{label}, {one['label']}: {one['detail']}" for one in entry["points"] if "detail" in one]
+        if entry["status"] != "ok":
+            self.failures.append(f"{label} {entry['status']}: {entry['detail']}")
+            return
+        for section, some in by_section.items():
+            if cells := sections.operation_cells(results, some):
+                table = Table.parse(self._page.read(section), in_columns=True)
+                table.put(label, cells, sections.hardware(results["machine"], results["warnings"]))
+                self._page.write(section, table.markdown())
+
+    def comparison(self, label: str, source: str, names: Sequence[str]) -> None:
+        if (results := self._bench(label, source, "comparison", "--only", ",".join(names))) is None:
+            return
+        table = Table.parse(self._page.read("comparison"), in_columns=False)
+        measured_on = f"{label} on {sections.hardware(results['machine'], results['warnings'])}"
+        for entry in results["entries"]:
+            if entry["status"] == "ok":
+                table.put(entry["name"], sections.contestant_cells(entry), measured_on)
+            else:
+                self.failures.append(f"{entry['name']} {entry['status']}: {entry['detail']}")
+        (plot := self._page.path.parent / _PLOT).parent.mkdir(exist_ok=True)
+        shutil.copyfile(self._folder(label) / "comparison.svg", plot)
+        self._page.write("comparison", f"{table.markdown()}\n\n![Time of one draw against total variation]({_PLOT})")
+
+    def program(self, name: str) -> None:
+        arguments = ["-m", f"softdraw_benchmarks.{name}", *sections.PROGRAMS[name]]
+        environment, notes = child_environment(os.environ, 1, "--keep-coretype" in self._flags)
+        setup, load = start_results(environment, notes), LoadMeter()
+        done = subprocess.run([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, encoding="utf-8")
+        if done.returncode:
+            self.failures.append(f"{name} ended with exit code {done.returncode}")
+            return
+        click.echo(output := done.stdout.strip("\n"))
+        quoted = output if "\n|---" in output else f"```text\n{output}\n```"
+        hardware = sections.hardware(setup["machine"], setup["warnings"] + load.warnings("while this ran"))
+        self._page.write(name, f"{quoted}\n\n`python {' '.join(arguments)}` on {hardware}")
+
+    def _bench(self, label: str, source: str, report: str, *flags: str) -> Results | None:
+        command = [sys.executable, "-m", "softdraw", "bench", source, "--out", str(self._folder(label)), *flags]
+        if code := subprocess.run([*command, "--time-limit", str(_SECONDS_A_STAGE), *self._flags]).returncode:
+            self.failures.append(f"the {report} of {label} ended with exit code {code}")
+            return None
+        return read_results([str(self._folder(label) / f"{report}.json")])
+
+    def _folder(self, label: str) -> Path:
+        return self._out / re.sub(r"[^\w-]", "-", label)
+
+
+def _labelled(workload: str) -> tuple[str, str]:
+    if named := re.fullmatch(r"([\w:, .-]+)=(.+)", workload):
+        return named[1], named[2]
+    is_sized = re.fullmatch(r"[a-z]+:\d+[km]?(x\d+)?", workload)
+    return workload if is_sized else re.sub("[|`]", "-", short_name(workload)), workload
+
+
+@click.command(epilog=f"The sections are {', '.join(sections.NAMES)}.")
+@click.argument("chosen", nargs=-1, type=click.Choice(sections.NAMES), metavar="[SECTION]...")
+@click.option(
+    "--workload",
+    "workloads",
+    multiple=True,
+    default=["clustered:1m"],
+    metavar="[LABEL=]WORKLOAD",
+    help="As for `softdraw bench`; repeatable. The comparison takes the first. Default: clustered:1m.",
+)
+@click.option("--only", metavar="NAMES", help="The comparison's contestants, with commas. Default: all.")
+@click.option("--repeats", type=click.IntRange(5, 1000), default=5, show_default=True, help="Rounds for a ratio.")
+@click.option("--page", "path", type=click.Path(exists=True, dir_okay=False), default="docs/performance.md")
+@click.option("--out", type=click.Path(file_okay=False), help="Keep the reports of `softdraw bench` in this folder.")
+@click.option("--keep-coretype", is_flag=True, help="Do not clear OPENBLAS_CORETYPE for the measurements.")
+def main(
+    chosen: tuple[str, ...],
+    workloads: tuple[str, ...],
+    only: str | None,
+    repeats: int,
+    path: str,
+    out: str | None,
+    keep_coretype: bool,
+) -> None:
+    """Measure some sections of the performance page, or all. Other sections, workloads and contestants are kept."""
+    page, chosen, sources = Page(Path(path)), chosen or sections.NAMES, dict(map(_labelled, workloads))
+    with tempfile.TemporaryDirectory(prefix="softdraw-performance-") as scratch:
+        run = Run(page, Path(out or scratch), ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype])
+        try:
+            compared = list(contestants.choose(only))
+            for section in chosen:
+                page.read(section)  # fail now, and not after measuring
+            _measure(run, chosen, sources, compared)
+        except SoftdrawError as error:
+            raise click.ClickException(str(error)) from error
+    if run.failures:
+        raise click.ClickException("\n  ".join(["these were not measured:", *run.failures]))
+
+
+def _measure(run: Run, chosen: Sequence[str], sources: Mapping[str, str], compared: Sequence[str]) -> None:
+    if by_section := {name: some for name, some in sections.OPERATIONS.items() if name in chosen}:
+        for label, source in sources.items():
+            run.operations(label, source, by_section)
+    if "comparison" in chosen:
+        run.comparison(*next(iter(sources.items())), compared)
+    if "hard" in chosen:
+        for source in sections.HARD_WORKLOADS:
+            run.operations(source, source, {"hard": sections.HARD_OPERATIONS})
+    for name in sections.PROGRAMS:
+        if name in chosen:
+            run.program(name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""What each section of the page measures, and its cells."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from softdraw_benchmarks.harness import operations, requests
+from softdraw_benchmarks.harness.results import Results
+from softdraw_benchmarks.harness.tables import comparison_cells, error_figure, figure, race_cells
+
+Record = Mapping[str, Any]
+
+# These have a column for each workload, and share one build of it.
+OPERATIONS: dict[str, Sequence[str]] = {
+    "requests": tuple(requests.CASES),
+    "operations": (*operations.METHODS, "latency"),
+    "tuned": ("tuned_draw",),
+    "threads": ("draw_two_threads", "batch_two_threads"),
+}
+HARD_WORKLOADS = ("flat:1000x32", "flat:10kx64", "unboundable:50kx64")
+HARD_OPERATIONS = ("draw", "log_partition")
+# Each of these is a module of the package, whose output is quoted. The values are its arguments.
+PROGRAMS: dict[str, Sequence[str]] = {
+    "lifecycle": ("--rows", "300000"),
+    "memory": (),
+    "reading": ("--rows", "100000", "--width", "50"),
+    "sharding": ("--rows", "500000"),
+    "structures": ("--turns", "5"),
+}
+NAMES = (*OPERATIONS, "comparison", "hard", *PROGRAMS)
+_COMPARED = ("guarantee", "TV", "c", "p50 ms", "× dense", "batch /s", "build s", "memory MB")
+
+
+def operation_cells(results: Results, names: Sequence[str]) -> dict[str, str]:
+    """Return a workload's column for some of the operations in its results."""
+    (entry,), workload = results["entries"], results["workload"]
+    points = [point for point in entry["points"] if point["operation"] in names]
+    cells = {}
+    if "draw" in names:
+        cells["rows × width"] = f"{workload['rows']:,} × {workload['width']}"
+    for point in points:
+        if "detail" in point:
+            continue
+        if point["operation"] in ("draw", "request"):
+            cells[f"NumPy's {point['operation']}, ms"] = figure(1e3 * point["dense_seconds"])
+        cells[point["label"].removeprefix("request, ")] = "; ".join(_about(point))
+    if "latency" in names:
+        cells["p99 over median latency"] = figure(entry["p99_over_median"])
+        cells["build, s"] = figure(entry["build_seconds"])
+        share = entry["memory_bytes"] / (4 * workload["rows"] * workload["width"])
+        cells["index over the features' memory"] = f"{share:.0%}"
+    if "batch_two_threads" in names and entry["two_threads_over_one"] is not None:
+        cells["softdraw's batch, two threads over one"] = figure(entry["two_threads_over_one"])
+    return cells
+
+
+def contestant_cells(entry: Record) -> dict[str, str]:
+    """Return a contestant's row, at its default settings."""
+    default = next(point for point in entry["points"] if point["default"])
+    cells = comparison_cells(entry, default) | {"× dense": _ratio(default)}
+    return {name: cells[name] for name in _COMPARED}
+
+
+def hardware(machine: Record, warnings: Sequence[str]) -> str:
+    """Return one line on what a figure was measured with, and on anything that casts doubt on it."""
+    versions, blas = machine["versions"], machine["blas"]
+    line = f"{machine['cpu']}, {machine['cores']} cores ({', '.join(machine['simd']) or machine['system']}); "
+    line += f"Python {versions['python']}, NumPy {versions['numpy']} ({blas['library']}, {blas['kernel']} kernel), "
+    line += f"Numba {versions['numba']}"
+    line += "".join(f"; {name}={value}" for name, value in machine["variables"].items())
+    doubts = [warning for warning in warnings if not warning.startswith("cleared ")]
+    return " ".join([f"{line}.", *(f"Warning: {doubt}." for doubt in doubts)])
+
+
+def _about(point: Record) -> Iterator[str]:
+    yield _ratio(point)
+    if point["dense_share"]:
+        yield f"{race_cells(point)['fell back']} dense"
+    if point["operation"] == "tuned_draw":
+        yield f"TV {error_figure(point['error'])}"
+
+
+def _ratio(point: Record) -> str:
+    cells = race_cells(point)
+    return f"**{cells['× dense']}** ({cells['interval']})"
