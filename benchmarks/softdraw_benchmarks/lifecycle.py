@@ -32,12 +32,12 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def time_opening(folder: Path, theta: Float32, threads: int) -> dict[str, float]:
+def time_opening(folder: Path, theta: Float32, threads: int, verify: bool) -> dict[str, float]:
     """Time a process's first steps after its imports. The files are likely to be in the system's cache."""
     started = time.perf_counter()
-    model = softdraw.load(folder, threads=threads)
+    model = softdraw.load(folder, threads=threads, verify=verify)
     return {
-        "load": time.perf_counter() - started,
+        f"load, verify={verify}": time.perf_counter() - started,
         "first draw": seconds_of(lambda: model.sample(theta)),
         "second draw": seconds_of(lambda: model.sample(theta)),
     }
@@ -45,13 +45,14 @@ def time_opening(folder: Path, theta: Float32, threads: int) -> dict[str, float]
 
 def report_opening(model: softdraw.LogLinear, theta: Float32, threads: int, parent: str | None) -> None:
     with tempfile.TemporaryDirectory(dir=parent) as name:
-        times = {"save": seconds_of(lambda: model.save(name))}
+        times = [("save", seconds_of(lambda: model.save(name)))]
         n_bytes = sum(path.stat().st_size for path in Path(name).rglob("*") if path.is_file())
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            times |= pool.submit(time_opening, Path(name), theta, threads).result()
-    click.echo(f"\nSaving {n_bytes / 1e6:,.0f} MB, then opening it in a new process")
-    for step, seconds in times.items():
-        click.echo(f"{step:<14}{seconds:>9.3f} s")
+        for verify in (True, False):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                times += pool.submit(time_opening, Path(name), theta, threads, verify).result().items()
+    click.echo(f"\nSaving {n_bytes / 1e6:,.0f} MB, then opening it each way in a new process")
+    for step, seconds in times:
+        click.echo(f"{step:<20}{seconds:>9.3f} s")
 
 
 def report_changes(model: softdraw.LogLinear, new_rows: Float32, queries: Float32, rebuild_seconds: float) -> None:

@@ -23,10 +23,10 @@ from softdraw.plugin._registry import descriptors
 _READERS: dict[str, Reader[Any]] = {"LogLinear": loglinear_saving.READER, "GumbelMIPS": gumbel_saving.READER}
 
 
-def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: bool = False) -> LogLinear | GumbelMIPS:
+def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: bool = True) -> LogLinear | GumbelMIPS:
     """Open what `LogLinear.save` or `GumbelMIPS.save` wrote, as a model of that class.
 
-    Large arrays are mapped, not read: processes that load one folder share one copy. The folder may be saved over
+    Large arrays are mapped, not copied: processes that load one folder share one copy. The folder may be saved over
     or deleted while the model lives, but its files must not be edited in place. Nothing is unpickled.
 
     Parameters
@@ -36,8 +36,8 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: 
     threads
         The most that a call uses. The default is every core that this process may use.
     verify
-        Compare the checksum of every file, which reads them all. Without it, files over 4 MiB are checked by size
-        alone, if the backend has the capability `checks_files`. Any other backend's folder is verified in full.
+        Compare the checksum of every file, which reads them all. If false, the folder opens at once: files over 4 MiB
+        are checked by size alone, provided that the backend has the capability `checks_files`.
 
     Returns
     -------

@@ -51,14 +51,26 @@ def test_damage_to_any_file_is_refused_by_name(folder, damage):
     assert softdraw.load(folder).version == 1
 
 
-def test_large_files_are_checked_by_size_unless_verify_is_set(folder, monkeypatch):
+def test_large_files_are_checked_by_size_alone_only_on_request(folder, monkeypatch):
     monkeypatch.setattr(verification, "_LARGEST_ALWAYS_CHECKED", 0)
     path = data_folder(folder) / "features.npy"
     path.write_bytes(flipped(path.read_bytes()))
-    assert len(softdraw.load(folder)) == len(WORDS) + 1
+    assert len(softdraw.load(folder, verify=False)) == len(WORDS) + 1
     assert "features.npy is damaged: its checksum" in refusal(folder, verify=True)
     path.write_bytes(path.read_bytes()[:-4])
-    assert "bytes, but was saved with" in refusal(folder)
+    assert "bytes, but was saved with" in refusal(folder, verify=False)
+
+
+@pytest.mark.parametrize("backend", ["naive", "quantized"])
+def test_rows_zeroed_in_a_large_file_are_refused_by_default(backend, tmp_path):
+    features = np.random.default_rng(0).standard_normal((9000, 128), dtype=np.float32)
+    softdraw.LogLinear(features, backend=backend).save(tmp_path)
+    path = data_folder(tmp_path) / "features.npy"
+    assert path.stat().st_size > verification._LARGEST_ALWAYS_CHECKED
+    rows = np.load(path, mmap_mode="r+")
+    rows[4000:4008] = 0
+    rows.flush()
+    assert f"{path} is damaged" in refusal(tmp_path)
 
 
 def test_a_search_library_never_gets_an_unverified_file(tmp_path, monkeypatch):
@@ -70,7 +82,7 @@ def test_a_search_library_never_gets_an_unverified_file(tmp_path, monkeypatch):
     assert "stray.bin is not listed" in refusal(tmp_path)
     (index / "stray.bin").unlink()
     (index / "tree.npz").write_bytes(flipped((index / "tree.npz").read_bytes()))
-    assert "tree.npz is damaged: its checksum" in refusal(tmp_path)
+    assert "tree.npz is damaged: its checksum" in refusal(tmp_path, verify=False)
 
 
 @pytest.mark.parametrize(

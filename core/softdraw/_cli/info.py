@@ -21,7 +21,9 @@ from softdraw._storage.verification import INDEX, verify_contents
 
 @click.command()
 @click.argument("file")
-@click.option("--verify", is_flag=True, help="Compare every checksum of a saved index, and not only the sizes.")
+@click.option(
+    "--verify/--no-verify", help="Compare every checksum of a saved index, or only the sizes.  [default: no-verify]"
+)
 @output_options
 @file_options
 def info(file: str, verify: bool, style: Style, reading: FileOptions) -> None:

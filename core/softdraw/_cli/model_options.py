@@ -154,7 +154,11 @@ def model_options(command: Command) -> Command:
     @click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated.")
     @click.option("--index-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the index.  [default: 0]")
     @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: all cores]")
-    @click.option("--verify", is_flag=True, help="Compare every checksum of a saved index before using it.")
+    @click.option(
+        "--verify/--no-verify",
+        default=True,
+        help="Compare every checksum of a saved index first, or skip those of its large files.  [default: verify]",
+    )
     @file_options
     @functools.wraps(command)
     def run(*arguments: Any, file: str, reading: FileOptions, option: tuple[str, ...], **values: Any) -> Any:
