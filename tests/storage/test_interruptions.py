@@ -89,8 +89,9 @@ def test_a_failed_write_is_an_error_and_changes_nothing(backend, old, tmp_path):
     before = contents(tmp_path / "index")
     # A library may overlook the loss of a file's last bytes, which it writes on closing.
     for limit in (0, max(sizes) // 2, *(size - 1 for size in sizes if size)):
-        with pytest.raises(OSError, match=r"too large|written"), largest_file(limit):
+        with pytest.raises(OSError, match=r"too large|written") as caught, largest_file(limit):
             new.save(tmp_path / "index")
+        assert str(tmp_path / "index") in str(caught.value)
         assert contents(tmp_path / "index") == before
     assert answers(opened_like(old, tmp_path / "index")) == answers(old)
 

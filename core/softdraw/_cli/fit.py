@@ -15,6 +15,8 @@ from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning import fitting
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.model import LogLinear
+from softdraw._storage.arrays import write_array
+from softdraw._storage.failures import naming_failures
 from softdraw.plugin._registry import dense_backend
 
 # About how many dense passes one fit takes without an index.
@@ -59,8 +61,8 @@ def fit(
     found = fitting.fit(model, ids, l2, seed)
     click.echo(f"log posterior {found.log_posterior:.2f} after {len(found.history) - 1} steps", err=True)
     if target is not None:
-        with target.open("xb") as file:
-            np.save(file, found.theta[None])
+        with naming_failures(target):
+            write_array(target, found.theta[None])
     best, chances, guarantee = _likeliest(model, found.theta, n_items, seed)
     seen = set(ids)
     rows = ((at + 1, one, chances[at], one in seen, guarantee) for at, one in enumerate(best.tolist()))

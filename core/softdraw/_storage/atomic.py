@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from softdraw._base.errors import InputError
 from softdraw._storage.checksums import describe_files
+from softdraw._storage.failures import naming_failures
 from softdraw._storage.locks import claim, exclusive
 from softdraw._storage.manifest import DATA_NAME, MANIFEST, Manifest, NewerFormatError, read_manifest, write_json
 
@@ -28,7 +29,7 @@ def replace_contents(folder: Path, write: Callable[[Path], None]) -> None:
     """Make what `write` puts in an empty data folder the contents of `folder`; or fail, and leave them as they were."""
     require_replaceable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with exclusive(folder / LOCK):
+    with naming_failures(folder), exclusive(folder / LOCK):
         require_replaceable(folder)
         _remove_unused(folder)  # what a killed save left may be the room that this one needs
         data = folder / f"data-{secrets.token_hex(8)}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.checksums import file_names
+from softdraw._storage.failures import naming_failures
 from softdraw._storage.parts import Parts, Reader
 
 
@@ -18,7 +19,7 @@ class Packed:
         self._parts, self._reader, self._threads = parts, reader, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with tempfile.TemporaryDirectory(prefix="softdraw-") as name:
+        with tempfile.TemporaryDirectory(prefix="softdraw-") as name, naming_failures(name):
             folder = Path(name)
             self._parts.write_index(folder)
             # As arrays, which pickle's protocol 5 can send without a copy.
@@ -35,5 +36,6 @@ def _unpack(
         for file, data in files.items():
             path = Path(name, file)
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data.data)
+            with naming_failures(path):
+                path.write_bytes(data.data)
         return reader.restore(record, StoredArrays(arrays, source), Path(name), threads)
