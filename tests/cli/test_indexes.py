@@ -67,7 +67,9 @@ def test_damage_is_found_and_never_saved_again(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-4] + bytes(4))
     assert_facts(records("info", folder), checked="sizes")
     new = tmp_path / "new"
-    for arguments in (["info --verify"], ["sample --like=w1 --verify"], ["build -o", new], ["audit -o", new]):
+    assert len(records("sample --like=w1 -n 2 --no-verify", folder)) == 2
+    readers = (["info --verify"], ["sample --like=w1"], ["sample --like=w1 --verify"])
+    for arguments in (*readers, ["build --no-verify -o", new], ["audit --no-verify -o", new]):
         assert "features.npy is damaged" in refusal(*arguments, folder)
     assert not new.exists()
 
@@ -102,6 +104,8 @@ def test_audit_tunes_and_saves(tmp_path):
         ("build words.txt -o new --typical-queries one.npy", "width 1"),
         ("build gumbel -o new --backend lsh", "say --gumbel"),
         ("info missing", "missing"),
+        ("audit index --max-quantile-tv 0.1", "--max-quantile-tv needs --max-tv"),
+        ("audit index --queries queries.npy --max-tv 0.1 --max-quantile-tv 0.1 --quantile 2", "quantile must be"),
         ("info words.txt --verify", "--verify is for a saved index"),
         ("audit gumbel", "has no audit"),
         ("audit index --max-tv 0.1", "--max-tv needs --queries"),

@@ -1,18 +1,23 @@
 """`audit` and `tuned`. Statistical tests have a false-alarm rate of about 1e-9, and none asserts a time."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import special
 
 import softdraw
+from softdraw._engine.inspection import bounds_by_depth
 from softdraw._loglinear import tuning
-from softdraw._loglinear.audit import dense_drawer, measure_errors
+from softdraw._loglinear.audit import ExactLogits, dense_drawer, measure_errors, requests_for
 from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.sketches import Sketches
+from softdraw._loglinear.tuning_limits import Limits
 from softdraw.plugin._dense_search import dense_search
 from softdraw_conformance._check import Violation
 from support.models import build, catalogue, logits_of, require_law
 
-pytestmark = pytest.mark.usefixtures("index_only")
+pytestmark = [pytest.mark.usefixtures("index_only"), pytest.mark.filterwarnings("ignore:.*queries are too few")]
 BACKENDS = [status.name for status in softdraw.plugins() if status.kind == "backend"]
 
 
@@ -41,7 +46,8 @@ def skipping():
 @pytest.fixture
 def fewest_scanned_is_fastest(monkeypatch):
     def modelled(draws, queries):
-        return [(draw.func.__self__.settings or {}).get("scan", 1.0) + 0.01 for draw in draws]
+        settings = [draw.func.__self__.settings or {} for draw in draws]
+        return [one.get("scan", 1.0) + 0.01 + 0.0005 * one.get("spread", 0.0) for one in settings]
 
     monkeypatch.setattr(tuning, "seconds_per_call", modelled)
 
@@ -76,7 +82,7 @@ def test_tuning_says_when_no_settings_will_do(skipping):
         build(features).tuned(queries[:3])
 
 
-def test_settings_that_fail_on_the_held_out_queries_are_refused(skipping):
+def test_settings_that_fail_on_half_of_the_queries_are_refused(skipping):
     features, _, queries = catalogue("peaked")
     chosen_on = np.random.default_rng(0).permutation(8)[:4]
     queries[chosen_on] = 0
@@ -110,6 +116,111 @@ def test_a_tuned_model_is_approximate_within_its_limit_and_shares_the_catalogue(
     assert not fast.log_partition(queries[0]).served
     model.add([-1], 1000 * queries[:1])
     assert fast.sample(queries[0]).ids.tolist() == [-1]
+
+
+def errors_of(model, queries):
+    """Each query's total variation before tightening, from all of its float64 logits."""
+    (request,) = requests_for([snapshot_of(model)], queries, 1.0)
+    solver = request.solver
+    return np.array([ExactLogits(solver, request.query(at)).law_error(solver)[0] for at in range(len(queries))])
+
+
+@pytest.mark.usefixtures("fewest_scanned_is_fastest")
+def test_one_outlying_query_does_not_decide_the_settings():
+    features, _, _ = catalogue("flat")
+    model, queries = build(features), np.random.default_rng(1).standard_normal((328, 48))
+    given, unseen = queries[:128], queries[128:]
+    usual = model.tuned(given)
+    outliers = 100 * features[:200]
+    given[0] = outliers[errors_of(usual, outliers).argmax()]
+    assert errors_of(usual, given[:1]) > 0.9
+    swayed = model.tuned(given)
+    assert swayed._settings == usual._settings
+    assert errors_of(swayed, unseen).mean() <= 0.005
+    given[:8] = given[0]
+    assert errors_of(model.tuned(given), given).mean() <= 0.005
+
+
+@pytest.mark.usefixtures("fewest_scanned_is_fastest")
+def test_a_limit_on_a_quantile_holds_on_unseen_queries():
+    features, _, _ = catalogue("peaked")
+    model, queries = build(features), 6 * np.random.default_rng(1).standard_normal((600, 48))
+    given, unseen = queries[:200], queries[200:]
+    assert np.quantile(errors_of(model.tuned(given, 0.05), unseen), 0.95) > 0.002
+    careful = model.tuned(given, 0.05, max_quantile_tv=0.002)
+    assert careful.guarantee == "approximate"
+    assert np.quantile(errors_of(careful, unseen), 0.95) <= 0.002
+
+
+def test_a_quantile_allows_the_exceptions_that_the_binomial_law_does():
+    limits, allowed = Limits(1.0, 0.01, 0.95), 5  # of 200: at most 5 has chance 0.062, and at most 6 has 0.124
+    assert limits.are_kept(0.02 * (np.arange(200) < allowed))
+    assert not limits.are_kept(0.02 * (np.arange(200) <= allowed))
+
+
+@pytest.mark.usefixtures("fewest_scanned_is_fastest")
+def test_too_few_queries_get_a_warning_and_bad_limits_an_error():
+    features, _, queries = catalogue("flat", 1000)
+    model = build(features)
+    with pytest.warns(UserWarning, match="8 queries are too few.*max_tv=0.005.*at least 100") as caught:
+        model.tuned(queries)
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="at least 230"):
+        model.tuned(queries, 0.1, max_quantile_tv=0.1, quantile=0.99)
+    with warnings.catch_warnings(action="error"):
+        model.tuned(queries, 0.1)
+        build(features, "naive").tuned(queries)
+    for name, value in [("quantile", 1), ("quantile", 0), ("max_quantile_tv", -1)]:
+        with pytest.raises(softdraw.SoftdrawError, match=f"^{name} must"):
+            model.tuned(queries, **{name: value})
+
+
+@pytest.mark.usefixtures("fewest_scanned_is_fastest")
+def test_tuning_stops_at_settings_that_only_get_slower(monkeypatch):
+    features, _, _ = catalogue("flat")
+    model, measure, measured = build(features), Sketches.total_variation, []
+    monkeypatch.setattr(Sketches, "total_variation", lambda *given: measured.append(1) or measure(*given))
+    model.tuned(np.random.default_rng(1).standard_normal((100, 48)))
+    assert 100 <= len(measured) < 100 * len(snapshot_of(model).solver.bounds.settings()) / 3
+
+
+@pytest.mark.parametrize("offset", [0, 1e5])
+@pytest.mark.parametrize("resolution", [1e-3, 1e-9])
+def test_sketches_measure_what_all_the_logits_do(offset, resolution):
+    """Seven of the standard errors that a sketch promises: a false-alarm rate under 1e-9."""
+    features, bias, queries = catalogue("biased", 9000)
+    bias[0] = 1e30
+    model = build(features + np.float32(offset), bias=bias)._with_settings({"scan": 0.02, "spread": -2.0})
+    model.remove(np.arange(50))
+    model.add([-1], features[:1] + np.float32(offset), [6.0])
+    due, (request,) = errors_of(model, queries), requests_for([snapshot_of(model)], queries, 1.0)
+    sketches = Sketches(request, resolution)
+    found = np.array([sketches.total_variation(at, request.solver) for at in range(len(queries))])
+    margins = 7 * np.sqrt(resolution * due) + 1e-9
+    assert (due > margins).any(), "a sketch that saw nothing would pass"
+    assert (abs(found - due) <= margins).all()
+
+
+@pytest.mark.parametrize("depth", [-2, -1])
+def test_the_audit_sees_a_query_built_against_a_deep_code(depth):
+    features = np.random.default_rng(0).standard_normal((500, 128), dtype=np.float32) / np.float32(128**0.5)
+    bias = np.where(np.arange(500) == 0, 4.0, 0.0)
+    model = build(features, bias=bias)
+    solver = snapshot_of(model).solver
+
+    def first_rows_bounds(theta):
+        return np.array(bounds_by_depth(solver.bounds, solver.query(theta, 1.0)))[:, 0] + solver.table.shift
+
+    # The slack is the same for θ and −θ, so their difference reads the row back as each depth has coded it.
+    coded = np.array([first_rows_bounds(axis) - first_rows_bounds(-axis) for axis in np.eye(128)]).T / 2
+    shallow, deep = (features[0] - coded)[[0, depth]]
+    theta = deep - shallow * (deep @ shallow) / (shallow @ shallow)
+    theta *= 12 / np.linalg.norm(theta)
+    logits, bounds = logits_of(features, theta, bias), first_rows_bounds(theta)
+    assert bounds[depth] < logits[0] < bounds[0]
+    due = special.softmax(logits)[0] - special.softmax(np.append(bounds.min(), logits[1:]))[0]
+    assert due > 0.01
+    assert model.audit([theta]).max_tv == pytest.approx(due, rel=1e-3)
 
 
 @pytest.mark.parametrize("scan", [0.0, 0.1])

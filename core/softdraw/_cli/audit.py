@@ -29,6 +29,13 @@ _ITEMS_A_STAND_IN = 3
     metavar="TV",
     help="First choose the fastest settings whose mean total variation is within TV. Needs --queries.",
 )
+@click.option(
+    "--max-quantile-tv",
+    type=click.FloatRange(min=0),
+    metavar="TV",
+    help="With --max-tv: also keep the share --quantile of queries within TV.",
+)
+@click.option("--quantile", type=float, default=0.95, show_default=True, help="The share for --max-quantile-tv.")
 @click.option("-o", "--output", metavar="FOLDER", help="Save the model, with those settings.")
 @output_options
 @model_options
@@ -37,6 +44,8 @@ def audit(
     queries: QueryOptions,
     temperature: float,
     max_tv: float | None,
+    max_quantile_tv: float | None,
+    quantile: float,
     output: str | None,
     style: Style,
 ) -> None:
@@ -47,6 +56,8 @@ def audit(
     """
     if max_tv is not None and queries.path is None:
         raise InputError("--max-tv needs --queries: settings hold only for queries like those they were chosen on")
+    if max_quantile_tv is not None and max_tv is None:
+        raise InputError("--max-quantile-tv needs --max-tv")
     if not 0 < temperature < np.inf:
         raise InputError(f"--temperature must be a finite number above 0, not {temperature}")
     if output is not None:
@@ -57,7 +68,7 @@ def audit(
         raise InputError(f"{source.path} holds a GumbelMIPS, which has no audit; see `softdraw check`")
     thetas = _stand_ins(model) if given is None else given
     if max_tv is not None:
-        model = model.tuned(thetas, max_tv, temperature=temperature)
+        model = model.tuned(thetas, max_tv, temperature=temperature, max_quantile_tv=max_quantile_tv, quantile=quantile)
     report = model.audit(thetas, temperature=temperature)
     if output is not None:
         model.save(output)

@@ -23,6 +23,7 @@ from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.tuning import best_settings
+from softdraw._loglinear.tuning_limits import Limits
 from softdraw._loglinear.view import LocalView
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
@@ -186,7 +187,15 @@ class LogLinear(FilterableModel):
         """
         return audit(snapshot_of(self), queries, temperature)
 
-    def tuned(self, queries: ArrayLike, max_tv: float = 0.005, *, temperature: float = 1.0) -> "LogLinear":
+    def tuned(
+        self,
+        queries: ArrayLike,
+        max_tv: float = 0.005,
+        *,
+        temperature: float = 1.0,
+        max_quantile_tv: float | None = None,
+        quantile: float = 0.95,
+    ) -> "LogLinear":
         """Return the fastest model over this index whose mean total variation on such queries is within `max_tv`.
 
         The result may be "approximate". It shares this model's catalogue, and sees its changes.
@@ -194,11 +203,13 @@ class LogLinear(FilterableModel):
         Parameters
         ----------
         queries
-            Shape (B, d). Settings are chosen on half of them and checked on the rest; if none pass, that is an error.
+            Shape (B, d). A few hundred suit the default limits, and too few for the limits get a warning.
         max_tv
-            The limit on the mean total variation from the softmax.
+            The limit on the mean total variation from the softmax. If no settings keep to the limits, that is an error.
         temperature
             Divides the logits.
+        max_quantile_tv, quantile
+            A second limit, which the total variation of at least the share `quantile` of such queries keeps within.
 
         Examples
         --------
@@ -206,7 +217,8 @@ class LogLinear(FilterableModel):
         >>> softdraw.LogLinear(rows).tuned(rows).guarantee  # the dense product has nothing to trade
         'exact'
         """
-        return self._with_settings(best_settings(snapshot_of(self), queries, max_tv, temperature))
+        limits = Limits.checked(max_tv, max_quantile_tv, quantile)
+        return self._with_settings(best_settings(snapshot_of(self), queries, limits, temperature))
 
     def add(self, ids: Ids, features: ArrayLike, bias: ArrayLike | None = None) -> None:
         """Append items, which have their right probability at once.

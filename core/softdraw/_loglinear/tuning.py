@@ -1,7 +1,9 @@
-"""Choose the fastest search settings that keep the sampler's error within a limit."""
+"""Choose the fastest search settings that keep the sampler's error within limits."""
 
 import functools
+import itertools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,62 +11,99 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
+from softdraw._base.lazy import cached
 from softdraw._base.progress import progress
-from softdraw._base.types import Float64, Int64
-from softdraw._base.validate import as_non_negative, as_queries
-from softdraw._loglinear.audit import ExactLogits, requests_for, seconds_per_call
+from softdraw._base.types import Float64
+from softdraw._base.validate import as_queries
+from softdraw._engine.envelope import Bounds
+from softdraw._engine.solver import Solver
+from softdraw._loglinear.audit import requests_for, seconds_per_call
 from softdraw._loglinear.local_request import LocalRequest
+from softdraw._loglinear.sketches import Sketches
 from softdraw._loglinear.snapshot import Snapshot
+from softdraw._loglinear.tuning_limits import Limits
 
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.
 _WORTHWHILE_GAIN = 1.02
 _FINALISTS, _HEATS = 8, 7
+# Settings are tried in order of what they read, until this many such costs in a row are this much slower than the best.
+_PATIENCE, _MUCH_SLOWER = 2, 1.25
+# An error at the limit is measured to a tenth of itself on each query, unless that takes over 100,000 rows for each.
+_RESOLUTION_SHARE, _FINEST_RESOLUTION = 0.01, 1e-5
 
 
-def best_settings(snapshot: Snapshot, queries: ArrayLike, max_tv: float, temperature: float) -> dict[str, Any] | None:
+def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temperature: float) -> dict[str, Any] | None:
     base = snapshot.catalogue.base
-    max_tv = as_non_negative(max_tv, "max_tv")
     thetas = as_queries(queries, snapshot.catalogue.width, "queries")[0]
     if len(thetas) < _MIN_QUERIES:
-        raise InputError(f"queries has {len(thetas)} rows, but tuning needs at least {_MIN_QUERIES}: it holds half out")
-    settings = [None, *base.bounds.settings()]
-    candidates = [snapshot.with_settings(one) for one in settings]
-    requests = requests_for(candidates, thetas, temperature)
-    chosen_on, held_out = np.array_split(np.random.default_rng(0).permutation(len(thetas)), 2)
-
-    seen = _total_variations(requests, chosen_on, max_tv, "trying settings")
-    # The error varies widely between queries, so the mean must pass by two of its standard errors.
-    passed = [at for at, tv in seen.items() if tv.mean() + 2 * tv.std(ddof=1) / math.sqrt(len(tv)) <= max_tv]
-    checked = _total_variations([requests[at] for at in passed], held_out, max_tv, "checking settings")
-    sound = sorted((passed[at] for at in checked), key=lambda at: seen[at].mean())
-    if not sound:
+        raise InputError(f"queries has {len(thetas)} rows, but tuning needs at least {_MIN_QUERIES}")
+    candidates = [snapshot.with_settings(one) for one in (None, *base.bounds.settings())]
+    bounds = [base.bounds.with_settings(one.settings) if one.settings else base.bounds for one in candidates]
+    judge = _Judge(requests_for(candidates[:1], thetas, temperature)[0], limits)
+    draws = [functools.partial(candidate.sample, temperature=temperature) for candidate in candidates]
+    errors, seconds, n_slower = dict[int, float](), dict[int, float](), 0
+    for group in progress(_by_cost(bounds), "trying settings"):
+        if n_slower >= _PATIENCE and 0 not in group:  # the untuned model is always a candidate
+            continue
+        sound = {at: error for at in group if (error := judge.mean_error(bounds[at])) is not None}
+        if sound:
+            timed = seconds_per_call([draws[at] for at in sound], thetas)
+            n_slower = n_slower + 1 if min(timed) > _MUCH_SLOWER * min(seconds.values(), default=math.inf) else 0
+            errors, seconds = errors | sound, seconds | dict(zip(sound, timed, strict=True))
+    if not errors:
         raise InputError(
-            f"no settings of backend {base.backend!r} keep the mean total variation within max_tv={max_tv:g} on these "
-            'queries; allow more, give more queries, or use backend="auto"'
+            f"no settings of backend {base.backend!r} keep the total variation within {limits} on these queries; "
+            'allow more, give more queries, or use backend="auto"'
         )
-    draws = [functools.partial(candidates[at].sample, temperature=temperature) for at in sound]
-    return settings[sound[_fastest(draws, thetas[chosen_on])]]
+    if len(thetas) < limits.queries_needed and any(one.guarantee == "approximate" for one in bounds):
+        warnings.warn(
+            f"{len(thetas)} queries are too few to be sure of {limits} on others: give at least "
+            f"{limits.queries_needed:,}",
+            stacklevel=3,
+        )
+    finalists = sorted(sorted(seconds, key=seconds.__getitem__)[:_FINALISTS], key=lambda at: (errors[at], at))
+    return candidates[finalists[_fastest([draws[at] for at in finalists], thetas)]].settings
+
+
+def _by_cost(bounds: Sequence[Bounds]) -> list[list[int]]:
+    """Group the candidates by the cost of their bounds, the cheapest first."""
+    costs = [one.fill_cost for one in bounds]
+    order = sorted(range(len(costs)), key=costs.__getitem__)
+    return [list(group) for _, group in itertools.groupby(order, costs.__getitem__)]
+
+
+class _Judge:
+    """Measures settings on a request's queries, the hardest so far first, so that most fail after a few."""
+
+    def __init__(self, request: LocalRequest, limits: Limits) -> None:
+        self._request, self._limits = request, limits
+        self._hardness = np.zeros(len(request.scales))
+
+    @cached
+    def _sketches(self) -> Sketches:
+        lowest = min(self._limits.mean_tv, 0.1 if self._limits.quantile_tv is None else self._limits.quantile_tv, 0.1)
+        return Sketches(self._request, max(_RESOLUTION_SHARE * lowest, _FINEST_RESOLUTION))
+
+    def mean_error(self, bounds: Bounds) -> float | None:
+        """Return the mean total variation, or None if the bounds do not keep to the limits."""
+        if bounds.guarantee != "approximate":
+            return 0.0
+        base = self._request.scope.catalogue.base
+        # Not the catalogue's own solver, which would keep an envelope for every setting that was tried.
+        errors, solver = np.zeros(len(self._hardness)), Solver(base.table, bounds, base.max_norm)
+        for position in np.argsort(-self._hardness, kind="stable"):
+            errors[position] = self._hardness[position] = self._sketches.total_variation(position, solver)
+            if self._limits.are_broken(errors):
+                return None
+        return float(errors.mean()) if self._limits.are_kept(errors) else None
 
 
 def _fastest(draws: Sequence[Callable[[Float64], object]], thetas: Float64) -> int:
-    """Return the place of the first function that is about as fast as any. A few finalists are timed at length."""
-    finalists = np.sort(np.argsort(seconds_per_call(draws, thetas))[:_FINALISTS])
-    heats = np.array_split(thetas, min(_HEATS, len(thetas)))
-    seconds = np.array([seconds_per_call([draws[at] for at in finalists], some) for some in heats])
+    """Return the place of the first function that is about as fast as any."""
+    if len(draws) == 1:
+        return 0
+    seconds = np.array([seconds_per_call(draws, some) for some in np.array_split(thetas, _HEATS)])
     # The machine's speed drifts, so compare within each heat.
     shares = np.median(seconds / seconds.mean(axis=1, keepdims=True), axis=0)
-    return int(finalists[np.argmax(shares <= _WORTHWHILE_GAIN * shares.min())])
-
-
-def _total_variations(requests: list[LocalRequest], positions: Int64, max_tv: float, label: str) -> dict[int, Float64]:
-    """Return the error on each query for the requests whose mean is within `max_tv`, dropping the others early."""
-    running = {at: np.zeros(len(positions)) for at in range(len(requests))}
-    for number, position in enumerate(progress(positions, label)):
-        if not running:
-            break
-        truth = ExactLogits(requests[0].solver, requests[0].query(position))
-        for at, errors in running.items():
-            errors[number] = truth.law_error(requests[at].solver)[0]
-        running = {at: errors for at, errors in running.items() if errors.mean() <= max_tv}
-    return running
+    return int(np.argmax(shares <= _WORTHWHILE_GAIN * shares.min()))
