@@ -1,14 +1,32 @@
 """The one way that softdraw compiles a function with Numba."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 
 from softdraw._base.kernel_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 _BARE = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def _wait_for_compiler() -> None:
+    """Hold a fork back while another thread compiles or loads a kernel. The child would wait on its locks for ever."""
+    global_compiler_lock.acquire()
+    ffi.lib._lock.__enter__()
+
+
+def _release_compiler() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_compiler, after_in_parent=_release_compiler, after_in_child=_release_compiler)
 
 
 def kernel(function: F) -> F:

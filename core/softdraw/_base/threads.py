@@ -43,6 +43,9 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], threads: int) ->
     for helper in helpers:
         helper.start()
     work()
+    for error in list(failures.values()):
+        if isinstance(error, KeyboardInterrupt):  # Ctrl-C does not wait for the items that the helpers are on
+            raise error
     for helper in helpers:
         helper.join()
     if failures:
@@ -51,39 +54,73 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], threads: int) ->
 
 
 class _BlasLimit:
-    """BLAS has one thread count for the process, so overlapping callers share a limit and the last one lifts it."""
+    """Most BLAS libraries have one thread count for the process, so callers share a limit and the last one lifts it."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock, self.holders, self.undo = threading.Lock(), 0, contextlib.ExitStack()
+        self.lock = threading.RLock()
+        self._holders: list[int] = []
+        self._lowered: list[tuple[Any, int]] = []
 
     @contextlib.contextmanager
     def hold(self, threads: int) -> Iterator[None]:
-        with self.lock:
-            if self.holders == 0 and any(library.num_threads > threads for library in _blas().lib_controllers):
-                self.undo.enter_context(_blas().limit(limits=threads))
-            self.holders += 1
+        own: list[tuple[Any, int]] = []
+        holder = threading.get_ident()
         try:
+            with self.lock:
+                self._holders.append(holder)
+                for library in _blas_libraries():
+                    per_thread = _is_per_thread(library)
+                    if (per_thread or len(self._holders) == 1) and (before := library.num_threads) > threads:
+                        (own if per_thread else self._lowered).append((library, before))
+                        _set_threads(library, threads)
             yield
         finally:
             with self.lock:
-                self.holders -= 1
-                if self.holders == 0:
-                    self.undo.close()
+                _restore(own)
+                if holder in self._holders:
+                    self._holders.remove(holder)
+                if not self._holders:
+                    _restore(self._lowered)
+
+    def after_fork_in_child(self) -> None:
+        """Drop the holds of the threads that stayed with the parent."""
+        self.lock.release()
+        self._holders = [holder for holder in self._holders if holder == threading.get_ident()]
+        if not self._holders:
+            _restore(self._lowered)
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _is_per_thread(library: Any) -> bool:
+    """Say whether threadpoolctl sets this library's count for the calling thread alone, as its later versions can."""
+    if hasattr(library, "clear_controlling_thread"):
+        return bool(library.threading_layer == "openmp")
+    return "MKL_Set_Num_Threads_Local" in getattr(library, "check_symbols", ())
+
+
+def _set_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    # threadpoolctl 3.8 ignores every other thread until this one lets go, and another may have to lift the limit.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
+
+
+def _restore(lowered: list[tuple[Any, int]]) -> None:
+    while lowered:
+        _set_threads(*lowered.pop())
 
 
 _LIMIT = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_LIMIT.reset)
+    os.register_at_fork(
+        before=_LIMIT.lock.acquire, after_in_parent=_LIMIT.lock.release, after_in_child=_LIMIT.after_fork_in_child
+    )
 
 
 def blas_threads(threads: int) -> contextlib.AbstractContextManager[None]:

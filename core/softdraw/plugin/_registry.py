@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 import importlib.util
+import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,6 +55,10 @@ class Registry:
         self._lock = threading.Lock()
         self.faults: dict[str, str] = {}
 
+    def renew_lock(self) -> None:
+        """A forked child inherits a lock without the thread that held it."""
+        self._lock = threading.Lock()
+
     def discover(self) -> None:
         """Load each entry point by itself, so that a broken one costs only its own plugins."""
         points = importlib.metadata.entry_points(group="softdraw")
@@ -102,6 +107,8 @@ class Registry:
 def registry() -> Registry:
     """Return the process's registry, discovering plugins on first use."""
     found = Registry()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=found.renew_lock)
     found.discover()
     return found
 

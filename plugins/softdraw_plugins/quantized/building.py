@@ -4,13 +4,18 @@ import numpy as np
 
 from softdraw import BuildContext
 from softdraw.plugin import Array, Float32, Float64, InputError, Int64, blas_threads
-from softdraw.plugin.provisional import aligned_zeros, map_threads, progress
+from softdraw.plugin.provisional import aligned_zeros, available_bytes, in_units, map_threads, progress
 from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, ByteRows, padded_width
 from softdraw_plugins.quantized.clusters import Space, cluster, means
 from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes, encode
 from softdraw_plugins.quantized.metric import balance, rotated_maps
 
 _MAX_ROWS = 2**31 - 2**20
+# The rotation is a dense matrix: making it takes width³ steps, and every query reads it.
+_MAX_WIDTH = 16_384
+# Floors, so that a build that would fit is never refused: float64 matrices of the rotation's size that are alive at
+# once, and a row's bytes beside its code.
+_MATRICES_AT_ONCE, _BYTES_A_ROW = 5, 28
 _CLUSTERING_WIDTH = 160
 _CHUNK_VALUES = 1 << 17
 # A block ends where its rows have become this much shorter, since one radius must stand for them all.
@@ -19,8 +24,7 @@ _RADIUS_RATIO = 0.8
 
 def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Codes:
     n_rows, width = features.shape
-    if n_rows > _MAX_ROWS:
-        raise InputError(f"features has {n_rows} rows, but one quantized index holds {_MAX_ROWS}: use shards")
+    _require_room(n_rows, width)
     unit = max(max_norm, 1e-30)
     # BLAS rounds differently on different numbers of threads. With ours instead, any number builds the same index.
     with blas_threads(1):
@@ -37,6 +41,20 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
     slot_rows[slots] = np.arange(n_rows, dtype=np.int32)
     blocks = split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
     return Codes(query_map, stored, *blocks, slot_rows, planes, factors, lengths)
+
+
+def _require_room(n_rows: int, width: int) -> None:
+    if n_rows > _MAX_ROWS:
+        raise InputError(f"features has {n_rows} rows, but one quantized index holds {_MAX_ROWS}: use shards")
+    if width > _MAX_WIDTH:
+        raise InputError(f'features has width {width:,}, but "quantized" takes at most {_MAX_WIDTH:,}: use "naive"')
+    padded = padded_width(width)
+    needed = max(_MATRICES_AT_ONCE * 8 * padded * width, n_rows * (N_PLANES * padded // 8 + _BYTES_A_ROW))
+    if needed > (available := available_bytes()):
+        raise InputError(
+            f"a quantized index of {n_rows:,} rows of width {width:,} needs at least {in_units(needed)} of memory to "
+            f'build, but {in_units(available)} is available: use shards, or "naive"'
+        )
 
 
 def _describe(features: Float32, unit: float, context: BuildContext) -> tuple[Array, Float32, Float32, Float64 | None]:
