@@ -1,5 +1,6 @@
 """The program as a whole, `softdraw backends` and `softdraw demo`."""
 
+import os
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import softdraw
 from cli.running import records, refusal, run
 
 
-@pytest.mark.parametrize("command", ["audit", "backends", "build", "demo", "info", "partition", "sample"])
+@pytest.mark.parametrize("command", ["audit", "backends", "build", "demo", "info", "partition", "sample", "warmup"])
 def test_every_command_is_listed_and_has_help(command):
     assert f"\n  {command} " in run("--help").stdout
     assert f" {command} [OPTIONS]" in run(f"{command} -h").stdout
@@ -26,6 +27,17 @@ def test_a_reader_that_stops_early_is_no_error():
         assert program.stdout.readline().startswith(b'{"query": "w1", "draw": 0, "id": "w')
         program.stdout.close()
         assert (program.stderr.read(), program.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    "line", ["softdraw --help", "softdraw info --help", "softdraw_benchmarks.memory --rows 100 --queries 1 2"]
+)
+def test_a_pipe_that_is_already_closed_prints_no_traceback(line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing) as pipe:
+        done = subprocess.run([sys.executable, "-m", *line.split()], stdout=pipe, stderr=subprocess.PIPE, check=False)
+    assert done.stderr == b""
 
 
 def test_backends_says_what_to_install():

@@ -51,6 +51,8 @@ def _experiment(command: Callable[..., None]) -> click.Command:
             out.mkdir(parents=True, exist_ok=True)
             with blas_threads(1):
                 command(vectors, out, **values)
+        except BrokenPipeError:  # click ends quietly on this
+            raise
         except (SoftdrawError, OSError) as error:
             raise click.ClickException(str(error)) from error
 

@@ -21,6 +21,7 @@ _SUMMARIES = {
     "info": "Describe a saved index or a vector file.",
     "partition": "Estimate log Z.",
     "sample": "Draw items from a softmax over a vector file or a saved index.",
+    "warmup": "Compile the kernels now, and not in the first call.",
 }
 
 
