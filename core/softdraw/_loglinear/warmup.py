@@ -6,15 +6,16 @@ from softdraw._base.types import Float32
 from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
 
-# Enough rows, and sharp enough queries, for the index to be used in place of the dense product.
-_ROWS, _WIDTH, _QUERY_LENGTH = 20_000, 128, 12.0
+# Enough rows, and sharp enough queries, for a model and a large view to use the index.
+_ROWS, _WIDTH, _QUERY_LENGTH = 32_000, 128, 12.0
 
 
 def warmup() -> None:
     """Compile and cache the kernels that `LogLinear` needs to build, load and serve, so that no later call waits.
 
     This takes a minute or so once, and seconds when they are cached. Run it while building an image: the cache is
-    then used even if it is read-only, on the same kind of CPU. `NUMBA_CACHE_DIR` chooses its folder.
+    then used even if it is read-only, on the same kind of CPU. `NUMBA_CACHE_DIR` chooses its folder. Structures, and
+    backends that `"auto"` does not choose, still compile on first use.
 
     Examples
     --------
@@ -27,8 +28,9 @@ def warmup() -> None:
         model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1)
         _serve(model, queries)
         model.audit(queries[:1])
-        for step in (2, 50):  # a large view has its own codes, and a small one is dense
-            _serve(model.where(np.arange(0, _ROWS, step)), queries)
+        model.tuned(queries[:8], max_tv=0.5)
+        for size in (_ROWS * 7 // 8, _ROWS // 50):  # a large view has its own codes, and a small one is dense
+            _serve(model.where(np.arange(size)), queries)
         model.add([_ROWS], rows[:1])
         model.update([1], rows[:1], bias=[0.5])
         model.remove([3])
