@@ -121,8 +121,15 @@ class _Operations:
     def _draw_on_two_threads(self) -> dict[str, Any]:
         if thread_count(None) < 2:
             raise SoftdrawError("it needs two cores")
-        with threadpool_limits(2, "blas"):
-            return self._race("one draw, two threads a side", self._dense.sample, self._on_threads(2).sample)
+        # A second thread can slow BLAS several times over, which would flatter the ratio.
+        best = min((1, 2), key=self._dense_seconds_on)
+        with threadpool_limits(best, "blas"):
+            row = self._race("one draw, two threads a side", self._dense.sample, self._on_threads(2).sample)
+        return row | {"blas_threads": best}
+
+    def _dense_seconds_on(self, threads: int) -> float:
+        with threadpool_limits(threads, "blas"):
+            return float(np.mean(meters.latencies(self._dense.sample, self._queries, 0.0)))
 
     def _on_threads(self, threads: int) -> Snapshot:
         return Snapshot.of(snapshot_of(self._model).catalogue, None, threads)
