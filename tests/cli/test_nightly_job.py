@@ -105,8 +105,18 @@ def test_text_and_integer_ids_match():
 
 
 def test_pairs_that_match_no_query_are_reported():
-    Path("seen.csv").write_text("user_id,item_id\nU0,w1\n")
-    assert "excluded nothing" in run("sample index --queries users.parquet --exclude-pairs seen.csv").stderr
+    Path("seen.csv").write_text("user_id,item_id\nU0,w1\nu1,w1\nU0,w2\nu7.,w1\n")
+    warning = run("sample index --queries users.parquet --exclude-pairs seen.csv").stderr
+    assert "pairs of 2 of its query ids, which are not in --queries, such as 'U0'" in warning
+
+
+def test_query_ids_past_int64_are_kept_or_refused_but_never_wrapped():
+    ids = np.array([2**64 - 2, *range(7)], np.uint64)
+    pd.DataFrame({"user_id": ids, "vector": list(QUERIES)}).to_parquet("users.parquet")
+    run(line := "sample index --queries users.parquet -o out.parquet")
+    assert pd.read_parquet("out.parquet")["query"].tolist() == ids.tolist()
+    pd.DataFrame({"user_id": ids[::-1], "vector": list(QUERIES)}).to_parquet("users.parquet")
+    assert "an id does not fit its column" in refusal(line)
 
 
 @pytest.mark.parametrize("suffix", READERS)

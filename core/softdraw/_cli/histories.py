@@ -21,8 +21,9 @@ class Histories:
 
     def __init__(self, database: sqlite3.Connection, path: str, finder: ItemFinder, numbered: bool) -> None:
         self._database, self._path, self._finder, self._numbered = database, path, finder, numbered
-        self._is_used = False
-        database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE pairs (query BLOB, row INTEGER)")
+        database.execute("PRAGMA journal_mode = OFF")
+        database.execute("CREATE TABLE pairs (query BLOB, row INTEGER)")
+        database.execute("CREATE TABLE asked (query BLOB PRIMARY KEY) WITHOUT ROWID")
         with progress(range(0), "Reading pairs", unit="pair", unit_scale=True) as bar:
             for queries, items in read_id_pairs(path):
                 rows = finder.rows(items)
@@ -35,16 +36,19 @@ class Histories:
 
     def of(self, query: Any) -> Array:
         """Return the ids of a query's items, each once."""
-        found = self._database.execute("SELECT DISTINCT row FROM pairs WHERE query = ?", [self._key(query)])
-        rows = np.fromiter((row for (row,) in found), np.int64)
-        self._is_used |= len(rows) > 0
-        return self._finder.ids(rows)
+        key = [self._key(query)]
+        self._database.execute("INSERT OR IGNORE INTO asked VALUES (?)", key)
+        found = self._database.execute("SELECT DISTINCT row FROM pairs WHERE query = ?", key)
+        return self._finder.ids(np.fromiter((row for (row,) in found), np.int64))
 
-    def warn_if_unused(self) -> None:
-        if not self._is_used and (first := self._database.execute("SELECT query FROM pairs LIMIT 1").fetchone()):
-            example = first[0].decode(errors="surrogatepass")
+    def warn_of_unasked(self) -> None:
+        """Count the queries that have pairs and were never asked about. One may be another spelling of one that was."""
+        unasked = "SELECT DISTINCT query FROM pairs WHERE query NOT IN asked"
+        count, first = self._database.execute(f"SELECT count(*), min(query) FROM ({unasked})").fetchone()
+        if count:
             warnings.warn(
-                f"{self._path} excluded nothing: none of its queries, such as {example!r}, is an id in --queries",
+                f"{self._path}: ignored the pairs of {count:,} of its query ids, which are not in --queries, such as "
+                f"{first.decode(errors='surrogatepass')!r}",
                 stacklevel=1,
             )
 

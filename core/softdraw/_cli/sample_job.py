@@ -64,7 +64,7 @@ class SampleJob:
             self.n_queries, self.n_rows = self.n_queries + len(batch.labels), self.n_rows + len(block["id"])
             yield len(batch.labels), block
         if histories:
-            histories.warn_if_unused()
+            histories.warn_of_unasked()
         if self.n_short:
             counts = f"{self.n_short:,} of {self.n_queries:,} queries"
             warnings.warn(f"{counts} had too few possible items for -n {self.n_samples}", stacklevel=1)
