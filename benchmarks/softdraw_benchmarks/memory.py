@@ -53,7 +53,7 @@ def _call(folder: str, method: str, queries: Float32) -> tuple[int, int]:
 
 
 @click.command(help=__doc__)
-@click.option("--rows", "n_rows", type=click.IntRange(100), default=10_000, show_default=True)
+@click.option("--rows", "n_rows", type=click.IntRange(100), default=2_000, show_default=True)
 @click.option("--width", type=click.IntRange(1), default=16, show_default=True)
 @click.option("--queries", "sizes", type=click.IntRange(1), nargs=2, default=(1_000, 10_000), show_default=True)
 @click.option("--method", "methods", type=click.Choice(list(_METHODS)), multiple=True, help="[default: all]")

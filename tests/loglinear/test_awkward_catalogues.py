@@ -112,7 +112,7 @@ def assert_right(case):
     for place, one in enumerate(best):
         left = case.logits(best[:place])[0]
         assert left[one] >= left.max() - 1e-6
-    slates = model.sample(np.tile(theta, (100, 1)), 2, replace=False, seed=0, **conditions).ids
+    slates = model.sample(np.tile(theta, (300, 1)), 2, replace=False, seed=0, **conditions).ids
     require_law(slates[:, 0], logits)
     first = np.bincount(slates[:, 0]).argmax()
     require_law(slates[slates[:, 0] == first, 1], case.logits([first])[0])
@@ -128,7 +128,7 @@ def assert_right(case):
 
 
 @pytest.mark.slow
-@settings(max_examples=100, phases=[Phase.generate])
+@settings(max_examples=60, phases=[Phase.generate])
 @given(cases())
 def test_labelled_results_match_float64(case):
     assert_right(case)

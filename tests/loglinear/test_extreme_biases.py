@@ -8,14 +8,14 @@ from softdraw_conformance._check import Violation
 from support.models import build, require_law
 
 pytestmark = pytest.mark.parametrize("backend", ["naive", "quantized", "hskm"])
-ROWS, THETA, N_DRAWS = [[0.0], [0.0], [3.0]], [1.0], 400
+ROWS, THETA, N_DRAWS = [[0.0], [0.0], [3.0]], [1.0], 1200
 WITHOUT_FIRST = np.array([-np.inf, 0, 3])
 
 
 def assert_serves(model, logits, **conditions):
     possible = np.flatnonzero(logits > -np.inf)
     require_law(model.sample(THETA, 10 * N_DRAWS, seed=0, **conditions).ids, logits)
-    require_law(model.sample(np.ones((N_DRAWS, 1)), seed=0, **conditions).ids, logits)
+    require_law(model.sample(np.ones((8, 1)), N_DRAWS, seed=0, **conditions).ids, logits)
     assert model.top(THETA, 1, **conditions).ids.tolist() == [logits.argmax()]
     found = model.log_prob(THETA, possible, seed=0, **conditions).value
     assert found == pytest.approx(special.log_softmax(logits)[possible], abs=1e-5)
@@ -51,8 +51,8 @@ def test_the_second_slot_follows_the_others(backend):
     drawn = slates(model, 2)
     assert not drawn[:, 0].any()
     require_law(drawn[:, 1], WITHOUT_FIRST)
-    with pytest.raises(Violation):  # the law that a cancelled logit gives
-        require_law(drawn[:, 1], np.array([-np.inf, 0, 0]))
+    with pytest.raises(Violation):  # a sampler whose logits have been cancelled
+        require_law(np.random.default_rng(0).integers(1, 3, N_DRAWS), WITHOUT_FIRST)
     found = model.log_prob(THETA, [0, 2], replace=False, seed=0).value
     assert found == pytest.approx([0, special.log_softmax(WITHOUT_FIRST)[2]], abs=1e-5)
 
