@@ -126,6 +126,8 @@ class EstimateJob(Job, Generic[T]):
         Makes the one entry of `results` from the sample at once, since a sample may be as long as the catalogue.
     known
         The log of a mass that the caller will add to Z, which makes the rest matter less.
+    guess
+        A rough log Z, if one is known, at which the pilot aims.
     columns
         If given, `rtol` is wanted for E[x] too, relative to its distance from the mean row.
     repeats
@@ -143,19 +145,21 @@ class EstimateJob(Job, Generic[T]):
         summarise: Callable[[WeightedSample], T],
         *,
         known: float = -math.inf,
+        guess: float = -math.inf,
         columns: ColumnScales | None = None,
         repeats: int = 1,
     ) -> None:
         super().__init__(query, row_filter, key)
         rtol = min(rtol, 1.0)
         self._rtol, self._known, self._columns, self._repeats = rtol, known, columns, repeats
+        self._guess = guess
         self.rounding_allowed = min(rtol / 10, 1e-3)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if columns is None else 2
         self._summarise, self.results = summarise, list[T]()
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        log_z, log_demand = self._known, math.log(_PILOT_DEMAND)
+        log_z, log_demand = max(self._known, self._guess), math.log(_PILOT_DEMAND)
         while played := scheduler.play_near(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
             pilot = WeightedSample.of_round(played)
             if played.level == -math.inf:

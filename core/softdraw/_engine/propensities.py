@@ -40,17 +40,17 @@ class PropensityJob(DrawJob):
             rows = np.concatenate([played.rows[: played.n_heavy] for played in rounds])
             logits = np.concatenate([played.logits[: played.n_heavy] for played in rounds])
             scored, self._log_scored = exclude_scored(mask, rows, logits)
-            self._start_estimate(scored)
+            self._start_estimate(scored, rounds[-1].log_z)
         return finished
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         super().finish(rows, logits, rounding)
-        self._start_estimate(NO_ROWS)
+        self._start_estimate(NO_ROWS, -math.inf)
 
     def _note(self, played: Round) -> None:
         self._rounds.append(played)
 
-    def _start_estimate(self, scored: Int64) -> None:
+    def _start_estimate(self, scored: Int64, guess: float) -> None:
         drawn, logits = self.rows[: self.taken], self.logits[: self.taken]
         # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
         least = logits[-1] if self._distinct and self.taken else logits.max(initial=-np.inf)
@@ -61,4 +61,5 @@ class PropensityJob(DrawJob):
             self._rtol,
             WeightedSample.partition,
             known=float(np.logaddexp(least, self._log_scored)),
+            guess=guess,
         )

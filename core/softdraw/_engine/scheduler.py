@@ -52,10 +52,10 @@ class RoundScheduler:
         self._spent, self._scored, self._rounds = 0.0, 0, 0
         self._reach, self._tight_to, self._allowed_excess = 2.0, math.inf, math.inf
 
-    def set_leeway(self, leeway: float, claims_exact: bool) -> None:
-        """Say how far the bounds have been lowered. Under an exact claim, a row further above its own is an error."""
+    def start_job(self, leeway: float, claims_exact: bool) -> None:
+        """Start a job whose bounds have this leeway. Under an exact claim, a row further above one is an error."""
         self._allowed_excess = leeway * self.bounds.uses_leeway if claims_exact else math.inf
-        self._rounds, self._tight_to = 0, math.inf
+        self._scored, self._rounds, self._tight_to = 0, 0, math.inf
 
     @property
     def cost(self) -> float:

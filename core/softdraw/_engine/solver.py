@@ -215,11 +215,11 @@ class Solver:
     def _play_on_index(self, job: Job, scratch: Scratch, allowance: float) -> Job | None:
         """Play a job and then its successor on one filled envelope. Return the one that is left unfinished, if any."""
         scheduler = self._scheduler(job, self.bounds, scratch, allowance)
-        scheduler.set_leeway(job.leeway, self.bounds.guarantee == "exact")
+        scheduler.start_job(job.leeway, self.bounds.guarantee == "exact")
         unfinished = job.successor if job.play_rounds(scheduler) else job
         if unfinished is not None and unfinished is not job and not unfinished.needs_every_row:
             self.bounds.relax(*scratch, unfinished.leeway)
-            scheduler.set_leeway(unfinished.leeway, self.bounds.guarantee == "exact")
+            scheduler.start_job(unfinished.leeway, self.bounds.guarantee == "exact")
             unfinished = None if unfinished.play_rounds(scheduler) else unfinished
         job.cost = scheduler.cost
         return unfinished
