@@ -76,7 +76,7 @@ def test_scan_codes(run, workload, solver, theta):
 
 def test_cost_of_a_round(run, solver, theta):
     with solver.envelope(solver.query(theta, 1.0)) as envelope:
-        assert run(masses.cost_at, envelope, 10.0) > 0
+        assert run(masses.cost_at, envelope, 10.0, 0.0) > 0
 
 
 def test_build_codes(run, workload):

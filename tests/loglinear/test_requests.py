@@ -81,8 +81,8 @@ def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, mo
     features, bias, queries = catalogue(kind, n_rows=30_000)
     model, logits = build(features, bias=bias), features.astype(float) @ queries[0] + (0 if bias is None else bias)
     bounds, filled = type(model._shared.catalogue.base.bounds), []
-    fill = bounds.fill_together
-    monkeypatch.setattr(bounds, "fill_together", lambda *given: filled.extend(given[2]) or fill(*given))
+    prepare = bounds._prepare
+    monkeypatch.setattr(bounds, "_prepare", lambda *given: filled.append(1) or prepare(*given))
     draws = model.sample(np.tile(queries[0], (600, 1)), 10, replace=False, propensities=True, rtol=0.04, seed=0)
     assert len(filled) == 600
     errors = draws.log_prob.value - [slot_log_probs(logits, slate, False) for slate in draws.ids]

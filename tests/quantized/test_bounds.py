@@ -14,7 +14,7 @@ from softdraw_plugins.quantized import scan, tightening, tiles
 from softdraw_plugins.quantized.bounds import MISS_RATE, QuantizedBounds, tail_share
 from softdraw_plugins.quantized.codes import DEPTHS
 from softdraw_plugins.quantized.index import QuantizedIndex
-from support.models import KINDS, catalogue, logits_of
+from support.models import KINDS, build, catalogue, logits_of
 
 
 def codes_of(features, seed=0, typical=None):
@@ -28,7 +28,7 @@ def row_bounds(bounds, theta, scale=1.0, tail=None):
     envelope = bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8))
     magnitude = np.linalg.norm(theta) * np.linalg.norm(bounds._features.astype(float), axis=1).max() * scale
     tiles.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
-    scan.fill(codes, inputs, work, envelope, 1.0, 0.0)
+    scan.scan_blocks(codes, inputs, work, envelope, np.arange(len(codes.block_clusters)))
     slots = np.argsort(codes.slot_rows)[-bounds.layout.n_rows :]
     coarse = envelope.upper[slots]
     assert (envelope.upper[codes.slot_rows < 0] == -np.inf).all()
@@ -165,3 +165,19 @@ def test_bounds_on_added_rows_never_miss_and_waste_little(shape, size, offset, s
     slack = found - logits_of(rows, theta, bias, 0.5)
     assert (slack >= 0).all()
     assert slack.max() < 0.1 * shape[1]
+
+
+def test_a_scan_spread_over_threads_gives_the_same_draws(monkeypatch):
+    from softdraw_plugins.quantized import bounds as module
+
+    features, bias, queries = catalogue("biased", n_rows=30_000)
+    one, several = (build(features, bias=bias, threads=threads) for threads in (1, 3))
+    spread, run_parts = [], module.run_parts
+    monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(module, "run_parts", lambda parts: spread.append(len(parts)) or run_parts(parts))
+    monkeypatch.setattr("softdraw._engine.solver._WORTH_A_THREAD", 0)
+    for seed, theta in enumerate(queries):
+        first, second = (model.sample(theta, 20, propensities=True, seed=seed) for model in (one, several))
+        assert np.array_equal(first.ids, second.ids)
+        assert np.array_equal(first.log_prob.value, second.log_prob.value)
+    assert spread == [3] * 8

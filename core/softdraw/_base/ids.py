@@ -17,6 +17,8 @@ def as_ids(values: Any, name: str = "ids", *, padded: bool = False) -> Array:
     Text and lists are never left to NumPy, which would turn [1, "a"] into text and drop a string's trailing NULs.
     With `padded`, None is allowed, and becomes the `padding` of the others' type.
     """
+    if type(values) is np.ndarray and values.dtype == np.int64:
+        return values
     if isinstance(values, str):
         ids = np.empty((), object)
         ids[()] = values
@@ -119,7 +121,9 @@ class IdTable:
         if ids.size == 0 or self.n_rows == 0 or (ids.dtype.kind == "O") != self.is_text:
             return np.full(ids.shape, -1)
         if self.values is None:
-            return np.where((ids >= 0) & (ids < self.n_rows), ids.astype(np.int64, copy=False), -1)
+            rows = ids.astype(np.int64)
+            rows[rows.view(np.uint64) >= self.n_rows] = -1  # which a negative number is too, seen as unsigned
+            return rows
         if self.is_text:
             row_of = self._text_rows.get
             return np.array([row_of(one, -1) for one in ids.ravel().tolist()], np.int64).reshape(ids.shape)
@@ -147,7 +151,7 @@ class IdTable:
 
 def require_known(rows: Int64, ids: Array, name: str, *, padded: bool = False) -> Int64:
     """Return `rows`, unless one of them is −1: then name its id in an error. With `padded`, padding may be −1."""
-    if rows.size and rows.min() < 0 and (unknown := (rows < 0) & ~(is_padding(ids) & padded)).any():
+    if rows.size and rows.flat[rows.argmin()] < 0 and (unknown := (rows < 0) & ~(is_padding(ids) & padded)).any():
         raise InputError(f"{name} holds {ids.ravel().item(int(unknown.argmax()))!r}, which is not an id in the model")
     return rows
 

@@ -7,8 +7,8 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.scheduler import Round, RoundScheduler
-from softdraw._kernels.arrivals import take_arrivals
+from softdraw._engine.scheduler import Round, RoundScheduler, log_add
+from softdraw._kernels.arrivals import log_z_left, take_arrivals
 from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
 
 # A kernel cannot be interrupted, so none makes more than this many draws.
@@ -62,10 +62,9 @@ class DrawJob(Job):
                 continue
             if level == -math.inf:
                 return False
-            self._clock = float(np.logaddexp(self._clock, -level))
+            self._clock = log_add(self._clock, -level)
             if self._distinct:
-                left = scheduler.envelope.mask[rows[:n_heavy]] == 0
-                log_z = _log_z_without(logits[:n_heavy][left], logits[n_heavy:] - bounds[n_heavy:] + level)
+                log_z = log_z_left(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
             # If a window of the full length was too short, the likeliest rows arrived repeatedly: lengthen the next.
             stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
 
@@ -89,12 +88,6 @@ class DrawJob(Job):
         if self.taken == stop < len(self.rows):
             self._clock = float(self.log_times[stop - 1])
         return self.taken == stop
-
-
-def _log_z_without(heavy: Float64, light: Float64) -> float:
-    terms = np.concatenate([heavy, light])
-    peak = terms.max(initial=-np.inf)
-    return float(peak + np.log(np.exp(terms - peak).sum())) if peak > -np.inf else -math.inf
 
 
 class TopJob(Job):

@@ -105,6 +105,10 @@ class Bounds:
         """
         return None
 
+    def fill_on_threads(self, scratch: Scratch, query: Query, leeway: float, threads: int) -> Int64 | None:
+        """Do exactly as `fill`, for a query that has up to `threads` threads to itself."""
+        return self.fill(*scratch, query, leeway)
+
     def fill_together(
         self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
     ) -> list[Int64 | None]:
@@ -118,8 +122,12 @@ class Bounds:
         """
         return 0.0
 
-    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
-        """Lower the bounds of an envelope that was filled with no leeway, about as `fill` would have with this much."""
+    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> float:
+        """Turn an envelope that was filled with no leeway into one with about this much, but for a common offset.
+
+        Return that offset, from 0 to `leeway`: the caller takes it from every bound, now and after tightening.
+        """
+        return 0.0
 
     def restricted(self, rows: Int64) -> "Bounds | None":
         """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""

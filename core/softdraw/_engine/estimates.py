@@ -15,7 +15,7 @@ from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.columns import ColumnScales
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.scheduler import Round, RoundScheduler
+from softdraw._engine.scheduler import Round, RoundScheduler, log_add
 from softdraw._kernels.moments import weighted_mean
 from softdraw._kernels.rounds import STRATIFIED
 from softdraw._kernels.scoring import RowTable
@@ -23,6 +23,7 @@ from softdraw._kernels.scoring import RowTable
 T = TypeVar("T")
 _PILOT_DEMAND = 96.0
 _PILOT_VARIANCE = 0.05
+_LEAST_PILOT_ROWS = 64
 _MAX_DILUTION = 4
 _VARIANCE_MARGIN = 1.15
 _FLOAT32_SUM_ROWS, _MOST_CANCELLATION = 1 << 14, 50
@@ -126,8 +127,8 @@ class EstimateJob(Job, Generic[T]):
         Makes the one entry of `results` from the sample at once, since a sample may be as long as the catalogue.
     known
         The log of a mass that the caller will add to Z, which makes the rest matter less.
-    guess
-        A rough log Z, if one is known, at which the pilot aims.
+    earlier
+        The proposals of an earlier round on the same envelope, which serve as the pilot if they are enough.
     columns
         If given, `rtol` is wanted for E[x] too, relative to its distance from the mean row.
     repeats
@@ -145,27 +146,33 @@ class EstimateJob(Job, Generic[T]):
         summarise: Callable[[WeightedSample], T],
         *,
         known: float = -math.inf,
-        guess: float = -math.inf,
+        earlier: Round | None = None,
         columns: ColumnScales | None = None,
         repeats: int = 1,
     ) -> None:
         super().__init__(query, row_filter, key)
         rtol = min(rtol, 1.0)
         self._rtol, self._known, self._columns, self._repeats = rtol, known, columns, repeats
-        self._guess = guess
+        self._earlier = earlier
         self.rounding_allowed = min(rtol / 10, 1e-3)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if columns is None else 2
         self._summarise, self.results = summarise, list[T]()
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        log_z, log_demand = max(self._known, self._guess), math.log(_PILOT_DEMAND)
+        log_z, log_demand = self._known, math.log(_PILOT_DEMAND)
+        if (earlier := self._earlier) is not None:
+            log_z = log_add(earlier.log_z, self._known)
+            own = scheduler.translated(earlier)
+            variance = self._relative_variances(WeightedSample.of_round(own), log_z, scheduler.table)[0]
+            if len(own.rows) >= _LEAST_PILOT_ROWS and variance <= _PILOT_VARIANCE:
+                return self._play_last(scheduler, own.level, log_z, variance)
         while played := scheduler.play_near(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
             pilot = WeightedSample.of_round(played)
             if played.level == -math.inf:
                 self.results = [self._summarise(pilot)]
                 return True
-            log_z = float(np.logaddexp(played.log_z, self._known))
+            log_z = log_add(played.log_z, self._known)
             if played.level > log_z - log_demand + 0.7:
                 continue
             of_z, of_mean = self._relative_variances(pilot, log_z, scheduler.table)
@@ -175,19 +182,23 @@ class EstimateJob(Job, Generic[T]):
             if max(of_z, of_mean / dilution) > _PILOT_VARIANCE and variance > self._rtol**2:
                 log_demand += math.log(4)
                 continue
-            # Variance falls at least in proportion to exp(level). The first of the three levels gives each repeat a
-            # pilot's worth of rows. At the last, any row that holds a share rtol of Z is certain to be counted.
-            precise = played.level + 2 * math.log(self._rtol) - math.log(_VARIANCE_MARGIN * variance + 1e-300)
-            precise -= math.log(max(self._repeats / _REPEATS_A_SAMPLE, 1))
-            level = min(played.level - math.log(self._repeats), precise, log_z + math.log(self._rtol) - _LEEWAY)
-            if (played := scheduler.play_at(self.stream, STRATIFIED, level, self._repeats)) is None:
-                return False
-            self.results = [self._summarise(WeightedSample.of_round(self._shuffled(played), self._repeats))]
-            return True
+            return self._play_last(scheduler, played.level, log_z, variance)
         return False
 
+    def _play_last(self, scheduler: RoundScheduler, pilot_level: float, log_z: float, variance: float) -> bool:
+        """Play the round that gives the result, given a pilot's level and its relative variance."""
+        # Variance falls at least in proportion to exp(level). The first of the three levels gives each repeat a
+        # pilot's worth of rows. At the last, any row that holds a share rtol of Z is certain to be counted.
+        precise = pilot_level + 2 * math.log(self._rtol) - math.log(_VARIANCE_MARGIN * variance + 1e-300)
+        precise -= math.log(max(self._repeats / _REPEATS_A_SAMPLE, 1))
+        level = min(pilot_level - math.log(self._repeats), precise, log_z + math.log(self._rtol) - _LEEWAY)
+        if (played := scheduler.play_at(self.stream, STRATIFIED, level, self._repeats)) is None:
+            return False
+        self.results = [self._summarise(WeightedSample.of_round(self._shuffled(played), self._repeats))]
+        return True
+
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        peak = float(logits.max(initial=-np.inf))
+        peak = float(logits[logits.argmax()]) if len(logits) else -math.inf
         peak = peak if peak > -math.inf else 0.0
         weights = logits - peak
         np.exp(weights, out=weights)

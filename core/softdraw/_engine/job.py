@@ -8,6 +8,7 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.scheduler import RoundScheduler
+from softdraw._kernels.masks import places_among
 
 
 class RowFilter(NamedTuple):
@@ -17,7 +18,9 @@ class RowFilter(NamedTuple):
     allowed: Array | None = None  # distinct rows in order, or a boolean mask over all rows; None allows every row
 
     def without(self, rows: Int64) -> "RowFilter":
-        return RowFilter(np.concatenate([self.excluded, rows]), self.allowed) if len(rows) else self
+        if not len(rows):
+            return self
+        return RowFilter(np.concatenate([self.excluded, rows]) if len(self.excluded) else rows, self.allowed)
 
     def within(self, allowed: Array | None) -> "RowFilter":
         """Narrow this filter by another `allowed`."""
@@ -44,10 +47,15 @@ class RowFilter(NamedTuple):
         return admitted
 
 
+def places_of(rows: Int64, ascending: Int64) -> Int64:
+    """Return the place of each of `rows`, of any shape, in `ascending`; −1 for one that is not there."""
+    if rows.ndim != 1:
+        return places_of(rows.ravel(), ascending).reshape(rows.shape)
+    return places_among(rows.astype(np.int64), ascending)  # a copy, so that the kernel meets one kind of array
+
+
 def is_among(rows: Int64, ascending: Int64) -> Array:
-    if not len(ascending):
-        return np.zeros(rows.shape, bool)
-    return np.asarray(ascending.take(ascending.searchsorted(rows), mode="clip") == rows)
+    return np.asarray(places_of(rows, ascending) >= 0)
 
 
 class Job(ABC):

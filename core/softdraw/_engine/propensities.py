@@ -10,7 +10,7 @@ from softdraw._engine.draws import DrawJob
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.estimates import EstimateJob, WeightedSample
 from softdraw._engine.job import RowFilter
-from softdraw._engine.scheduler import Round, RoundScheduler
+from softdraw._engine.scheduler import Round, RoundScheduler, log_add
 from softdraw._kernels.masks import change_bits, exclude_scored
 from softdraw._kernels.masses import EXCLUDED
 
@@ -29,37 +29,52 @@ class PropensityJob(DrawJob):
     def rest(self) -> tuple[float, float]:
         """Return the log of the mass of the rows that were not drawn, and the log of its standard error."""
         log_z, log_error = self._estimate.results[0]
-        return float(np.logaddexp(log_z, self._log_scored)), log_error
+        return log_add(log_z, self._log_scored), log_error
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         finished, rounds, self._rounds = super().play_rounds(scheduler), self._rounds, []
-        if finished:
+        if finished and scheduler.bounds.fill_cost == math.inf:  # the dense product, whose sum is known in full
+            self._start_estimate(NO_ROWS, None)
+        elif finished:
             # The heavy rows have been scored already, so they count exactly, and are not sampled again.
             mask = scheduler.envelope.mask
             change_bits(mask, self.rows, 0xFF, EXCLUDED)
             rows = np.concatenate([played.rows[: played.n_heavy] for played in rounds])
             logits = np.concatenate([played.logits[: played.n_heavy] for played in rounds])
             scored, self._log_scored = exclude_scored(mask, rows, logits)
-            self._start_estimate(scored, rounds[-1].log_z)
+            self._start_estimate(scored, _proposals(max(rounds, key=lambda one: len(one.rows) - one.n_heavy), mask))
         return finished
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         super().finish(rows, logits, rounding)
-        self._start_estimate(NO_ROWS, -math.inf)
+        self._start_estimate(NO_ROWS, None)
 
     def _note(self, played: Round) -> None:
         self._rounds.append(played)
 
-    def _start_estimate(self, scored: Int64, guess: float) -> None:
+    def _start_estimate(self, scored: Int64, earlier: Round | None) -> None:
         drawn, logits = self.rows[: self.taken], self.logits[: self.taken]
         # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
-        least = logits[-1] if self._distinct and self.taken else logits.max(initial=-np.inf)
+        least = float(logits[-1] if self._distinct and self.taken else logits.max(initial=-np.inf))
         self.successor = self._estimate = EstimateJob(
             self.query,
             RowFilter(np.concatenate([self.row_filter.excluded, drawn, scored]), self.row_filter.allowed),
             derive_seed(self._key, "propensities"),
             self._rtol,
             WeightedSample.partition,
-            known=float(np.logaddexp(least, self._log_scored)),
-            guess=guess,
+            known=log_add(least, self._log_scored),
+            earlier=earlier,
         )
+
+
+def _proposals(played: Round, mask: Array) -> Round | None:
+    """Return a round's light rows as a sample of the rows that are still unmasked; None if it has none."""
+    rows, logits, bounds = (
+        played.rows[played.n_heavy :],
+        played.logits[played.n_heavy :],
+        played.bounds[played.n_heavy :],
+    )
+    left = (mask[rows] & EXCLUDED) == 0
+    if not (total := float(np.exp(logits[left] - bounds[left]).sum())):
+        return None
+    return Round(rows[left], logits[left], bounds[left], 0, played.level, played.level + math.log(total))

@@ -28,6 +28,12 @@ def row_cost(width: int) -> float:
     return 5.0 * width + 2000
 
 
+def log_add(first: float, second: float) -> float:
+    """Return log(exp(first) + exp(second)), sooner than NumPy does."""
+    larger, smaller = (first, second) if first > second else (second, first)
+    return larger + math.log1p(math.exp(smaller - larger)) if smaller > -math.inf else larger
+
+
 class Round(NamedTuple):
     """What `play_round` returns."""
 
@@ -49,8 +55,16 @@ class RoundScheduler:
         self.bounds, self._workspace = bounds, workspace
         self._row_cost = row_cost(len(query.theta))
         self._allowance = allowance / self._row_cost
-        self._spent, self._scored, self._rounds = 0.0, 0, 0
+        self._spent, self._scored, self._rounds, self._offset = 0.0, 0, 0, 0.0
         self._reach, self._tight_to, self._allowed_excess = 2.0, math.inf, math.inf
+
+    def relax(self, leeway: float) -> None:
+        """Give the bounds leeway. Levels and bounds are from now on translated by the part that all rows share."""
+        self._offset = self.bounds.relax(self.envelope, self._workspace, leeway)
+
+    def translated(self, played: Round) -> Round:
+        rows, logits, bounds, n_heavy, level, log_z = played
+        return Round(rows, logits, bounds - self._offset, n_heavy, level - self._offset, log_z)
 
     def start_job(self, leeway: float, claims_exact: bool) -> None:
         """Start a job whose bounds have this leeway. Under an exact claim, a row further above one is an error."""
@@ -91,21 +105,23 @@ class RoundScheduler:
 
     def _tighten_for(self, level: float, budget: float) -> bool:
         """Tighten for a round at `level` if it would exceed `budget`, and say whether it is now worth playing."""
-        cost = cost_at(self.envelope, level)
+        level += self._offset
+        cost = cost_at(self.envelope, level, self._allowance)
         if cost > budget and level < self._tight_to - 0.5:
             left = (self._allowance - self._spent) * self._row_cost
             paid = self.bounds.tighten(self.envelope, self._workspace, level, self._row_cost, left)
             if paid < math.inf:
                 self._spent, self._tight_to = self._spent + paid / self._row_cost, level
-                cost = cost_at(self.envelope, level) if paid else cost
+                cost = cost_at(self.envelope, level, self._allowance) if cost > self._allowance else cost
         return cost <= self._allowance
 
     def _play(
         self, stream: Array, mode: int, wanted: float, budget: float, log_demand: float, stratum: int = 1
     ) -> Round:
         theta, scale, _ = self.query
-        aim = Aim(mode, wanted, budget, self._reach, log_demand, stratum)
+        aim = Aim(mode, wanted + self._offset, budget, self._reach, log_demand - self._offset, stratum)
         played = Round(*play_round(self.envelope, self.table, theta, scale, stream, aim))
+        played = self.translated(played) if self._offset else played
         if self._allowed_excess < math.inf:
             self._require_bounds_hold(played)
         self._rounds += 1

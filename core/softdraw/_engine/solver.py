@@ -189,17 +189,20 @@ class Solver:
     def _try_index(self, jobs: list[Job], allowance: float, threads: int, independent: bool) -> list[Job]:
         """Return the jobs that the index could not finish."""
         if len(jobs) < 2:
-            return jobs and self._attempt(jobs, allowance)
+            return jobs and self._attempt(jobs, allowance, threads)
         alone = len(jobs) < self.bounds.together * threads or (independent and self.bounds.depends_on_batch)
         size = 1 if alone else self.bounds.together
         groups = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         results = map_threads(functools.partial(self._attempt, allowance=allowance), groups, threads)
         return [job for left in results for job in left]
 
-    def _attempt(self, jobs: list[Job], allowance: float) -> list[Job]:
+    def _attempt(self, jobs: list[Job], allowance: float, threads: int = 1) -> list[Job]:
         pool, n_added = self._indexed, len(self._added_rows)
         scratches = [pool.take(n_added, self.hidden, job.row_filter, job.barred()) for job in jobs]
-        filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
+        if len(jobs) == 1:
+            filled = [self.bounds.fill_on_threads(scratches[0], jobs[0].query, jobs[0].leeway, threads)]
+        else:
+            filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
         left = []
         for job, scratch, listed in zip(jobs, scratches, filled, strict=True):
             unfinished: Job | None = job
@@ -218,15 +221,15 @@ class Solver:
         scheduler.start_job(job.leeway, self.bounds.guarantee == "exact")
         unfinished = job.successor if job.play_rounds(scheduler) else job
         if unfinished is not None and unfinished is not job and not unfinished.needs_every_row:
-            self.bounds.relax(*scratch, unfinished.leeway)
+            scheduler.relax(unfinished.leeway)
             scheduler.start_job(unfinished.leeway, self.bounds.guarantee == "exact")
             unfinished = None if unfinished.play_rounds(scheduler) else unfinished
         job.cost = scheduler.cost
         return unfinished
 
     def _scheduler(self, job: Job, bounds: Bounds, scratch: Scratch, allowance: float) -> RoundScheduler:
-        if job.row_filter.allowed is not None:
-            drop_masked(scratch.envelope)
+        if (n_allowed := job.row_filter.n_allowed()) is not None:
+            drop_masked(scratch.envelope, n_allowed / self._n_base)
         return RoundScheduler(scratch.envelope, bounds, scratch.workspace, self.table, job.query, allowance)
 
     def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
@@ -297,7 +300,7 @@ class Solver:
         logits[job.barred()] = -np.inf
         if len(self.hidden):
             logits[self.hidden] = -np.inf
-        rounding = 2.0**-23 * (magnitude + abs(float(logits.max())) + 4)
+        rounding = 2.0**-23 * (magnitude + abs(float(logits[logits.argmax()])) + 4)
         if rounding < rounding_allowed:
             job.finish(None, logits, rounding)
         else:

@@ -106,3 +106,13 @@ def take_arrivals(
         drawn[taken], results[0, taken], results[1, taken] = rows[at], logits[at], np.logaddexp(clock, time - origin)
         taken += 1
     return taken
+
+
+@kernel
+def log_z_left(rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> float:
+    """Return a round's estimate of log Z without the heavy rows that have since been drawn."""
+    total = 0.0
+    for at in range(len(rows)):
+        if at >= n_heavy or not mask[rows[at]]:
+            total += math.exp(min(logits[at] - (level if at < n_heavy else bounds[at]), 600.0))
+    return level + math.log(total) if total else -np.inf

@@ -185,8 +185,11 @@ def tile_cost(envelope: Envelope, tile: int, level: np.float32) -> float:
 
 
 @kernel
-def cost_at(envelope: Envelope, level: float) -> float:
-    """Return about how many rows a round at `level` would score."""
+def cost_at(envelope: Envelope, level: float, enough: float) -> float:
+    """Return about how many rows a round at `level` would score; or a quick bound on that, if it is under `enough`."""
+    bound = math.exp(log_mass(envelope.block_mass, 0, len(envelope.block_flat)) - level)
+    if bound < enough and bound < 1e4:
+        return bound
     cost, rounded = 0.0, round_up(level)
     for block in range(len(envelope.block_flat)):
         first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]

@@ -142,7 +142,7 @@ def _find_tiles(
 
 @bare
 def _find_slots(
-    envelope: Envelope, level: np.float32, rates: Float32, points: Float64, slots: Int64, bounds: Float64
+    envelope: Envelope, level: np.float32, rates: Float32, sums: Float64, points: Float64, slots: Int64, bounds: Float64
 ) -> None:
     """Finish `_find_tiles`: find each point's slot in its tile, and the bound that its rate really stood for."""
     for at in range(len(points)):
@@ -152,11 +152,19 @@ def _find_slots(
         first = slots[at]
         if first < 0 or not math.isnan(bounds[at]):
             continue
-        lanes.store(rates, 0, exp_above(lanes.load(envelope.upper, first, TILE) - level))
-        lane, reached = 0, 0.0
-        for step in range(TILE):
-            reached += rates[step]
-            lane += reached <= points[at]
+        own_rates = exp_above(lanes.load(envelope.upper, first, TILE) - level)
+        lanes.store(rates, 0, own_rates)
+        # The slots are taken as 8 columns of 4, so that a search is 12 additions long and not 32.
+        lanes.store(sums, 0, lanes.fold(lanes.fold(lanes.convert(own_rates, np.float64))))
+        column, reached, before = 0, 0.0, 0.0
+        for step in range(8):
+            reached += sums[step]
+            column += reached <= points[at]
+            before = reached if reached <= points[at] else before
+        lane = column if column < 8 else TILE
+        for step in range(4):
+            before += rates[column % 8 + 8 * step]
+            lane += 8 * (before <= points[at])
         if lane < TILE:
             slots[at], bounds[at] = first + lane, level + math.log(np.float64(rates[lane]))
             lanes.prefetch(envelope.slot_rows, first + lane)
@@ -218,7 +226,7 @@ def _propose(envelope: Envelope, stream: Array, aim: Aim, level: np.float32) -> 
     points = _points(stream, total_rate, aim.mode, aim.stratum)
     slots, rows, bounds = np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points))
     _find_tiles(envelope, level, rates, points, slots, bounds)
-    _find_slots(envelope, level, rates, points, slots, bounds)
+    _find_slots(envelope, level, rates, np.empty(8), points, slots, bounds)
     _to_rows(envelope, slots, rows)
     return rows, bounds
 

@@ -30,13 +30,14 @@ def sample(request: Request, count: int, replace: bool, rtol: float | None) -> D
     request.require_warm()
     found = request.draw(count, not replace, rtol)
     _require_lengths(request, found, count, "n_samples")
-    masses, (values, errors) = [], np.zeros((2, len(found), count))
-    for at, (items, products, biases, _, rest) in enumerate(found):
+    masses, pairs = [], []
+    for items, products, biases, _, rest in found:
         assert rest is not None
         rest.scored = Scored(products, biases)
-        values[at, : len(items)], errors[at, : len(items)] = ItemProbabilities(rest, items, replace).log_prob()
         masses.append(rest)
-    return _draws(request, found, count, "n_samples", _shaped_estimate(request, masses, values, errors))
+        pair = ItemProbabilities(rest, items, replace).log_prob()
+        pairs.append(pair if len(items) == count else tuple(np.pad(part, (0, count - len(items))) for part in pair))
+    return _draws(request, found, count, "n_samples", _estimate(request, masses, pairs, (count,)))
 
 
 def top(request: Request, k: int) -> Draws:
@@ -202,14 +203,14 @@ def _draws(request: Request, found: Sequence[Arrivals], count: int, name: str, l
     return Draws(shaped(_padded_ids(request, found, count)), shaped(logits), *about, own_lengths, request.fingerprint)
 
 
-def _estimate(
-    request: Request, masses: Sequence[Mass], pairs: Sequence[tuple[Any, Any]], shape: tuple[int, ...]
-) -> Estimate:
-    values, errors = (np.array([pair[part] for pair in pairs], float).reshape(len(pairs), *shape) for part in (0, 1))
-    return _shaped_estimate(request, masses, values, errors)
-
-
-def _shaped_estimate(request: Request, masses: Sequence[Mass], values: Float64, errors: Float64) -> Estimate:
-    guarantee, shaped = weakest(*{mass.guarantee for mass in masses}), request.arguments.shaped
-    served = request.guarantee != "approximate"
-    return Estimate(shaped(values), shaped(errors), guarantee, request.version, served, request.fingerprint)
+def _estimate(request: Request, masses: Sequence[Mass], pairs: Sequence[Any], shape: tuple[int, ...]) -> Estimate:
+    if request.arguments.single:
+        guarantee, (values, errors) = masses[0].guarantee, pairs[0]
+        if not shape:
+            values, errors = np.float64(np.asarray(values).item()), np.float64(np.asarray(errors).item())
+    else:
+        guarantee = weakest(*{mass.guarantee for mass in masses})
+        values, errors = (
+            np.array([pair[part] for pair in pairs], float).reshape(len(pairs), *shape) for part in (0, 1)
+        )
+    return Estimate(values, errors, guarantee, request.version, request.guarantee != "approximate", request.fingerprint)

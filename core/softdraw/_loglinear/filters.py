@@ -116,6 +116,9 @@ def _query_group(values: Any, name: str, space: ItemSpace, columns: Any) -> Grou
 
 
 def _group(values: Any, name: str, space: ItemSpace, columns: Any) -> Group:
+    n_columns = (space.n_items, space.view_size, None if columns is None else len(columns))
+    if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1 and len(values) not in n_columns:
+        return Group(values)
     if hasattr(values, "__array__"):
         values = as_array(values, name)
     elif _is_collection(values):
@@ -127,7 +130,6 @@ def _group(values: Any, name: str, space: ItemSpace, columns: Any) -> Group:
         return _at_positions(
             marks, _column_ids(len(marks), name, space, columns, f"a boolean mask of shape {marks.shape}")
         )
-    n_columns = (space.n_items, space.view_size, None if columns is None else len(columns))
     size = len(values) if isinstance(values, list) or np.ndim(values) == 1 else 0
     if size > 2 and size in n_columns and np.asarray(values[:1]).dtype.kind in "iuf" and np.isin(values, (0, 1)).all():
         raise InputError(

@@ -13,6 +13,7 @@ from softdraw._loglinear.masses import Mass
 Pair = tuple[Float64, Float64]
 """Values and their standard errors."""
 _MOST_ROTATIONS = 64
+_NOT_NEEDED = np.empty(0, bool)  # a slate has no repeats to mark
 
 
 class ItemProbabilities:
@@ -24,7 +25,7 @@ class ItemProbabilities:
     def __init__(self, mass: Mass, ids: Array, replace: bool, empty: Array | None = None) -> None:
         assert mass.scored is not None
         self._mass, self._scored, self._replace, self._empty = mass, mass.scored, replace, empty
-        self._counted = first_places(ids) if replace else np.ones(len(ids), bool)
+        self._counted = first_places(ids) if replace else _NOT_NEEDED
         self._values, self._log_norms = slot_log_probs(
             *mass.scored[:2], self._counted, mass.log_z, mass.shift, mass.scale, replace
         )
@@ -75,9 +76,9 @@ class ItemProbabilities:
 
     def _summed_over_slots(self, factors: Float64) -> Float64:
         """Return, for each item, Σ factors[s] · P(the item wins slot s) over the slots in which it competes."""
-        chances = np.exp(self._values) * self._counted
+        chances = np.exp(self._values)
         if self._replace:
-            return np.asarray(chances * factors.sum())
+            return np.asarray(chances * self._counted * factors.sum())
         sums, left = factors.copy(), np.where(self._log_norms < np.inf, -np.expm1(self._values), 1.0)
         # Each slot leaves this share of its mass to the next.
         for slot in range(1, len(sums)):

@@ -11,7 +11,7 @@ from softdraw._base.types import Array, Int64
 from softdraw._base.validate import read_only
 from softdraw._engine.biases import usual_shift
 from softdraw._engine.envelope import NO_ROWS, DenseBounds
-from softdraw._engine.job import RowFilter, is_among
+from softdraw._engine.job import RowFilter, is_among, places_of
 from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.catalogue import Catalogue
@@ -129,9 +129,9 @@ class ViewScope(Scope):
     def own_rows(self, rows: Int64) -> Int64:
         if self.subset.solver is None:
             return rows
-        own = _places(rows, self.subset.rows)
+        own = places_of(rows, self.subset.rows)
         if len(self._added):
-            added = _places(rows, self._added)
+            added = places_of(rows, self._added)
             own = np.where(added >= 0, self.subset.solver.table.n_base + added, own)
         return own
 
@@ -156,13 +156,6 @@ class ViewScope(Scope):
     @cached
     def _catalogue_rows(self) -> Int64:
         return np.concatenate([self.subset.rows if self.subset.size else [0], self._added])
-
-
-def _places(rows: Int64, ascending: Int64) -> Int64:
-    if not len(ascending):
-        return np.full(rows.shape, -1)
-    places = ascending.searchsorted(rows)
-    return np.where(ascending.take(places, mode="clip") == rows, places, -1)
 
 
 def standing_filter(catalogue: Catalogue, items: Array, found: Int64 | None, allows: bool) -> IdSet:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from softdraw.plugin import Float32, Float64, Guarantee, Int64
-from softdraw.plugin.provisional import aligned_zeros, cached
+from softdraw.plugin.provisional import aligned_zeros, cached, run_parts
 from softdraw.plugin.provisional.envelopes import (
     NO_ROWS,
     TILE,
@@ -29,6 +30,10 @@ from softdraw_plugins.quantized.subsets import gathered_codes
 MISS_RATE = 0.99e-6
 """The chance, over the rotation, that any of a row's bounds is too low."""
 _PROBE_ROWS = 64
+# A thread must scan about this much to repay waking it.
+_BYTES_A_THREAD = 2.5e6
+# A scan rewrites the masses of up to three tiles past its end, so this many blocks between two threads wait for both.
+_SEAM = 3
 # With less slack than this at the deepest code, bounds are never useless.
 _HARMLESS_SLACK = 4.0
 
@@ -68,7 +73,7 @@ class QuantizedBounds(Bounds):
         self._codes, self._features, self._bias, self._miss_rate = codes, features, bias, miss_rate
         self._stored = stored
         self.layout = Layout(len(features if stored is None else stored), codes.slot_rows, codes.block_tiles)
-        self._share, self._spread = 1.0, 0.0
+        self._share, self._spread, self._all_blocks = 1.0, 0.0, np.arange(len(codes.block_clusters))
         self.together = scan.TOGETHER if codes.planes.shape[2] <= 2 * tiles.LINES_AT_ONCE else 1
         self._scan_cost = 0.55 * codes.planes[0].nbytes + (12 if bias is None else 15) * len(codes.slot_rows)
         self._fixed_cost = 0.8 * (codes.query_map.nbytes + codes.centres.values.nbytes)
@@ -105,6 +110,9 @@ class QuantizedBounds(Bounds):
     def fill(self, envelope: Envelope, workspace: tiles.Workspace, query: Query, leeway: float) -> Int64 | None:
         return self._scan(envelope, workspace) if self._prepare(workspace, query, leeway) else None
 
+    def fill_on_threads(self, scratch: Scratch, query: Query, leeway: float, threads: int) -> Int64 | None:
+        return self._scan(*scratch, threads) if self._prepare(scratch.workspace, query, leeway) else None
+
     def fill_together(
         self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
     ) -> list[Int64 | None]:
@@ -120,8 +128,8 @@ class QuantizedBounds(Bounds):
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         return tightening.tighten(self._codes, self._inputs, workspace, envelope, level, row_cost, allowance)
 
-    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
-        tightening.relax(self._codes, self._inputs, workspace, envelope, leeway)
+    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> float:
+        return tightening.relax(self._codes, self._inputs, workspace, envelope, leeway)
 
     def restricted(self, rows: Int64) -> "QuantizedBounds":
         codes = gathered_codes(self._codes, rows, self.layout.n_rows)
@@ -155,8 +163,19 @@ class QuantizedBounds(Bounds):
         slack = 1.5 * self._inputs.tail * length * self._deepest_error
         return slack <= _HARMLESS_SLACK or slack <= self._useless_slack(query)
 
-    def _scan(self, envelope: Envelope, workspace: tiles.Workspace) -> Int64:
-        scan.fill(self._codes, self._inputs, workspace, envelope, self._share, self._spread)
+    def _scan(self, envelope: Envelope, workspace: tiles.Workspace, threads: int = 1) -> Int64:
+        given, blocks = (self._codes, self._inputs, workspace, envelope), self._all_blocks
+        if self._share < 1:
+            blocks = workspace.blocks[: scan.cover_blocks(*given, self._share, self._spread)]
+        n_parts = min(threads, int(self._share * self._scan_cost / _BYTES_A_THREAD), len(blocks) // (4 * _SEAM))
+        if n_parts < 2:
+            scan.scan_blocks(*given, blocks)
+            return NO_ROWS
+        edges = [len(blocks) * part // n_parts for part in range(n_parts + 1)]
+        inner = [blocks[start + _SEAM * (start > 0) : stop] for start, stop in itertools.pairwise(edges)]
+        run_parts([functools.partial(scan.scan_blocks, *given, part) for part in inner])
+        for start in edges[1:-1]:
+            scan.scan_blocks(*given, blocks[start : start + _SEAM])
         return NO_ROWS
 
     def _useless_slack(self, query: Query) -> float:

@@ -48,7 +48,7 @@ def _finish_block(inputs: BoundInputs, work: Workspace, envelope: Envelope, bloc
     update_fresh_block_masses(envelope, block, centre + inputs.block_bias[block] * np.float32(work.numbers[SCALE]))
 
 
-@bare
+@kernel
 def scan_blocks(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, blocks: Int64) -> None:
     """Bound the rows of these blocks, which are in order."""
     terms, tile_bytes = depth_terms(codes, inputs, work, 0), codes.planes.shape[2] * TILE
@@ -87,31 +87,31 @@ def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
 
 
 @kernel
-def fill(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, share: float, spread: float) -> None:
-    """Scan the blocks that hold the most promising `share` of the rows, and cover each of the others with one bound.
+def cover_blocks(
+    codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, share: float, spread: float
+) -> int:
+    """Cover each block with one bound. List those that hold the most promising `share` of the rows, and count them.
 
     That bound is `spread` standard deviations above the centre, were the block's longest row to point at random.
     """
-    threshold, count = -np.inf, 0
-    if share < 1:
-        deviation = work.numbers[LENGTH] / math.sqrt(len(work.rotated))
-        for block in range(len(codes.block_clusters)):
-            middle = work.centre_logits[codes.block_clusters[block]] + inputs.block_bias[block] * work.numbers[SCALE]
-            flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
-            work.priorities[block] = middle + _PRIORITY_SPREAD * deviation * codes.block_radii[block]
-            work.block_states[block] = COVERED
-        threshold = _quantile(work.priorities, codes.block_tiles, share) if share > 0 else np.inf
+    deviation, count = work.numbers[LENGTH] / math.sqrt(len(work.rotated)), 0
+    for block in range(len(codes.block_clusters)):
+        middle = work.centre_logits[codes.block_clusters[block]] + inputs.block_bias[block] * work.numbers[SCALE]
+        flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
+        work.priorities[block] = middle + _PRIORITY_SPREAD * deviation * codes.block_radii[block]
+        work.block_states[block] = COVERED
+    threshold = _quantile(work.priorities, codes.block_tiles, share) if share > 0 else np.inf
     for block in range(len(codes.block_clusters)):
         work.blocks[count] = block
-        count += share >= 1 or work.priorities[block] > threshold
-    scan_blocks(codes, inputs, work, envelope, work.blocks[:count])
+        count += work.priorities[block] > threshold
+    return count
 
 
 @kernel
 def fill_together(
     codes: Codes, inputs: BoundInputs, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]
 ) -> None:
-    """Scan every block for TOGETHER queries, reading the codes once. The bounds are those of `fill`."""
+    """Scan every block for TOGETHER queries, reading the codes once. The bounds are those of `scan_blocks`."""
     _scan_together(codes, inputs, works, envelopes)
 
 

@@ -1,14 +1,15 @@
 """Lower a query's bounds where that costs less than the rows it saves: scan covered blocks, and read deeper codes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from softdraw.plugin.provisional import bare, kernel, lanes
+from softdraw.plugin.provisional import bare_inline, kernel, lanes
 from softdraw.plugin.provisional.envelopes import (
-    ROUNDING,
     TILE,
     Envelope,
+    flatten_block,
     round_up,
     tile_cost,
     tile_log_mass,
@@ -20,6 +21,7 @@ from softdraw_plugins.quantized.tiles import (
     COVERED,
     LEAST_SLACK,
     LEEWAY,
+    MARGIN,
     SCANNED,
     TIGHTENED,
     BoundInputs,
@@ -33,10 +35,14 @@ from softdraw_plugins.quantized.tiles import (
 
 # The wait for a tile's first line, in bytes of reading.
 _TILE_LATENCY = 1500.0
+# Raising a tile's bounds by less than this is not worth the pass over them.
+_LEAST_RAISE = 0.5
+# After a step cheaper than this, in bytes, planning another would cost more than it could save.
+_LEAST_PRICE_TO_GO_ON = 1e6
 _DEEPEST = len(DEPTHS) - 1
 
 
-@bare
+@kernel
 def _plan(
     codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, level: float, worth: float
 ) -> tuple[int, int, float]:
@@ -73,8 +79,8 @@ def _plan(
     return n_blocks, n_tiles, price
 
 
-@bare
-def _deepen(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, count: int) -> None:
+@kernel
+def deepen(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, count: int) -> None:
     """Lower the planned tiles' bounds to those of their deeper codes, fetching each tile during the one before."""
     planes, plan = codes.planes, work.plan
     n_tiles, tile_bytes = planes.shape[1], planes.shape[2] * TILE
@@ -101,7 +107,6 @@ def _deepen(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelo
             update_block_mass(envelope, block)
 
 
-@kernel
 def tighten(
     codes: Codes,
     inputs: BoundInputs,
@@ -113,42 +118,56 @@ def tighten(
 ) -> float:
     """Tighten for a round at `level`, and return the cost; infinity if even the first step is over `allowance`."""
     paid = 0.0
-    for _ in range(len(DEPTHS)):
+    for _ in DEPTHS:
         n_blocks, n_tiles, price = _plan(codes, inputs, work, envelope, level, 0.8 * row_cost)
         if price == 0 or paid + price > allowance:
-            return paid if paid or price == 0 else np.inf
-        scan_blocks(codes, inputs, work, envelope, work.blocks[:n_blocks])
-        _deepen(codes, inputs, work, envelope, n_tiles)
+            return paid if paid or price == 0 else math.inf
+        if n_blocks:
+            scan_blocks(codes, inputs, work, envelope, work.blocks[:n_blocks])
+        if n_tiles:
+            deepen(codes, inputs, work, envelope, n_tiles)
         paid += price
+        if price < _LEAST_PRICE_TO_GO_ON and not n_blocks:
+            break
     return paid
 
 
-@kernel
 def deepen_all(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, level: int) -> None:
     """Lower the bounds of every scanned block to those of the codes of depth DEPTHS[level]."""
-    count = 0
-    for block in range(len(codes.block_clusters)):
-        if work.block_states[block] != COVERED:
-            for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
-                work.plan[count, 0], work.plan[count, 1], work.plan[count, 2] = block, tile, level
-                count += 1
-    _deepen(codes, inputs, work, envelope, count)
+    blocks = np.repeat(np.arange(len(codes.block_clusters)), np.diff(codes.block_tiles))
+    tiles = np.flatnonzero(work.block_states[blocks] != COVERED)
+    work.plan[: len(tiles)] = np.column_stack([blocks[tiles], tiles, np.full(len(tiles), level)])
+    deepen(codes, inputs, work, envelope, len(tiles))
+
+
+@bare_inline
+def _discount(codes: Codes, terms: Any, level: int, tile: int, leeway: float) -> float:
+    """Return what leeway would take from the bound of a tile's first row. Its other rows have much the same slack."""
+    factor = lanes.load(codes.factors, (level * codes.planes.shape[1] + tile) * TILE, 1)
+    return min(leeway, float(lanes.total(tile_slack(factor, terms))) * (1 - LEAST_SLACK))
 
 
 @kernel
-def relax(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, leeway: float) -> None:
-    """Lower each scanned tile by what leeway would have taken from its first row. Its rows have much the same slack."""
-    n_tiles = codes.planes.shape[1]
+def relax(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, leeway: float) -> float:
+    """Return what leeway would take from the heaviest block, having raised the tiles from which it would take less."""
+    heaviest, terms = 0, depth_terms(codes, inputs, work, 0)
     for block in range(len(codes.block_clusters)):
-        if work.block_states[block] == COVERED:
+        lanes.prefetch(codes.factors, codes.block_tiles[block] * TILE)
+        heaviest = block if envelope.block_mass[block] > envelope.block_mass[heaviest] else heaviest
+    offset = _discount(codes, terms, 0, codes.block_tiles[heaviest], leeway)
+    for block in range(len(codes.block_clusters)):
+        first, state = codes.block_tiles[block], work.block_states[block]
+        if state == COVERED and not math.isnan(envelope.block_flat[block]):
+            flatten_block(envelope, block, envelope.block_flat[block] + offset)
+        if state == COVERED or (state == SCANNED and offset - _discount(codes, terms, 0, first, leeway) < _LEAST_RAISE):
             continue
-        for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
-            level = work.tile_levels[tile] if work.block_states[block] == TIGHTENED else 0
-            factor = lanes.load(codes.factors, (level * n_tiles + tile) * TILE, 1)
-            slack = lanes.total(tile_slack(factor, depth_terms(codes, inputs, work, level)))
-            drop = np.float32(min(leeway, slack * (1 - LEAST_SLACK)))
-            lanes.store(envelope.upper, tile * TILE, lanes.load(envelope.upper, tile * TILE, TILE) - drop)
-            mass = envelope.tile_mass[tile] - drop
-            envelope.tile_mass[tile] = mass * np.float32(1 + ROUNDING / 2 if mass > 0 else 1 - ROUNDING / 2)
+        for tile in range(first, codes.block_tiles[block + 1]):
+            level = work.tile_levels[tile] if state == TIGHTENED else 0
+            rise = np.float32(offset - _discount(codes, depth_terms(codes, inputs, work, level), level, tile, leeway))
+            if rise >= _LEAST_RAISE:
+                lanes.store(envelope.upper, tile * TILE, lanes.load(envelope.upper, tile * TILE, TILE) + rise)
+                envelope.tile_mass[tile] = tile_log_mass(lanes.load(envelope.upper, tile * TILE, TILE))
         update_block_mass(envelope, block)
     work.numbers[LEEWAY] = leeway
+    work.numbers[MARGIN] += offset
+    return offset

@@ -15,7 +15,7 @@ from softdraw.plugin.provisional.envelopes import ROUNDING, TILE, products_above
 from softdraw_plugins.quantized.codes import DEPTHS, ERROR_BITS, SCALE_ERROR, Codes
 
 # Places in `Workspace.numbers`.
-LENGTH, SCALE, _STEP, _TOTAL, _RESIDUE, LEEWAY, _MARGIN = range(7)
+LENGTH, SCALE, _STEP, _TOTAL, _RESIDUE, LEEWAY, MARGIN = range(7)
 N_NUMBERS = 7
 # Values of `Workspace.block_states`.
 COVERED, SCANNED, TIGHTENED = range(3)
@@ -78,7 +78,7 @@ def prepare(codes: Codes, work: Workspace, theta: Float64, scale: float, magnitu
     # Three errors: the query's rounding to integers, the bits taken from the scale, and float32 sums. By
     # Cauchy-Schwarz each changes a product by at most its length times the code's.
     numbers[_RESIDUE] = math.sqrt(missed) + (3 * SCALE_ERROR + 16 * ROUNDING) * numbers[LENGTH]
-    numbers[SCALE], numbers[LEEWAY], numbers[_MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
+    numbers[SCALE], numbers[LEEWAY], numbers[MARGIN] = scale, leeway, 1e-6 + 1e-9 * magnitude
     return math.sqrt(square)
 
 
@@ -150,7 +150,7 @@ def depth_terms(codes: Codes, inputs: BoundInputs, work: Workspace, level: int) 
 @bare_inline
 def centre_bound(codes: Codes, work: Workspace, block: int) -> np.float32:
     centre = work.centre_logits[codes.block_clusters[block]]
-    return np.float32(centre + abs(centre) * ROUNDING + work.numbers[_MARGIN])
+    return np.float32(centre + abs(centre) * ROUNDING + work.numbers[MARGIN])
 
 
 @bare_inline

@@ -7,6 +7,7 @@ own, and `structures` for a structure's batched hooks.
 from softdraw._base.jit import bare, bare_inline, inline, kernel
 from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
+from softdraw._base.parallel import run_parts
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
@@ -30,5 +31,6 @@ __all__ = [
     "progress",
     "read_only",
     "row_chunks",
+    "run_parts",
     "score_rows",
 ]
