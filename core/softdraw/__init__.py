@@ -33,6 +33,7 @@ _LAZY = {
     "model_average": "_learning.averaging",
     "off_policy_value": "_learning.off_policy",
     "read_vectors": "_files.read",
+    "warmup": "_loglinear.warmup",
     "structure": "_structured.lookup",
 }
 
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from softdraw._loglinear.audit import AuditReport
     from softdraw._loglinear.filterable import View
     from softdraw._loglinear.model import LogLinear
+    from softdraw._loglinear.warmup import warmup
     from softdraw._structured.estimators import estimate_gradient
     from softdraw._structured.lookup import structure
     from softdraw.plugin._bounded_index import BoundedIndex
@@ -95,4 +97,5 @@ __all__ = [
     "register",
     "structure",
     "unregister",
+    "warmup",
 ]

@@ -97,7 +97,7 @@ def test_a_doubtful_header_above_pairs_is_named(write, content, warning, n_pairs
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("user,item,rating\n1,2,5\n", "has 3 columns"),
+        ("who,what,rating\n1,2,5\n", "has 3 columns"),
         ("1,2\n3,4,5\n", "line 2: does not have exactly two cells"),
         ("1,2\n3,\n", "line 2: does not have exactly two cells"),
         ('{"user": 1, "item": null}', "line 1: is not a pair of ids"),
@@ -105,3 +105,18 @@ def test_a_doubtful_header_above_pairs_is_named(write, content, warning, n_pairs
 )
 def test_faulty_pairs_are_named(write, refusal, content, cause):
     assert cause in refusal(write(content, "pairs"), pairs)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "when,item_id,user_id\n2024-01-01,7,a\n,8,b\n",
+        "Seen, by week\n\n# exported\nwhen;User;Item\n1;a;7\n# later\n2;b;8\n",
+        '{"user": "a", "when": 1.5, "item": 7}\n{"user": "b", "item": 8}\n',
+    ],
+)
+def test_pairs_are_found_by_name_among_other_columns_and_below_a_title(text, tmp_path):
+    (tmp_path / "seen.txt").write_text(text)
+    with pytest.warns(UserWarning, match="did not use 'when'"):
+        ((queries, items),) = read_id_pairs(tmp_path / "seen.txt")
+    assert (queries.tolist(), items.tolist()) == (["a", "b"], ["7", "8"])

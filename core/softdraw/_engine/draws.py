@@ -27,15 +27,8 @@ class DrawJob(Job):
     def __init__(self, query: Query, row_filter: RowFilter, key: int, count: int, distinct: bool) -> None:
         super().__init__(query, row_filter, key)
         self.rows, self._results = np.empty(count, np.int64), np.empty((2, count))
+        self.logits, self.log_times = self._results[0], self._results[1]
         self.taken, self._distinct, self._clock = 0, distinct, -math.inf
-
-    @property
-    def logits(self) -> Float64:
-        return self._results[0]  # type: ignore[no-any-return]
-
-    @property
-    def log_times(self) -> Float64:
-        return self._results[1]  # type: ignore[no-any-return]
 
     def barred(self) -> Int64:
         excluded = self.row_filter.excluded

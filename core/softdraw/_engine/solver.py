@@ -94,7 +94,7 @@ class Solver:
 
     def __init__(self, table: RowTable, bounds: Bounds, max_norm: float) -> None:
         self.table, self.bounds, self._max_norm = table, bounds, max_norm
-        self._n_base, self._width = table.n_base, table.features.shape[1]
+        self._n_base, self.n_rows, self._width = table.n_base, table.n_rows, table.features.shape[1]
         self._added: AddedRows | None = None
         self._added_rows, self._added_bias, self._has_low_added = NO_ROWS, np.empty(0), False
         self.pinned = self.hidden = pinned_among(table.bias, table.shift) if len(table.bias) else NO_ROWS
@@ -106,7 +106,7 @@ class Solver:
         """Return the solver of these base rows with changes. It shares all that depends on the base alone."""
         other, shift = copy.copy(self), self.table.shift
         other.table = self.table._replace(added=added.features, added_bias=read_only(added.bias))
-        other._added, other._max_norm = added, max(self._max_norm, max_norm)
+        other._added, other._max_norm, other.n_rows = added, max(self._max_norm, max_norm), other.table.n_rows
         other._added_rows, other._added_bias = self._n_base + np.arange(len(added)), shifted_bias(added.bias, shift)
         other._has_low_added = bool(((other._added_bias < -BIAS_RANGE) & (other._added_bias > -np.inf)).any())
         pinned = np.concatenate([self.pinned, self._n_base + pinned_among(added.bias, shift)])

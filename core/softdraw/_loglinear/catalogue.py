@@ -19,6 +19,7 @@ from softdraw._engine.envelope import NO_ROWS
 from softdraw._engine.job import is_among
 from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
+from softdraw._loglinear.filters import ItemSpace
 from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._storage.fingerprints import as_fingerprint
 
@@ -73,11 +74,11 @@ class Catalogue:
     def __len__(self) -> int:
         return self.n_rows - len(self.removed)
 
-    @property
+    @cached
     def width(self) -> int:
         return int(self.base.features.shape[1])
 
-    @property
+    @cached
     def n_rows(self) -> int:
         return len(self.base.features) + (0 if self.changes is None else len(self.changes.added))
 
@@ -92,6 +93,10 @@ class Catalogue:
     @property
     def digest(self) -> int:
         return self.base.digest + (0 if self.changes is None else self.changes.digest)
+
+    @cached
+    def space(self) -> ItemSpace:
+        return ItemSpace(len(self), self.width, len(self) in self.stale_sizes)
 
     @cached
     def fingerprint(self) -> str:

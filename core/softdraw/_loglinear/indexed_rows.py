@@ -109,7 +109,7 @@ class IndexedRows:
         self._digest.append(total)
 
     def solver(self, settings: Mapping[str, Any] | None) -> Solver:
-        key = repr(settings or None)
+        key = repr(settings) if settings else ""
         if key not in self._solvers:
             bounds = self.bounds.with_settings(settings) if settings else self.bounds
             self._solvers[key] = Solver(self.table, bounds, self.max_norm)

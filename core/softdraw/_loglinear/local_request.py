@@ -18,20 +18,17 @@ from softdraw._engine.propensities import PropensityJob
 from softdraw._engine.solver import Execution
 from softdraw._loglinear.arguments import Arguments
 from softdraw._loglinear.arrivals import Arrivals, earliest
-from softdraw._loglinear.filters import Group
 from softdraw._loglinear.masses import Entropy, Mass, MassSpec, Scored, Shares, merged
 from softdraw._loglinear.plans import (
-    NO_BOOST,
     Apart,
     Plan,
-    RowBoost,
     all_apart,
-    allowed_from,
     boosted_parts,
     plan_for,
 )
 from softdraw._loglinear.probabilities import first_places
 from softdraw._loglinear.request import Request
+from softdraw._loglinear.row_filters import NO_FILTER, RowFilters
 from softdraw._loglinear.scope import Scope
 from softdraw._loglinear.truncation import kept_places
 
@@ -41,9 +38,8 @@ MakeJob = Callable[[int, Plan, RowFilter, int, float], J]
 """Makes a job from a query's position, its plan, a filter, a random key and the shift of the biases."""
 
 # Queries are planned and solved this many at a time, so that memory does not grow with a batch.
-_QUERIES_AT_ONCE, _TRUNCATED_AT_ONCE = 512, 16
-_ROWS_AT_ONCE = 1 << 22
-_NO_FILTER = RowFilter()
+_QUERIES_AT_ONCE, _TRUNCATED_AT_ONCE = 512, 64
+_FILTER_BYTES_AT_ONCE = 1 << 25
 
 
 class LocalRequest(Request):
@@ -51,13 +47,10 @@ class LocalRequest(Request):
 
     def __init__(self, scope: Scope, execution: Execution, arguments: Arguments, guarantee: Guarantee) -> None:
         self.scope, self.solver, self.execution, self.arguments = scope, scope.solver, execution, arguments
-        self.guarantee, self.version, self.n_items = guarantee, scope.catalogue.version, scope.solver.table.n_rows
+        self.guarantee, self.version, self.n_items = guarantee, scope.catalogue.version, scope.solver.n_rows
         self.fingerprint = scope.catalogue.fingerprint
-        self._excluded = [self._rows_or_mask(group, "exclude", at) for at, group in enumerate(arguments.exclude)]
-        self._allowed = [self._rows_or_mask(group, "allow", at) for at, group in enumerate(arguments.allow)]
-        self._boosts = [self._boost(*boost, at) for at, boost in enumerate(arguments.boosts)] or [NO_BOOST]
-        self._shared_filter = self._own_filter(0) if len(self._excluded) == len(self._allowed) == 1 else None
-        self.set_scales(self.solver.largest_score + arguments.largest_boost())
+        self._filters = RowFilters(scope, arguments, self.find)
+        self.set_scales(self.solver.largest_score + (arguments.largest_boost() if arguments.boosts else 0.0))
 
     def with_arguments(self, arguments: Arguments) -> "LocalRequest":
         return LocalRequest(self.scope, self.execution, arguments, self.guarantee)
@@ -88,7 +81,7 @@ class LocalRequest(Request):
         self.solver.solve(jobs, self.execution, self.arguments.independent)
 
     def draw(self, count: int, distinct: bool, rtol: float | None) -> list[Arrivals]:
-        count, guarantee = min(count, self.n_items) if distinct else count, self._estimate_guarantee(rtol or 0.0)
+        count = min(count, self.n_items) if distinct else count
 
         def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> DrawJob | ColdDrawJob:
             if rtol is not None:
@@ -100,10 +93,12 @@ class LocalRequest(Request):
             arrivals, scale, cold = [], self.scales[at], self.colds[at]
             for job, shift in parts:
                 rows, logits, log_times = job.rows[: job.taken], job.logits[: job.taken], job.log_times[: job.taken]
-                rest = Mass(guarantee, *job.rest(), shift, scale) if isinstance(job, PropensityJob) else None
+                rest = None
+                if rtol is not None and isinstance(job, PropensityJob):
+                    rest = Mass(self._estimate_guarantee(rtol), *job.rest(), shift, scale)
                 noise = log_times if cold else log_times + logits
                 arrivals.append(Arrivals(rows, logits, np.full(len(rows), shift), noise, rest))
-            found.append(earliest(arrivals, count, scale, cold))
+            found.append(arrivals[0] if len(arrivals) == 1 else earliest(arrivals, count, scale, cold))
         return found
 
     def top(self, k: int) -> list[Arrivals]:
@@ -148,7 +143,7 @@ class LocalRequest(Request):
         jobs, for_engine = [], []
         for at, key in enumerate(self.arguments.keys):
             plan = self._plan(at, 1)
-            jobs.append(EstimateJob(plan.query, plan.row_filter or _NO_FILTER, key, rtol, summarise))
+            jobs.append(EstimateJob(plan.query, plan.row_filter or NO_FILTER, key, rtol, summarise))
             if plan.apart is None:
                 for_engine.append(jobs[-1])
             else:
@@ -158,11 +153,11 @@ class LocalRequest(Request):
         return [job.results[0] for job in jobs]
 
     def all_apart(self, at: int) -> Apart:
-        return all_apart(self.solver, self.query(at), self._filter(at), self._boosts[at % len(self._boosts)])
+        return all_apart(self.solver, self.query(at), self._filters.row_filter(at), self._filters.boost(at))
 
     def parts_of(self, at: int, rows: Int64) -> tuple[Float64, Float64]:
         """Return the rows' logits in two parts, as in `Scored`."""
-        return boosted_parts(self.solver, self.query(at), np.array(rows), self._boosts[at % len(self._boosts)])
+        return boosted_parts(self.solver, self.query(at), np.array(rows), self._filters.boost(at))
 
     def _run(
         self,
@@ -176,39 +171,39 @@ class LocalRequest(Request):
         """Yield each query's position and its finished jobs, at least one, each with the shift of its logits."""
         positions = range(len(self.scales)) if positions is None else positions
         truncate = truncate and self.arguments.truncation is not None
-        size, shift = _TRUNCATED_AT_ONCE if truncate else _QUERIES_AT_ONCE, self.solver.table.shift
-        start = 0
+        size, shift, start = _TRUNCATED_AT_ONCE if truncate else _QUERIES_AT_ONCE, self.solver.table.shift, 0
         while start < len(positions):
-            chunk, for_engine, n_held = [], [], 0
+            chunk, for_engine, n_bytes = [], [], 0
             truncated = self._truncated(positions[start : start + size]) if truncate else None
-            for number, at in enumerate(positions[start : start + size]):
+            for at in positions[start : start + size]:
                 out = NO_ROWS if left_out is None else left_out[at][left_out[at] >= 0]
-                plan = truncated[number] if truncated else self._plan(at, needed + len(out))
-                key, parts = self.arguments.keys[at], []
+                plan, parts = next(truncated) if truncated else self._plan(at, needed + len(out)), []
                 if plan.row_filter is not None:
-                    for_engine.append(make(at, plan, plan.row_filter.without(out), key, shift))
+                    for_engine.append(make(at, plan, plan.row_filter.without(out), self.arguments.keys[at], shift))
                     parts.append((for_engine[-1], shift))
-                    n_held += len(plan.row_filter.excluded) + self._n_marks(plan.row_filter)
+                    n_bytes += self._filters.own_bytes(for_engine[-1].row_filter) if len(positions) > 1 else 0
                 if plan.apart is not None:
-                    apart = plan.apart.picked(~is_among(plan.apart.rows, np.sort(out))) if len(out) else plan.apart
-                    groups = list(apart.groups(plan.query.scale, needed)) or ([] if parts else [(apart, 0.0)])
-                    for part, (group, own_shift) in enumerate(groups):
-                        job = make(at, plan, _NO_FILTER, derive_seed(key, "apart", part), own_shift)
-                        finish_exactly(job, group.rows, group.logits(own_shift, plan.query.scale))
-                        parts.append((job, own_shift))
+                    parts += self._run_apart(make, at, plan, needed, out)
                 chunk.append((at, parts))
-                if n_held > _ROWS_AT_ONCE and not truncate:
+                if n_bytes > _FILTER_BYTES_AT_ONCE:
                     break
-            self.solve(for_engine)
+            self.solver.solve(for_engine, self.execution, self.arguments.independent)
             yield from chunk
             start += len(chunk)
 
-    def _n_marks(self, row_filter: RowFilter) -> int:
-        """Return the memory, in rows, of a query's own `allowed`."""
-        return 0 if row_filter.allowed is None or self._shared_filter is not None else row_filter.allowed.nbytes // 8
+    def _run_apart(self, make: MakeJob[J], at: int, plan: Plan, needed: int, out: Int64) -> list[tuple[J, float]]:
+        """Finish jobs on the rows that are scored apart. If the engine has no job, there is one even for no rows."""
+        assert plan.apart is not None
+        apart, parts = plan.apart.picked(~is_among(plan.apart.rows, np.sort(out))) if len(out) else plan.apart, []
+        groups = list(apart.groups(plan.query.scale, needed)) or ([] if plan.row_filter else [(apart, 0.0)])
+        for number, (group, shift) in enumerate(groups):
+            job = make(at, plan, NO_FILTER, derive_seed(self.arguments.keys[at], "apart", number), shift)
+            finish_exactly(job, group.rows, group.logits(shift, plan.query.scale))
+            parts.append((job, shift))
+        return parts
 
     def _plan(self, at: int, needed: int) -> Plan:
-        return plan_for(self.solver, self.query(at), self._filter(at), self._boosts[at % len(self._boosts)], needed)
+        return plan_for(self.solver, self.query(at), self._filters.row_filter(at), self._filters.boost(at), needed)
 
     def _best(self, positions: Sequence[int], k: int, margin: float, *, truncate: bool) -> list[Arrivals]:
         def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> TopJob:
@@ -224,9 +219,9 @@ class LocalRequest(Request):
             found.append(earliest(arrivals, k, self.scales[at], by_logit=True))
         return found
 
-    def _truncated(self, positions: Sequence[int]) -> list[Plan]:
+    def _truncated(self, positions: Sequence[int]) -> Iterator[Plan]:
         """Plan queries whose law is over the few rows that a truncation keeps."""
-        truncation, plans = self.arguments.truncation, []
+        truncation = self.arguments.truncation
         assert truncation is not None
         best = None
         if truncation.top_k is not None:
@@ -242,8 +237,7 @@ class LocalRequest(Request):
                 apart = Apart(rows, *self.parts_of(at, rows))
             shift = apart.biases[apart.logits(0.0, query.scale).argmax()] if len(apart.rows) else 0.0
             kept = kept_places(apart.logits(shift, query.scale), truncation, self.colds[at])
-            plans.append(Plan(query, None, apart.picked(kept)))
-        return plans
+            yield Plan(query, None, apart.picked(kept))
 
     def _scored(self, at: int, plan: Plan, rows: Int64, with_features: bool) -> Scored:
         """Score rows under one query, with the bias −inf for row −1 and for those that it may not return."""
@@ -251,7 +245,7 @@ class LocalRequest(Request):
         if plan.row_filter is None and plan.apart is not None:
             biases[~is_among(rows, plan.apart.rows)] = -np.inf
         else:
-            biases[~self._filter(at).admits(rows)] = -np.inf
+            biases[~self._filters.row_filter(at).admits(rows)] = -np.inf
         features = self.solver.table.features_of(rows) * (rows >= 0)[:, None] if with_features else None
         return Scored(products, biases, features)
 
@@ -261,35 +255,6 @@ class LocalRequest(Request):
         if rtol == 0 or self.scope.is_dense:
             return "exact"
         return "approximate" if self.guarantee == "approximate" else "certified"
-
-    def _rows_or_mask(self, group: Group | None, name: str, at: int) -> Array | None:
-        """Look a group's items up now, so that a bad id is an error before any work. A mask is left as it is."""
-        if group is None or group.items.dtype == bool:
-            return None if group is None else group.items
-        found = self.scope.catalogue.rows_at(group.items) if group.by_position else self.find(group.items, name, at)
-        rows = self.scope.own_rows(found)
-        return rows[rows >= 0]
-
-    def _boost(self, ids: Array, amounts: Float64, at: int) -> RowBoost:
-        rows = self.scope.own_rows(self.find(ids, "boost", at))
-        order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
-        return RowBoost(rows[order], amounts[order])
-
-    def _filter(self, at: int) -> RowFilter:
-        return self._shared_filter or self._own_filter(at)
-
-    def _own_filter(self, at: int) -> RowFilter:
-        excluded, allowed = self._excluded[at % len(self._excluded)], self._allowed[at % len(self._allowed)]
-        scope, row_filter = self.scope, self.scope.standing or _NO_FILTER
-        if excluded is not None and excluded.dtype == bool:
-            row_filter = row_filter.within(~scope.own_mask(scope.catalogue.row_mask(excluded)))
-        elif excluded is not None:
-            row_filter = row_filter.without(excluded)
-        if allowed is not None and allowed.dtype == bool:
-            row_filter = row_filter.within(scope.own_mask(scope.catalogue.row_mask(allowed)))
-        elif allowed is not None:
-            row_filter = row_filter.within(allowed_from(allowed, self.n_items))
-        return row_filter
 
 
 def _least_known_mass(scored: Scored, rows: Int64, shift: float, scale: float, replace: bool) -> float:

@@ -78,7 +78,7 @@ def allowed_from(rows: Int64, n_rows: int) -> Array:
 def plan_for(solver: Solver, query: Query, row_filter: RowFilter, boost: RowBoost, needed: int) -> Plan:
     """Plan a query of which the first `needed` draws matter."""
     special = np.union1d(solver.pinned, boost.rows) if len(solver.pinned) else boost.rows
-    for_engine = row_filter.without(boost.rows)
+    for_engine = row_filter.without(boost.rows) if len(boost.rows) else row_filter
     if not solver.is_precise(for_engine, needed) or (len(special) and query.magnitude > LARGEST_TIMED_LOGIT):
         return Plan(query, None, all_apart(solver, query, row_filter, boost))
     if not len(special):

@@ -69,8 +69,10 @@ class Request(ABC):
         least = max(largest_score, 1.0) / _MAX_LOGIT
         temperatures = self.arguments.temperatures
         temperatures = temperatures * len(self.arguments.thetas) if len(temperatures) == 1 else temperatures
-        self.colds = [one <= least for one in temperatures]
-        self.scales = [1.0 if one <= least else 1 / one for one in temperatures]
+        self.colds, self.scales = [], []
+        for one in temperatures:
+            self.colds.append(one <= least)
+            self.scales.append(1.0 if one <= least else 1 / one)
 
     def require_warm(self) -> None:
         if any(self.colds):

@@ -11,7 +11,6 @@ from softdraw._base.types import Seed
 from softdraw._engine.solver import Execution, Solver
 from softdraw._loglinear.arguments import Arguments, Conditions
 from softdraw._loglinear.catalogue import Catalogue
-from softdraw._loglinear.filters import ItemSpace
 from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.methods import SoftmaxModel
 from softdraw._loglinear.scope import Scope
@@ -37,17 +36,12 @@ class Snapshot(SoftmaxModel):
     def guarantee(self) -> Guarantee:
         return self.catalogue.base.bounds_for(self.settings).guarantee
 
-    @property
-    def space(self) -> ItemSpace:
-        n_items = len(self.catalogue)
-        return ItemSpace(n_items, self.catalogue.width, n_items in self.catalogue.stale_sizes)
-
     def with_settings(self, settings: dict[str, Any] | None) -> "Snapshot":
         return Snapshot(self.catalogue, copy.deepcopy(settings), self.execution)
 
     def request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
-        scope = Scope(self.catalogue, self.solver)
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self.space)
+        scope = Scope(self.catalogue, self.catalogue.solver(self.settings))
+        arguments = Arguments.checked(theta, conditions, seed, purpose, self.catalogue.space)
         return LocalRequest(scope, self.execution, arguments, scope.solver.bounds.guarantee)
 
     _request = request

@@ -47,7 +47,7 @@ class LocalView(View):
     def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
         snapshot, filters = self._current(), self._cache.filters
         catalogue = snapshot.catalogue
-        space = self._space(snapshot, self._scope(snapshot)) if filters else snapshot.space
+        space = self._space(snapshot, self._scope(snapshot)) if filters else snapshot.catalogue.space
         for name, (items, by_position) in standing_groups(allow, exclude, space, columns).items():
             found = None if by_position else catalogue.find(items)
             if found is not None and ignore_unknown:
@@ -69,4 +69,4 @@ class LocalView(View):
         return self._cache.scope(snapshot.catalogue, snapshot.settings)
 
     def _space(self, snapshot: Snapshot, scope: ViewScope) -> ItemSpace:
-        return ItemSpace(*snapshot.space[:3], scope.size, lambda: scope.ids)
+        return ItemSpace(*snapshot.catalogue.space[:3], scope.size, lambda: scope.ids)

@@ -1,0 +1,80 @@
+"""A call's filters and boosts in the solver's rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.job import RowFilter
+from softdraw._loglinear.arguments import Arguments
+from softdraw._loglinear.filters import Selection
+from softdraw._loglinear.plans import NO_BOOST, RowBoost, allowed_from
+from softdraw._loglinear.scope import Scope
+
+NO_FILTER = RowFilter()
+Find = Callable[[Array, str, int], Int64]
+
+
+class RowFilters:
+    """Ids are looked up at once, so that a bad one is an error before any work. Masks wait until their query's turn.
+
+    `find(ids, name, group)` gives the catalogue's rows, or −1 for an id that is passed over.
+    """
+
+    def __init__(self, scope: Scope, arguments: Arguments, find: Find) -> None:
+        self._scope = scope
+        self._excluded, self._allowed = (
+            self._rows(arguments.exclude, "exclude", find),
+            self._rows(arguments.allow, "allow", find),
+        )
+        self._boosts = [NO_BOOST]
+        if arguments.boosts:
+            self._boosts = [
+                self._boost(find(ids, "boost", at), amounts) for at, (ids, amounts) in enumerate(arguments.boosts)
+            ]
+        self._shared = self._combined(0) if len(self._excluded) == len(self._allowed) == 1 else None
+
+    def row_filter(self, at: int) -> RowFilter:
+        return self._shared or self._combined(at)
+
+    def boost(self, at: int) -> RowBoost:
+        return self._boosts[at % len(self._boosts)]
+
+    def own_bytes(self, row_filter: RowFilter) -> int:
+        """Return the memory that one query's filter takes, besides what all queries share."""
+        if row_filter is self._shared:
+            return 0
+        is_shared = self._shared is not None or row_filter.allowed is (self._scope.standing or NO_FILTER).allowed
+        return row_filter.excluded.nbytes + (
+            0 if is_shared or row_filter.allowed is None else row_filter.allowed.nbytes
+        )
+
+    def _rows(self, selection: Selection, name: str, find: Find) -> list[Array | None]:
+        scope = self._scope
+        found: list[Array | None] = []
+        for at, group in enumerate(selection):
+            if group is None or group.items.dtype == bool:
+                found.append(None if group is None else group.items)
+                continue
+            items, by_position = group
+            rows = scope.own_rows(scope.catalogue.rows_at(items) if by_position else find(items, name, at))
+            found.append(rows[rows >= 0])
+        return found
+
+    def _boost(self, catalogue_rows: Int64, amounts: Float64) -> RowBoost:
+        rows = self._scope.own_rows(catalogue_rows)
+        order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
+        return RowBoost(rows[order], amounts[order])
+
+    def _combined(self, at: int) -> RowFilter:
+        excluded, allowed = self._excluded[at % len(self._excluded)], self._allowed[at % len(self._allowed)]
+        scope, row_filter = self._scope, self._scope.standing or NO_FILTER
+        if excluded is not None and excluded.dtype == bool:
+            row_filter = row_filter.within(~scope.own_mask(scope.catalogue.row_mask(excluded)))
+        elif excluded is not None:
+            row_filter = row_filter.without(excluded)
+        if allowed is not None and allowed.dtype == bool:
+            row_filter = row_filter.within(scope.own_mask(scope.catalogue.row_mask(allowed)))
+        elif allowed is not None:
+            row_filter = row_filter.within(allowed_from(allowed, scope.solver.n_rows))
+        return row_filter
