@@ -76,6 +76,13 @@ def test_two_items_may_share_a_huge_bias(backend, n_others):
     require_law(slates(model, 3)[:, 0], WITHOUT_FIRST)
 
 
+def test_a_masked_item_does_not_blur_the_slots_after_a_huge_bias(backend):
+    model = build([*ROWS, [0.0]], backend, bias=[1e30, 0, 0, -1e30])
+    assert model.top(THETA, 3).ids.tolist() == [0, 2, 1]
+    require_law(slates(model, 3)[:, 1], WITHOUT_FIRST)
+    assert model.top(THETA, 4).ids.tolist() == [0, 2, 1, 3]
+
+
 def test_a_huge_boost_is_like_a_huge_bias(backend):
     model = build(ROWS, backend)
     assert_serves(model, WITHOUT_FIRST, boost={1: 1e30, 2: 1e30})

@@ -52,7 +52,9 @@ class Apart(NamedTuple):
             rank = min(needed, len(left.rows))
             shift = float(left.biases[np.argpartition(left.logits(0.0, scale), -rank)[-rank]])
             above = left.biases - shift > _GROUP_RANGE / scale
-            yield left.picked(~above), shift
+            # Rows far below these `rank` cannot be among the draws, and their huge logits would blur the merge.
+            logits = left.logits(shift, scale)
+            yield left.picked(~above & (logits >= np.partition(logits, -rank)[-rank] - _GROUP_RANGE)), shift
             left = left.picked(above)
         if len(left.rows):
             yield left, float(left.biases.max())
