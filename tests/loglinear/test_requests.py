@@ -176,3 +176,10 @@ def test_a_batch_may_mix_temperature_zero_with_others(backend):
     draws = build(features, backend).sample(queries[[0, 0]], 50, temperature=[0, 1], min_p=0.01, seed=0)
     assert set(draws.ids[0]) == {(features @ queries[0]).argmax()}
     assert len(set(draws.ids[1])) > 40
+
+
+@each_path
+def test_the_largest_bias_does_not_pass_for_temperature_zero(backend):
+    model = build([[0.0], [0.0], [0.1]], backend, bias=[1e308, 0, 0])
+    require_law(model.sample([1.0], 2000, exclude=[0], seed=0).ids, np.array([-np.inf, 0, 0.1]))
+    assert model.sample([1.0], 2, replace=False, seed=0).logits[0] == 1e308

@@ -10,6 +10,8 @@ import numpy as np
 from softdraw._base.types import Float64, Int64
 
 BIAS_RANGE = 1e5
+# A bias is kept apart from the products, so over the temperature it may reach float64's largest value, not just 1e300.
+BIAS_HEADROOM = 5.5e-9
 _MOST_PINNED = 256
 
 

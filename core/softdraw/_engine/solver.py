@@ -15,7 +15,7 @@ from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM, read_only
 from softdraw._engine.added import AddedRows
-from softdraw._engine.biases import BIAS_RANGE, pinned_among, shifted_bias
+from softdraw._engine.biases import BIAS_HEADROOM, BIAS_RANGE, pinned_among, shifted_bias
 from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Query, Scratch, product_rounding, tile_bias
 from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
 from softdraw._engine.pool import EnvelopePool
@@ -89,7 +89,7 @@ class Solver:
     hidden
         The rows that no job sees, in order: those that are pinned or removed.
     largest_score
-        At least |θ·x + b| for any query that is allowed.
+        A temperature that would take this past 1e300 counts as 0, since logits could overflow.
     """
 
     def __init__(self, table: RowTable, bounds: Bounds, max_norm: float) -> None:
@@ -169,7 +169,7 @@ class Solver:
 
     def _largest_score(self, pinned_biases: Float64) -> float:
         largest_bias = max(abs(self.table.shift), float(np.abs(pinned_biases).max(initial=0.0)))
-        return largest_bias + MAX_NORM * math.sqrt(self._width) * self._max_norm
+        return largest_bias * BIAS_HEADROOM + MAX_NORM * math.sqrt(self._width) * self._max_norm
 
     def _dense_cost(self, together: int) -> float:
         """The cost in bytes of one query's share of a dense product: reading alone, or arithmetic in a batch."""

@@ -26,7 +26,7 @@ from softdraw.plugin._registry import dense_backend, indexed_backend, load_index
 _MIN_INDEXED_ROWS = 16_384
 # Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
 _OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
-_MIN_ROWS_PER_COLUMN = 10
+_MIN_ROWS_PER_COLUMN, _MAX_INDEXED_WIDTH = 10, 16_384
 
 OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 
@@ -34,7 +34,7 @@ OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 def choose_backend(n_rows: int, width: int) -> str:
     """Return what "auto" means for a catalogue of this shape."""
     tall = n_rows >= max(_MIN_INDEXED_ROWS, _MIN_ROWS_PER_COLUMN * width)
-    pays = tall and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES
+    pays = tall and width <= _MAX_INDEXED_WIDTH and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES
     return indexed_backend() if pays else dense_backend()
 
 
