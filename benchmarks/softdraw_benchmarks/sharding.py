@@ -35,7 +35,7 @@ _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Pat
 
 
 @contextlib.contextmanager
-def _local_client(n_workers: int, processes: bool = True) -> Iterator[Any]:
+def _local_client(n_workers: int, processes: bool = True, memory_limit: int = 0) -> Iterator[Any]:
     with (
         distributed.LocalCluster(
             n_workers=n_workers,
@@ -45,7 +45,7 @@ def _local_client(n_workers: int, processes: bool = True) -> Iterator[Any]:
             protocol="tcp://",  # the in-process protocol would look for this machine's outside address
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            memory_limit=0,  # mapped files count as a worker's memory, and would get it paused
+            memory_limit=memory_limit,  # none by default: mapped files count, and would get a worker paused
             silence_logs=logging.ERROR,
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

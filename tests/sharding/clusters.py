@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 import types
 
 import dask
@@ -22,9 +23,16 @@ PATIENT = {
 
 
 @contextlib.contextmanager
-def local_client(n_workers, processes):
-    with dask.config.set(PATIENT), _local_client(n_workers, processes) as client:
+def local_client(n_workers, processes, **options):
+    with dask.config.set(PATIENT), _local_client(n_workers, processes, **options) as client:
         yield client
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def on_shards(model, task):

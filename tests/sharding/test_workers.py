@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
@@ -12,17 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
-from sharding.clusters import crash, local_client, on_shards, process_id
+from sharding.clusters import crash, eventually, local_client, on_shards, process_id
 from softdraw import SoftdrawError
 from softdraw.distributed import ShardedLogLinear
 from softdraw.distributed._placement import Submitter
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def seeded_results(model, queries):
@@ -58,12 +50,6 @@ def test_shards_are_spread_and_are_freed_on_closing(client, uneven):
     eventually(lambda: not keys & client.cluster.scheduler.tasks.keys())
     with pytest.raises(SoftdrawError, match="closed"):
         model.sample(uneven.theta)
-
-
-def test_a_shard_that_dask_moves_is_built_again_the_same(exact, uneven):
-    shard = exact._catalogue.placement._held[0].future.result()
-    assert shard._opened is None
-    assert shard.open().summary == exact._catalogue.summaries[0]
 
 
 def test_repeated_losses_end_in_an_error(exact):

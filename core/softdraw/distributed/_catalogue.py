@@ -8,6 +8,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import weakest
+from softdraw._engine.biases import BIAS_HEADROOM
 from softdraw._loglinear.filters import ItemSpace
 from softdraw._storage.fingerprints import as_fingerprint
 from softdraw.distributed._calls import ShardInfo, shard_digest
@@ -25,7 +26,7 @@ class ShardedCatalogue:
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)
         described = placement.run(lambda submit: [submit.on_shard(number, _describe) for number in range(n_given)])
-        placement.keep([number for number, summary in enumerate(described) if summary is not None])
+        placement.keep(described)
         summaries: list[Summary] = [summary for summary in described if summary is not None]
         possible = [summary for summary in summaries if summary.n_possible]
         if not possible:
@@ -44,7 +45,9 @@ class ShardedCatalogue:
             ShardInfo(one, int(self.starts[at]) if self.numbered else None) for at, one in enumerate(summaries)
         ]
         self.guarantee = weakest(*(summary.guarantee for summary in summaries))
-        self.largest_score = max(summary.largest_bias + 1e21 * summary.max_norm for summary in summaries)
+        self.largest_score = max(
+            summary.largest_bias * BIAS_HEADROOM + 1e21 * summary.max_norm for summary in summaries
+        )
         self.space = ItemSpace(len(self), self.width)
         self.views: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         digests = placement.run(

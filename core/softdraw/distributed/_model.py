@@ -44,6 +44,7 @@ class ShardedLogLinear(FilterableModel):
     shards
         A list of arrays of shape (n, d), `Vectors`, vector files or saved indexes; or a Dask array, whose row chunks
         are the shards. Only workers open paths. None may change while the model lives: lost shards are made again.
+        Every file of a saved index is checked against its checksum.
     client
         A `distributed.Client`. The default is the current one.
     bias, ids
@@ -62,7 +63,7 @@ class ShardedLogLinear(FilterableModel):
     Examples
     --------
     >>> from distributed import Client
-    >>> with Client(processes=False, n_workers=1, dashboard_address=None, protocol="tcp", host="127.0.0.1"):
+    >>> with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0", protocol="tcp", host="127.0.0.1"):
     ...     with ShardedLogLinear([np.eye(3)[:2], np.eye(3)[2:]]) as model:  # leaving the block calls close()
     ...         best = model.top([1, 2, 3], 2).ids
     ...         model.save("sharded")
@@ -103,7 +104,7 @@ class ShardedLogLinear(FilterableModel):
         *,
         client: Client | None = None,
         threads: int = 1,
-        verify: bool = False,
+        verify: bool = True,
         timeout: float = 60.0,
     ) -> Self:
         """Open what `save` wrote, on any number of workers. `verify` is as in `softdraw.load`.
@@ -117,7 +118,7 @@ class ShardedLogLinear(FilterableModel):
         client, threads, timeout
             As for the constructor.
         verify
-            Whether to check the checksums of the large files too.
+            Whether to check every file against its checksum. The items themselves are checked either way.
         """
         settings = Settings(threads=as_count(threads, "threads"), verify=verify)
 

@@ -1,29 +1,41 @@
-"""Keep each shard on a worker, run tasks on those workers, and recover from the loss of a worker.
+"""Keep each shard on a worker, run tasks on those workers, and follow the cluster as workers come and go.
 
-Tasks are tied to their shard's worker, or Dask would copy a shard to whichever worker is idle. Dask lets a tied task
+Tasks are tied to their shard's worker, since no other has the shard. Dask lets a tied task
 wait for ever for a worker that has gone, so a slow call looks at the cluster, moves lost shards and starts again.
 """
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import distributed
 from dask.delayed import Delayed
+from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from softdraw._base.errors import InputError, SoftdrawError
+from softdraw.distributed._balance import first_homes, moves
+from softdraw.distributed._keeper import Opaque, ShardGoneError, ShardOrder, ShardTask
 from softdraw.distributed._recipes import Recipe, Settings
-from softdraw.distributed._shard import Shard
+from softdraw.distributed._shard import Summary
 
 _POLL_SECONDS = 0.5
 # A worker that was killed is often restarted, so wait for it before adding its shards to a busy survivor.
 _RESTART_SECONDS = 5.0
+# Looking for new workers costs a call one more round trip, and a move that failed may have cost a build.
+_LOOK_SECONDS, _FAILED_MOVE_SECONDS = 5.0, 60.0
 _MOST_ATTEMPTS = 4
-_LOST = (concurrent.futures.CancelledError, asyncio.CancelledError, distributed.KilledWorker)
+_LOST = (
+    concurrent.futures.CancelledError,
+    asyncio.CancelledError,
+    distributed.KilledWorker,
+    NoValidWorkerError,
+    NoWorkerError,
+)
 
 
 class Placed(NamedTuple):
@@ -31,42 +43,26 @@ class Placed(NamedTuple):
     future: Any
 
 
+class _RemakeError(SoftdrawError):
+    """A lost shard's source has failed."""
+
+
 class Submitter:
     """Submits one attempt's tasks."""
 
-    def __init__(self, client: Any, held: Sequence[Placed], labels: Sequence[str]) -> None:
-        self._client, self._held, self._labels = client, held, labels
+    def __init__(
+        self, client: Any, held: Sequence[Placed], labels: Sequence[str], expected: Sequence[Summary | None]
+    ) -> None:
+        self._client, self._held, self._labels, self._expected = client, held, labels, expected
 
     def on_shard(self, number: int, task: Callable[..., Any], *arguments: Any) -> Any:
         """Run `task(shard, *arguments)` on the worker that holds a shard."""
-        worker, shard = self._held[number]
-        work = _ShardTask(task, arguments, self._labels[number])
-        return self._client.submit(work.run, shard, key=_key(task.__name__), workers=[worker])
+        worker, ticket = self._held[number]
+        work = ShardTask(task, arguments, self._labels[number], self._expected[number])
+        return self._client.submit(work.run, ticket, key=_key(task.__name__), workers=[worker])
 
     def anywhere(self, task: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(task, *arguments, key=_key(task.__name__))
-
-
-class _ShardTask:
-    """A task and its arguments, in a form that Dask does not search for keys."""
-
-    def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...], label: str) -> None:
-        self._task, self._arguments, self._label = task, arguments, label
-
-    def run(self, shard: Shard) -> Any:
-        try:
-            return self._task(shard, *self._arguments)
-        except SoftdrawError as error:  # returned, since a worker logs whatever is raised as its own failure
-            return type(error)(f"{self._label}: {error}")
-        except OSError as error:  # returned, so that a failed save is cleared away only when no shard is writing
-            return error
-
-
-class _Opaque:
-    """Hides a list from Dask, which would otherwise treat each entry as data of its own."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
 
 
 Plan = Callable[[Submitter], list[Any]]
@@ -79,102 +75,159 @@ class Placement:
         self._client, self._settings, self._timeout = _usable(client), settings, timeout
         self._recipes = list(enumerate(recipes))
         self._held: list[Placed | None] = [None] * len(recipes)
-        self._lock, self._n_workers, self._closed = threading.Lock(), 0, False
+        self._expected: list[Summary | None] = [None] * len(recipes)
+        self._moving: dict[int, Placed] = {}
+        self._considered: set[str] = set()  # the workers that have been offered shards
+        self._lock, self._n_workers, self._closed, self._looked_at = threading.Lock(), 0, False, time.monotonic()
 
     @property
     def labels(self) -> list[str]:
         return [recipe.label for _, recipe in self._recipes]
 
-    def keep(self, numbers: Sequence[int]) -> None:
-        """Let go of all other shards. Those kept are numbered from 0 again."""
+    def keep(self, summaries: Sequence[Summary | None]) -> None:
+        """Note what each shard must be if it is made again. Those with no summary go, and the rest are renumbered."""
+        numbers = [number for number, summary in enumerate(summaries) if summary is not None]
         self._recipes, self._held = [self._recipes[at] for at in numbers], [self._held[at] for at in numbers]
+        self._expected = [summaries[at] for at in numbers]
 
     def close(self) -> None:
         with self._lock:
-            self._closed, self._recipes, self._held = True, [], []
+            self._closed, self._held, self._moving = True, [], {}
+            # The labels stay for calls that are under way.
+            self._recipes = [(at, Recipe(recipe.label, (None, None, None))) for at, recipe in self._recipes]
 
     def run(self, plan: Plan) -> list[Any]:
         """Return the results of all the futures that `plan` gives, or raise."""
+        has_failed = False
         for _ in range(_MOST_ATTEMPTS):
-            held = self._placed()
-            if held is not None and (results := self._attempt(plan, held)) is not None:
-                for result in results:
-                    if isinstance(result, Exception):
-                        raise result
-                return results
+            try:
+                if (held := self._placed()) is not None and (results := self._attempt(plan, held)) is not None:
+                    return results
+            except _RemakeError as error:
+                if has_failed:  # the first failure may be an old one that Dask has remembered
+                    raise SoftdrawError(str(error)) from error.__cause__
+                has_failed = True
         raise SoftdrawError(
             f"workers or their data were lost {_MOST_ATTEMPTS} times in one call; see their logs, and check that "
             "each has the memory for its shards"
         )
 
     def _attempt(self, plan: Plan, held: list[Placed]) -> list[Any] | None:
+        """None means that shards were lost, and the attempt may be repeated."""
         self._require_open()
         try:
-            futures = plan(Submitter(self._client, held, self.labels))
-        except _LOST:  # another thread has just given up one of these shards
+            results = self._gather(plan(Submitter(self._client, held, self.labels, self._expected)), held)
+        except _LOST:
+            results = None
+        except ShardGoneError as error:
+            results = [error]
+        except Exception:
+            self._raise_failed_remake(held)
+            raise
+        gone = {one.args[0] for one in results or () if isinstance(one, ShardGoneError)}
+        if results is None or gone:
+            self._forget_lost(gone)
             return None
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
 
+    def _gather(self, futures: list[Any], held: list[Placed]) -> list[Any] | None:
         async def gather() -> Any:
             return await self._client.gather(futures, asynchronous=True)
 
         pending = asyncio.run_coroutine_threadsafe(gather(), self._client.loop.asyncio_loop)
         homes, running_at = {one.worker for one in held}, time.monotonic()
         try:
-            while True:
-                try:
-                    return list(pending.result(_POLL_SECONDS))
-                except TimeoutError:
-                    if pending.done():  # it finished just now, or the task itself timed out
-                        return list(pending.result())
+            while not concurrent.futures.wait([pending], _POLL_SECONDS).done and not pending.done():
                 if not (paused := homes - self._workers(running=True).keys()):
                     running_at = time.monotonic()
                 elif not paused <= self._workers().keys():
-                    break
+                    return None
                 elif time.monotonic() - running_at > self._timeout:
                     raise SoftdrawError(
                         f"worker {min(paused)} holds a shard but has been paused for {self._timeout:g} s, which Dask "
                         "does near its memory limit; raise that limit or add workers"
                     )
-        except _LOST:
-            pass
+            return list(pending.result())
         finally:
             pending.cancel()
             for future in futures:
                 future.release()
-        self._forget_lost()
-        return None
 
-    def _forget_lost(self) -> None:
+    def _raise_failed_remake(self, held: list[Placed]) -> None:
+        for number, one in enumerate(held):
+            if self._expected[number] is not None and one.future.status == "error":
+                cause = one.future.exception()
+                # Dask remembers a failed block for as long as anything needs it, as another model may.
+                with contextlib.suppress(KeyError):  # raised after the retry, for a block that has no future here
+                    self._client.retry([one.future])
+                self._forget_lost({one.future.key})
+                kind = "" if isinstance(cause, SoftdrawError) else f"{type(cause).__name__}: "
+                raise _RemakeError(
+                    f"{self.labels[number]} was lost, and each call will try to make it again: {kind}{cause}"
+                ) from cause
+
+    def _forget_lost(self, keys: Collection[str] = ()) -> None:
+        """Give up the shards that have gone or failed. Dask frees each when no call refers to it."""
         alive = self._workers()
         with self._lock:
             for number, one in enumerate(self._held):
-                if one is not None and (one.worker not in alive or one.future.status in ("error", "cancelled")):
+                if one is not None and (
+                    one.worker not in alive or one.future.status in ("error", "cancelled") or one.future.key in keys
+                ):
                     self._held[number] = None
-                    one.future.release()
 
     def _placed(self) -> list[Placed] | None:
         """Give a worker to each shard that has none. None means that one went away meanwhile."""
         self._require_open()
-        if any(one is not None and one.future.status == "lost" for one in self._held):
+        if any(one is not None and one.future.status in ("lost", "cancelled") for one in self._held):
             self._forget_lost()
         with self._lock:
             self._require_open()
-            if unplaced := [number for number, one in enumerate(self._held) if one is None]:
-                threads = self._await_workers()
-                sizes = [recipe.n_items for _, recipe in self._recipes]
-                weights = [1 if None in sizes else size or 0 for size in sizes]
-                loads = dict.fromkeys(sorted(threads), 0)
-                for one, weight in zip(self._held, weights, strict=True):
-                    if one is not None and one.worker in loads:
-                        loads[one.worker] += weight
-                for number in sorted(unplaced, key=lambda at: -weights[at]):
-                    worker = min(loads, key=lambda address: (loads[address] + weights[number]) / threads[address])
-                    loads[worker] += weights[number]
-                    try:
+            try:
+                if None in self._held:
+                    self._give_up_moves(0.0)
+                    threads = self._await_workers()
+                    self._considered = self._considered or set(threads)
+                    homes = [None if one is None else one.worker for one in self._held]
+                    for number, worker in first_homes(homes, self._weights(), threads).items():
                         self._held[number] = self._send(number, worker)
-                    except (OSError, *_LOST):
-                        return None
+                elif all(self._expected):
+                    self._spread()
+            except (OSError, *_LOST):
+                return None
             return [one for one in self._held if one is not None]
+
+    def _spread(self) -> None:
+        """Have new workers make copies of some shards. The old ones serve until all the copies are ready."""
+        states = {one.future.status for one in self._moving.values()}
+        if states == {"finished"}:
+            self._held = [self._moving.get(number, one) for number, one in enumerate(self._held)]
+            self._moving = {}
+        elif states - {"finished", "pending"}:
+            self._give_up_moves(_FAILED_MOVE_SECONDS)
+        elif time.monotonic() >= self._looked_at + _LOOK_SECONDS:
+            self._looked_at, threads = time.monotonic(), self._workers(running=True)
+            if not self._moving:
+                homes = [one.worker for one in self._held if one is not None]
+                chosen = moves(homes, self._weights(), threads, threads.keys() - self._considered)
+                self._considered, self._n_workers = set(threads), max(self._n_workers, len(threads))
+                self._moving = {number: self._send(number, worker) for number, worker in chosen.items()}
+            elif any(one.worker not in threads for one in self._moving.values()):
+                self._give_up_moves(0.0)
+
+    def _give_up_moves(self, pause: float) -> None:
+        self._considered -= {one.worker for one in self._moving.values()}
+        self._moving, self._looked_at = {}, time.monotonic() + pause
+
+    def _weights(self) -> list[int]:
+        sizes = [
+            recipe.n_items if one is None else one.n_items
+            for (_, recipe), one in zip(self._recipes, self._expected, strict=True)
+        ]
+        return [1 if None in sizes else size or 0 for size in sizes]
 
     def _await_workers(self) -> dict[str, int]:
         started = time.monotonic()
@@ -190,8 +243,9 @@ class Placement:
     def _send(self, number: int, worker: str) -> Placed:
         position, recipe = self._recipes[number]
         parts = [self._part_on(part, worker) for part in recipe.parts]
-        arguments = (position, _Opaque(self._settings), recipe.impossible, *parts)
-        return Placed(worker, self._client.submit(_unpack, *arguments, key=_key("shard"), workers=[worker]))
+        key = _key("shard")
+        order = ShardOrder(key, position, self._settings, recipe.impossible, self._expected[number])
+        return Placed(worker, self._client.submit(order.run, *parts, key=key, workers=[worker]))
 
     def _part_on(self, part: Any, worker: str) -> Any:
         if isinstance(part, Delayed):
@@ -199,7 +253,7 @@ class Placement:
         if part is None or hasattr(part, "__fspath__"):
             return part
         # Scattered, so that the scheduler keeps no copy.
-        return self._client.scatter([_Opaque(part)], workers=[worker], hash=False, timeout=_RESTART_SECONDS)[0]
+        return self._client.scatter([Opaque(part)], workers=[worker], hash=False, timeout=_RESTART_SECONDS)[0]
 
     def _workers(self, running: bool = False) -> dict[str, int]:
         """Return each worker's number of threads."""
@@ -215,10 +269,6 @@ class Placement:
             raise SoftdrawError("this model is closed")
         if self._client.status != "running":
             raise SoftdrawError(f"this model's Dask client is {self._client.status}, so its shards cannot be reached")
-
-
-def _unpack(*arguments: Any) -> Shard:
-    return Shard(*(one.content if isinstance(one, _Opaque) else one for one in arguments))
 
 
 def _key(name: str) -> str:

@@ -23,7 +23,7 @@ class Settings:
     seed: int = 0
     building: Mapping[str, Any] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict)
-    verify: bool = False
+    verify: bool = True
 
 
 @dataclass(frozen=True, eq=False)

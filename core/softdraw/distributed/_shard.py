@@ -1,7 +1,6 @@
 """One shard as its worker holds it."""
 
 import hashlib
-import threading
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,26 +79,22 @@ class OpenShard:
 
 
 class Shard:
-    """Opens its model on first use. Should Dask move it or spill it, only the recipe is pickled."""
+    """Opens its model on first use, and then lets go of the parts, which the model may have had to convert."""
 
-    def __init__(self, number: int, settings: Settings, impossible: bool, source: Any, bias: Any, ids: Any) -> None:
-        self._number, self._settings, self._impossible, self._parts = number, settings, impossible, (source, bias, ids)
+    def __init__(self, number: int, settings: Settings, impossible: bool, *parts: Any) -> None:
+        self._number, self._settings, self._impossible, self._parts = number, settings, impossible, parts
         self._opened: OpenShard | None = None
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shard, (self._number, self._settings, self._impossible, *self._parts)
 
     def open(self) -> OpenShard | None:
         """Return the shard's model; None if it has no rows."""
-        with self._lock:
-            if self._opened is None:
-                source, bias, ids = self._parts
-                if isinstance(source, Path) and (source / MANIFEST).exists():
-                    self._opened = self._load(source, bias is not None or ids is not None)
-                else:
-                    self._opened = self._build(source, bias, ids)
-            return self._opened
+        if self._parts:
+            source, bias, ids = self._parts
+            if isinstance(source, Path) and (source / MANIFEST).exists():
+                self._opened = self._load(source, bias is not None or ids is not None)
+            else:
+                self._opened = self._build(source, bias, ids)
+            self._parts = ()
+        return self._opened
 
     def _load(self, folder: Path, overridden: bool) -> OpenShard:
         if overridden:
@@ -128,15 +123,13 @@ class Shard:
         building = {"backend": dense_backend()} if impossible else {**self._settings.building, "bias": bias}
         seed = self._settings.seed + self._number
         model = LogLinear(features, ids=ids, threads=self._settings.threads, seed=seed, **building)
-        if isinstance(self._parts[0], np.ndarray):  # an array that had to be converted is not kept twice
-            self._parts = (model.features, *self._parts[1:])
         return _opened(model, impossible, ids_given, is_array=not isinstance(source, Vectors))
 
 
 def require_same(shard: Shard, summary: Summary) -> OpenShard:
     opened = shard.open()
     if opened is None or opened.summary != summary:
-        raise SoftdrawError("it was made again, and its contents are not what they were; create the model afresh")
+        raise SoftdrawError("its contents are not what they were; restore them, or create the model afresh")
     return opened
 
 
