@@ -45,7 +45,7 @@ def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 32)
     features[:, 0], queries[0, 0] = 0, 1e6
     model = softdraw.LogLinear(features, backend="quantized")
-    monkeypatch.setattr("softdraw_plugins.quantized.scan.fill", None)
+    monkeypatch.setattr("softdraw_plugins.quantized.scan.scan_blocks", None)
     require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
     assert dense_jobs == [0]
 

@@ -4,15 +4,18 @@ import math
 
 import numpy as np
 
-from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
 from softdraw._engine.scheduler import Round, RoundScheduler, log_add
 from softdraw._kernels.arrivals import log_z_left, take_arrivals
+from softdraw._kernels.dense_race import race_on_products
+from softdraw._kernels.masses import Envelope
 from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
+from softdraw._kernels.scoring import RowTable
 
 # A kernel cannot be interrupted, so none makes more than this many draws.
-_DRAWS_AT_ONCE = 1 << 19
+DRAWS_AT_ONCE = 1 << 19
 
 
 class DrawJob(Job):
@@ -37,7 +40,7 @@ class DrawJob(Job):
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         log_z, stretch = -math.inf, 0.0
         while True:
-            need = min(len(self.rows) - self.taken, _DRAWS_AT_ONCE)
+            need = min(len(self.rows) - self.taken, DRAWS_AT_ONCE)
             log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
             wanted = log_z - log_demand
             limit = math.inf if self._distinct and need > 1 else log_demand
@@ -61,6 +64,14 @@ class DrawJob(Job):
             # If a window of the full length was too short, the likeliest rows arrived repeatedly: lengthen the next.
             stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
 
+    def race_on_products(self, envelope: Envelope, table: RowTable, bounds: tuple[Float32, Float32, float]) -> bool:
+        """Do as `play_rounds` in one kernel call, under dense products. See the kernel for what it requires."""
+        self.taken, self._clock = race_on_products(
+            *(envelope, table, self.query[:2], bounds, self.barred(), self.stream, self._distinct),
+            *((self.taken, self._clock), self.rows, self._results),
+        )
+        return self.taken == len(self.rows)
+
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         places, mask, first = np.arange(len(logits)), np.zeros(len(logits), np.uint8), self.taken
         while self._take(places, logits, logits, len(logits), -math.inf, mask) and self.taken < len(self.rows):
@@ -73,7 +84,7 @@ class DrawJob(Job):
 
     def _take(self, rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> bool:
         """Append a round's arrivals. Say whether they filled the room given, and if so move the clock to the last."""
-        stop = min(len(self.rows), self.taken + _DRAWS_AT_ONCE)
+        stop = min(len(self.rows), self.taken + DRAWS_AT_ONCE)
         self.taken = take_arrivals(
             *(rows, logits, bounds, n_heavy, level, self.stream, mask),
             *(self._distinct, self._clock, self.taken, self.rows[:stop], self._results),

@@ -114,6 +114,11 @@ class WeightedSample:
         return mean, variance / total**2 + self.rounding**2 * columns.large_squares
 
 
+def rounding_allowed(rtol: float) -> float:
+    """Return the relative error that float32 products may add to an estimate that is wanted to `rtol`."""
+    return min(rtol / 10, 1e-3)
+
+
 def _log(value: float) -> float:
     return math.log(value) if value > 0 else -math.inf
 
@@ -154,7 +159,7 @@ class EstimateJob(Job, Generic[T]):
         rtol = min(rtol, 1.0)
         self._rtol, self._known, self._columns, self._repeats = rtol, known, columns, repeats
         self._earlier = earlier
-        self.rounding_allowed = min(rtol / 10, 1e-3)
+        self.rounding_allowed = rounding_allowed(rtol)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if columns is None else 2
         self._summarise, self.results = summarise, list[T]()

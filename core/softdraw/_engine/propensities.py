@@ -5,14 +5,35 @@ import math
 import numpy as np
 
 from softdraw._base.seeds import derive_seed
-from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._engine.draws import DrawJob
-from softdraw._engine.envelope import NO_ROWS, Query
-from softdraw._engine.estimates import EstimateJob, WeightedSample
-from softdraw._engine.job import RowFilter
+from softdraw._engine.envelope import Query
+from softdraw._engine.estimates import EstimateJob, WeightedSample, rounding_allowed
+from softdraw._engine.job import Job, RowFilter
 from softdraw._engine.scheduler import Round, RoundScheduler, log_add
 from softdraw._kernels.masks import change_bits, exclude_scored
-from softdraw._kernels.masses import EXCLUDED
+from softdraw._kernels.masses import EXCLUDED, Envelope
+from softdraw._kernels.scoring import RowTable
+
+
+class _SumJob(Job):
+    """Sum a query's weights in full, when its draws have paid for the dense product already."""
+
+    def __init__(self, query: Query, row_filter: RowFilter, rtol: float) -> None:
+        self.query, self.row_filter, self.results = query, row_filter, list[tuple[float, float]]()
+        self.rounding_allowed, self.needs_every_row = rounding_allowed(rtol), rtol == 0
+
+    def play_rounds(self, scheduler: RoundScheduler) -> bool:
+        return False
+
+    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
+        peak = float(logits[logits.argmax()]) if len(logits) else -math.inf
+        if peak == -math.inf:
+            self.results = [(peak, peak)]
+            return
+        logits -= peak
+        log_z = peak + math.log(np.add.reduce(np.exp(logits, out=logits)))
+        self.results = [(log_z, log_z + math.log(rounding) if rounding else -math.inf)]
 
 
 class PropensityJob(DrawJob):
@@ -25,6 +46,7 @@ class PropensityJob(DrawJob):
         super().__init__(query, row_filter, key, count, distinct)
         self._key, self._rtol, self._rounds = key, rtol, list[Round]()
         self._log_scored = -math.inf
+        self._estimate: EstimateJob[tuple[float, float]] | _SumJob
 
     def rest(self) -> tuple[float, float]:
         """Return the log of the mass of the rows that were not drawn, and the log of its standard error."""
@@ -34,7 +56,7 @@ class PropensityJob(DrawJob):
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         finished, rounds, self._rounds = super().play_rounds(scheduler), self._rounds, []
         if finished and scheduler.bounds.fill_cost == math.inf:  # the dense product, whose sum is known in full
-            self._start_estimate(NO_ROWS, None)
+            self._start_sum()
         elif finished:
             # The heavy rows have been scored already, so they count exactly, and are not sampled again.
             mask = scheduler.envelope.mask
@@ -47,7 +69,17 @@ class PropensityJob(DrawJob):
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
         super().finish(rows, logits, rounding)
-        self._start_estimate(NO_ROWS, None)
+        self._start_sum()
+
+    def race_on_products(self, envelope: Envelope, table: RowTable, bounds: tuple[Float32, Float32, float]) -> bool:
+        if finished := super().race_on_products(envelope, table, bounds):
+            self._start_sum()
+        return finished
+
+    def _start_sum(self) -> None:
+        self.successor = self._estimate = _SumJob(
+            self.query, self.row_filter.without(self.rows[: self.taken]), self._rtol
+        )
 
     def _note(self, played: Round) -> None:
         self._rounds.append(played)

@@ -16,6 +16,7 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM, read_only
 from softdraw._engine.added import AddedRows
 from softdraw._engine.biases import BIAS_HEADROOM, BIAS_RANGE, pinned_among, shifted_bias
+from softdraw._engine.draws import DRAWS_AT_ONCE, DrawJob
 from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Query, Scratch, product_rounding, tile_bias
 from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
 from softdraw._engine.pool import EnvelopePool
@@ -275,13 +276,19 @@ class Solver:
             self._finish_from_products(job, found, job.rounding_allowed)
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
-        query, pool, bounds = job.query, self._dense, self._dense.bounds
-        scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
-        bias, margin = self._base_biases.above, product_rounding(query)
-        fill_from_products(scratch.envelope, bounds.layout.n_blocks, found, bias, query.scale, margin)
-        self._list(scratch.envelope, bounds, NO_ROWS, query)
-        finished = job.play_rounds(self._scheduler(job, bounds, scratch, math.inf))
-        pool.give_back(scratch, self.hidden, job.row_filter, (job.successor or job).barred())
+        query, pool, bias = job.query, self._dense, self._base_biases.above
+        if isinstance(job, DrawJob) and len(job.rows) <= DRAWS_AT_ONCE and job.row_filter.allowed is None:
+            scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, NO_ROWS)
+            self._list(scratch.envelope, pool.bounds, NO_ROWS, query)
+            finished = job.race_on_products(scratch.envelope, self.table, (found, bias, product_rounding(query)))
+            pool.give_back(scratch, self.hidden, job.row_filter)
+        else:
+            scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
+            envelope = scratch.envelope
+            fill_from_products(envelope, pool.bounds.layout.n_blocks, found, bias, query.scale, product_rounding(query))
+            self._list(envelope, pool.bounds, NO_ROWS, query)
+            finished = job.play_rounds(self._scheduler(job, pool.bounds, scratch, math.inf))
+            pool.give_back(scratch, self.hidden, job.row_filter, (job.successor or job).barred())
         if not finished:
             self._finish_in_float64(job)
         elif job.successor is not None:

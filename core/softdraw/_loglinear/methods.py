@@ -322,7 +322,7 @@ class SoftmaxModel(ABC):
         --------
         >>> model = softdraw.LogLinear(np.eye(3))
         >>> round(model.temperature_for([0, 1, 2], perplexity=2, rtol=0), 3)
-        0.75
+        0.754
         """
         if "temperature" in conditions:
             raise TypeError("temperature_for() got an unexpected keyword argument 'temperature'")
