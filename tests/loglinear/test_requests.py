@@ -183,3 +183,15 @@ def test_the_largest_bias_does_not_pass_for_temperature_zero(backend):
     model = build([[0.0], [0.0], [0.1]], backend, bias=[1e308, 0, 0])
     require_law(model.sample([1.0], 2000, exclude=[0], seed=0).ids, np.array([-np.inf, 0, 0.1]))
     assert model.sample([1.0], 2, replace=False, seed=0).logits[0] == 1e308
+
+
+@pytest.mark.parametrize("n_rows", [5, 64, 5001])
+@pytest.mark.parametrize("scale", [0.1, 30.0])
+def test_propensities_from_the_dense_product_are_exact(n_rows, scale):
+    features, bias, queries = catalogue("biased", n_rows=n_rows)
+    bias[:4] = 0
+    draws = build(features, "naive", bias=bias).sample(scale * queries[0], 3, replace=False, propensities=True, seed=0)
+    due = slot_log_probs(features.astype(float) @ (scale * queries[0]) + bias, draws.ids, False)
+    assert draws.log_prob.guarantee == "exact"
+    assert (np.abs(draws.log_prob.value - due) <= 2 * draws.log_prob.stderr + 1e-12).all()
+    assert draws.log_prob.stderr.max() < 1e-4

@@ -217,19 +217,24 @@ def test_an_index_that_cannot_be_built_is_refused_before_any_work(monkeypatch):
 @pytest.mark.parametrize(("n_queries", "n_samples"), [(1, 4_000_000), (4000, 1000)])
 def test_ctrl_c_stops_a_call_within_one_short_kernel(backend, n_queries, n_samples, monkeypatch):
     features, _, queries = catalogue("flat", 300)
-    model, take, taken = build(features, backend, threads=1), DrawJob._take, []
+    model, taken = build(features, backend, threads=1), []
 
-    def interrupted(job, *arguments):
+    def interrupted(step):
         """Python sees a signal that came during a kernel only when the kernel returns."""
-        before, filled = job.taken, take(job, *arguments)
-        taken.append(job.taken - before)
-        if job.taken:
-            signal.raise_signal(signal.SIGINT)
-        return filled
+
+        def run(job, *arguments):
+            before, filled = job.taken, step(job, *arguments)
+            taken.append(job.taken - before)
+            if job.taken:
+                signal.raise_signal(signal.SIGINT)
+            return filled
+
+        return run
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(DrawJob, "_take", interrupted)
+        for name in ("_take", "race_on_products"):
+            patch.setattr(DrawJob, name, interrupted(getattr(DrawJob, name)))
         try:
             model.sample(np.tile(queries[0], (n_queries, 1)), n_samples, seed=0)
         finally:

@@ -11,6 +11,7 @@ from softdraw._engine.envelope import Query
 from softdraw._engine.estimates import EstimateJob, WeightedSample, rounding_allowed
 from softdraw._engine.job import Job, RowFilter
 from softdraw._engine.scheduler import Round, RoundScheduler, log_add
+from softdraw._kernels.dense_race import sum_of_weights
 from softdraw._kernels.masks import change_bits, exclude_scored
 from softdraw._kernels.masses import EXCLUDED, Envelope
 from softdraw._kernels.scoring import RowTable
@@ -31,8 +32,8 @@ class _SumJob(Job):
         if peak == -math.inf:
             self.results = [(peak, peak)]
             return
-        logits -= peak
-        log_z = peak + math.log(np.add.reduce(np.exp(logits, out=logits)))
+        total = sum_of_weights(logits, peak) if rounding else np.exp(logits - peak).sum()
+        log_z = peak + math.log(total)
         self.results = [(log_z, log_z + math.log(rounding) if rounding else -math.inf)]
 
 

@@ -1,11 +1,13 @@
-"""A whole race under dense products, in one call. Their bounds are tight, so each round's level needs no search."""
+"""Draws and their normaliser from dense products, in one call each. Tight bounds need no search for levels."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from softdraw._base.jit import kernel
+from softdraw._base.jit import bare_inline, kernel
 from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._kernels import lanes
 from softdraw._kernels.arrivals import take_arrivals
 from softdraw._kernels.masses import EXCLUDED, HIDDEN, TILE, Envelope, fill_from_products, log_mass
 from softdraw._kernels.rounds import POISSON, Aim, play_round
@@ -57,3 +59,26 @@ def race_on_products(
     for at in range(taken):
         mask[drawn[at]] &= HIDDEN
     return taken, clock
+
+
+@bare_inline
+def _exp(x: Any) -> Any:
+    """Return exp(x) in each float32 lane, for x up to 0, to a relative 3e-7; under 1e-37 for x below −87."""
+    power = lanes.maximum(x * 1.442695041, -126.0)
+    whole = lanes.floor(power + 0.5)
+    part = (power - whole) * 0.6931471806
+    series = lanes.multiply_add(lanes.multiply_add(part, 1 / 720, 1 / 120), part, 1 / 24)
+    series = lanes.multiply_add(lanes.multiply_add(series, part, 1 / 6), part, 0.5)
+    series = lanes.multiply_add(lanes.multiply_add(series, part, 1.0), part, 1.0)
+    return series * lanes.reinterpret((lanes.convert(whole, np.int32) + 127) << 23, np.float32)
+
+
+@kernel
+def sum_of_weights(logits: Array, peak: float) -> float:
+    """Return Σ exp(logit − peak) over float32 logits, where `peak` is the largest logit."""
+    n_whole, sums, total = len(logits) // TILE * TILE, lanes.splat(0.0, 8), 0.0
+    for at in range(0, n_whole, TILE):
+        sums = sums + lanes.convert(lanes.fold(lanes.fold(_exp(lanes.load(logits, at, TILE) - peak))), np.float64)
+    for at in range(n_whole, len(logits)):
+        total += math.exp(logits[at] - peak)
+    return total + float(lanes.total(sums))
