@@ -71,7 +71,8 @@ class Plan(NamedTuple):
 def allowed_from(rows: Int64, n_rows: int) -> Array:
     """Return rows, in any order and with repeats, as a `RowFilter` takes them."""
     if len(rows) <= _MOST_SORTED_SHARE * n_rows:
-        return np.unique(rows)
+        ordered = np.sort(rows)  # NumPy's `unique` hashes first, which takes longer
+        return ordered[np.diff(ordered, prepend=-1) > 0]
     marks = np.zeros(n_rows, bool)
     marks[rows] = True
     return marks
