@@ -140,7 +140,9 @@ def test_a_child_can_compile_though_its_parent_was_compiling():
 
 
 def blas_counts():
-    return {library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"}
+    """Those of the whole process. An OpenMP build, such as the one that Faiss loads, has a count for each thread."""
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    return {library["num_threads"] for library in libraries if library.get("threading_layer") != "openmp"}
 
 
 @pytest.fixture
