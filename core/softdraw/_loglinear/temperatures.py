@@ -37,10 +37,14 @@ class _Search:
         step = gap / max(entropy.spread, 1e-300)
         if abs(step) > self._reach:
             step, self._reach = math.copysign(self._reach, step), 1.5 * self._reach
-        self.log_temperature += step
-        is_slow = abs(gap) > max(self._last_gap / 2, 3 * entropy.error) and self._high - self._low < math.inf
-        if is_slow or not self._low < self.log_temperature < self._high:
-            self.log_temperature = (self._low + self._high) / 2
+        start, self.log_temperature = self.log_temperature, self.log_temperature + step
+        is_outside = not self._low < self.log_temperature < self._high
+        if self._high - self._low < math.inf:
+            if is_outside or abs(gap) > max(self._last_gap / 2, 3 * entropy.error):
+                self.log_temperature = (self._low + self._high) / 2
+        elif is_outside:
+            # Noise can push a step past the bracket's only end, and an open bracket has no middle.
+            self.log_temperature = (start + (self._high if step > 0 else self._low)) / 2
         self._last_gap = abs(gap)
         return self._high - self._low < _NARROWEST
 
@@ -63,10 +67,8 @@ def temperatures_for(request: Request, perplexities: list[float], rtol: float) -
             if searches[at].advance(mass.entropy):
                 continue
             if abs(searches[at].log_temperature) > _MAX_LOG_TEMPERATURE:
-                where, bound = (
-                    "" if arguments.single else f" for query {at}",
-                    ("least", "most")[temperatures[asked.index(at)] > 1],
-                )
+                where = "" if arguments.single else f" for query {at}"
+                bound = "most" if searches[at].log_temperature > 0 else "least"
                 raise InputError(
                     f"no temperature gives perplexity {perplexities[at % len(perplexities)]:g}{where}: the items that "
                     f"are possible give at {bound} {math.exp(mass.entropy.value):.4g}"
