@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.threads import wait_until_idle
 from softdraw._base.types import Array, Float64
 from softdraw_benchmarks.harness import meters
 from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
@@ -44,6 +45,7 @@ def alternate(calls: Sequence[Call], rounds: Rounds) -> Float64:
     seconds = np.empty((len(rounds), len(calls)))
     for number, (warm_up, *arguments) in enumerate(rounds):
         for side in np.roll(np.arange(len(calls)), number).tolist():
+            wait_until_idle()
             calls[side](warm_up)
             taken: list[float] = []
             for one in arguments:

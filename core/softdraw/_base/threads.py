@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ from softdraw._base.validate import as_count
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_NAP_SECONDS, _MOST_NAPS = 0.01, 30
 
 
 def thread_count(threads: int | None) -> int:
@@ -51,6 +54,18 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], threads: int) ->
     if failures:
         raise failures[min(failures)]
     return results
+
+
+def wait_until_idle() -> None:
+    """Wait briefly for this process's other threads to rest, before timing something that needs their cores.
+
+    After a product, BLAS's threads spin for about a tenth of a second in case another comes.
+    """
+    for _ in range(_MOST_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
 
 
 class _BlasLimit:
