@@ -201,8 +201,8 @@ def test_sketches_measure_what_all_the_logits_do(offset, resolution):
     assert (abs(found - due) <= margins).all()
 
 
-@pytest.mark.parametrize("depth", [-2, -1])
-def test_the_audit_sees_a_query_built_against_a_deep_code(depth):
+@pytest.mark.parametrize(("depth", "other"), [(0, -1), (-1, 0)], ids=["signs", "record"])
+def test_the_audit_sees_a_query_built_against_one_code(depth, other):
     features = np.random.default_rng(0).standard_normal((500, 128), dtype=np.float32) / np.float32(128**0.5)
     bias = np.where(np.arange(500) == 0, 4.0, 0.0)
     model = build(features, bias=bias)
@@ -213,11 +213,11 @@ def test_the_audit_sees_a_query_built_against_a_deep_code(depth):
 
     # The slack is the same for θ and −θ, so their difference reads the row back as each depth has coded it.
     coded = np.array([first_rows_bounds(axis) - first_rows_bounds(-axis) for axis in np.eye(128)]).T / 2
-    shallow, deep = (features[0] - coded)[[0, depth]]
+    shallow, deep = (features[0] - coded)[[other, depth]]
     theta = deep - shallow * (deep @ shallow) / (shallow @ shallow)
     theta *= 12 / np.linalg.norm(theta)
     logits, bounds = logits_of(features, theta, bias), first_rows_bounds(theta)
-    assert bounds[depth] < logits[0] < bounds[0]
+    assert bounds[depth] < logits[0] < bounds[other]
     due = special.softmax(logits)[0] - special.softmax(np.append(bounds.min(), logits[1:]))[0]
     assert due > 0.01
     assert model.audit([theta]).max_tv == pytest.approx(due, rel=1e-3)

@@ -12,6 +12,7 @@ from softdraw._engine.job import RowFilter
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
+from softdraw_plugins.quantized.state import SLACK
 from support.models import KINDS, PATHS, build, catalogue, embed, from_logits, logits_of, require_law
 
 pytestmark = pytest.mark.usefixtures("index_only")
@@ -34,7 +35,7 @@ def test_the_test_rejects_bounds_that_are_too_low():
     features, _, queries = catalogue("uneven")
     model = build(features)
     bounds = model._shared.catalogue.base.bounds
-    bounds._inputs = bounds._inputs._replace(tail=0.0)
+    bounds._setup.ladder[SLACK] = 0
     with pytest.raises(Violation):
         require_draw_marginals(model, queries[0], logits_of(features, queries[0]), seed=1)
 

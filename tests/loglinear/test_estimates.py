@@ -1,11 +1,12 @@
 """Estimates against the dense float64 values. Every statistical test has a false-alarm rate of about 1e-9."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import special
 
 from softdraw._base.validate import read_only
-from softdraw._engine.estimates import WeightedSample
 from softdraw._kernels.moments import weighted_mean
 from softdraw._kernels.scoring import RowTable
 from softdraw_conformance._check import Violation
@@ -30,13 +31,11 @@ def test_z_is_unbiased_as_precise_as_asked_and_covered(kind):
 
 def test_the_test_rejects_an_estimate_that_drops_the_sampled_tail(monkeypatch):
     features, _, queries = catalogue("peaked", 20_000)
-    partition = WeightedSample.partition
 
-    def truncated(self):
-        self.weights[self.n_exact :] = 0
-        return partition(self)
+    def truncated(self, stream, rtol, known):
+        return self.play_at(stream, 0, special.logsumexp(logits_of(features, queries[0])) + 2 * np.log(rtol)).log_z, 0.0
 
-    monkeypatch.setattr(WeightedSample, "partition", truncated)
+    monkeypatch.setattr("softdraw._engine.scheduler.RoundScheduler.estimate_mass", truncated)
     estimate = build(features).log_partition(np.tile(queries[0], (125, 1)), seed=0)
     with pytest.raises(Violation):
         require_mean(np.exp(estimate.value - special.logsumexp(logits_of(features, queries[0]))), 1.0, "Ẑ / Z")
@@ -108,7 +107,7 @@ def test_the_one_pass_mean_and_variance_are_the_two_pass_ones(n_exact):
     values = read_only((rng.standard_normal((30, 19)) + 1e4).astype(np.float32))
     rows, weights = rng.integers(30, size=12), rng.random(12)
     rows[6], weights[6] = -1, 0
-    table = RowTable.of(values[:20])._replace(added=values[20:])
+    table = dataclasses.replace(RowTable.of(values[:20]), added=values[20:])
     mean, variance = weighted_mean(table, rows, weights, n_exact)
     due = weights @ values[rows] / weights.sum()
     terms = np.pad((weights[:, None] * (values[rows] - due))[n_exact:], ((0, n_exact % 2), (0, 0)))

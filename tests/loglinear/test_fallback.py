@@ -6,6 +6,7 @@ import pytest
 import softdraw
 from softdraw._engine import scheduler
 from softdraw._engine.solver import Solver
+from softdraw._kernels import ledger
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
 
@@ -45,7 +46,7 @@ def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 32)
     features[:, 0], queries[0, 0] = 0, 1e6
     model = softdraw.LogLinear(features, backend="quantized")
-    monkeypatch.setattr("softdraw_plugins.quantized.scan.scan_blocks", None)
+    monkeypatch.setattr("softdraw_plugins.quantized.bounds.QuantizedBounds.screen", None)
     require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
     assert dense_jobs == [0]
 
@@ -53,9 +54,15 @@ def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
 def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 1500)
     model, theta = build(features), queries[0] * 5
-    monkeypatch.setattr(scheduler, "_MAX_ROUNDS", 1)
+    race, logits = scheduler.race, logits_of(features, theta)
+
+    def one_round(*given):
+        # Too high a guess of Z makes the round too short.
+        given[6][[ledger.ROUNDS, ledger.LOG_Z]] = ledger.MAX_ROUNDS - 1, np.logaddexp.reduce(logits) + 1
+        return race(*given)
+
+    monkeypatch.setattr(scheduler, "race", one_round)
     monkeypatch.setattr("softdraw._engine.solver._TRIAL_QUERIES", 10**6)
-    logits = logits_of(features, theta)
     require_law(model.sample(np.tile(theta, (1500, 1)), 10, seed=0).ids, logits)
     assert max(dense_jobs) > 0
     dense_jobs.clear()

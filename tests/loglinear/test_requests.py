@@ -1,5 +1,7 @@
 """The arguments of a request, all together, against a dense float64 reference. False alarms are about 1e-9 a test."""
 
+import random
+
 import numpy as np
 import pytest
 from scipy import special
@@ -77,13 +79,17 @@ def test_every_method_agrees_with_the_reference(case, truncation, replace):
 
 
 @pytest.mark.parametrize("kind", ["flat", "peaked", "uneven", "biased"])
-def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, monkeypatch):
-    features, bias, queries = catalogue(kind, n_rows=30_000)
+@pytest.mark.parametrize("seeded", [True, False])
+def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, seeded, monkeypatch):
+    features, bias, queries = catalogue(kind, n_rows=30_000, width=48 if seeded else 128)
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
     model, logits = build(features, bias=bias), features.astype(float) @ queries[0] + (0 if bias is None else bias)
     bounds, filled = type(model._shared.catalogue.base.bounds), []
-    prepare = bounds._prepare
-    monkeypatch.setattr(bounds, "_prepare", lambda *given: filled.append(1) or prepare(*given))
-    draws = model.sample(np.tile(queries[0], (600, 1)), 10, replace=False, propensities=True, rtol=0.04, seed=0)
+    fill_for = bounds.fill_for
+    monkeypatch.setattr(bounds, "fill_for", lambda *given: filled.append(1) or fill_for(*given))
+    draws = model.sample(
+        np.tile(queries[0], (600, 1)), 10, replace=False, propensities=True, rtol=0.04, seed=0 if seeded else None
+    )
     assert len(filled) == 600
     errors = draws.log_prob.value - [slot_log_probs(logits, slate, False) for slate in draws.ids]
     require_mean(np.exp(-errors[:, [0, -1]]), [1, 1], "the normalisers")
@@ -96,7 +102,7 @@ def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, mo
 
 @each_path
 def test_asking_for_propensities_does_not_change_the_draws(backend):
-    features, _, queries = catalogue("peaked")
+    features, _, queries = catalogue("peaked", 20_000, 128)
     model = build(features, backend)
     plain, logged = (model.sample(queries, 5, replace=False, propensities=asked, seed=0) for asked in (False, True))
     assert np.array_equal(plain.ids, logged.ids)
@@ -106,15 +112,18 @@ def test_asking_for_propensities_does_not_change_the_draws(backend):
 
 def test_a_slates_inverse_propensity_is_unbiased_at_the_cost_of_one_estimate(monkeypatch):
     from softdraw._engine import scheduler
+    from softdraw._kernels.ledger import LOOKED_AT
 
     features, _, queries = catalogue("flat", n_rows=30_000)
     model, slate, thetas, scored = build(features), np.arange(10), np.tile(8 * queries[0], (400, 1)), []
-    play = scheduler.RoundScheduler._play
-    monkeypatch.setattr(scheduler.RoundScheduler, "_play", lambda *given: scored.append(play(*given)) or scored[-1])
+    start = scheduler.RoundScheduler.__init__
+    monkeypatch.setattr(
+        scheduler.RoundScheduler, "__init__", lambda own, *given: scored.append(own) or start(own, *given)
+    )
     found = model.inverse_propensity(thetas, slate, replace=False, seed=0)
-    cost, scored[:] = sum(len(one.rows) for one in scored), []
+    cost, scored[:] = sum(one._ledger[LOOKED_AT] for one in scored), []
     model.log_prob(thetas, slate, replace=False, seed=0)
-    assert cost < 1.5 * sum(len(one.rows) for one in scored)
+    assert cost < 1.5 * sum(one._ledger[LOOKED_AT] for one in scored)
     ratios = found.value / np.exp(-slot_log_probs(features.astype(float) @ thetas[0], slate, False).cumsum())
     require_mean(ratios, np.ones(10), "inverse propensities")
     assert ratios[:, 0].std() <= 0.025

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import tracemalloc
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 import softdraw
 from softdraw._base import threads
 from softdraw._base.jit import inline
-from softdraw._engine.draws import DrawJob
+from softdraw._engine import draws, scheduler
 from softdraw._kernels.byte_rows import ByteRows
 from support.models import PATHS, build, catalogue
 
@@ -224,19 +225,19 @@ def test_ctrl_c_stops_a_call_within_one_short_kernel(backend, n_queries, n_sampl
     def interrupted(step):
         """Python sees a signal that came during a kernel only when the kernel returns."""
 
-        def run(job, *arguments):
-            before, filled = job.taken, step(job, *arguments)
-            taken.append(job.taken - before)
-            if job.taken:
+        def run(*arguments):
+            result = step(*arguments)
+            taken.append(int(np.ravel(result)[0]))
+            if taken[-1]:
                 signal.raise_signal(signal.SIGINT)
-            return filled
+            return result
 
         return run
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        for name in ("_take", "race_on_products"):
-            patch.setattr(DrawJob, name, interrupted(getattr(DrawJob, name)))
+        for module, name in ((scheduler, "race"), (draws, "race_on_logits")):
+            patch.setattr(module, name, interrupted(getattr(module, name)))
         try:
             model.sample(np.tile(queries[0], (n_queries, 1)), n_samples, seed=0)
         finally:
@@ -260,3 +261,12 @@ def test_ctrl_c_does_not_wait_for_another_thread():
         threads.map_threads(work, range(10), 2)
     with stall:
         assert finished == []
+
+
+@pytest.mark.parametrize(("busy_naps", "naps"), [(0, 1), (12, 13), (1000, 30)])
+def test_timing_waits_for_spinning_threads_but_not_for_ever(monkeypatch, busy_naps, naps):
+    slept = []
+    clock = types.SimpleNamespace(sleep=slept.append, process_time=lambda: sum(slept[:busy_naps]))
+    monkeypatch.setattr(threads, "time", clock)
+    threads.wait_until_idle()
+    assert len(slept) == naps

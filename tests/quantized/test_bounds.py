@@ -1,5 +1,11 @@
 """Every bound against the true logits. Statistical tests have a false-alarm rate of about 1e-9."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,46 +13,62 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from softdraw import BuildContext
-from softdraw._base.validate import read_only
+from softdraw._base.validate import checked_features, read_only
 from softdraw._engine.added import AddedRows
-from softdraw._engine.envelope import Query, Scratch
-from softdraw_plugins.quantized import scan, tightening, tiles
-from softdraw_plugins.quantized.bounds import MISS_RATE, QuantizedBounds, tail_share
-from softdraw_plugins.quantized.codes import DEPTHS
-from softdraw_plugins.quantized.index import QuantizedIndex
+from softdraw._engine.envelope import Need, Query, Scratch
+from softdraw._engine.inspection import bounds_by_depth, slot_bounds
+from softdraw._kernels.screen import ERROR_BITS, TRAILER
+from softdraw_plugins.quantized import lengths
+from softdraw_plugins.quantized.bounds import QuantizedBounds
+from softdraw_plugins.quantized.building import build_codes
+from softdraw_plugins.quantized.codes import LINE, record_size, runs_of
+from softdraw_plugins.quantized.lengths import MISS_RATE, lengths_for, tail_share
 from support.models import KINDS, build, catalogue, logits_of
 
 
-def codes_of(features, seed=0, typical=None):
-    return QuantizedIndex.build(features, BuildContext(seed=seed, typical_queries=typical))._codes
+def codes_of(features, seed=0, typical=None, miss_rate=MISS_RATE):
+    return build_codes(
+        *checked_features(features, "features"), BuildContext(seed=seed, typical_queries=typical), miss_rate
+    )
 
 
-def row_bounds(bounds, theta, scale=1.0, tail=None):
-    """Each row's bound after the scan, and after tightening as far as it goes."""
-    codes, work = bounds._codes, bounds.workspace()
-    inputs = bounds._inputs if tail is None else bounds._inputs._replace(tail=tail)
-    envelope = bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8))
-    magnitude = np.linalg.norm(theta) * np.linalg.norm(bounds._features.astype(float), axis=1).max() * scale
-    tiles.prepare(codes, work, *Query(np.array(theta, float), scale, float(magnitude)), 0.0)
-    scan.scan_blocks(codes, inputs, work, envelope, np.arange(len(codes.block_clusters)))
-    slots = np.argsort(codes.slot_rows)[-bounds.layout.n_rows :]
-    coarse = envelope.upper[slots]
-    assert (envelope.upper[codes.slot_rows < 0] == -np.inf).all()
-    require_sums_cover_their_parts(envelope)
-    # A level just under the bounds takes tiles to two bits, and one far under takes them on to four.
-    for level in (np.median(coarse[coarse > -np.inf]), -1e30):
-        tightening.tighten(codes, inputs, work, envelope, float(level), 1e6, np.inf)
-    assert (work.tile_levels[envelope.tile_mass[:-8] > -np.inf] == len(DEPTHS) - 1).all()
-    require_sums_cover_their_parts(envelope)
-    return coarse, envelope.upper[slots]
+def query_of(features, theta, scale=1.0):
+    magnitude = np.linalg.norm(theta) * np.linalg.norm(features.astype(float), axis=1).max() * scale
+    return Query(np.array(theta, float), scale, float(magnitude))
+
+
+def never_declining(codes, features, bias=None):
+    bounds = QuantizedBounds(codes, features, bias)
+    bounds._setup = replace(bounds._setup, tolerable_length=np.inf)
+    return bounds
+
+
+def row_bounds(bounds, theta, scale=1.0):
+    """Each row's bounds: by its block's radius, by its signs at each length, and by its record."""
+    return np.array(bounds_by_depth(bounds, query_of(bounds._features, theta, scale))[1:])
+
+
+def filled(bounds, query, need):
+    scratch = Scratch(bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8)), bounds.workspace())
+    assert bounds.fill_for(scratch, query, need) is not None
+    return scratch
+
+
+def by_row(bounds, envelope):
+    return slot_bounds(envelope)[np.argsort(bounds.layout.slot_rows)[-bounds.layout.n_rows :]]
 
 
 def require_sums_cover_their_parts(envelope):
-    by_tile = special.logsumexp(envelope.upper.astype(float).reshape(-1, 32), axis=1)
-    blocks = np.logaddexp.reduceat(envelope.tile_mass[:-8].astype(float), envelope.block_tiles[:-1])
-    for stored, due in ((envelope.tile_mass[:-8], by_tile), (envelope.block_mass[:-8], blocks)):
-        assert (stored >= due + 3e-4).all()
-        assert (stored[due > -np.inf] <= (due + 0.08)[due > -np.inf] + 2e-6 * np.abs(due[due > -np.inf])).all()
+    """A tile's share of its block's mass, which is its rate, must cover the rates of its rows."""
+    by_tile = special.logsumexp(slot_bounds(envelope).reshape(-1, 32), axis=1)
+    for block, (first, stop) in enumerate(itertools.pairwise(envelope.block_tiles)):
+        due, mass = by_tile[first:stop], float(envelope.block_mass[block])
+        whole = special.logsumexp(due)
+        assert whole <= mass <= whole + 0.09 + 4e-6 * (abs(whole) + 255 * envelope.block_step[block]) or whole == mass
+        if envelope.block_step[block] > 0:
+            total, shares = float(envelope.block_shares[block]), envelope.tile_shares[first:stop].astype(float)
+            assert sum(shares) <= total
+            assert (shares / total >= np.exp(due - mass + 3e-4) - 1e-37).all()
 
 
 @pytest.mark.parametrize("n", [15, 47, 303, 4095])
@@ -60,56 +82,92 @@ def test_the_stated_miss_rate_is_under_the_certified_one():
     assert MISS_RATE < 1e-6
 
 
+@pytest.mark.parametrize("width", [1, 16, 40, 64, 100, 128, 300, 768, 4096])
+def test_lengths_end_with_the_whole_code_and_fit_the_memory(width):
+    padded = -(-width // 16) * 16
+    found = lengths_for(width, padded)
+    assert found[-1] == padded
+    assert (np.diff(found, prepend=0) % 16 == 0).all()
+    assert (len(found) > 1) == (width >= 64)
+    assert len(found) == 1 or record_size(padded) + 4 + (found // 8 + 2).sum() <= 0.91 * width
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("width", [1, 5, 48, 300])
 def test_bounds_hold_at_the_certified_rate(kind, width):
     features, bias, queries = catalogue(kind, 1500, width)
-    bounds = QuantizedBounds(codes_of(features, typical=queries[:4].astype(np.float32)), features, bias)
-    misses = sum(np.sum(row_bounds(bounds, theta, 2.0)[1] < logits_of(features, theta, bias, 0.5)) for theta in queries)
+    bounds = never_declining(codes_of(features, typical=queries[:4].astype(np.float32)), features, bias)
+    lowest = [row_bounds(bounds, theta, 2.0).min(axis=0) for theta in queries]
+    misses = np.sum(np.array(lowest) < [logits_of(features, theta, bias, 0.5) for theta in queries])
     assert misses <= stats.binom.isf(1e-9, 8 * 1500, MISS_RATE)
 
 
 @pytest.mark.parametrize("kind", ["uneven", "lopsided"])
-def test_the_miss_rate_over_rotations_is_the_stated_one(kind):
-    """At a rate high enough to measure. Index seeds are the independent units."""
-    features, _, queries = catalogue(kind, 300, 32)
-    logits, rate, rates = logits_of(features, queries[0]), 0.06, []
-    for seed in range(150):
-        bounds = QuantizedBounds(codes_of(features, seed), features, None, rate)
-        faulty = row_bounds(bounds, queries[0], tail=bounds._inputs.tail / 2)
-        rates.append([np.mean(upper < logits) for upper in (*row_bounds(bounds, queries[0]), *faulty)])
-    least = np.mean(rates, axis=0) - stats.t.isf(1e-9, 149) * stats.sem(rates, axis=0)
-    assert (least[:2] <= [rate / 3, rate]).all()
-    assert (least[2:] > [rate / 3, rate]).all()
+def test_the_miss_rate_over_rotations_is_the_stated_one(kind, monkeypatch):
+    """For each code and for their union, at a rate high enough to measure. Index seeds are the independent units."""
+    features, _, queries = catalogue(kind, 300, 128)
+    logits, rate, n_codes = logits_of(features, queries[0]), 0.06, len(lengths_for(128, 128)) + 1
+
+    def least_rates():
+        rates = []
+        for seed in range(100):
+            missed = row_bounds(never_declining(codes_of(features, seed, None, rate), features), queries[0]) < logits
+            rates.append([*missed.mean(axis=1), missed.any(axis=0).mean()])
+        return np.mean(rates, axis=0) - stats.t.isf(1e-9, 99) * stats.sem(rates, axis=0)
+
+    due = [0, *[rate / n_codes] * n_codes, rate]
+    assert (least_rates() <= due).all()
+    monkeypatch.setattr(lengths, "tail_share", lambda *given: tail_share(*given) / 8)
+    monkeypatch.setattr(lengths, "_USUAL_AGREEMENT", -0.5)
+    assert (least_rates()[-3:] > due[-3:]).all()
 
 
-def decoded(codes, level):
-    """Each slot's scaled code at one depth, by plain NumPy."""
-    depth, places = DEPTHS[level], 2 * (np.arange(32) % 16) + np.arange(32) // 16
-    bits = np.unpackbits(codes.planes[:depth][..., places].transpose(0, 1, 3, 2), axis=-1, bitorder="little")
-    values = np.tensordot(2.0 ** np.arange(depth)[::-1], 2.0 * bits - 1, 1)
-    return (values * codes.factors[level, :, :, None]).reshape(len(codes.slot_rows), -1)
+def test_a_short_code_is_missed_as_often_as_stated_by_the_row_that_it_suits_least():
+    """The bound is the least line above a curve. Where they touch, it misses whenever the error's direction does."""
+    width, n_seeds, rate = 128, 1500, 0.4
+    features = np.float32([np.eye(width)[0], -np.eye(width)[0]])
+    theta = 10 * (0.75 * np.eye(width)[0] + np.sqrt(1 - 0.75**2) * np.eye(width)[1])
+    found = [
+        row_bounds(never_declining(codes_of(features, seed, None, rate), features), theta) for seed in range(n_seeds)
+    ]
+    misses, n_codes = (np.array(found)[:, 1:, 0] < 7.5).sum(axis=0), len(found[0]) - 1
+    assert (misses <= stats.binom.isf(1e-9, n_seeds, rate / n_codes)).all()
+    assert misses[:-2].max() >= stats.binom.ppf(1e-9, n_seeds, rate / n_codes / 3)
 
 
-@pytest.mark.parametrize("width", [16, 300, 2064])
-def test_the_querys_rounding_is_inside_the_bound(width):
-    """With no slack for the codes' own error, a bound still covers the estimate made from the unrounded query."""
+def unrounded_bounds(codes, theta):
+    """Each slot's bound at each length and then its record's, by plain NumPy, for an index with one cluster."""
+    rotated, places, found = codes.query_map @ theta, 2 * (np.arange(32) % 16) + np.arange(32) // 16, []
+    norm, width = np.linalg.norm(rotated), len(rotated)
+    for runs, length, slack in zip(runs_of(codes.signs, codes.lengths), codes.lengths, codes.slacks, strict=False):
+        scales = (runs[:, :LINE].copy().view(np.uint16)[:, places].astype(np.uint32) << 16).view(np.float32).ravel()
+        packed = runs[:, LINE:].reshape(len(runs), -1, 32)[..., places].transpose(0, 2, 1).reshape(len(scales), -1)
+        signs = 2.0 * np.unpackbits(packed, axis=1, bitorder="little") - 1
+        found.append(scales * (signs @ rotated[:length] + slack * norm * np.sqrt(length)))
+    records = codes.records[:-LINE].reshape(len(codes.slot_rows), -1)
+    values = 2.0 * np.stack([records[:, :-TRAILER] & 15, records[:, :-TRAILER] >> 4], axis=2).reshape(-1, width) - 15
+    factors = records[:, -TRAILER:-2].copy().view(np.float32)[:, 0]
+    errors = factors * (factors.view(np.int32) & ERROR_BITS) * 15 * np.sqrt(width) / ERROR_BITS
+    found.append(factors * (values @ rotated) + codes.slacks[-1] * norm * errors)
+    return np.array(found) + codes.centres.decoded()[0] @ theta
+
+
+@pytest.mark.parametrize("width", [16, 300, 2064, 4200])
+def test_all_rounding_is_upwards_and_small(width):
     features, _, queries = catalogue("uneven", 200, width)
     codes = codes_of(features)
-    bounds, slots = QuantizedBounds(codes, features, None), np.argsort(codes.slot_rows)[-200:]
+    bounds, slots = never_declining(codes, features), np.argsort(codes.slot_rows)[-200:]
     for theta in queries[:3]:
-        estimates = [
-            decoded(codes, level)[slots] @ (codes.query_map @ theta) + codes.centres.decoded()[0] @ theta
-            for level in range(3)
-        ]
-        coarse, fine = row_bounds(bounds, theta, tail=0.0)
-        assert (coarse >= estimates[0]).all()
-        assert (fine >= np.min(estimates, axis=0)).all()
-        assert np.median(coarse - estimates[0]) < 0.03 * np.linalg.norm(theta) * np.linalg.norm(features, axis=1).mean()
+        ceiling, *found = row_bounds(bounds, theta)
+        excess = found - np.fmin(unrounded_bounds(codes, theta)[:, slots], ceiling - 1e-4 * (1 + np.abs(ceiling)))
+        assert (excess >= 0).all()
+        assert (
+            np.median(excess, axis=1) < 0.04 * np.linalg.norm(theta) * np.linalg.norm(features, axis=1).mean()
+        ).all()
 
 
 @given(
-    shape=st.tuples(st.integers(1, 150), st.integers(1, 40)),
+    shape=st.tuples(st.integers(1, 150), st.integers(1, 80)),
     size=st.sampled_from([1e-20, 1e-3, 1.0, 1e9]),
     offset=st.sampled_from([0.0, 1e4]),
     spread=st.sampled_from([0.0, 1.0, 6.0]),
@@ -120,34 +178,27 @@ def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(shape, size, offset,
     scales = np.exp(spread * rng.uniform(-1, 1, (shape[0], 1))) * np.exp(spread * rng.uniform(-1, 0, shape[1]))
     features = ((rng.standard_normal(shape) * scales + offset) * size).astype(np.float32)
     bias = -np.abs(rng.standard_normal(shape[0])) * offset
-    bounds = QuantizedBounds(codes_of(features, seed), features, bias)
+    with mock.patch.object(lengths, "tail_share", return_value=1.0):
+        bounds = never_declining(codes_of(features, seed), features, bias)
     for theta in (rng.standard_normal(shape[1]), features[0] - features.mean(axis=0, dtype=float), np.zeros(shape[1])):
         theta = theta / size / (np.abs(theta).max() or 1)
-        assert (row_bounds(bounds, theta, tail=1.0)[1] >= logits_of(features, theta, bias)).all()
+        logits = logits_of(features, theta, bias)
+        assert (row_bounds(bounds, theta) >= logits).all()
+        assert (by_row(bounds, filled(bounds, query_of(features, theta), Need(0.0, 2.0)).envelope) >= logits).all()
 
 
-@pytest.mark.parametrize("kind", ["biased", "uneven"])
-def test_queries_that_share_a_scan_get_the_bounds_they_would_get_alone(kind):
-    features, bias, queries = catalogue(kind, 6000)
-    bounds = QuantizedBounds(codes_of(features), features, bias)
-    assert bounds.together > 1
-    asked = [Query(np.array(theta, float), 1.0, 100.0) for theta in queries[: bounds.together]]
-    shared, alone = (
-        [Scratch(bounds.layout.envelope(0, np.zeros(6000, np.uint8)), bounds.workspace()) for _ in asked]
-        for _ in range(2)
-    )
-    bounds.fill_together(shared, asked, 0.0)
-    for first, second, query in zip(shared, alone, asked, strict=True):
-        assert bounds.fill(*second, query, 0.0) is not None
-        for name in ("upper", "tile_mass", "block_mass", "block_flat"):
-            np.testing.assert_array_equal(getattr(first.envelope, name), getattr(second.envelope, name))
-
-
-@pytest.mark.parametrize("scale", [1e-3, 30.0, 1e4])
-def test_sums_cover_their_parts_at_any_temperature(scale):
-    features, bias, queries = catalogue("biased", 3000)
-    bounds = QuantizedBounds(codes_of(features), features, bias - 500)
-    assert (row_bounds(bounds, queries[0], scale)[1] >= logits_of(features, queries[0], bias - 500, 1 / scale)).all()
+@pytest.mark.parametrize("scale", [1e-3, 1.0, 30.0, 1e4])
+@pytest.mark.parametrize("demand", [0.01, 100.0])
+def test_sums_cover_their_parts_at_any_temperature(scale, demand):
+    features, bias, queries = catalogue("biased", 3000, 128)
+    bounds = never_declining(codes_of(features), features, bias - 500)
+    scratch = filled(bounds, query_of(features, queries[0], scale), Need(0.0, demand))
+    logits = logits_of(features, queries[0], bias - 500, 1 / scale)
+    assert (by_row(bounds, scratch.envelope) >= logits).all()
+    require_sums_cover_their_parts(scratch.envelope)
+    bounds.relax(*scratch, 2.5)
+    assert (by_row(bounds, scratch.envelope) >= logits - 2.5 - 1e-6 * np.abs(logits)).all()
+    require_sums_cover_their_parts(scratch.envelope)
 
 
 @given(
@@ -172,12 +223,46 @@ def test_a_scan_spread_over_threads_gives_the_same_draws(monkeypatch):
 
     features, bias, queries = catalogue("biased", n_rows=30_000)
     one, several = (build(features, bias=bias, threads=threads) for threads in (1, 3))
-    spread, run_parts = [], module.run_parts
+    spread, wake = [], module.wake_helpers
     monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
-    monkeypatch.setattr(module, "run_parts", lambda parts: spread.append(len(parts)) or run_parts(parts))
+    monkeypatch.setattr(module, "wake_helpers", lambda count, *call: spread.append(count) or wake(count, *call))
     monkeypatch.setattr("softdraw._engine.solver._WORTH_A_THREAD", 0)
     for seed, theta in enumerate(queries):
         first, second = (model.sample(theta, 20, propensities=True, seed=seed) for model in (one, several))
         assert np.array_equal(first.ids, second.ids)
         assert np.array_equal(first.log_prob.value, second.log_prob.value)
-    assert spread == [3] * 8
+    assert spread == [2] * 8
+
+
+@pytest.mark.parametrize("helpers", ["absent", "late", "eager"])
+def test_bounds_do_not_depend_on_when_helpers_come(helpers, monkeypatch):
+    from softdraw_plugins.quantized import bounds as module
+
+    features, bias, queries = catalogue("biased", n_rows=60_000)
+    bounds = build(features, bias=bias)._shared.catalogue.base.bounds
+    scratch, calls, done = Scratch(bounds.layout.envelope(0, np.zeros(0, np.uint8)), bounds.workspace()), [], Event()
+
+    def filled(theta, threads):
+        bounds.fill_for(scratch, Query(theta, 1.0, 100.0), Need(demand=2.0, threads=threads))
+        return slot_bounds(scratch.envelope), scratch.envelope.block_mass.copy()
+
+    def pester():
+        while not done.is_set():
+            for function, *arguments in calls[:1]:
+                function(*arguments)
+
+    due = [filled(theta, 1) for theta in queries]
+    monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(module, "wake_helpers", lambda count, *call: calls.append(call))
+    with ThreadPoolExecutor(3) as pool:
+        futures = [pool.submit(pester) for _ in range(3 * (helpers == "eager"))]
+        try:
+            for number in range(200):
+                assert all(map(np.array_equal, filled(queries[number % 8], 4), due[number % 8]))
+                if helpers == "late":
+                    function, *arguments = calls[-1]
+                    function(*arguments)
+        finally:
+            done.set()
+    assert [future.result() for future in futures] == [None] * len(futures)
+    assert len(calls) == 200

@@ -45,7 +45,7 @@ def test_only_the_codes_depend_on_the_rotation(monkeypatch):
     assert (usual.slot_rows == other.slot_rows).all()
     grams = [codes.query_map.T.astype(float) @ codes.query_map for codes in (usual, other)]
     np.testing.assert_allclose(*grams, atol=1e-5 * grams[0].max())
-    assert (usual.planes != other.planes).mean() > 0.5
+    assert (usual.records != other.records).mean() > 0.5
 
 
 def test_the_two_maps_keep_inner_products():

@@ -9,6 +9,7 @@ import softdraw
 from softdraw._storage import verification
 from softdraw_plugins.hskm import HskmIndex
 from storage.saving import FEATURES, WORDS, answers, contents, data_folder, edit_json, reloaded, reseal, small_model
+from storage.write_fixtures import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def test_a_search_library_never_gets_an_unverified_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"softdraw_format": 2, "data": None}, "has format 2, but this softdraw reads up to 1"),
+        ({"softdraw_format": 3, "data": None}, "has format 3, but this softdraw reads up to 2"),
         ({"softdraw_format": "1"}, "gives no format number"),
         ({"data": ".."}, "does not name a data folder"),
         ({"data": "data-" + "0" * 16}, "is missing"),
@@ -139,12 +140,24 @@ def test_a_wrong_record_is_refused_despite_its_checksum(folder, changes, message
         ("order", lambda array: array // 2),
         ("ids_offsets", lambda array: array * 2),
         ("index/slot_rows", lambda array: array + 1),
-        ("index/planes", lambda array: array[:, 1:]),
+        ("index/signs", lambda array: array[1:]),
+        ("index/records", lambda array: array[1:]),
+        ("index/lengths", lambda array: array + 16),
+        ("index/slacks", lambda array: array[1:]),
     ],
 )
 def test_a_wrong_array_is_refused_despite_its_checksum(folder, name, change):
     path = data_folder(folder) / f"{name}.npy"
     np.save(path, change(np.load(path)))
+    reseal(folder)
+    assert f"{path} is damaged" in refusal(folder)
+
+
+@pytest.mark.parametrize("name", ["planes", "factors"])
+def test_a_wrong_array_of_format_1_is_refused(name, tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1" / "quantized", tmp_path / "index")
+    path = data_folder(folder) / "index" / f"{name}.npy"
+    np.save(path, np.load(path)[:, 1:])
     reseal(folder)
     assert f"{path} is damaged" in refusal(folder)
 
@@ -187,9 +200,9 @@ def test_a_save_leaves_other_folders_alone(tmp_path, names):
 
 
 def test_a_save_leaves_a_newer_format_alone(folder):
-    edit_json(folder / "softdraw.json", softdraw_format=2)
+    edit_json(folder / "softdraw.json", softdraw_format=3)
     before = contents(folder)
-    with pytest.raises(softdraw.SoftdrawError, match="has format 2"):
+    with pytest.raises(softdraw.SoftdrawError, match="has format 3"):
         small_model("naive").save(folder)
     assert contents(folder) == before
 

@@ -116,13 +116,14 @@ def test_a_copy_may_lose_empty_things_and_gain_clutter(tmp_path):
 
 
 def test_loading_maps_features_and_codes_and_outlives_the_folder(tmp_path):
-    features, bias, _ = catalogue("biased", 10_000, WIDTH)
+    features, bias, _ = catalogue("biased", 20_000, WIDTH)
     model = softdraw.LogLinear(features, bias=bias, backend="quantized", threads=1)
     loaded, data = reloaded(model, tmp_path / "index"), data_folder(tmp_path / "index")
     base = loaded._shared.catalogue.base
     assert mapped_file(loaded.features) == data / "features.npy"
     assert mapped_file(base.bias) == data / "bias.npy"
-    assert mapped_file(base.index._codes.planes) == data / "index" / "planes.npy"
+    assert mapped_file(base.index._codes.signs) == data / "index" / "signs.npy"
+    assert mapped_file(base.index._codes.records) == data / "index" / "records.npy"
     assert not loaded.features.flags.writeable
     shutil.rmtree(tmp_path / "index")
     assert answers(loaded) == answers(model)

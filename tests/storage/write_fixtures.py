@@ -1,16 +1,16 @@
-"""Write the folders in fixtures/format-1: `python tests/storage/write_fixtures.py`.
+"""Write the folders of the newest format: `python tests/storage/write_fixtures.py`.
 
-Every later release must open them as they are, so never run this again once format 1 has been released.
+Every later release must open them as they are, so this never replaces a format's folders.
 """
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 
 import softdraw
+from softdraw._storage.manifest import FORMAT
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
 # More than twice the 256 rows that a search is asked for, or it would turn to the dense product.
 N_ROWS, WIDTH = 520, 8
 SETTINGS = {"scan": 0.5, "spread": 6.0}
@@ -25,6 +25,8 @@ FEATURES, BIAS, NEW_ROWS, QUERIES = (
     numbers(shape, seed) for seed, shape in enumerate([(N_ROWS, WIDTH), N_ROWS, (3, WIDTH), (16, WIDTH)])
 )
 BIAS[7] = -np.inf
+# Wide enough for a short code beside the whole one. The first release saved these too, as format-1-wide.
+WIDE_FEATURES, WIDE_QUERIES = numbers((100, 64), 4), numbers((16, 64), 5)
 WORDS = [f"é{row}" for row in range(N_ROWS)]
 NUMBERS = 1000 - 3 * np.arange(N_ROWS)
 
@@ -36,6 +38,7 @@ def models():
     changed.remove(WORDS[:5])
     return {
         "quantized": changed._with_settings(SETTINGS),
+        "quantized-wide": softdraw.LogLinear(WIDE_FEATURES, backend="quantized"),
         "naive": softdraw.LogLinear(FEATURES, backend="naive"),
         "hskm": softdraw.LogLinear(FEATURES, bias=BIAS, ids=NUMBERS, backend="hskm", options={"leaf_size": 16}),
         "lsh": softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 128}),
@@ -44,7 +47,8 @@ def models():
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FIXTURES, ignore_errors=True)
+    folder = FIXTURES / f"format-{FORMAT}"
+    folder.mkdir()
     for name, model in models().items():
-        model.save(FIXTURES / name)
-        (FIXTURES / name / "softdraw.lock").unlink()
+        model.save(folder / name)
+        (folder / name / "softdraw.lock").unlink()

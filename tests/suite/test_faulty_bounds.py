@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 
 from softdraw import BoundedIndex
+from softdraw.plugin.provisional import checked_features
 from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, DenseBounds
 from softdraw_conformance._runner import cases
-from softdraw_plugins.quantized.bounds import QuantizedBounds
+from softdraw_plugins.quantized.building import build_codes
 from softdraw_plugins.quantized.index import QuantizedIndex
 from suite.subjects import Dense
 
@@ -117,8 +118,10 @@ class TooNoisy(Noisy):
 
 
 class ThreeSigmaCodes(QuantizedIndex):
-    def bounds(self, bias):
-        return QuantizedBounds(self._codes, self._features, bias, miss_rate=0.01)
+    @classmethod
+    def build(cls, features, context):
+        features, longest = checked_features(features, "features")
+        return cls(build_codes(features, longest, context, miss_rate=0.02), features, context.threads)
 
 
 @pytest.mark.parametrize(
@@ -197,8 +200,16 @@ class NotANumber(Products):
 
 
 class OneQueryForTheBatch(Products):
-    def fill_together(self, scratches, queries, leeway):
-        return [self.fill(*scratch, queries[0], leeway) for scratch in scratches]
+    def prepare(self, queries):
+        return [queries[0]] * len(queries)
+
+    def fill_for(self, scratch, query, need):
+        return self.fill(*scratch, need.prepared or query, need.leeway)
+
+
+class LowForADraw(Products):
+    def fill_for(self, scratch, query, need):
+        return self.fill(*scratch, query._replace(theta=0.9 * query.theta) if need.demand < 10 else query, need.leeway)
 
 
 class TunedButStillExact(Products):
@@ -224,6 +235,7 @@ def index_with(make_bounds):
         (LowBiasAsMask, "bias=masked"),
         (NotANumber, "row=700, bound=nan"),
         (OneQueryForTheBatch, "query=3"),
+        (LowForADraw, "query=5"),
         (TunedButStillExact, "settings={'lower': 0.1}"),
     ],
 )

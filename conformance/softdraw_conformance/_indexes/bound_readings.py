@@ -8,7 +8,7 @@ import numpy as np
 from softdraw import MIPSIndex
 from softdraw.plugin import Array, Float64, Int64
 from softdraw.plugin.provisional import checked_features, read_only
-from softdraw.plugin.provisional.envelopes import Bounds, Envelope, Query, Scratch, bounds_by_depth
+from softdraw.plugin.provisional.envelopes import Bounds, Envelope, Need, Query, Scratch, bounds_by_depth, screen
 from softdraw_conformance._check import require
 from softdraw_conformance._indexes.catalogues import Catalogue
 
@@ -16,6 +16,7 @@ from softdraw_conformance._indexes.catalogues import Catalogue
 _TEMPERATURES = (1.0, 0.02, 0.3, 4.0, 50.0)
 # The sampler overlooks this much rounding too, as a share of 1 + |logit|.
 _ROUNDING = 1e-6
+_BATCH = 3
 _PROMISES = ("exact", "certified")
 
 
@@ -84,20 +85,27 @@ class Questions:
 class _AsServed(Bounds):
     """Reads bounds by the calls that a model makes, in case `fill` and `depths` do not show the same ones.
 
-    A query goes through `fill_together`, at one place in a batch of others. The inherited `depths` calls `tighten`.
+    A query goes through `fill_for`: after `prepare`, at one place in a batch of others; or alone, on two threads. The
+    inherited `depths` calls `tighten`.
     """
 
     def __init__(self, bounds: Bounds, others: list[Query], place: int) -> None:
-        self.layout, self._bounds, self._others, self._place = bounds.layout, bounds, others, place % bounds.together
+        self.layout, self._bounds, self._others = bounds.layout, bounds, others
+        self._place = place % (min(bounds.together, _BATCH) + 1)
 
     def workspace(self) -> Any:
         return self._bounds.workspace()
 
     def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
-        queries = [self._others[place % len(self._others)] for place in range(self._bounds.together)]
-        scratches = [Scratch(self.layout.envelope(0, envelope.mask), self.workspace()) for _ in queries]
-        queries[self._place], scratches[self._place] = query, Scratch(envelope, workspace)
-        return self._bounds.fill_together(scratches, queries, leeway)[self._place]
+        queries = [self._others[place % len(self._others)] for place in range(min(self._bounds.together, _BATCH))]
+        need = Need(leeway, demand=2.0, threads=2)
+        if self._place < len(queries):
+            queries[self._place] = query
+            need = Need(leeway, demand=100.0, prepared=self._bounds.prepare(queries)[self._place])
+        return self._bounds.fill_for(Scratch(envelope, workspace), query, need)
+
+    def screen(self, workspace: Any) -> screen.Screen:
+        return self._bounds.screen(workspace)
 
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         return self._bounds.tighten(envelope, workspace, level, row_cost, allowance)

@@ -8,10 +8,11 @@ import numba
 from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 
+from softdraw._base.errors import SoftdrawError
 from softdraw._base.kernel_cache import KernelCache
+from softdraw._base.linking import HelperCompiler, KernelCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
-_BARE = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _wait_for_compiler() -> None:
@@ -34,7 +35,7 @@ def kernel(function: F) -> F:
 
     Never fastmath: masked logits are −inf, and that flag makes comparisons with them answer wrongly.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = _dispatcher(function, nogil=True, pipeline_class=KernelCompiler)
     dispatcher._cache = KernelCache(function)
     return cast(F, dispatcher)
 
@@ -46,14 +47,30 @@ def inline(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call. With no wrapper for Python, it compiles sooner."""
-    return cast(F, numba.njit(**(_BARE | {"_nrt": True}))(function))
+    return _linked(function, _nrt=True)
 
 
 def bare(function: F) -> F:
     """Compile a helper that allocates nothing. It then counts no references, which would be atomic and slow."""
-    return cast(F, numba.njit(**_BARE)(function))
+    return _linked(function, _nrt=False)
 
 
 def bare_inline(function: F) -> F:
     """Compile a `bare` helper into the kernels that call it."""
-    return cast(F, numba.njit(forceinline=True, **_BARE)(function))
+    return _linked(function, _nrt=False, forceinline=True)
+
+
+def _linked(function: F, **options: bool) -> F:
+    dispatcher = _dispatcher(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **options)
+    # Numba would compile it again for each constant that it is passed.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, keywords: template(
+        [numba.types.unliteral(one) for one in kinds], keywords
+    )
+    return cast(F, dispatcher)
+
+
+def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+    if numba.config.DISABLE_JIT:
+        raise SoftdrawError("softdraw's kernels run only when Numba compiles them: unset NUMBA_DISABLE_JIT")
+    return numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)

@@ -15,11 +15,10 @@ from typing import Any
 
 import numba
 from numba.core import caching, compiler
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
-from softdraw._base.errors import SoftdrawError
-
-_KERNELS = Path(__file__).parents[1] / "_kernels"
+_SHARED = Path(__file__).parent, Path(__file__).parents[1] / "_kernels"
 _COMPILED = re.compile(rb"@(kernel|inline|bare|helper)|numba")
 
 # What this process has seen: the folders that it read or wrote, and why it could not write.
@@ -31,13 +30,11 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     """The cache of one function, in the form that Numba's dispatcher uses."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        if numba.config.DISABLE_JIT:
-            raise SoftdrawError("softdraw's kernels run only when Numba compiles them: unset NUMBA_DISABLE_JIT")
         self._source = Path(function.__code__.co_filename)
         self._name = f"{self._source.stem}.{function.__name__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that compiled code needs; `context.refresh` would import for a second more
         for folder in cache_folders(self._source.parent):
             with contextlib.suppress(Exception):  # a damaged file can fail in any way, and is then compiled again
                 if (saved := self._file(folder, signature, context.codegen()).load(0)) is not None:
@@ -69,8 +66,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         _warn_unwritable()
 
     def _prefix(self) -> str:
-        # A kernel holds the code of its callees, which lie beside it or among core's kernels.
-        return f"{self._name}-{_digest((_sources(self._source.parent), _sources(_KERNELS)))}"
+        # A kernel holds the code of its callees, which lie beside it or in core.
+        return f"{self._name}-{_digest([_sources(folder) for folder in (self._source.parent, *_SHARED)])}"
 
     def _file(self, folder: Path, signature: Any, codegen: Any) -> Any:
         target = _digest((str(signature), codegen.magic_tuple(), numba.__version__, sys.implementation.cache_tag))

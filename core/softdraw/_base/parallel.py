@@ -1,32 +1,47 @@
-"""Run the parts of one short computation side by side, on threads that wait between calls."""
+"""Threads that wait between calls, to help with work that is over sooner than a thread could be started."""
 
-import functools
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
 
 
-def run_parts(parts: Sequence[Callable[[], object]]) -> None:
-    """Call every part, the first on this thread. Starting a thread for each would take longer than a part does."""
-    try:
-        futures = [_helpers().submit(part) for part in parts[1:]]
-    except RuntimeError:  # the interpreter is shutting down, or no thread can be started
-        for part in parts:
-            part()
-        return
-    parts[0]()
-    for future, part in zip(futures, parts[1:], strict=True):
-        # When other calls keep the helpers busy, waiting for one would be slower than doing its part.
-        if future.cancel():
-            part()
-        else:
-            future.result()
+class _Helpers:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = queue.SimpleQueue()
+        self._n_started = 0
+
+    def wake(self, count: int, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+        while self._n_started < count:
+            try:
+                threading.Thread(target=self._serve, name="softdraw", daemon=True).start()
+            except RuntimeError:  # the interpreter is shutting down, or the system has no thread to give
+                break
+            self._n_started += 1
+        for _ in range(min(count, self._n_started - self._calls.qsize())):
+            self._calls.put((function, arguments))
+
+    def _serve(self) -> None:
+        while True:
+            function, arguments = self._calls.get()
+            with contextlib.suppress(Exception):  # the caller meets the same error in its own call
+                function(*arguments)
+            del function, arguments  # or an idle thread would keep a model's memory
 
 
-@functools.cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "softdraw")
-
-
+_HELPERS = _Helpers()
 if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
+    os.register_at_fork(after_in_child=_HELPERS.reset)
+
+
+def wake_helpers(count: int, function: Callable[..., object], *arguments: Any) -> None:
+    """Have up to `count` other threads call a function, and return at once.
+
+    They may be late or never come, so the caller must be able to do all of the work: see `_kernels/sharing.py`.
+    """
+    _HELPERS.wake(count, function, arguments)

@@ -1,6 +1,7 @@
 """Turn a `seed` argument into one random stream for each query and each method."""
 
 import hashlib
+import os
 import secrets
 from typing import Any
 
@@ -22,7 +23,7 @@ def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
     """Return a 64-bit key for each query. Different purposes give independent keys from one seed."""
     if seed is None:
         # Not a module-level generator: forked workers would all inherit its state.
-        return [secrets.randbits(64) for _ in range(n_queries)]
+        return memoryview(os.urandom(8 * n_queries)).cast("Q").tolist()
     if isinstance(seed, np.random.Generator):
         return [derive_seed(key, purpose) for key in seed.integers(2**63, size=n_queries).tolist()]
     if not is_per_query(seed):

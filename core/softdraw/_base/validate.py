@@ -92,7 +92,7 @@ def checked_features(values: Any, name: str, *, copy: bool = False, width: int |
 
 def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, bool]:
     """Return a float64 copy of shape (B, width), and whether the input was one query of shape (width,)."""
-    source = as_real(values, name)
+    source = values if type(values) is np.ndarray and values.dtype.kind == "f" else as_real(values, name)
     if source.ndim not in (1, 2):
         raise InputError(f"{name} must have shape ({width},) or (batch, {width}), not {source.shape}")
     if source.shape[-1] != width:
@@ -136,6 +136,8 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     >>> as_count(np.int64(8), "n_tables")
     8
     """
+    if type(value) is int and value >= minimum:
+        return value
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
@@ -152,7 +154,9 @@ def as_flag(value: Any, name: str) -> bool:
 
 def as_non_negative(value: Any, name: str) -> float:
     """Return a finite number of at least 0 as a plain float."""
-    if type(value) is not float and getattr(value, "ndim", None) == 0:
+    if type(value) is float and 0 <= value < math.inf:
+        return value
+    if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, float | numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a finite number of at least 0, not {value!r}")

@@ -55,7 +55,7 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
         dense_drawer(snapshot_of(model).catalogue, _TEMPERATURE, rng),
     ]
     with blas_threads(threads):
-        ours, dense = seconds_per_call(sides, queries)
+        ours, dense = seconds_per_call(sides, queries, blas_may_spin=threads > 1)
     click.echo(f"\nOne draw for a new query, with {threads} thread{'s' * (threads > 1)} allowed to each side:")
     click.echo(f"  dense NumPy  {1e3 * dense:.3f} ms\n  softdraw     {1e3 * ours:.3f} ms")
     click.echo(f"  speed-up     {dense / ours:.1f}x\n")

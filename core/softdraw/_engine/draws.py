@@ -4,15 +4,11 @@ import math
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.scheduler import Round, RoundScheduler, log_add
-from softdraw._kernels.arrivals import log_z_left, take_arrivals
-from softdraw._kernels.dense_race import race_on_products
-from softdraw._kernels.masses import Envelope
-from softdraw._kernels.rounds import HEAVY_ONLY, POISSON
-from softdraw._kernels.scoring import RowTable
+from softdraw._engine.scheduler import RoundScheduler
+from softdraw._kernels.race import race_on_logits
 
 # A kernel cannot be interrupted, so none makes more than this many draws.
 DRAWS_AT_ONCE = 1 << 19
@@ -32,66 +28,34 @@ class DrawJob(Job):
         self.rows, self._results = np.empty(count, np.int64), np.empty((2, count))
         self.logits, self.log_times = self._results[0], self._results[1]
         self.taken, self._distinct, self._clock = 0, distinct, -math.inf
+        self.demand = count + 0.7 * math.sqrt(count)
 
     def barred(self) -> Int64:
         excluded = self.row_filter.excluded
         return np.concatenate([excluded, self.rows[: self.taken]]) if self._distinct and self.taken else excluded
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        log_z, stretch = -math.inf, 0.0
-        while True:
-            need = min(len(self.rows) - self.taken, DRAWS_AT_ONCE)
-            log_demand = math.log(need + 1.5 * math.sqrt(need) + 1) + stretch
-            wanted = log_z - log_demand
-            limit = math.inf if self._distinct and need > 1 else log_demand
-            played = scheduler.play_near(
-                self.stream, POISSON, wanted, scheduler.bounds.rows_per_query + 6 * need, limit
+        while self.taken < len(self.rows):
+            room = self.rows[: self.taken + DRAWS_AT_ONCE]
+            self.taken, self._clock = scheduler.race(
+                self.stream, self._distinct, self.taken, self._clock, room, self._results
             )
-            if played is None:
+            if self.taken < len(room):
                 return False
-            rows, logits, bounds, n_heavy, level, log_z = played
-            self._note(played)
-            filled = self._take(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
-            if self.taken == len(self.rows):
-                return True
-            if filled:
-                continue
-            if level == -math.inf:
-                return False
-            self._clock = log_add(self._clock, -level)
-            if self._distinct:
-                log_z = log_z_left(rows, logits, bounds, n_heavy, level, scheduler.envelope.mask)
-            # If a window of the full length was too short, the likeliest rows arrived repeatedly: lengthen the next.
-            stretch += 0.7 * (level <= max(wanted, played.log_z - limit) + 0.1)
-
-    def race_on_products(self, envelope: Envelope, table: RowTable, bounds: tuple[Float32, Float32, float]) -> bool:
-        """Do as `play_rounds` in one kernel call, under dense products. See the kernel for what it requires."""
-        self.taken, self._clock = race_on_products(
-            *(envelope, table, self.query[:2], bounds, self.barred(), self.stream, self._distinct),
-            *((self.taken, self._clock), self.rows, self._results),
-        )
-        return self.taken == len(self.rows)
+        return True
 
     def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        places, mask, first = np.arange(len(logits)), np.zeros(len(logits), np.uint8), self.taken
-        while self._take(places, logits, logits, len(logits), -math.inf, mask) and self.taken < len(self.rows):
-            pass
+        mask, first = np.zeros(len(logits), np.uint8), self.taken
+        while self.taken < len(self.rows):
+            room = self.rows[: self.taken + DRAWS_AT_ONCE]
+            self.taken = race_on_logits(
+                logits, self.stream, mask, self._distinct, self._clock, self.taken, room, self._results
+            )
+            if self.taken < len(room):
+                break
+            self._clock = float(self.log_times[self.taken - 1])
         if rows is not None:
             self.rows[first : self.taken] = rows[self.rows[first : self.taken]]
-
-    def _note(self, played: Round) -> None:
-        """See each round before its arrivals are taken."""
-
-    def _take(self, rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> bool:
-        """Append a round's arrivals. Say whether they filled the room given, and if so move the clock to the last."""
-        stop = min(len(self.rows), self.taken + DRAWS_AT_ONCE)
-        self.taken = take_arrivals(
-            *(rows, logits, bounds, n_heavy, level, self.stream, mask),
-            *(self._distinct, self._clock, self.taken, self.rows[:stop], self._results),
-        )
-        if self.taken == stop < len(self.rows):
-            self._clock = float(self.log_times[stop - 1])
-        return self.taken == stop
 
 
 class TopJob(Job):
@@ -110,7 +74,7 @@ class TopJob(Job):
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
         wanted, least = -math.inf, 64 + 4 * (self._k if self._margin == math.inf else min(self._k, 16))
-        while played := scheduler.play_near(self.stream, HEAVY_ONLY, wanted, least, math.inf):
+        while played := scheduler.play_near(self.stream, 0, wanted, least, math.inf):
             self.finish(played.rows, played.logits, 0.0)
             if self._cutoff > played.level or played.level == -math.inf:
                 return self._cutoff > -math.inf

@@ -12,6 +12,7 @@ from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._kernels.masses import ROUNDING, TILE, Envelope
+from softdraw._kernels.screen import NO_SCREEN, Screen
 
 _PLAIN_BLOCK_TILES = 32
 _IN_ROW_ORDER = read_only(np.empty(0, np.int32))
@@ -24,6 +25,15 @@ class Query(NamedTuple):
     theta: Float64
     scale: float  # 1 / temperature
     magnitude: float  # at least |θ·x_i| · scale for every row
+
+
+class Need(NamedTuple):
+    """What a query's bounds are for, and so how much work they deserve."""
+
+    leeway: float = 0.0  # as in `Bounds.fill`
+    demand: float = math.inf  # rounds will go down to about the level log(Z / demand); infinite for a search
+    threads: int = 1  # those that the query has to itself
+    prepared: Any = None  # in a batch, the query's part of what `Bounds.prepare` gave
 
 
 class Layout(NamedTuple):
@@ -53,9 +63,15 @@ class Layout(NamedTuple):
             listed_rows=np.empty(listed_blocks[-1] * TILE, np.int64),
             block_tiles=block_tiles,
             upper=aligned_zeros(block_tiles[-1] * TILE, np.float32),
+            coarse=aligned_zeros(n_tiles * TILE, np.uint8),
             tile_mass=np.zeros(block_tiles[-1] + 8, np.float32),
+            tile_shares=np.zeros(n_tiles + 16, np.float32),
+            block_shares=np.zeros(self.n_blocks, np.float32),
             block_mass=np.zeros(len(block_tiles) + 7, np.float32),
             block_flat=np.zeros(len(block_tiles) - 1, np.float32),
+            block_floor=np.zeros(len(block_tiles) - 1, np.float32),
+            block_step=np.zeros(len(block_tiles) - 1, np.float32),
+            forecast=np.array([-np.inf, np.inf]),
             mask=mask,
         )
 
@@ -80,15 +96,17 @@ class Bounds:
     uses_leeway = True
     """Whether `fill` takes up the leeway that it is offered."""
     depends_on_batch = False
-    """Whether `fill_together` may round differently from `fill`."""
+    """Whether bounds may round differently after `prepare`."""
     n_listed = 0
     """The most rows that `fill` returns."""
     fill_cost = math.inf
     """The time of one `fill`, as the number of bytes that could be read from memory in that time."""
+    outdated = False
+    """Whether a rebuild would give a faster index, as it may for one that an earlier release saved."""
     together = 1
-    """The number of queries that `fill_together` serves best."""
+    """The number of queries that `prepare` serves best."""
     rows_per_query = 8
-    """The rows that a draw's first round may score, besides a few for each draw. Looser bounds want more."""
+    """The rows that a draw's first round may look at, besides a few for each draw. Looser bounds want more."""
 
     def __init__(self, n_rows: int) -> None:
         self.layout = Layout.in_row_order(n_rows)
@@ -105,15 +123,20 @@ class Bounds:
         """
         return None
 
-    def fill_on_threads(self, scratch: Scratch, query: Query, leeway: float, threads: int) -> Int64 | None:
-        """Do exactly as `fill`, for a query that has up to `threads` threads to itself."""
-        return self.fill(*scratch, query, leeway)
+    def fill_for(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
+        """Do as `fill`, with bounds that may be looser where that is enough. Threads must not change them.
 
-    def fill_together(
-        self, scratches: Sequence[Scratch], queries: Sequence[Query], leeway: float
-    ) -> list[Int64 | None]:
-        """Do exactly as `fill` for each query, sharing what work they have in common."""
-        return [self.fill(*scratch, query, leeway) for scratch, query in zip(scratches, queries, strict=True)]
+        It may write its guesses to `envelope.forecast`, which affects only the speed.
+        """
+        return self.fill(scratch.envelope, scratch.workspace, query, need.leeway)
+
+    def screen(self, workspace: Any) -> Screen:
+        """Return the last filled query's second bounds, against which a row is checked before it is scored."""
+        return NO_SCREEN
+
+    def prepare(self, queries: Sequence[Query]) -> Sequence[Any]:
+        """Do the work that is quicker for several queries at once. Return each one's `Need.prepared`."""
+        return [None] * len(queries)
 
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         """Lower bounds wherever that costs less than the rows it saves at `level`; return the cost, in bytes.
@@ -122,12 +145,8 @@ class Bounds:
         """
         return 0.0
 
-    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> float:
-        """Turn an envelope that was filled with no leeway into one with about this much, but for a common offset.
-
-        Return that offset, from 0 to `leeway`: the caller takes it from every bound, now and after tightening.
-        """
-        return 0.0
+    def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
+        """Give an envelope that was filled with no leeway up to this much, now and after tightening."""
 
     def restricted(self, rows: Int64) -> "Bounds | None":
         """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""

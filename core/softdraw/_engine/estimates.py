@@ -15,25 +15,18 @@ from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.columns import ColumnScales
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.job import Job, RowFilter
-from softdraw._engine.scheduler import Round, RoundScheduler, log_add
+from softdraw._engine.scheduler import Round, RoundScheduler
 from softdraw._kernels.moments import weighted_mean
-from softdraw._kernels.rounds import STRATIFIED
+from softdraw._kernels.partition import LEEWAY, PILOT_DEMAND, PILOT_VARIANCE, VARIANCE_MARGIN
 from softdraw._kernels.scoring import RowTable
 
 T = TypeVar("T")
-_PILOT_DEMAND = 96.0
-_PILOT_VARIANCE = 0.05
-_LEAST_PILOT_ROWS = 64
 _MAX_DILUTION = 4
-_VARIANCE_MARGIN = 1.15
 _FLOAT32_SUM_ROWS, _MOST_CANCELLATION = 1 << 14, 50
 # A count of n from a Poisson law is within 2√(n + this) of its mean at least 95% of the time, even when it is 0.
 _UNSEEN_ROWS = 3
 # With more independent estimates than this, the sample grows, so that none of them is too noisy.
 _REPEATS_A_SAMPLE = 16
-# Estimates lower the bounds by up to this many nats, to follow the logits more closely. That caps a weight at
-# exp(_LEEWAY) times that of a row that meets its bound.
-_LEEWAY = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +112,11 @@ def rounding_allowed(rtol: float) -> float:
     return min(rtol / 10, 1e-3)
 
 
+def samples_for(rtol: float) -> float:
+    """Return about how many samples an estimate of Z takes, under bounds that follow the logits fairly well."""
+    return 0.7 / min(max(rtol, 1e-9), 0.1) ** 2
+
+
 def _log(value: float) -> float:
     return math.log(value) if value > 0 else -math.inf
 
@@ -132,15 +130,13 @@ class EstimateJob(Job, Generic[T]):
         Makes the one entry of `results` from the sample at once, since a sample may be as long as the catalogue.
     known
         The log of a mass that the caller will add to Z, which makes the rest matter less.
-    earlier
-        The proposals of an earlier round on the same envelope, which serve as the pilot if they are enough.
     columns
         If given, `rtol` is wanted for E[x] too, relative to its distance from the mean row.
     repeats
         The number of independent estimates that the sample must split into.
     """
 
-    leeway = _LEEWAY
+    leeway = LEEWAY
 
     def __init__(
         self,
@@ -151,40 +147,33 @@ class EstimateJob(Job, Generic[T]):
         summarise: Callable[[WeightedSample], T],
         *,
         known: float = -math.inf,
-        earlier: Round | None = None,
         columns: ColumnScales | None = None,
         repeats: int = 1,
     ) -> None:
         super().__init__(query, row_filter, key)
         rtol = min(rtol, 1.0)
         self._rtol, self._known, self._columns, self._repeats = rtol, known, columns, repeats
-        self._earlier = earlier
+        self.demand = samples_for(rtol) * (1 if columns is None else 4)
         self.rounding_allowed = rounding_allowed(rtol)
         self.needs_every_row = rtol**2 == 0
         self.dense_passes = 1 if columns is None else 2
         self._summarise, self.results = summarise, list[T]()
 
     def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        log_z, log_demand = self._known, math.log(_PILOT_DEMAND)
-        if (earlier := self._earlier) is not None:
-            log_z = log_add(earlier.log_z, self._known)
-            own = scheduler.translated(earlier)
-            variance = self._relative_variances(WeightedSample.of_round(own), log_z, scheduler.table)[0]
-            if len(own.rows) >= _LEAST_PILOT_ROWS and variance <= _PILOT_VARIANCE:
-                return self._play_last(scheduler, own.level, log_z, variance)
-        while played := scheduler.play_near(self.stream, STRATIFIED, log_z - log_demand, 2 * _PILOT_DEMAND, log_demand):
+        log_z, log_demand = self._known, math.log(PILOT_DEMAND)
+        while played := scheduler.play_near(self.stream, 1, log_z - log_demand, 2 * PILOT_DEMAND, log_demand):
             pilot = WeightedSample.of_round(played)
             if played.level == -math.inf:
                 self.results = [self._summarise(pilot)]
                 return True
-            log_z = log_add(played.log_z, self._known)
+            log_z = float(np.logaddexp(played.log_z, self._known))
             if played.level > log_z - log_demand + 0.7:
                 continue
             of_z, of_mean = self._relative_variances(pilot, log_z, scheduler.table)
             variance = max(of_z, of_mean)
             # Noise that is spread over many columns hardly changes the length of E[x], which is all a pilot needs.
             dilution = min(max(len(self.query.theta) / 16, 1), _MAX_DILUTION)
-            if max(of_z, of_mean / dilution) > _PILOT_VARIANCE and variance > self._rtol**2:
+            if max(of_z, of_mean / dilution) > PILOT_VARIANCE and variance > self._rtol**2:
                 log_demand += math.log(4)
                 continue
             return self._play_last(scheduler, played.level, log_z, variance)
@@ -193,11 +182,11 @@ class EstimateJob(Job, Generic[T]):
     def _play_last(self, scheduler: RoundScheduler, pilot_level: float, log_z: float, variance: float) -> bool:
         """Play the round that gives the result, given a pilot's level and its relative variance."""
         # Variance falls at least in proportion to exp(level). The first of the three levels gives each repeat a
-        # pilot's worth of rows. At the last, any row that holds a share rtol of Z is certain to be counted.
-        precise = pilot_level + 2 * math.log(self._rtol) - math.log(_VARIANCE_MARGIN * variance + 1e-300)
+        # pilot's worth of rows. At the last, any row that holds a share rtol of Z is certain to be looked at.
+        precise = pilot_level + 2 * math.log(self._rtol) - math.log(VARIANCE_MARGIN * variance + 1e-300)
         precise -= math.log(max(self._repeats / _REPEATS_A_SAMPLE, 1))
-        level = min(pilot_level - math.log(self._repeats), precise, log_z + math.log(self._rtol) - _LEEWAY)
-        if (played := scheduler.play_at(self.stream, STRATIFIED, level, self._repeats)) is None:
+        level = min(pilot_level - math.log(self._repeats), precise, log_z + math.log(self._rtol) - LEEWAY)
+        if (played := scheduler.play_at(self.stream, self._repeats, level)) is None:
             return False
         self.results = [self._summarise(WeightedSample.of_round(self._shuffled(played), self._repeats))]
         return True

@@ -1,5 +1,6 @@
 """What the solver needs from any computation on one query."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -31,9 +32,8 @@ class RowFilter(NamedTuple):
         both = self.allowed & allowed if self.allowed.dtype == bool else self.allowed[allowed[self.allowed]]
         return RowFilter(self.excluded, both)
 
-    def n_allowed(self) -> int | None:
-        if self.allowed is None:
-            return None
+    def n_allowed(self) -> int:
+        assert self.allowed is not None
         return int(np.count_nonzero(self.allowed)) if self.allowed.dtype == bool else len(self.allowed)
 
     def allowed_rows(self) -> Int64 | None:
@@ -63,6 +63,8 @@ class Job(ABC):
 
     leeway = 0.0
     """How far the bounds may fall short: see `Bounds.fill`."""
+    demand = math.inf
+    """How low its rounds will go: see `Need`."""
     dense_passes = 1
     """How many times the dense fallback reads the features."""
     rounding_allowed: float | None = None

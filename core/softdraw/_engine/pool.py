@@ -1,21 +1,19 @@
 """A pool of envelopes. Allocating one takes longer than a query does, so each query borrows one."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from softdraw._base.types import Int64
 from softdraw._engine.envelope import NO_ROWS, Bounds, Scratch
 from softdraw._engine.job import RowFilter
+from softdraw._kernels.ledger import TIGHT_TO
 from softdraw._kernels.masks import change_bits
 from softdraw._kernels.masses import EXCLUDED, HIDDEN
 
 _ALL_BITS = 0xFF
-
-
-class _Free(NamedTuple):
-    scratch: Scratch
-    hidden: Int64  # the rows that are marked HIDDEN in its mask
+_Free = tuple[Scratch, Int64]
+"""A spare envelope, and the rows that are marked HIDDEN in its mask."""
 
 
 class EnvelopePool:
@@ -27,7 +25,7 @@ class EnvelopePool:
     def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
         """Lend an unfilled envelope, with the rows masked that the query may not return."""
         scratch, was_hidden = self._with_room(n_added)
-        mask, allowed = scratch.envelope.mask, row_filter.allowed
+        mask, allowed, scratch.envelope.forecast[TIGHT_TO] = scratch.envelope.mask, row_filter.allowed, math.inf
         if was_hidden is not hidden:
             mask[was_hidden], mask[hidden] = 0, HIDDEN
         if allowed is not None and allowed.dtype == bool:
@@ -47,16 +45,16 @@ class EnvelopePool:
         for rows in masked:
             if len(rows):
                 change_bits(mask, rows, HIDDEN, 0)
-        self._free.append(_Free(scratch, hidden))
+        self._free.append((scratch, hidden))
 
     def _with_room(self, n_added: int) -> _Free:
         n_rows = self.bounds.layout.n_rows
         try:
             free = self._free.pop()
-            if n_added <= len(free.scratch.envelope.mask) - n_rows <= 2 * n_added + 1024:
+            if n_added <= len(free[0].envelope.mask) - n_rows <= 2 * n_added + 1024:
                 return free
         except IndexError:
             pass
         room = n_added + n_added // 4 + 256 if n_added else 0
         envelope = self.bounds.layout.envelope(self.bounds.n_listed + room, np.zeros(n_rows + room, np.uint8))
-        return _Free(Scratch(envelope, self.bounds.workspace()), NO_ROWS)
+        return Scratch(envelope, self.bounds.workspace()), NO_ROWS

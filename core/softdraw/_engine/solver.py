@@ -6,7 +6,8 @@ import copy
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM, read_only
 from softdraw._engine.added import AddedRows
 from softdraw._engine.biases import BIAS_HEADROOM, BIAS_RANGE, pinned_among, shifted_bias
-from softdraw._engine.draws import DRAWS_AT_ONCE, DrawJob
-from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Query, Scratch, product_rounding, tile_bias
+from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Need, Query, Scratch, product_rounding, tile_bias
 from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
 from softdraw._engine.pool import EnvelopePool
 from softdraw._engine.scheduler import RoundScheduler, row_cost
+from softdraw._kernels.dense import fill_from_products
+from softdraw._kernels.ledger import LIKELY_LOG_Z
 from softdraw._kernels.masks import drop_masked
-from softdraw._kernels.masses import LISTED, Envelope, fill_from_products
+from softdraw._kernels.masses import LISTED, Envelope
 from softdraw._kernels.scoring import RowTable, list_rows, products, score, score_all
 
 # Bounds are float32, so past these sizes only float64 logits will do.
@@ -100,13 +102,13 @@ class Solver:
         self._added_rows, self._added_bias, self._has_low_added = NO_ROWS, np.empty(0), False
         self.pinned = self.hidden = pinned_among(table.bias, table.shift) if len(table.bias) else NO_ROWS
         self._indexed, self._dense = EnvelopePool(bounds), EnvelopePool(DenseBounds(self._n_base))
-        self._base_biases = _BaseBiases(table)
+        self._base_biases, self._lone_cost = _BaseBiases(table), self._dense_cost(1)
         self.largest_score = self._largest_score(table.bias[self.pinned])
 
     def changed(self, added: AddedRows, removed: Int64, max_norm: float) -> "Solver":
         """Return the solver of these base rows with changes. It shares all that depends on the base alone."""
         other, shift = copy.copy(self), self.table.shift
-        other.table = self.table._replace(added=added.features, added_bias=read_only(added.bias))
+        other.table = replace(self.table, added=added.features, added_bias=read_only(added.bias))
         other._added, other._max_norm, other.n_rows = added, max(self._max_norm, max_norm), other.table.n_rows
         other._added_rows, other._added_bias = self._n_base + np.arange(len(added)), shifted_bias(added.bias, shift)
         other._has_low_added = bool(((other._added_bias < -BIAS_RANGE) & (other._added_bias > -np.inf)).any())
@@ -123,10 +125,16 @@ class Solver:
         """Finish every job and its successor. If `independent`, no result depends on the others or on the threads."""
         if not jobs:
             return
-        together = 1 if independent else len(jobs)
-        may_fall_back = execution.dense_fallback and not _INDEX_ONLY.get()
-        allowance = self._dense_cost(together) * jobs[0].dense_passes if may_fall_back else math.inf
-        threads = execution.threads if min(self.bounds.fill_cost or math.inf, allowance) > _WORTH_A_THREAD else 1
+        together, threads, allowance = 1 if independent else len(jobs), execution.threads, math.inf
+        if execution.dense_fallback and not _INDEX_ONLY.get():
+            allowance = (self._lone_cost if together == 1 else self._dense_cost(together)) * jobs[0].dense_passes
+        if threads > 1 and min(self.bounds.fill_cost or math.inf, allowance) <= _WORTH_A_THREAD:
+            threads = 1
+        if len(jobs) == 1 and not self._needs_float64(jobs[0]):
+            unfinished = self._attempt(jobs[0], allowance, threads) if self.bounds.fill_cost < allowance else jobs[0]
+            if unfinished is not None:
+                self._solve_densely([unfinished], execution.threads, independent)
+            return
         exact, left = list[Job](), list[Job]()
         for job in jobs:
             (exact if self._needs_float64(job) else left).append(job)
@@ -153,6 +161,11 @@ class Solver:
         yield None if listed is None else scratch.envelope
         self._indexed.give_back(scratch, self.hidden, RowFilter(), NO_ROWS if listed is None else listed)
 
+    @property
+    def has_usual_biases(self) -> bool:
+        """Whether the engine holds every row's bias precisely."""
+        return not (len(self.pinned) or self._has_low_added or self._base_biases.usual[2])
+
     def is_precise(self, row_filter: RowFilter, needed: int) -> bool:
         """Say whether a query's first `needed` draws are sure to be rows whose biases the engine holds precisely."""
         usual, n_usual, has_low = self._base_biases.usual
@@ -166,7 +179,7 @@ class Solver:
 
     def fits_float32(self, query: Query) -> bool:
         _, scale, magnitude = query
-        return max(magnitude, magnitude / (self._max_norm or 1.0), scale) < _MAX_MAGNITUDE and scale > _MIN_SCALE
+        return _MIN_SCALE < scale < _MAX_MAGNITUDE > magnitude and magnitude / (self._max_norm or 1.0) < _MAX_MAGNITUDE
 
     def _largest_score(self, pinned_biases: Float64) -> float:
         largest_bias = max(abs(self.table.shift), float(np.abs(pinned_biases).max(initial=0.0)))
@@ -182,56 +195,49 @@ class Solver:
         """Say whether to score every row that the job may return: because it must, or because they are few."""
         if job.needs_every_row or not self.fits_float32(job.query):
             return True
-        if (n_allowed := job.row_filter.n_allowed()) is None:
+        if job.row_filter.allowed is None:
             return False
         by_index = 2 * (self.bounds.fill_cost or math.inf) + 4 * self._n_base
-        return n_allowed * row_cost(self._width) < min(by_index, self._dense_cost(1))
+        return job.row_filter.n_allowed() * row_cost(self._width) < min(by_index, self._lone_cost)
 
     def _try_index(self, jobs: list[Job], allowance: float, threads: int, independent: bool) -> list[Job]:
         """Return the jobs that the index could not finish."""
-        if len(jobs) < 2:
-            return jobs and self._attempt(jobs, allowance, threads)
-        alone = len(jobs) < self.bounds.together * threads or (independent and self.bounds.depends_on_batch)
-        size = 1 if alone else self.bounds.together
+        alone = independent and self.bounds.depends_on_batch
+        size = 1 if alone else max(1, min(self.bounds.together, len(jobs) // threads))
         groups = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-        results = map_threads(functools.partial(self._attempt, allowance=allowance), groups, threads)
-        return [job for left in results for job in left]
+        results = map_threads(functools.partial(self._attempt_together, allowance=allowance), groups, threads)
+        return [job for left in results for job in left if job is not None]
 
-    def _attempt(self, jobs: list[Job], allowance: float, threads: int = 1) -> list[Job]:
-        pool, n_added = self._indexed, len(self._added_rows)
-        scratches = [pool.take(n_added, self.hidden, job.row_filter, job.barred()) for job in jobs]
-        if len(jobs) == 1:
-            filled = [self.bounds.fill_on_threads(scratches[0], jobs[0].query, jobs[0].leeway, threads)]
-        else:
-            filled = self.bounds.fill_together(scratches, [job.query for job in jobs], jobs[0].leeway)
-        left = []
-        for job, scratch, listed in zip(jobs, scratches, filled, strict=True):
-            unfinished: Job | None = job
-            if listed is not None:
-                self._list(scratch.envelope, self.bounds, listed, job.query)
-                unfinished = self._play_on_index(job, scratch, allowance)
-            if unfinished is not None:
-                left.append(unfinished)
-            barred = (job.successor or job).barred()
-            pool.give_back(scratch, self.hidden, job.row_filter, barred, NO_ROWS if listed is None else listed)
-        return left
+    def _attempt_together(self, jobs: list[Job], allowance: float) -> list[Job | None]:
+        shared = self.bounds.prepare([job.query for job in jobs]) if len(jobs) > 1 else [None]
+        return [self._attempt(job, allowance, 1, prepared) for job, prepared in zip(jobs, shared, strict=True)]
 
-    def _play_on_index(self, job: Job, scratch: Scratch, allowance: float) -> Job | None:
-        """Play a job and then its successor on one filled envelope. Return the one that is left unfinished, if any."""
-        scheduler = self._scheduler(job, self.bounds, scratch, allowance)
-        scheduler.start_job(job.leeway, self.bounds.guarantee == "exact")
-        unfinished = job.successor if job.play_rounds(scheduler) else job
+    def _attempt(self, job: Job, allowance: float, threads: int, prepared: Any = None) -> Job | None:
+        """Play a job and then its successor on one envelope. Return the one that is left unfinished, if any."""
+        bounds, row_filter, demand = self.bounds, job.row_filter, job.demand
+        scratch = self._indexed.take(len(self._added_rows), self.hidden, row_filter, job.barred())
+        if row_filter.allowed is not None:  # the index guesses Z for all rows, so the rounds will go that much lower
+            demand *= self._n_base / max(row_filter.n_allowed(), 1)
+        listed = bounds.fill_for(scratch, job.query, Need(job.leeway, demand, threads, prepared))
+        unfinished: Job | None = job
+        if listed is not None:
+            self._list(scratch.envelope, bounds, listed, job.query)
+            scheduler = self._scheduler(job, bounds, scratch, allowance)
+            unfinished = job.successor if job.play_rounds(scheduler) else job
+            job.cost = scheduler.cost
         if unfinished is not None and unfinished is not job and not unfinished.needs_every_row:
-            scheduler.relax(unfinished.leeway)
-            scheduler.start_job(unfinished.leeway, self.bounds.guarantee == "exact")
+            bounds.relax(scratch.envelope, scratch.workspace, unfinished.leeway)
+            scheduler = self._scheduler(unfinished, bounds, scratch, allowance - job.cost)
             unfinished = None if unfinished.play_rounds(scheduler) else unfinished
-        job.cost = scheduler.cost
+            job.cost += scheduler.cost
+        barred = (job.successor or job).barred()
+        self._indexed.give_back(scratch, self.hidden, row_filter, barred, NO_ROWS if listed is None else listed)
         return unfinished
 
     def _scheduler(self, job: Job, bounds: Bounds, scratch: Scratch, allowance: float) -> RoundScheduler:
-        if (n_allowed := job.row_filter.n_allowed()) is not None:
-            drop_masked(scratch.envelope, n_allowed / self._n_base)
-        return RoundScheduler(scratch.envelope, bounds, scratch.workspace, self.table, job.query, allowance)
+        if job.row_filter.allowed is not None:
+            drop_masked(scratch.envelope, job.row_filter.n_allowed() / self._n_base)
+        return RoundScheduler(bounds, scratch, self.table, job.query, job.leeway, allowance)
 
     def _list(self, envelope: Envelope, bounds: Bounds, listed: Int64, query: Query) -> None:
         """Bound the rows that the index's slots do not stand for: those that a search found, and added ones."""
@@ -277,18 +283,13 @@ class Solver:
             return
         # Products plus their worst rounding are bounds like any others, so the draws' law has no float32 error.
         query, pool, bias = job.query, self._dense, self._base_biases.above
-        if isinstance(job, DrawJob) and len(job.rows) <= DRAWS_AT_ONCE and job.row_filter.allowed is None:
-            scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, NO_ROWS)
-            self._list(scratch.envelope, pool.bounds, NO_ROWS, query)
-            finished = job.race_on_products(scratch.envelope, self.table, (found, bias, product_rounding(query)))
-            pool.give_back(scratch, self.hidden, job.row_filter)
-        else:
-            scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
-            envelope = scratch.envelope
-            fill_from_products(envelope, pool.bounds.layout.n_blocks, found, bias, query.scale, product_rounding(query))
-            self._list(envelope, pool.bounds, NO_ROWS, query)
-            finished = job.play_rounds(self._scheduler(job, pool.bounds, scratch, math.inf))
-            pool.give_back(scratch, self.hidden, job.row_filter, (job.successor or job).barred())
+        scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
+        envelope = scratch.envelope
+        fill_from_products(envelope, pool.bounds.layout.n_blocks, found, bias, query.scale, product_rounding(query))
+        self._list(envelope, pool.bounds, NO_ROWS, query)
+        envelope.forecast[LIKELY_LOG_Z] = np.inf  # as much as the bounds allow
+        finished = job.play_rounds(self._scheduler(job, pool.bounds, scratch, math.inf))
+        pool.give_back(scratch, self.hidden, job.row_filter, (job.successor or job).barred())
         if not finished:
             self._finish_in_float64(job)
         elif job.successor is not None:

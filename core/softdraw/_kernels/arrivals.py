@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from softdraw._base.jit import bare, kernel
+from softdraw._base.jit import bare, helper
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._kernels.masses import EXCLUDED
+from softdraw._kernels.masses import EXCLUDED, log_add
 from softdraw._kernels.streams import exponential, uniform
 
 
@@ -36,8 +36,8 @@ def _pick(running: Float64, stream: Array) -> int:
     return low
 
 
-@kernel
-def take_arrivals(
+@helper
+def append_arrivals(
     rows: Int64,
     logits: Float64,
     bounds: Float64,
@@ -103,16 +103,6 @@ def take_arrivals(
             if mask[rows[at]] & EXCLUDED:
                 continue
             mask[rows[at]] |= EXCLUDED
-        drawn[taken], results[0, taken], results[1, taken] = rows[at], logits[at], np.logaddexp(clock, time - origin)
+        drawn[taken], results[0, taken], results[1, taken] = rows[at], logits[at], log_add(clock, time - origin)
         taken += 1
     return taken
-
-
-@kernel
-def log_z_left(rows: Int64, logits: Float64, bounds: Float64, n_heavy: int, level: float, mask: Array) -> float:
-    """Return a round's estimate of log Z without the heavy rows that have since been drawn."""
-    total = 0.0
-    for at in range(len(rows)):
-        if at >= n_heavy or not mask[rows[at]]:
-            total += math.exp(min(logits[at] - (level if at < n_heavy else bounds[at]), 600.0))
-    return level + math.log(total) if total else -np.inf

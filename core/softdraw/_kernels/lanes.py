@@ -108,13 +108,16 @@ def splat(_: Any, value: Any, count: Any) -> Any:
 
 @_intrinsic
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
-    """Convert by value: float32 to float64 or int32, or a signed or a narrow unsigned integer to float32."""
+    """Convert by value: float32 to float64 or int32, or an integer to float32 or to an integer of another width."""
     target = Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value, vector = values[0], context.get_value_type(target)
         if isinstance(lanes.dtype, types.Float):
             return builder.fpext(value, vector) if target.dtype == types.float64 else builder.fptosi(value, vector)
+        if isinstance(target.dtype, types.Integer):
+            widen = builder.sext if lanes.dtype.signed else builder.zext
+            return (widen if target.dtype.bitwidth > lanes.dtype.bitwidth else builder.trunc)(value, vector)
         return builder.sitofp(value, vector) if lanes.dtype.signed else builder.uitofp(value, vector)
 
     return target(lanes, dtype), emit
@@ -129,6 +132,16 @@ def reinterpret(_: Any, lanes: Any, dtype: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(target))
 
     return target(lanes, dtype), emit
+
+
+@_intrinsic
+def lane(_: Any, lanes: Any, index: Any) -> Any:
+    """Return one of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return lanes.dtype(lanes, index), emit
 
 
 @_intrinsic
@@ -220,6 +233,31 @@ def pair_sums(_: Any, lanes: Any) -> Any:
 
 
 @_intrinsic
+def running_sums(_: Any, lanes: Any) -> Any:
+    """Return in each float lane the sum of the lanes up to it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, shift = values[0], 1
+        while shift < lanes.count:
+            picks = range(lanes.count - shift, 2 * lanes.count - shift)
+            value, shift = builder.fadd(value, _shuffle(builder, value.type(None), picks, value)), 2 * shift
+        return value
+
+    return lanes(lanes), emit
+
+
+@_intrinsic
+def count_at_most(_: Any, lanes: Any, limit: Any) -> Any:
+    """Return how many float lanes are at most `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        passing = builder.fcmp_ordered("<=", values[0], _spread(context, builder, values[1], limit, lanes))
+        return builder.ctpop(builder.zext(builder.bitcast(passing, ir.IntType(lanes.count)), ir.IntType(64)))
+
+    return types.int64(lanes, limit), emit
+
+
+@_intrinsic
 def first_of(_: Any, lanes: Any, count: Any, other: Any) -> Any:
     """Return the first `count` of the lanes, and `other` in the rest."""
 
@@ -250,7 +288,7 @@ def _reduction(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
             value, half = values[0], lanes.count // 2
             while half:
                 low, high = _shuffle(builder, value, range(half)), _shuffle(builder, value, range(half, 2 * half))
-                value, half = combine(builder, low, high, True), half // 2
+                value, half = combine(builder, low, high, isinstance(lanes.dtype, types.Float)), half // 2
             return builder.extract_element(value, _I32(0))
 
         return lanes.dtype(lanes), emit
@@ -263,21 +301,29 @@ def _instruction(on_floats: str, on_integers: str) -> Callable[[Any, Any, Any, b
 
 
 def _choice(comparison: str) -> Callable[[Any, Any, Any, bool], Any]:
-    return lambda builder, first, second, _: builder.select(
-        builder.fcmp_ordered(comparison, first, second), first, second
-    )
+    def choose(builder: Any, first: Any, second: Any, real: bool) -> Any:
+        compare = builder.fcmp_ordered if real else builder.icmp_unsigned
+        return builder.select(compare(comparison, first, second), first, second)
+
+    return choose
 
 
 def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:
-    apply = _lanewise(_instruction(on_floats, on_integers))
+    """Lower it directly. An overload would be compiled as a function, once for each pair of types."""
 
-    def choose(lanes, other):  # type: ignore[no-untyped-def]  # Numba wants this signature and the lambda's equal
-        return (lambda lanes, other: apply(lanes, other)) if isinstance(lanes, Lanes) else None
+    def result(lanes, other):  # type: ignore[no-untyped-def]
+        return lanes if isinstance(lanes, Lanes) else None
 
-    extending.overload(symbol, jit_options={"forceinline": True})(choose)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes, other = signature.args
+        second = _spread(context, builder, values[1], other, lanes)
+        return _instruction(on_floats, on_integers)(builder, values[0], second, isinstance(lanes.dtype, types.Float))
+
+    extending.type_callable(symbol)(lambda _: result)
+    extending.lower_builtin(symbol, Lanes, types.Any)(emit)
 
 
-# Where the first argument is NaN, these two return the second.
+# Where the first argument is NaN, these two return the second. They take integers as unsigned.
 maximum = _lanewise(_choice(">"))
 minimum = _lanewise(_choice("<"))
 largest = _reduction(_choice(">"))

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from softdraw._base.jit import bare, kernel
-from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.types import Array, Int64
 from softdraw._kernels import lanes
-from softdraw._kernels.masses import EXCLUDED, TILE, Envelope, log_mass, row_in, update_block_mass, update_tile_mass
+from softdraw._kernels.masses import TILE, Envelope, row_in, total_mass, update_block_mass, update_tile_mass
+from softdraw._kernels.weighing import step_units, weigh_coarse_block, write_coarse_tile
 
 # Blocks that together hold under this share of the mass keep their masked rows, since few proposals reach them.
 _NEGLIGIBLE_SHARE = 0.1
@@ -20,21 +21,6 @@ def change_bits(mask: Array, rows: Int64, kept: int, added: int) -> None:
     """In each of `rows`, keep the bits `kept` and set the bits `added`."""
     for row in rows:
         mask[row] = mask[row] & kept | added
-
-
-@kernel
-def exclude_scored(mask: Array, rows: Int64, logits: Float64) -> tuple[Int64, float]:
-    """Exclude those of `rows` that are not yet. Return them, each once, and the log of their total mass."""
-    found, count, peak, total = np.empty(len(rows), np.int64), 0, -np.inf, 0.0
-    for at in range(len(rows)):
-        if logits[at] > -np.inf and not mask[rows[at]] & EXCLUDED:
-            mask[rows[at]] |= EXCLUDED
-            found[count] = rows[at]
-            count += 1
-            if logits[at] > peak:
-                peak, total = logits[at], total * math.exp(peak - logits[at])
-            total += math.exp(logits[at] - peak)
-    return found[:count], peak + math.log(total) if count else peak
 
 
 @kernel
@@ -61,7 +47,7 @@ def drop_masked(envelope: Envelope, allowed_share: float) -> None:
     done, barred = np.zeros(n_blocks, np.uint8), np.empty(TILE, np.uint8)
     while True:
         # If the masked rows held most of the mass, blocks that were light are so no longer.
-        least = float(log_mass(envelope.block_mass, 0, n_blocks)) + log_share
+        least = total_mass(envelope) + log_share
         if not least < above - 1:
             return
         for block in range(n_blocks):
@@ -73,17 +59,29 @@ def drop_masked(envelope: Envelope, allowed_share: float) -> None:
 
 @bare
 def _drop_in_block(envelope: Envelope, block: int, barred: Array) -> None:
-    slot_rows, mask = envelope.slot_rows, envelope.mask
+    slot_rows, mask, floor, step = (
+        envelope.slot_rows,
+        envelope.mask,
+        envelope.block_floor[block],
+        envelope.block_step[block],
+    )
     for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
         first = tile * TILE
         if first + TILE <= len(slot_rows):  # the common case, with no branch to mispredict
             for lane in range(TILE):
-                barred[lane] = mask[np.uint64(max(slot_rows[np.uint64(first + lane)], 0))]
+                barred[lane] = mask[np.uint64(max(slot_rows[np.uint64(first + lane)], 0))] != 0
         else:
             for lane in range(TILE):
                 barred[lane] = row_in(envelope, first + lane) < 0
+        if step > 0:  # down to the floor, since a byte cannot say −inf
+            kept = lanes.load(envelope.coarse, first, TILE) & (lanes.load(barred, 0, TILE) - 1)
+            write_coarse_tile(envelope, tile, lanes.convert(kept, np.uint16), step_units(step))
+            continue
         # −inf where barred, and otherwise far above any bound.
         limits = (lanes.convert(lanes.load(barred, 0, TILE), np.float32) * -3e38 + 1e38) * 3.0
         lanes.store(envelope.upper, first, lanes.minimum(lanes.load(envelope.upper, first, TILE), limits))
         update_tile_mass(envelope, tile)
-    update_block_mass(envelope, block)
+    if step > 0:
+        weigh_coarse_block(envelope, block, floor, step)
+    else:
+        update_block_mass(envelope, block)

@@ -4,12 +4,14 @@ Every stored mass is rounded up, by enough that a parent's rate is never less th
 """
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from softdraw._base.bundles import Bundle
 from softdraw._base.jit import bare, bare_inline, kernel
-from softdraw._base.types import Array, Float32, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._kernels import lanes
 
 TILE = 32
@@ -22,10 +24,12 @@ ROUNDING = 2.0**-20
 _TAIL = np.repeat(np.array([np.inf, -np.inf], np.float32), 8)
 
 
-class Envelope(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Envelope(Bundle):
     """Upper bounds on one query's logits, held in slots: 32 slots make a tile, and a run of tiles makes a block.
 
     An index fills the first slots. The rest are *listed*: they hold rows that were bounded outside the index.
+    A block is *flat*, with one bound; *coarse*, with a byte for each slot; or *open*, with a float for each.
     """
 
     slot_rows: Array  # int32: the row in each of the index's slots, −1 in padding; empty if slot i holds row i
@@ -33,10 +37,16 @@ class Envelope(NamedTuple):
     first_listed: int  # the first listed slot
     listed_rows: Int64
     block_tiles: Int64  # block b is the tiles from block_tiles[b] up to block_tiles[b + 1]
-    upper: Float32  # a bound for each slot, meaningless in a flat block
-    tile_mass: Float32  # likewise
+    upper: Float32  # by slot, in open blocks
+    coarse: Array  # uint8, by slot, in coarse blocks: the bound is block_floor + block_step · this
+    tile_mass: Float32  # in open blocks
+    tile_shares: Float32  # in coarse blocks: the tiles' masses, in a unit that each block chooses
+    block_shares: Float32  # their totals
     block_mass: Float32
     block_flat: Float32  # one bound for all of a block's slots, or NaN if they have their own
+    block_floor: Float32
+    block_step: Float32  # 0 unless the block is coarse
+    forecast: Float64  # the likely log Z, and the level down to which tightening would gain nothing
     mask: Array  # uint8, by row
 
 
@@ -61,7 +71,7 @@ def round_up(value: float) -> np.float32:
 
 
 @bare_inline
-def _add_log(peak: np.float32, total: np.float32) -> np.float32:
+def add_log(peak: np.float32, total: np.float32) -> np.float32:
     """Return a little over peak + log(total), for a positive total. A peak of −inf stays so."""
     bits = np.float32(total).view(np.int32)
     part = np.float32(bits & 0x7FFFFF) * np.float32(2.0**-23)
@@ -70,11 +80,18 @@ def _add_log(peak: np.float32, total: np.float32) -> np.float32:
     return inflated + (log2 * np.float32(0.6931472) + np.float32(0.007))
 
 
+@bare
+def log_add(first: float, second: float) -> float:
+    """Return log(exp(first) + exp(second))."""
+    larger, smaller = max(first, second), min(first, second)
+    return larger + math.log1p(math.exp(smaller - larger)) if smaller > -np.inf else larger
+
+
 @bare_inline
 def tile_log_mass(bounds: Any) -> np.float32:
     """Return a little over log Σ exp of one tile's lanes."""
     peak = lanes.largest(bounds)
-    return _add_log(peak, lanes.total(exp_above(bounds - peak)))
+    return add_log(peak, lanes.total(exp_above(bounds - peak)))
 
 
 @bare_inline
@@ -93,115 +110,86 @@ def log_mass(values: Float32, start: int, stop: int) -> np.float32:
     sums = lanes.splat(np.float32(0), 8)
     for at in range(start, stop, 8):
         sums = sums + exp_above(load_before(values, at, stop) - peak)
-    return _add_log(peak, lanes.total(sums))
+    return add_log(peak, lanes.total(sums))
+
+
+@bare
+def total_mass(envelope: Envelope) -> float:
+    """Return a little over log Σ exp of all bounds."""
+    return float(np.float64(log_mass(envelope.block_mass, 0, len(envelope.block_flat))))
 
 
 @bare_inline
+def tile_bounds(envelope: Envelope, block: int, tile: int) -> Any:
+    """Return the bounds of a tile in a block that is not flat."""
+    step = envelope.block_step[np.uint64(block)]
+    if step > 0:
+        steps = lanes.convert(lanes.load(envelope.coarse, tile * TILE, TILE), np.float32)
+        return lanes.multiply_add(steps, step, envelope.block_floor[np.uint64(block)])
+    return lanes.load(envelope.upper, tile * TILE, TILE)
+
+
+@bare
 def update_tile_mass(envelope: Envelope, tile: int) -> None:
     envelope.tile_mass[tile] = tile_log_mass(lanes.load(envelope.upper, tile * TILE, TILE))
 
 
-@bare_inline
+@bare
 def update_block_mass(envelope: Envelope, block: int) -> None:
-    """Sum a block's tiles, which makes it a block with bounds by row."""
+    """Sum a block's tiles, which makes it an open block."""
     first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
     envelope.block_mass[block] = log_mass(envelope.tile_mass, first, stop)
-    envelope.block_flat[block] = np.nan
-
-
-@bare_inline
-def _rough_rates(upper: Float32, tile: int, near: np.float32) -> Any:
-    """Return 8 lanes that sum to between 1 and 1.07 times a tile's Σ exp(bound − near), if that is an ordinary size.
-
-    A float32 whose bits are a linear function of y is the piecewise linear function just above 2^y.
-    """
-    bits = lanes.multiply_add(lanes.load(upper, tile * TILE, TILE) - near, 1.442695041 * 2.0**23, 127 * 2.0**23 + 1024)
-    bits = lanes.minimum(lanes.maximum(bits, 2.0**23), 240 * 2.0**23)
-    return lanes.fold(lanes.fold(lanes.reinterpret(lanes.convert(bits, np.int32), np.float32)))
-
-
-@bare_inline
-def _logs_above(values: Any) -> Any:
-    """Return the log of each lane, plus between 0.001 and 0.013."""
-    bits = lanes.reinterpret(values, np.int32)
-    part = lanes.convert(bits & 0x7FFFFF, np.float32) * 2.0**-23
-    linear = lanes.multiply_add(lanes.convert(bits, np.float32), 0.6931472 * 2.0**-23, 0.007 - 127 * 0.6931472)
-    return lanes.multiply_add(lanes.multiply_add(part, -0.24024, 0.24024), part, linear)
-
-
-@bare_inline
-def update_fresh_block_masses(envelope: Envelope, block: int, near: np.float32) -> None:
-    """Weigh a block's tiles and then the block: quickly, if its bounds are within about 60 of `near`.
-
-    Four tiles go together, since the wait for one tile's sum and its log would take longer than scanning it.
-    """
-    first, stop, upper = envelope.block_tiles[block], envelope.block_tiles[block + 1], envelope.upper
-    raised = near + abs(near) * np.float32(ROUNDING / 2)
-    sums, least = lanes.splat(np.float32(0), 4), lanes.splat(np.float32(1), 4)
-    for tile in range(first, stop, 4):
-        low = lanes.concatenate(_rough_rates(upper, tile, near), _rough_rates(upper, min(tile + 1, stop - 1), near))
-        high = lanes.concatenate(
-            _rough_rates(upper, min(tile + 2, stop - 1), near), _rough_rates(upper, min(tile + 3, stop - 1), near)
-        )
-        rates = lanes.pair_sums(lanes.pair_sums(lanes.pair_sums(lanes.concatenate(low, high))))
-        masses = lanes.first_of(_logs_above(rates) + raised, stop - tile, lanes.load(envelope.tile_mass, tile, 4))
-        lanes.store(envelope.tile_mass, tile, masses)
-        sums, least = sums + lanes.first_of(rates, stop - tile, 0.0), lanes.minimum(rates, least)
-    total = lanes.total(sums)
-    if total < np.float32(1e30) and lanes.largest(least * -1.0) < np.float32(-1e-30):
-        # The factor covers the most by which the tiles' logs were rounded up.
-        envelope.block_mass[block] = _add_log(near + abs(near) * np.float32(ROUNDING), total * np.float32(1.014))
-        envelope.block_flat[block] = np.nan
-    else:
-        for tile in range(first, stop):
-            update_tile_mass(envelope, tile)
-        update_block_mass(envelope, block)
+    envelope.block_flat[block], envelope.block_step[block] = np.nan, 0
 
 
 @bare_inline
 def flatten_block(envelope: Envelope, block: int, bound: float) -> None:
     """Cover a block with one bound."""
     n_slots = (envelope.block_tiles[block + 1] - envelope.block_tiles[block]) * TILE
-    envelope.block_flat[block] = round_up(bound)
-    envelope.block_mass[block] = _add_log(envelope.block_flat[block], np.float32(n_slots))
+    envelope.block_flat[block], envelope.block_step[block] = round_up(bound), 0
+    envelope.block_mass[block] = add_log(envelope.block_flat[block], np.float32(n_slots))
 
 
 @bare
-def expand_flat_block(envelope: Envelope, block: int) -> None:
-    """Give each slot of a flat block its own copy of the bound."""
-    bounds = lanes.splat(envelope.block_flat[block], TILE)
-    mass = tile_log_mass(bounds)
+def coarse_peak(envelope: Envelope, block: int) -> np.float32:
+    """Return the largest bound in a coarse block, give or take its last place."""
+    most = lanes.splat(np.uint8(0), TILE)
     for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
+        most = lanes.maximum(lanes.load(envelope.coarse, tile * TILE, TILE), most)
+    return np.float32(envelope.block_floor[block] + np.float64(envelope.block_step[block]) * lanes.largest(most))
+
+
+@bare
+def open_block(envelope: Envelope, block: int) -> None:
+    """Give each slot of a flat or coarse block a float of its own."""
+    first, stop, flat = envelope.block_tiles[block], envelope.block_tiles[block + 1], envelope.block_flat[block]
+    for tile in range(first, stop):
+        bounds = tile_bounds(envelope, block, tile) if math.isnan(flat) else lanes.splat(flat, TILE)
         lanes.store(envelope.upper, tile * TILE, bounds)
-        envelope.tile_mass[tile] = mass
+        update_tile_mass(envelope, tile)
     update_block_mass(envelope, block)
 
 
-@bare_inline
-def tile_cost(envelope: Envelope, tile: int, level: np.float32) -> float:
-    """Return Σ min(1, exp(bound − level)): how many of a tile's rows a round at `level` expects to score."""
-    rates = exp_above(lanes.load(envelope.upper, tile * TILE, TILE) - level)
-    return float(lanes.total(lanes.minimum(rates, 1.0)))
+@bare
+def rows_at(envelope: Envelope, level: float) -> float:
+    """Return about how many rows a round at `level` would look at."""
+    count = 0.0
+    for block in range(len(envelope.block_flat)):
+        first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
+        excess = envelope.block_mass[block] - level
+        if not excess > 3 or not math.isnan(envelope.block_flat[block]):
+            count += min(math.exp(excess), (stop - first) * TILE) if excess > -8 else 0.0
+            continue
+        for tile in range(first, stop):
+            count += lanes.total(lanes.minimum(exp_above(tile_bounds(envelope, block, tile) - np.float32(level)), 1.0))
+    return count
 
 
 @kernel
 def cost_at(envelope: Envelope, level: float, enough: float) -> float:
-    """Return about how many rows a round at `level` would score; or a quick bound on that, if it is under `enough`."""
-    bound = math.exp(log_mass(envelope.block_mass, 0, len(envelope.block_flat)) - level)
-    if bound < enough and bound < 1e4:
-        return bound
-    cost, rounded = 0.0, round_up(level)
-    for block in range(len(envelope.block_flat)):
-        first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
-        excess = envelope.block_mass[block] - rounded
-        if not excess > 1:
-            cost += math.exp(excess) if excess > -20 else 0.0
-        elif not math.isnan(envelope.block_flat[block]):
-            cost += min(math.exp(excess), (stop - first) * TILE)
-        else:
-            for tile in range(first, stop):
-                cost += tile_cost(envelope, tile, rounded) if envelope.tile_mass[tile] > rounded - 5 else 0.0
-    return cost
+    """Return `rows_at`; or a quick bound on that, if it is under `enough`."""
+    bound = math.exp(total_mass(envelope) - level)
+    return bound if bound < enough and bound < 1e4 else rows_at(envelope, level)
 
 
 @kernel
@@ -209,28 +197,6 @@ def fill_flat(envelope: Envelope, n_blocks: int, bound: float) -> None:
     """Cover the first `n_blocks` blocks with one flat bound."""
     for block in range(n_blocks):
         flatten_block(envelope, block, bound)
-
-
-@kernel
-def fill_from_products(
-    envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, scale: float, margin: float
-) -> None:
-    """Bound row i, in slot i, by products[i] + scale · bias[i] + margin. `bias` is empty, or padded to whole tiles."""
-    n_rows, lift, factor = len(products), round_up(margin), np.float32(scale)
-    last = n_rows // TILE * TILE
-    for slot in range(last, envelope.first_listed):
-        envelope.upper[slot] = products[slot] if slot < n_rows else -np.inf
-    near = np.float32(0)
-    for block in range(n_blocks):
-        for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
-            slot = tile * TILE
-            whole = slot < last
-            bounds = (lanes.load(products, slot, TILE) if whole else lanes.load(envelope.upper, slot, TILE)) + lift
-            if len(bias):
-                bounds = lanes.multiply_add(lanes.load(bias, slot, TILE), factor, bounds)
-            lanes.store(envelope.upper, slot, bounds)
-        update_fresh_block_masses(envelope, block, near)
-        near = envelope.block_mass[block]
 
 
 @bare_inline
@@ -243,3 +209,12 @@ def row_in(envelope: Envelope, slot: int) -> int:
     else:
         row, barred = slot if slot < envelope.n_indexed else -1, EXCLUDED | LISTED
     return -1 if row < 0 or envelope.mask[row] & (barred | HIDDEN) else row
+
+
+@bare
+def rows_in(envelope: Envelope, slots: Int64, rows: Int64) -> None:
+    """Write `row_in` for each slot, and −1 for slot −1."""
+    for at in range(len(slots)):
+        if at + 16 < len(slots) and 0 <= slots[at + 16] < len(envelope.slot_rows):
+            lanes.prefetch(envelope.mask, envelope.slot_rows[slots[at + 16]])
+        rows[at] = row_in(envelope, slots[at]) if slots[at] >= 0 else -1

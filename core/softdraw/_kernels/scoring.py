@@ -1,10 +1,11 @@
 """Exact logits of stored rows, in float64."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from softdraw._base.bundles import Bundle
 from softdraw._base.jit import bare, bare_inline, kernel
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import read_only
@@ -16,7 +17,8 @@ _LINES_AHEAD = 64
 _GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 
 
-class RowTable(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RowTable(Bundle):
     """A catalogue's rows: first the base rows, which an index covers, and then those of `added`."""
 
     features: Float32
@@ -31,7 +33,7 @@ class RowTable(NamedTuple):
         """Return the table of rows that have had no changes."""
         features, none = read_only(features), read_only(np.empty(0))
         own_bias = none if bias is None else read_only(bias)
-        return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, shift)
+        return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, float(shift))
 
     @property
     def n_base(self) -> int:
@@ -83,15 +85,33 @@ def _bias(table: RowTable, row: int) -> float:
 @bare_inline
 def dot(matrix: Float32, row: int, vector: Float64) -> float:
     """Return matrix[row] · vector, summed in float64 in an order that depends on the width alone."""
+    width, wide = matrix.shape[1], lanes.splat(0.0, 16)
+    for column in range(0, width - 15, 16):
+        values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
+        wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
+    return _finish_dot(matrix, row, vector, lanes.total(wide))
+
+
+@bare_inline
+def four_dots(matrix: Float32, row: int, vectors: Float64, first: int, found: Float64) -> None:
+    """Write `dot` with four of `vectors`, from `first` on, to column `row` of `found`. The row is converted once."""
     width = matrix.shape[1]
-    start, column, result = row * width, 0, 0.0
-    if width >= 16:
-        wide = lanes.splat(0.0, 16)
-        while column + 16 <= width:
-            values = lanes.convert(lanes.load(matrix, start + column, 16), np.float64)
-            wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
-            column += 16
-        result = lanes.total(wide)
+    one = two = three = four = lanes.splat(0.0, 16)
+    for column in range(0, width - 15, 16):
+        values, at = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64), first * width + column
+        one = lanes.multiply_add(values, lanes.load(vectors, at, 16), one)
+        two = lanes.multiply_add(values, lanes.load(vectors, at + width, 16), two)
+        three = lanes.multiply_add(values, lanes.load(vectors, at + 2 * width, 16), three)
+        four = lanes.multiply_add(values, lanes.load(vectors, at + 3 * width, 16), four)
+    for number, total in enumerate((lanes.total(one), lanes.total(two), lanes.total(three), lanes.total(four))):
+        found[first + number, row] = _finish_dot(matrix, row, vectors[first + number], total)
+
+
+@bare_inline
+def _finish_dot(matrix: Float32, row: int, vector: Float64, result: float) -> float:
+    """Add the columns after the last whole 16."""
+    width = matrix.shape[1]
+    start, column = row * width, width // 16 * 16
     if column + 4 <= width:
         narrow = lanes.splat(0.0, 4)
         while column + 4 <= width:
@@ -106,11 +126,16 @@ def dot(matrix: Float32, row: int, vector: Float64) -> float:
 
 
 @bare_inline
+def _fetch(matrix: Float32, row: int) -> None:
+    for column in range(0, matrix.shape[1] + _LINE - 1, _LINE):
+        lanes.prefetch(matrix, row * matrix.shape[1] + column)
+
+
+@bare_inline
 def fetch_row(table: RowTable, row: int) -> None:
     if row >= 0:
         matrix, place = locate(table, row)
-        for column in range(0, matrix.shape[1] + _LINE - 1, _LINE):
-            lanes.prefetch(matrix, place * matrix.shape[1] + column)
+        _fetch(matrix, place)
         if row < len(table.bias):
             lanes.prefetch(table.bias, row)
 
@@ -165,7 +190,12 @@ def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> t
 def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
     """Return `features[rows] @ query`, without copying the rows."""
     scores = np.empty(len(rows))
-    products_into(RowTable(features, rows[:0], scores[:0], features[:0], scores[:0], 0.0), rows, query, scores)
+    ahead = 1 + _LINES_AHEAD // (1 + features.shape[1] // _LINE)
+    for at in range(-ahead, len(rows)):
+        if at + ahead < len(rows):
+            _fetch(features, rows[at + ahead])
+        if at >= 0:
+            scores[at] = dot(features, rows[at], query)
     return scores
 
 

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from softdraw._base.jit import kernel
-from softdraw._base.types import Float64
-from softdraw._kernels.masses import TILE, Envelope, row_in
+from softdraw._base.types import Float64, Int64
+from softdraw._kernels import lanes
+from softdraw._kernels.masses import TILE, Envelope, open_block, row_in, tile_bounds
+from softdraw._kernels.screen import Screen, screen_into
 
 
 @kernel
@@ -17,6 +19,8 @@ def uncovered(envelope: Envelope, logits: Float64, tile_peaks: Float64, found: F
     """
     count = 0
     for block in range(len(envelope.block_flat)):
+        if envelope.block_step[block] > 0:
+            open_block(envelope, block)
         flat = envelope.block_flat[block]
         for tile in range(envelope.block_tiles[block], min(envelope.block_tiles[block + 1], len(tile_peaks))):
             if tile_peaks[tile] <= flat:
@@ -27,3 +31,19 @@ def uncovered(envelope: Envelope, logits: Float64, tile_peaks: Float64, found: F
                     found[0, count], found[1, count] = logits[slot], bound
                     count += 1
     return count
+
+
+@kernel
+def screen_slots(screen: Screen, slots: Int64, bounds: Float64) -> None:
+    """Write the screen's bound for each of `slots`."""
+    screen_into(screen, slots, slots, bounds)
+
+
+@kernel
+def write_slot_bounds(envelope: Envelope, bounds: Float64) -> None:
+    """Write the bound of each of the first slots, as the sampler reads it."""
+    for block in range(len(envelope.block_flat)):
+        flat = envelope.block_flat[block]
+        for tile in range(envelope.block_tiles[block], min(envelope.block_tiles[block + 1], len(bounds) // TILE)):
+            own = tile_bounds(envelope, block, tile) if math.isnan(flat) else lanes.splat(flat, TILE)
+            lanes.store(bounds, tile * TILE, lanes.convert(own, np.float64))

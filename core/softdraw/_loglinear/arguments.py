@@ -13,7 +13,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.seeds import is_per_query, stream_keys
 from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
-from softdraw._loglinear.filters import Boosts, ItemSpace, Selection, as_boosts, as_selection
+from softdraw._loglinear.filters import NO_SELECTION, Boosts, ItemSpace, Selection, as_boosts, as_selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -92,57 +92,60 @@ class Arguments:
         Whether the user gave one query, and so gets results with no batch axis.
     keys
         The random key of each query.
+    seeded
+        Whether the user could ask again with the same keys.
     independent
         Whether each query has a seed of its own, and so must not depend on its batch or on the threads.
     """
 
     thetas: Float64
     single: bool
-    temperatures: list[float]
-    exclude: Selection
-    allow: Selection
-    boosts: Boosts
-    ignore_unknown: bool
-    truncation: Truncation | None
-    pad: bool
     keys: list[int]
+    seeded: bool
     independent: bool
+    temperatures: Sequence[float] = (1.0,)
+    exclude: Selection = NO_SELECTION
+    allow: Selection = NO_SELECTION
+    boosts: Boosts = ()
+    ignore_unknown: bool = False
+    truncation: Truncation | None = None
+    pad: bool = False
 
     @classmethod
     def checked(
         cls, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str, space: ItemSpace
     ) -> "Arguments":
         """Check a call to the method named `purpose`, which also names its random streams."""
-        given = _DEFAULTS | conditions
-        if len(given) > len(_DEFAULTS):
+        if not conditions.keys() <= _DEFAULTS.keys():
             unknown = next(name for name in conditions if name not in _DEFAULTS)
             raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
         thetas, single = as_queries(theta, space.width)
-        exclude, allow, boost, columns, n = (
-            given["exclude"],
-            given["allow"],
-            given["boost"],
-            given["columns"],
-            len(thetas),
-        )
-        return cls(
-            thetas=thetas,
-            single=single,
-            temperatures=per_query(given["temperature"], "temperature", n),
-            exclude=[None] if exclude is None else as_selection(exclude, "exclude", n, space, columns),
-            allow=[None] if allow is None else as_selection(allow, "allow", n, space, columns),
-            boosts=[] if boost is None else as_boosts(boost, n),
-            ignore_unknown=is_chosen(given["unknown"], "unknown", "ignore"),
-            truncation=_truncation(given["top_k"], given["top_p"], given["min_p"]),
-            pad=is_chosen(given["short"], "short", "pad"),
-            keys=stream_keys(seed, n, purpose),
-            independent=is_per_query(seed),
-        )
+        checked = cls(thetas, single, [], seed is not None, seed is not None and is_per_query(seed))
+        if conditions:
+            checked._take(conditions, space)
+        checked.keys = stream_keys(seed, len(thetas), purpose)  # last, so that a refused call leaves a Generator alone
+        return checked
+
+    def _take(self, given: Conditions, space: ItemSpace) -> None:
+        n_queries = len(self.thetas)
+        if "temperature" in given:
+            self.temperatures = per_query(given["temperature"], "temperature", n_queries)
+        if (exclude := given.get("exclude")) is not None:
+            self.exclude = as_selection(exclude, "exclude", n_queries, space, given.get("columns"))
+        if (allow := given.get("allow")) is not None:
+            self.allow = as_selection(allow, "allow", n_queries, space, given.get("columns"))
+        if (boost := given.get("boost")) is not None:
+            self.boosts = as_boosts(boost, n_queries)
+        if "unknown" in given:
+            self.ignore_unknown = is_chosen(given["unknown"], "unknown", "ignore")
+        self.truncation = _truncation(given.get("top_k"), given.get("top_p"), given.get("min_p"))
+        if "short" in given:
+            self.pad = is_chosen(given["short"], "short", "pad")
 
     def only(self, positions: Sequence[int], **changes: Any) -> "Arguments":
         """Return the arguments of some of the queries."""
 
-        def picked(entries: list[T]) -> list[T]:
+        def picked(entries: Sequence[T]) -> Sequence[T]:
             return entries if len(entries) <= 1 else [entries[at] for at in positions]
 
         lists: dict[str, Any] = {

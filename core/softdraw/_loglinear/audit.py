@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
-from softdraw._base.threads import blas_threads
+from softdraw._base.threads import blas_threads, wait_until_idle
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
 from softdraw._engine.draws import TopJob
 from softdraw._engine.envelope import Bounds, Query
-from softdraw._engine.inspection import bounds_by_depth
+from softdraw._engine.inspection import lowest_bounds
 from softdraw._engine.job import RowFilter
 from softdraw._engine.solver import Solver
 from softdraw._kernels.masses import TILE
@@ -97,11 +97,11 @@ class ExactLogits:
 
     def worst_error(self, solver: Solver, untuned: Bounds) -> tuple[float, float]:
         """Return `law_error` for the lowest bound that each row could get, at any depth of tightening."""
-        if not solver.fits_float32(self._query) or not (found := bounds_by_depth(solver.bounds, self._query)):
+        if not solver.fits_float32(self._query) or (bounds := lowest_bounds(solver.bounds, self._query)) is None:
             return 0.0, 0.0
         if untuned is not solver.bounds and type(untuned).tighten is not Bounds.tighten:
-            found += bounds_by_depth(untuned, self._query)
-        bounds = np.min(found, axis=0)
+            others = lowest_bounds(untuned, self._query)
+            bounds = bounds if others is None else np.minimum(bounds, others)
         logits = self.logits[: len(bounds)]
         return self._error(logits[logits > bounds], bounds[logits > bounds])
 
@@ -148,12 +148,16 @@ def measure_errors(snapshot: Snapshot, queries: ArrayLike, temperature: float = 
     return errors
 
 
-def seconds_per_call(functions: Sequence[Callable[[Float64], object]], queries: Float64) -> list[float]:
+def seconds_per_call(
+    functions: Sequence[Callable[[Float64], object]], queries: Float64, blas_may_spin: bool = False
+) -> list[float]:
     """Time functions in alternating rounds, so that a change in the machine's load meets them all."""
     seconds = np.empty((_TIMED_ROUNDS, len(functions)))
     timed = np.resize(queries, (_TIMED_ROUNDS, _TIMED_QUERIES // _TIMED_ROUNDS, queries.shape[1]))
     for number, some in enumerate(timed):
         for at, function in enumerate(functions):
+            if blas_may_spin:
+                wait_until_idle()
             function(queries[-1])
             started = time.perf_counter()
             for theta in some:
@@ -172,6 +176,7 @@ def audit(snapshot: Snapshot, queries: ArrayLike, temperature: float) -> AuditRe
                 dense_drawer(snapshot.catalogue, temperature, np.random.default_rng()),
             ],
             thetas,
+            blas_may_spin=snapshot.execution.threads > 1,
         )
     build_seconds = snapshot.catalogue.base.build_seconds
     return AuditReport(

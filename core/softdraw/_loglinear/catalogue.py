@@ -4,7 +4,7 @@ A *row* is a place in the base's features or, after those, in `added`. A *positi
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -106,8 +106,8 @@ class Catalogue:
     def table(self) -> RowTable:
         if self.changes is None:
             return self.base.table
-        return self.base.table._replace(
-            added=self.changes.added.features, added_bias=read_only(self.changes.added.bias)
+        return replace(
+            self.base.table, added=self.changes.added.features, added_bias=read_only(self.changes.added.bias)
         )
 
     @cached

@@ -57,7 +57,7 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
 
 
 def compact(catalogue: Catalogue) -> Catalogue:
-    if catalogue.changes is None:
+    if catalogue.changes is None and not catalogue.base.bounds.outdated:
         return catalogue
     order, old = catalogue.order, catalogue.base
     features = np.empty((len(order), catalogue.width), np.float32)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +22,10 @@ class Group(NamedTuple):
     by_position: bool = False
 
 
-Selection = list[Group | None]
+Selection = Sequence[Group | None]
 """One group for all queries, or one for each. None filters nothing."""
-Boosts = list[tuple[Array, Float64]]
+NO_SELECTION: Selection = (None,)
+Boosts = Sequence[tuple[Array, Float64]]
 """Ids and what is added to their biases, for all queries or for each."""
 
 

@@ -1,7 +1,7 @@
 """Answer a call from a catalogue in this process, by making jobs of its queries."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from softdraw._engine.draws import ColdDrawJob, DrawJob, TopJob
 from softdraw._engine.envelope import NO_ROWS, Query
 from softdraw._engine.estimates import EstimateJob, WeightedSample
 from softdraw._engine.job import Job, RowFilter, finish_exactly, is_among
+from softdraw._engine.partition import PartitionJob
 from softdraw._engine.propensities import PropensityJob
 from softdraw._engine.solver import Execution
 from softdraw._loglinear.arguments import Arguments
@@ -85,19 +86,25 @@ class LocalRequest(Request):
 
         def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> DrawJob | ColdDrawJob:
             if rtol is not None:
-                return PropensityJob(plan.query, row_filter, key, count, distinct, rtol)
+                job = PropensityJob(plan.query, row_filter, key, count, distinct, rtol)
+                if not self.arguments.seeded:  # a seed gives the same draws with and without propensities
+                    job.fill_for_both()
+                return job
             return (ColdDrawJob if self.colds[at] else DrawJob)(plan.query, row_filter, key, count, distinct)
 
         found = []
         for at, parts in self._run(make, count if distinct else 1):
             arrivals, scale, cold = [], self.scales[at], self.colds[at]
             for job, shift in parts:
-                rows, logits, log_times = job.rows[: job.taken], job.logits[: job.taken], job.log_times[: job.taken]
-                rest = None
+                rows, logits, log_times, rest = job.rows, job.logits, job.log_times, None
+                if job.taken < len(rows):
+                    rows, logits, log_times = rows[: job.taken], logits[: job.taken], log_times[: job.taken]
                 if rtol is not None and isinstance(job, PropensityJob):
                     rest = Mass(self._estimate_guarantee(rtol), *job.rest(), shift, scale)
                 noise = log_times if cold else log_times + logits
-                arrivals.append(Arrivals(rows, logits, np.full(len(rows), shift), noise, rest))
+                arrivals.append(
+                    Arrivals(rows, logits, np.full(len(rows), shift) if shift else np.zeros(len(rows)), noise, rest)
+                )
             found.append(arrivals[0] if len(arrivals) == 1 else earliest(arrivals, count, scale, cold))
         return found
 
@@ -111,7 +118,9 @@ class LocalRequest(Request):
         named = None if spec.ids is None else self.scope.own_rows(self.find(spec.ids, "ids"))
         all_scored: dict[int, Scored] = {}
 
-        def make(at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float) -> EstimateJob[Mass]:
+        def make(
+            at: int, plan: Plan, row_filter: RowFilter, key: int, shift: float
+        ) -> EstimateJob[Mass] | PartitionJob:
             def summarise(sample: WeightedSample) -> Mass:
                 mass = Mass(guarantee, *sample.partition(), shift, plan.query.scale, replicates=sample.replicates())
                 if columns is not None:
@@ -126,6 +135,8 @@ class LocalRequest(Request):
                     all_scored[at] = self._scored(at, plan, named[at], spec.with_mean)
                 if spec.light_share is None:
                     known = _least_known_mass(all_scored[at], named[at], shift, plan.query.scale, spec.replace)
+            if spec.only_mass:
+                return PartitionJob(plan.query, row_filter, key, spec.rtol, known)
             sizing = columns if spec.for_mean else None
             return EstimateJob(
                 plan.query, row_filter, key, spec.rtol, summarise, known=known, columns=sizing, repeats=spec.repeats
@@ -133,7 +144,13 @@ class LocalRequest(Request):
 
         found = []
         for at, parts in self._run(make, 1, left_out=named):
-            found.append(merged([job.results[0] for job, _ in parts]))
+            own = [
+                Mass(guarantee, *job.result, shift, job.query.scale)
+                if isinstance(job, PartitionJob)
+                else job.results[0]
+                for job, shift in parts
+            ]
+            found.append(merged(own))
             found[-1].scored = all_scored.pop(at, None)
         return found
 
@@ -167,10 +184,24 @@ class LocalRequest(Request):
         left_out: Int64 | None = None,
         positions: Sequence[int] | None = None,
         truncate: bool = True,
+    ) -> Iterable[tuple[int, list[tuple[J, float]]]]:
+        """Give each query's position and its finished jobs, at least one, each with the shift of its logits."""
+        arguments, solver = self.arguments, self.solver
+        truncate = truncate and arguments.truncation is not None
+        if arguments.single and left_out is None and not (truncate or arguments.boosts) and solver.has_usual_biases:
+            row_filter, shift = self._filters.row_filter(0), solver.table.shift
+            plan = Plan(solver.query(arguments.thetas[0], self.scales[0]), row_filter, None)
+            solver.solve(
+                [job := make(0, plan, row_filter, arguments.keys[0], shift)], self.execution, arguments.independent
+            )
+            return [(0, [(job, shift)])]
+        return self._run_in_chunks(
+            make, needed, left_out, range(len(self.scales)) if positions is None else positions, truncate
+        )
+
+    def _run_in_chunks(
+        self, make: MakeJob[J], needed: int, left_out: Int64 | None, positions: Sequence[int], truncate: bool
     ) -> Iterator[tuple[int, list[tuple[J, float]]]]:
-        """Yield each query's position and its finished jobs, at least one, each with the shift of its logits."""
-        positions = range(len(self.scales)) if positions is None else positions
-        truncate = truncate and self.arguments.truncation is not None
         size, shift, start = _TRUNCATED_AT_ONCE if truncate else _QUERIES_AT_ONCE, self.solver.table.shift, 0
         while start < len(positions):
             chunk, for_engine, n_bytes = [], [], 0

@@ -43,6 +43,10 @@ class MassSpec(NamedTuple):
     with_entropy: bool = False
     light_share: float | None = None
 
+    @property
+    def only_mass(self) -> bool:
+        return self.repeats == 1 and not self.with_mean and not self.with_entropy and self.light_share is None
+
 
 class Scored(NamedTuple):
     """Some items under one query. Item j has the logit `products[j] + biases[j] * scale`.

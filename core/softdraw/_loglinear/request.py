@@ -66,13 +66,13 @@ class Request(ABC):
         """The type of the model's ids."""
 
     def set_scales(self, largest_score: float) -> None:
-        least = max(largest_score, 1.0) / _MAX_LOGIT
-        temperatures = self.arguments.temperatures
-        temperatures = temperatures * len(self.arguments.thetas) if len(temperatures) == 1 else temperatures
-        self.colds, self.scales = [], []
-        for one in temperatures:
-            self.colds.append(one <= least)
-            self.scales.append(1.0 if one <= least else 1 / one)
+        least, temperatures = max(largest_score, 1.0) / _MAX_LOGIT, self.arguments.temperatures
+        if len(temperatures) == 1:
+            n_queries, cold = len(self.arguments.thetas), temperatures[0] <= least
+            self.colds, self.scales = [cold] * n_queries, [1.0 if cold else 1 / temperatures[0]] * n_queries
+        else:
+            self.colds = [one <= least for one in temperatures]
+            self.scales = [1.0 if one <= least else 1 / one for one in temperatures]
 
     def require_warm(self) -> None:
         if any(self.colds):

@@ -7,11 +7,12 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.job import RowFilter
 from softdraw._loglinear.arguments import Arguments
-from softdraw._loglinear.filters import Selection
+from softdraw._loglinear.filters import NO_SELECTION, Selection
 from softdraw._loglinear.plans import NO_BOOST, RowBoost, allowed_from
 from softdraw._loglinear.scope import Scope
 
 NO_FILTER = RowFilter()
+_NO_ROWS: list[Array | None] = [None]
 Find = Callable[[Array, str, int], Int64]
 
 
@@ -22,12 +23,11 @@ class RowFilters:
     """
 
     def __init__(self, scope: Scope, arguments: Arguments, find: Find) -> None:
-        self._scope = scope
-        self._excluded, self._allowed = (
-            self._rows(arguments.exclude, "exclude", find),
-            self._rows(arguments.allow, "allow", find),
+        self._scope, self._boosts = scope, [NO_BOOST]
+        self._excluded = (
+            _NO_ROWS if arguments.exclude is NO_SELECTION else self._rows(arguments.exclude, "exclude", find)
         )
-        self._boosts = [NO_BOOST]
+        self._allowed = _NO_ROWS if arguments.allow is NO_SELECTION else self._rows(arguments.allow, "allow", find)
         if arguments.boosts:
             self._boosts = [
                 self._boost(find(ids, "boost", at), amounts) for at, (ids, amounts) in enumerate(arguments.boosts)

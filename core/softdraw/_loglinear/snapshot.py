@@ -16,7 +16,7 @@ from softdraw._loglinear.methods import SoftmaxModel
 from softdraw._loglinear.scope import Scope
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # not frozen, which would slow every call
 class Snapshot(SoftmaxModel):
     """A version of the catalogue, with the tuned settings and the threads that serve it. It asks like a model."""
 

@@ -1,6 +1,7 @@
 """The items that pass a view's filters, laid out so that a query reads only them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class BaseSubset:
             bounds = None if is_small or not self.size else parent.bounds.restricted(rows)
             if bounds is not None:
                 bounds.backend, bias = parent.bounds.backend, None if base.bias is None else base.bias[rows]
-                table = RowTable.of(base.features, bias, base.shift)._replace(stored=read_only(rows))
+                table = replace(RowTable.of(base.features, bias, base.shift), stored=read_only(rows))
                 self.solver, self.rows = Solver(table, bounds, base.max_norm), rows
             elif is_small or share <= _MOST_COPIED_SHARE:
                 self.solver, self.rows = _dense_copy(base, rows), rows

@@ -11,6 +11,7 @@ from softdraw._base.validate import as_non_negative
 
 # The chance of accepting a setting whose true quantile is just over its limit.
 _RISK = 0.1
+_RARE_LOSS = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Limits:
     @property
     def _queries_for_mean(self) -> int:
         """From this many on, a query that loses half of its mass adds no more than the limit to the mean."""
-        return math.ceil(0.5 / max(self.mean_tv, 1e-9))
+        return math.ceil(_RARE_LOSS / max(self.mean_tv, 1e-9))
 
     def are_broken(self, errors: Float64) -> bool:
         """Say whether a setting fails whatever its errors turn out to be where `errors` is still 0."""
@@ -51,9 +52,13 @@ class Limits:
         return n_over > 0 and _chance_of_at_most(n_over, len(errors), 1 - self.quantile) > _RISK
 
     def are_kept(self, errors: Float64) -> bool:
-        """The error varies widely between queries, so the mean must pass by two of its standard errors."""
-        tamed = self._tamed(errors)
-        highest_mean = tamed.mean() + 2 * tamed.std(ddof=1) / math.sqrt(len(tamed))
+        """The error varies widely between queries, so the mean must pass by two of its standard errors.
+
+        A rare query may also lose half of its mass, whether or not these include one. Up to half of the limit is kept
+        for that.
+        """
+        tamed, unseen = self._tamed(errors), min(_RARE_LOSS / len(errors), self.mean_tv / 2) * errors.any()
+        highest_mean = tamed.mean() + 2 * tamed.std(ddof=1) / math.sqrt(len(tamed)) + unseen
         return bool(highest_mean <= self.mean_tv) and not self.are_broken(errors)
 
     def _tamed(self, errors: Float64) -> Float64:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from softdraw._base.types import Float32
+from softdraw._engine.solver import index_only
 from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
 
@@ -28,6 +29,8 @@ def warmup() -> None:
         model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1)
         _serve(model, queries)
         model.audit(queries[:1])
+        with index_only():  # a filter that takes most of the mass away makes the index tighten its bounds
+            model.sample(4 * queries[0], 100, exclude=np.argsort(-(rows @ queries[0]))[:8000], seed=0)
         model.tuned(queries[:8], max_tv=0.5)
         for size in (_ROWS * 7 // 8, _ROWS // 50):  # a large view has its own codes, and a small one is dense
             _serve(model.where(np.arange(size)), queries)

@@ -100,7 +100,7 @@ class ShardedRequest(Request):
     def _arguments_for(self, number: int) -> Arguments:
         arguments = self.arguments
         # Decided here, or some shards could take a tiny temperature for 0 while others did not.
-        temperatures = arguments.temperatures * (len(self.colds) // max(len(arguments.temperatures), 1))
+        temperatures = list(arguments.temperatures) * (len(self.colds) // max(len(arguments.temperatures), 1))
         return dataclasses.replace(
             arguments,
             temperatures=[0.0 if cold else one for one, cold in zip(temperatures, self.colds, strict=True)],

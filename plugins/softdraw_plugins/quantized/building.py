@@ -1,13 +1,16 @@
 """Build the codes: cluster, lay rows out in tiles, rotate and encode. Features are only ever read in chunks."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from softdraw import BuildContext
 from softdraw.plugin import Array, Float32, Float64, InputError, Int64, blas_threads
-from softdraw.plugin.provisional import aligned_zeros, available_bytes, in_units, map_threads, progress
+from softdraw.plugin.provisional import available_bytes, in_units, map_threads, progress
 from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, ByteRows, padded_width
 from softdraw_plugins.quantized.clusters import Space, cluster, means
-from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes, encode
+from softdraw_plugins.quantized.codes import Codes, blank_codes, encode, record_size
+from softdraw_plugins.quantized.lengths import MISS_RATE, lengths_for, slacks_for
 from softdraw_plugins.quantized.metric import balance, rotated_maps
 
 _MAX_ROWS = 2**31 - 2**20
@@ -15,14 +18,14 @@ _MAX_ROWS = 2**31 - 2**20
 _MAX_WIDTH = 16_384
 # Floors, so that a build that would fit is never refused: float64 matrices of the rotation's size that are alive at
 # once, and a row's bytes beside its code.
-_MATRICES_AT_ONCE, _BYTES_A_ROW = 5, 28
+_MATRICES_AT_ONCE, _BYTES_A_ROW = 5, 18
 _CLUSTERING_WIDTH = 160
 _CHUNK_VALUES = 1 << 17
 # A block ends where its rows have become this much shorter, since one radius must stand for them all.
 _RADIUS_RATIO = 0.8
 
 
-def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Codes:
+def build_codes(features: Float32, max_norm: float, context: BuildContext, miss_rate: float = MISS_RATE) -> Codes:
     n_rows, width = features.shape
     _require_room(n_rows, width)
     unit = max(max_norm, 1e-30)
@@ -34,13 +37,20 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext) -> Co
         shape = (padded_width(width), width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
         slots, cluster_tiles = _assign_slots(labels, distances)
-        n_slots = int(cluster_tiles[-1]) * TILE
-        encoded = _encode(features, stored.decoded(), labels, row_map, slots, n_slots, context.threads)
-    planes, factors, radii, lengths = encoded
-    slot_rows = np.full(n_slots, -1, np.int32)
+        lengths, n_tiles = lengths_for(width, shape[0]), int(cluster_tiles[-1])
+        slacks, (signs, records) = slacks_for(lengths, miss_rate), blank_codes(lengths, n_tiles)
+        radii = np.zeros(n_tiles * TILE, np.float32)
+        decoded = stored.decoded()
+
+        def encode_chunk(chunk: slice) -> None:
+            residuals = np.subtract(features[chunk], decoded[labels[chunk]], dtype=np.float64)
+            encode(residuals @ row_map.T, slots[chunk], labels[chunk], lengths, slacks, signs, records, radii)
+
+        _in_chunks(encode_chunk, n_rows, max(128, _CHUNK_VALUES // len(row_map)), context.threads)
+    slot_rows = np.full(n_tiles * TILE, -1, np.int32)
     slot_rows[slots] = np.arange(n_rows, dtype=np.int32)
     blocks = split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
-    return Codes(query_map, stored, *blocks, slot_rows, planes, factors, lengths)
+    return Codes(query_map, stored, *blocks, slot_rows, lengths, slacks, signs, records)
 
 
 def _require_room(n_rows: int, width: int) -> None:
@@ -49,7 +59,7 @@ def _require_room(n_rows: int, width: int) -> None:
     if width > _MAX_WIDTH:
         raise InputError(f'features has width {width:,}, but "quantized" takes at most {_MAX_WIDTH:,}: use "naive"')
     padded = padded_width(width)
-    needed = max(_MATRICES_AT_ONCE * 8 * padded * width, n_rows * (N_PLANES * padded // 8 + _BYTES_A_ROW))
+    needed = max(_MATRICES_AT_ONCE * 8 * padded * width, n_rows * (record_size(padded) + padded // 8 + _BYTES_A_ROW))
     if needed > (available := available_bytes()):
         raise InputError(
             f"a quantized index of {n_rows:,} rows of width {width:,} needs at least {in_units(needed)} of memory to "
@@ -89,27 +99,12 @@ def _assign_slots(labels: Array, distances: Float32) -> tuple[Array, Int64]:
     return slots + padding_before[labels], cluster_tiles
 
 
-def _encode(
-    features: Float32, centres: Float64, labels: Array, row_map: Float64, slots: Array, n_slots: int, threads: int
-) -> tuple[Array, Float32, Float32, Float64]:
-    n_tiles, n_bytes = n_slots // TILE, len(row_map) // 8
-    planes = aligned_zeros(N_PLANES * n_slots * n_bytes, np.uint8).reshape(N_PLANES, n_tiles, n_bytes, TILE)
-    factors = aligned_zeros(len(DEPTHS) * n_slots, np.float32).reshape(len(DEPTHS), n_tiles, TILE)
-    factors[:] = np.nan  # stays in padding, where it turns the bound into −inf
-    radii, lengths = np.zeros(n_slots, np.float32), np.zeros(len(DEPTHS))
-    size = max(128, _CHUNK_VALUES // len(row_map))
-
-    def encode_chunk(start: int) -> Float64:
-        chunk, longest = slice(start, start + size), np.zeros(len(DEPTHS))
-        residuals = np.subtract(features[chunk], centres[labels[chunk]], dtype=np.float64)
-        encode(residuals @ row_map.T, slots[chunk], planes, factors, radii, longest)
-        return longest
-
+def _in_chunks(code: Callable[[slice], None], n_rows: int, size: int, threads: int) -> None:
     step = size * 64 * threads
-    for first in progress(range(0, len(features), step), "coding rows"):
-        starts = range(first, min(first + step, len(features)), size)
-        lengths = np.max([lengths, *map_threads(encode_chunk, starts, threads)], axis=0)
-    return planes, factors, radii, lengths
+    for first in progress(range(0, n_rows, step), "coding rows"):
+        map_threads(
+            code, [slice(start, start + size) for start in range(first, min(first + step, n_rows), size)], threads
+        )
 
 
 def split_blocks(cluster_tiles: Int64, tile_radii: Float32) -> tuple[Int64, Array, Float32]:

@@ -1,17 +1,18 @@
 """The `quantized` index: building, searching, saving and loading."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw.plugin import Float32, Float64, InputError, map_array
+from softdraw.plugin import Float32, Float64
 from softdraw.plugin.provisional import checked_features, read_only
-from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, BoundsSearch, padded_width
+from softdraw.plugin.provisional.envelopes import BoundsSearch
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
-from softdraw_plugins.quantized.codes import DEPTHS, N_PLANES, Codes
+from softdraw_plugins.quantized.codes import Codes
+from softdraw_plugins.quantized.reading import read_codes
 
 
 class QuantizedIndex(MIPSIndex):
@@ -42,39 +43,4 @@ class QuantizedIndex(MIPSIndex):
 
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
-        codes = Codes.of_arrays(lambda name: map_array(Path(folder) / f"{name}.npy"))
-        if fault := _fault(codes, *features.shape):
-            raise InputError(f"{Path(folder) / fault}.npy is damaged, or belongs to other features")
-        return cls(codes, features, context.threads)
-
-
-def _fault(codes: Codes, n_rows: int, width: int) -> str | None:
-    """Name an array that would send a kernel, which checks no index, outside its memory."""
-    padded, n_blocks = padded_width(width), codes.block_clusters.size
-    n_tiles, n_clusters = codes.slot_rows.size // TILE, codes.centres.row_scales.size
-    due: dict[str, tuple[Any, ...]] = {
-        "query_map": ("f4", (padded, width)),
-        "centre_origin": ("f8", (width,)),
-        "centre_column_scales": ("f8", (width,)),
-        "centre_row_scales": ("f4", (n_clusters,)),
-        "centre_values": ("i1", (n_clusters, padded)),
-        "block_tiles": ("i8", (n_blocks + 1,)),
-        "block_clusters": ("i4", (n_blocks,)),
-        "block_radii": ("f4", (n_blocks,)),
-        "slot_rows": ("i4", (n_tiles * TILE,)),
-        "planes": ("u1", (N_PLANES, n_tiles, padded // 8, TILE)),
-        "factors": ("f4", (len(DEPTHS), n_tiles, TILE)),
-        "code_lengths": ("f8", (len(DEPTHS),)),
-    }
-    for name, array in codes.arrays().items():
-        if (array.dtype, array.shape) != due[name] or not array.flags.c_contiguous or array.size == 0:
-            return name
-    sizes = np.diff(codes.block_tiles)
-    sound = {
-        "block_tiles": codes.block_tiles[0] == 0
-        and sizes.sum() == n_tiles
-        and 0 < sizes.min() <= sizes.max() <= MAX_BLOCK_TILES,
-        "block_clusters": 0 <= codes.block_clusters.min() <= codes.block_clusters.max() < n_clusters,
-        "slot_rows": codes.slot_rows.max() == n_rows - 1,
-    }
-    return next((name for name, holds in sound.items() if not holds), None)
+        return cls(read_codes(Path(folder), *features.shape), features, context.threads)

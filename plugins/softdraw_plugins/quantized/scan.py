@@ -1,144 +1,142 @@
-"""The first pass of a query: bound blocks by their 1-bit codes, or cover them unread."""
-
-import math
+"""Bound blocks by their signs: scale · (q·signs + C |q| √length) for each row, rounded up to a byte."""
 
 import numpy as np
 
-from softdraw.plugin import Float32, Int64
-from softdraw.plugin.provisional import bare, bare_inline, kernel, lanes
-from softdraw.plugin.provisional.envelopes import TILE, Envelope, flatten_block, update_fresh_block_masses
-from softdraw_plugins.quantized.codes import Codes
-from softdraw_plugins.quantized.tiles import (
-    COVERED,
-    LENGTH,
-    SCALE,
-    SCANNED,
-    BoundInputs,
-    Workspace,
-    centre_bound,
-    depth_terms,
-    four_plane_sums,
-    plane_sums,
-    tile_bounds,
+from softdraw.plugin import Array, Int64
+from softdraw.plugin.provisional import bare, bare_inline, lanes
+from softdraw.plugin.provisional.envelopes import (
+    COARSE_STEPS,
+    ROUNDING,
+    TILE,
+    Envelope,
+    coarse_step,
+    screen,
+    step_units,
+    weigh_coarse_block,
+    write_coarse_tile,
 )
+from softdraw_plugins.quantized.codes import LINE
+from softdraw_plugins.quantized.state import (
+    BIAS_SPREAD,
+    COST,
+    DEPTH,
+    FIRST_LINE,
+    LEEWAY,
+    LENGTH,
+    LINES,
+    QUEUE_STEP,
+    RADIUS,
+    RISE,
+    SCALE,
+    STEP,
+    TOP_BIAS,
+    Setup,
+    Workspace,
+)
+from softdraw_plugins.quantized.tables import sign_sums
 
-TOGETHER = 4
-"""The number of queries that share one reading of the codes."""
-_BYTES_AHEAD = 6144
-# Blocks are ranked by the logit this many standard deviations above their centre: about their best row's.
-_PRIORITY_SPREAD = 3.0
+_BYTES_AHEAD = 4096
+# Rows of `Workspace.grids`. A row whose bound is its block's top gets the byte _START.
+_FLOOR, _STEP, _PER_STEP, _START = range(4)
+_COUNTING, _LOW_HALF = np.arange(QUEUE_STEP), 0xFFFFFFFF
 
 
 @bare_inline
-def _fetch_tile(values: Float32, tile: int) -> None:
-    lanes.prefetch(values, tile * TILE)
-    lanes.prefetch(values, tile * TILE + TILE // 2)
-
-
-@bare_inline
-def _fetch_inputs(codes: Codes, inputs: BoundInputs, tile: int) -> None:
-    _fetch_tile(codes.factors, tile)
-    if len(inputs.bias):
-        _fetch_tile(inputs.bias, tile)
-
-
-@bare_inline
-def _finish_block(inputs: BoundInputs, work: Workspace, envelope: Envelope, block: int, centre: np.float32) -> None:
-    work.block_states[block] = SCANNED
-    update_fresh_block_masses(envelope, block, centre + inputs.block_bias[block] * np.float32(work.numbers[SCALE]))
-
-
-@kernel
-def scan_blocks(codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, blocks: Int64) -> None:
-    """Bound the rows of these blocks, which are in order."""
-    terms, tile_bytes = depth_terms(codes, inputs, work, 0), codes.planes.shape[2] * TILE
-    lead = 1 + _BYTES_AHEAD // tile_bytes
-    for at in range(len(blocks)):
-        block = blocks[at]
-        first, stop = codes.block_tiles[block], codes.block_tiles[block + 1]
-        gap = codes.block_tiles[blocks[at + 1]] - stop if at + 1 < len(blocks) else 0
-        centre = centre_bound(codes, work, block)
-        for tile in range(first, stop):
-            ahead = tile + lead + (gap if tile + lead >= stop else 0)
-            _fetch_tile(envelope.upper, ahead)
-            _fetch_inputs(codes, inputs, ahead)
-            sums = plane_sums(codes.planes, tile * tile_bytes, work.tables, ahead * tile_bytes)
-            factors = lanes.load(codes.factors, tile * TILE, TILE)
-            lanes.store(envelope.upper, tile * TILE, tile_bounds(sums, factors, centre, inputs.bias, tile, terms))
-        _finish_block(inputs, work, envelope, block, centre)
+def discount(slack: np.float32, leeway: np.float32) -> np.float32:
+    """Return what leeway takes from bounds with this slack."""
+    return min(leeway, slack * np.float32(1 - screen.LEAST_SLACK))
 
 
 @bare
-def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
-    """Return a threshold above which lie the blocks of nearly `share` of the tiles."""
-    low, high = np.float32(np.inf), np.float32(-np.inf)
-    for priority in priorities:
-        high = max(high, priority)
-        low = min(low, priority if priority > -np.inf else low)
-    wanted = share * block_tiles[-1]
-    for _ in range(40):
-        middle, n_tiles = np.float32((low + high) / 2), 0
-        for block in range(len(priorities)):
-            n_tiles += (block_tiles[block + 1] - block_tiles[block]) * (priorities[block] > middle)
-        low, high = (middle, high) if n_tiles > wanted else (low, middle)
-        if 0.97 * wanted <= n_tiles <= wanted or not high - low > 0.01:
-            break
-    return float(high)
+def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
+    """Return the time to scan the wanted blocks, in bytes."""
+    price, costs, block_tiles = 0.0, setup.ladder[COST], envelope.block_tiles
+    for block in range(len(work.wanted)):
+        price += costs[np.uint64(work.wanted[block])] * (block_tiles[block + 1] - block_tiles[block])
+    return price * TILE
 
 
-@kernel
-def cover_blocks(
-    codes: Codes, inputs: BoundInputs, work: Workspace, envelope: Envelope, share: float, spread: float
-) -> int:
-    """Cover each block with one bound. List those that hold the most promising `share` of the rows, and count them.
+@bare
+def choose_grids(setup: Setup, work: Workspace) -> None:
+    """Choose each block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
+    radii, spreads, tops = setup.blocks[RADIUS], setup.blocks[BIAS_SPREAD], work.tops
+    floors, steps, starts = work.grids[_FLOOR], work.grids[_STEP], work.grids[_START]
+    per_steps, units = work.grids[_PER_STEP], work.units
+    length, scale, depth = (
+        np.float32(work.numbers[LENGTH]),
+        np.float32(work.numbers[SCALE]),
+        np.float32(work.numbers[DEPTH]),
+    )
+    for block in range(len(tops)):
+        reach = length * radii[block]
+        span = reach + spreads[block] * scale + depth
+        step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
+        span = step * np.float32(COARSE_STEPS)
+        floors[block] = tops[block] + (reach - span * np.float32(1 - ROUNDING))
+        steps[block], per_steps[block], units[block] = step, np.float32(1) / step, step_units(step)
+        starts[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_steps[block]
 
-    That bound is `spread` standard deviations above the centre, were the block's longest row to point at random.
+
+@bare
+def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int64, start: int) -> None:
+    """List the wanted blocks from `first` up to `stop`, and then each rung's tiles, from column `start` + 1 on.
+
+    Column `start` gets the end of each list. A tile's entry has its block in the upper half.
     """
-    deviation, count = work.numbers[LENGTH] / math.sqrt(len(work.rotated)), 0
-    for block in range(len(codes.block_clusters)):
-        middle = work.centre_logits[codes.block_clusters[block]] + inputs.block_bias[block] * work.numbers[SCALE]
-        flatten_block(envelope, block, middle + spread * deviation * codes.block_radii[block])
-        work.priorities[block] = middle + _PRIORITY_SPREAD * deviation * codes.block_radii[block]
-        work.block_states[block] = COVERED
-    threshold = _quantile(work.priorities, codes.block_tiles, share) if share > 0 else np.inf
-    for block in range(len(codes.block_clusters)):
-        work.blocks[count] = block
-        count += work.priorities[block] > threshold
-    return count
-
-
-@kernel
-def fill_together(
-    codes: Codes, inputs: BoundInputs, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]
-) -> None:
-    """Scan every block for TOGETHER queries, reading the codes once. The bounds are those of `scan_blocks`."""
-    _scan_together(codes, inputs, works, envelopes)
+    blocks, end, width = queues[0], start + 1, queues.shape[1]
+    for block in range(first, stop):
+        blocks[np.uint64(end)] = block
+        end += wanted[np.uint64(block)] > 0
+    for rung in range(len(queues)):
+        queues[rung, start] = start + 1 if rung else end
+    for at in range(start + 1, end):
+        block = blocks[np.uint64(at)]
+        rung, tile, last = wanted[np.uint64(block)], block_tiles[np.uint64(block)], block_tiles[np.uint64(block + 1)]
+        place = queues[np.uint64(rung), np.uint64(start)]
+        queues[np.uint64(rung), np.uint64(start)] = place + last - tile
+        while tile < last:
+            lanes.store(queues, rung * width + place, lanes.load(_COUNTING, 0, QUEUE_STEP) + (tile | block << 32))
+            tile, place = tile + QUEUE_STEP, place + QUEUE_STEP
 
 
 @bare
-def _scan_together(
-    codes: Codes, inputs: BoundInputs, works: tuple[Workspace, ...], envelopes: tuple[Envelope, ...]
-) -> None:
-    planes, bias, tile_bytes = codes.planes, inputs.bias, codes.planes.shape[2] * TILE
-    lead = 1 + _BYTES_AHEAD // tile_bytes
-    a, b, c, d = works
-    terms_a, terms_b = depth_terms(codes, inputs, a, 0), depth_terms(codes, inputs, b, 0)
-    terms_c, terms_d = depth_terms(codes, inputs, c, 0), depth_terms(codes, inputs, d, 0)
-    uppers = envelopes[0].upper, envelopes[1].upper, envelopes[2].upper, envelopes[3].upper
-    for block in range(len(codes.block_clusters)):
-        centre_a, centre_b = centre_bound(codes, a, block), centre_bound(codes, b, block)
-        centre_c, centre_d = centre_bound(codes, c, block), centre_bound(codes, d, block)
-        for tile in range(codes.block_tiles[block], codes.block_tiles[block + 1]):
-            for values in uppers:
-                _fetch_tile(values, tile + lead)
-            _fetch_inputs(codes, inputs, tile + lead)
-            sums = four_plane_sums(planes, tile * tile_bytes, works, (tile + lead) * tile_bytes)
-            factors = lanes.load(codes.factors, tile * TILE, TILE)
-            lanes.store(uppers[0], tile * TILE, tile_bounds(sums[0], factors, centre_a, bias, tile, terms_a))
-            lanes.store(uppers[1], tile * TILE, tile_bounds(sums[1], factors, centre_b, bias, tile, terms_b))
-            lanes.store(uppers[2], tile * TILE, tile_bounds(sums[2], factors, centre_c, bias, tile, terms_c))
-            lanes.store(uppers[3], tile * TILE, tile_bounds(sums[3], factors, centre_d, bias, tile, terms_d))
-        _finish_block(inputs, a, envelopes[0], block, centre_a)
-        _finish_block(inputs, b, envelopes[1], block, centre_b)
-        _finish_block(inputs, c, envelopes[2], block, centre_c)
-        _finish_block(inputs, d, envelopes[3], block, centre_d)
+def _scan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int, start: int) -> None:
+    """One loop serves all of a rung's blocks, since a loop for each would end in a mispredicted branch."""
+    signs, bias, grids, queue = setup.signs, setup.bias, work.grids, work.queues[rung]
+    size, base = int(setup.ladder[LINES, rung]) * LINE, int(setup.ladder[FIRST_LINE, rung]) * LINE
+    sum_step, offset = np.float32(work.numbers[STEP]), np.float32(work.offsets[rung])
+    lead, scale = 1 + _BYTES_AHEAD // size, np.float32(work.numbers[SCALE])
+    for at in range(start + 1, queue[start]):
+        tile, own = queue[np.uint64(at)] & _LOW_HALF, np.uint64(queue[np.uint64(at)] >> 32)
+        ahead, run = queue[np.uint64(at + lead)] & _LOW_HALF, base + tile * size
+        lanes.prefetch(signs, base + ahead * size)
+        sums = sign_sums(signs, run + LINE, size - LINE, work.tables, base + ahead * size + LINE)
+        pairs = lanes.reinterpret(lanes.load(signs, run, LINE), np.int32)
+        scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
+        per_step = grids[_PER_STEP, own]
+        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), scales * per_step, grids[_START, own])
+        if len(bias):
+            lanes.prefetch(bias, ahead * TILE)
+            lanes.prefetch(bias, ahead * TILE + TILE // 2)
+            gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks[TOP_BIAS, own]
+            steps = lanes.multiply_add(gaps, scale * per_step, steps)
+        whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
+        write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.units[own])
+
+
+@bare
+def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, part: int, n_parts: int) -> None:
+    """Scan the wanted blocks in one of `n_parts` equal parts of the index. Other threads may scan the others."""
+    first, stop = len(work.wanted) * part // n_parts, len(work.wanted) * (part + 1) // n_parts
+    if first == stop:
+        return
+    start, leeway = envelope.block_tiles[first] + QUEUE_STEP * first, np.float32(work.numbers[LEEWAY])
+    _queue(work.wanted, envelope.block_tiles, first, stop, work.queues, start)
+    for rung in range(1, len(work.queues)):
+        _scan_rung(setup, work, envelope, rung, start)
+    for at in range(start + 1, work.queues[0, start]):
+        block = work.queues[0, np.uint64(at)]
+        own = np.uint64(block)
+        work.rungs[own] = rung = work.wanted[own]
+        slack = np.float32(setup.ladder[RISE, np.uint64(rung)] * work.numbers[LENGTH]) * setup.blocks[RADIUS, own]
+        weigh_coarse_block(envelope, block, work.grids[_FLOOR, own] - discount(slack, leeway), work.grids[_STEP, own])

@@ -1,15 +1,15 @@
 """The codes of some of an index's rows, gathered into tiles of their own.
 
-The centres and the rotation are shared, so every row keeps the very bounds that it had.
+The centres and the rotation are shared, so a row's bounds fail only where they would in the whole index.
 """
 
 import numpy as np
 
-from softdraw.plugin import Array, Float32, Int64
-from softdraw.plugin.provisional import aligned_zeros, kernel, read_only
+from softdraw.plugin import Array, Int64
+from softdraw.plugin.provisional import kernel, read_only
 from softdraw.plugin.provisional.envelopes import TILE
 from softdraw_plugins.quantized.building import split_blocks
-from softdraw_plugins.quantized.codes import Codes
+from softdraw_plugins.quantized.codes import LINE, Codes, blank_codes, place_in_line, record_size, runs_of
 
 
 def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
@@ -26,32 +26,27 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
 
     slot_rows, radii = np.full(n_tiles * TILE, -1, np.int32), np.zeros(n_tiles * TILE, np.float32)
     slot_rows[targets], radii[targets] = numbers[codes.slot_rows[sources]], codes.block_radii[blocks]
-    n_planes, _, n_bytes, _ = codes.planes.shape
-    planes = aligned_zeros(n_planes * n_tiles * n_bytes * TILE, np.uint8).reshape(n_planes, n_tiles, n_bytes, TILE)
-    factors = aligned_zeros(len(codes.factors) * n_tiles * TILE, np.float32).reshape(-1, n_tiles, TILE)
-    factors[:] = np.nan  # stays in padding, where it turns the bound into −inf
-    _copy_slots(codes.planes, codes.factors, sources, targets, planes, factors)
+    signs, records = blank_codes(codes.lengths, n_tiles)
+    for old, new in zip(runs_of(codes.signs, codes.lengths), runs_of(signs, codes.lengths), strict=True):
+        _copy_signs(old, sources, targets, new)
+    size = record_size(len(codes.query_map))
+    records[:-LINE].reshape(-1, size)[targets] = codes.records[:-LINE].reshape(-1, size)[sources]
     block_tiles, block_clusters, block_radii = split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
     return codes._replace(
         block_tiles=read_only(block_tiles),
         block_clusters=read_only(block_clusters),
         block_radii=read_only(block_radii),
         slot_rows=read_only(slot_rows),
-        planes=read_only(planes),
-        factors=read_only(factors),
+        signs=read_only(signs),
+        records=read_only(records),
     )
 
 
 @kernel
-def _copy_slots(
-    planes: Array, factors: Float32, sources: Int64, targets: Int64, new_planes: Array, new_factors: Float32
-) -> None:
+def _copy_signs(runs: Array, sources: Int64, targets: Int64, new_runs: Array) -> None:
     for at in range(len(sources)):
-        (tile, lane), (new_tile, new_lane) = divmod(sources[at], TILE), divmod(targets[at], TILE)
-        place, new_place = 2 * (lane % 16) + lane // 16, 2 * (new_lane % 16) + new_lane // 16
-        for plane in range(len(planes)):
-            old, new = planes[plane, tile], new_planes[plane, new_tile]
-            for byte in range(len(old)):
-                new[byte, np.uint64(new_place)] = old[byte, np.uint64(place)]
-        for level in range(len(factors)):
-            new_factors[level, new_tile, new_lane] = factors[level, tile, lane]
+        old, place = runs[sources[at] // TILE], place_in_line(sources[at])
+        new, new_place = new_runs[targets[at] // TILE], place_in_line(targets[at])
+        new[2 * new_place], new[2 * new_place + 1] = old[2 * place], old[2 * place + 1]
+        for start in range(LINE, len(old), TILE):
+            new[np.uint64(start + new_place)] = old[np.uint64(start + place)]

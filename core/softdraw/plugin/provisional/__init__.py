@@ -4,17 +4,19 @@ This module holds helpers for builds and for Numba kernels. `envelopes` is for a
 own, and `structures` for a structure's batched hooks.
 """
 
+from softdraw._base.bundles import Bundle
 from softdraw._base.jit import bare, bare_inline, inline, kernel
 from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
-from softdraw._base.parallel import run_parts
+from softdraw._base.parallel import wake_helpers
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
-from softdraw._kernels import lanes
-from softdraw._kernels.scoring import dot, fetch_ahead, score_rows
+from softdraw._kernels import lanes, sharing
+from softdraw._kernels.scoring import dot, fetch_ahead, four_dots, score_rows
 
 __all__ = [
+    "Bundle",
     "aligned_zeros",
     "available_bytes",
     "bare",
@@ -23,6 +25,7 @@ __all__ = [
     "checked_features",
     "dot",
     "fetch_ahead",
+    "four_dots",
     "in_units",
     "inline",
     "kernel",
@@ -31,6 +34,7 @@ __all__ = [
     "progress",
     "read_only",
     "row_chunks",
-    "run_parts",
     "score_rows",
+    "sharing",
+    "wake_helpers",
 ]

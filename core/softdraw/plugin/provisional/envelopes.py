@@ -1,28 +1,31 @@
 """For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
 
-from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Layout, Query, Scratch, bias_above
+from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Layout, Need, Query, Scratch, bias_above
 from softdraw._engine.inspection import bounds_by_depth
+from softdraw._engine.scheduler import screen_cost
 from softdraw._engine.solver import index_only
+from softdraw._kernels import screen
 from softdraw._kernels.byte_rows import ByteRows, padded_width, products_above
-from softdraw._kernels.masses import (
-    MAX_BLOCK_TILES,
-    ROUNDING,
-    TILE,
-    Envelope,
-    flatten_block,
-    round_up,
-    tile_cost,
-    tile_log_mass,
-    update_block_mass,
-    update_fresh_block_masses,
-)
+from softdraw._kernels.ledger import LIKELY_LOG_Z, TIGHT_TO
+from softdraw._kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
 from softdraw._kernels.scoring import RowTable, score_all
+from softdraw._kernels.weighing import (
+    COARSE_STEPS,
+    coarse_step,
+    lower_coarse_block,
+    step_units,
+    weigh_coarse_block,
+    write_coarse_tile,
+)
 from softdraw.plugin._bounds_search import BoundsSearch
 
 __all__ = [
+    "COARSE_STEPS",
+    "LIKELY_LOG_Z",
     "MAX_BLOCK_TILES",
     "NO_ROWS",
     "ROUNDING",
+    "TIGHT_TO",
     "TILE",
     "Bounds",
     "BoundsSearch",
@@ -30,19 +33,22 @@ __all__ = [
     "DenseBounds",
     "Envelope",
     "Layout",
+    "Need",
     "Query",
     "RowTable",
     "Scratch",
     "bias_above",
     "bounds_by_depth",
-    "flatten_block",
+    "coarse_step",
     "index_only",
+    "log_mass",
+    "lower_coarse_block",
     "padded_width",
     "products_above",
-    "round_up",
     "score_all",
-    "tile_cost",
-    "tile_log_mass",
-    "update_block_mass",
-    "update_fresh_block_masses",
+    "screen",
+    "screen_cost",
+    "step_units",
+    "weigh_coarse_block",
+    "write_coarse_tile",
 ]

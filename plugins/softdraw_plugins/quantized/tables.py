@@ -1,0 +1,82 @@
+"""Prepare a query, and sum its products with the signs of 32 rows at a time.
+
+The rotated query is rounded to small integers. For each four coordinates a table holds their sum under all 16
+patterns of bits, and one byte shuffle looks many rows up in it (the fast scan of André et al., 2015).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from softdraw.plugin import Array, Float32, Float64
+from softdraw.plugin.provisional import bare, bare_inline, dot, fetch_ahead, lanes
+from softdraw.plugin.provisional.envelopes import ROUNDING, TILE
+from softdraw_plugins.quantized.codes import BITS_A_LINE, LINE
+from softdraw_plugins.quantized.state import LINES, SLACK
+
+# For each bit, a mask of the 16 patterns that lack it, and one of those that have it.
+_HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in (0, 1) for at in range(16)], np.uint8)
+
+
+@bare
+def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, products: Float64) -> float:
+    """Write matrix · θ · scale, and return its length. `known` is matrix · θ, or empty."""
+    square = 0.0
+    for row in range(len(matrix)):
+        if not len(known):
+            fetch_ahead(matrix, row)
+        products[row] = (known[row] if len(known) else dot(matrix, row, theta)) * scale
+        square += products[row] * products[row]
+    return math.sqrt(square)
+
+
+@bare
+def fill_tables(rotated: Float64, length: float, ladder: Float64, tables: Array, offsets: Float64) -> float:
+    """Fill the tables and each rung's offset, and return the step: a bracket is a sum of entries · step + offset."""
+    widest, size = 0.0, 0.0
+    for byte in range(len(rotated) // 8):
+        spread = 0.0
+        for column in range(8 * byte, 8 * byte + 8):
+            spread += abs(rotated[column])
+        widest, size = max(widest, spread), size + spread
+    # Rounding adds at most 4 to a byte's eight magnitudes, so its two lookups never sum past 255; nor do all of a row's
+    # pass 16 bits.
+    step, total, missed, rung = max(widest / 251, size / (0xFFFF - len(rotated)), 1e-30), 0, 0.0, 1
+    for group in range(len(rotated) // 4):
+        table = lanes.splat(np.uint8(0), 16)
+        for bit in range(4):
+            value = int(np.rint(rotated[4 * group + bit] * (1 / step)))
+            error = rotated[4 * group + bit] - value * step
+            total, missed = total + abs(value), missed + error * error
+            table = table + (lanes.load(_HAS_BIT, 16 * (2 * bit + (value > 0)), 16) & abs(value))
+        at = group // 4 * 2 * LINE + group % 2 * LINE + group // 2 % 2 * TILE
+        lanes.store(tables, at, lanes.concatenate(table, table))
+        if 4 * (group + 1) == (ladder[LINES, rung] - 1) * BITS_A_LINE:
+            # By Cauchy-Schwarz, the query's rounding and that of float32 sums each change a product by at most their
+            # length times the code's.
+            allowed = math.sqrt(missed) + (ladder[SLACK, rung] + 16 * ROUNDING) * length
+            offsets[rung], rung = allowed * math.sqrt(4 * (group + 1)) - total * step, rung + 1
+    return 2 * step
+
+
+@bare_inline
+def sign_sums(signs: Array, start: int, n_bytes: int, tables: Array, fetch_at: int) -> Any:
+    """Return Σ of the table entries that each of a tile's rows picks, from the bytes at flat index `start`.
+
+    Meanwhile fetch as many from `fetch_at` on.
+    """
+    # Two running sums: of whole 16-bit words, and of their odd bytes.
+    whole = odd = lanes.splat(np.uint16(0), TILE)
+    at = 0
+    while True:
+        lanes.prefetch(signs, fetch_at + at)
+        packed = lanes.load(signs, start + at, LINE)
+        shifted = lanes.reinterpret(lanes.reinterpret(packed, np.uint16) >> 4, np.uint8)
+        low = lanes.lookup(lanes.load(tables, 2 * at, LINE), packed & 15)
+        high = lanes.lookup(lanes.load(tables, 2 * at + LINE, LINE), shifted & 15)
+        words = lanes.reinterpret(low + high, np.uint16)
+        whole, odd, at = whole + words, odd + (words >> 8), at + LINE
+        if at == n_bytes:
+            second = lanes.fold(odd)
+            return lanes.convert(lanes.concatenate(lanes.fold(whole) - (second << 8), second), np.float32)
