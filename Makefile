@@ -9,6 +9,9 @@ QUICK := tests/framework tests/loglinear tests/quantized tests/gumbel \
 	--ignore tests/loglinear/test_requests.py --ignore tests/loglinear/test_audit.py \
 	--ignore tests/quantized/test_building.py
 
+# The tests start many interpreters. Without bytecode files, each compiles PyTorch and Numba again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint docs surface kernels clean
 
 demo: $(VENV)/.base
