@@ -101,6 +101,17 @@ def test_a_changed_source_is_compiled_again_and_its_old_files_go(start, cache, t
     assert len(list(cache.rglob("*.nb?"))) == 2
 
 
+def test_a_changed_constant_in_a_file_without_kernels_is_compiled_in(start, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "tiny.py").write_text("from factors import FACTOR\n" + SOURCE.replace("2 * x", "FACTOR * x"))
+    (tmp_path / "factors.py").write_text("FACTOR = 30\n")
+    start(values=(0,))
+    del sys.modules["factors"]
+    (tmp_path / "factors.py").write_text("FACTOR = 2\n")
+    assert start()
+    del sys.modules["factors"]
+
+
 def test_a_full_disk_gives_one_warning(start, cache, monkeypatch):
     refuse_writes(monkeypatch, cache, errno.ENOSPC)
     with warnings.catch_warnings(record=True, action="always") as caught:

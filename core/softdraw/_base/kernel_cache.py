@@ -6,7 +6,6 @@ A file's name says which sources, signature and CPU it was compiled for, so a st
 import contextlib
 import functools
 import hashlib
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -19,7 +18,6 @@ from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
 _SHARED = Path(__file__).parent, Path(__file__).parents[1] / "_kernels"
-_COMPILED = re.compile(rb"@(kernel|inline|bare|helper)|numba")
 
 # What this process has seen: the folders that it read or wrote, and why it could not write.
 folders_in_use: set[Path] = set()
@@ -84,8 +82,8 @@ def cache_folders(sources: Path) -> list[Path]:
 
 @functools.cache
 def _sources(folder: Path) -> str:
-    texts = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return _digest([text for text in texts if _COMPILED.search(text)])
+    # Every file counts: one with no kernel may still hold a constant or a layout that is compiled in.
+    return _digest([path.read_bytes() for path in sorted(folder.glob("*.py"))])
 
 
 def _digest(value: object) -> str:
