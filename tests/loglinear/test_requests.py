@@ -1,6 +1,7 @@
 """The arguments of a request, all together, against a dense float64 reference. False alarms are about 1e-9 a test."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,7 +83,8 @@ def test_every_method_agrees_with_the_reference(case, truncation, replace):
 @pytest.mark.parametrize("seeded", [True, False])
 def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, seeded, monkeypatch):
     features, bias, queries = catalogue(kind, n_rows=30_000, width=48 if seeded else 128)
-    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
+    # A request without a seed takes another path. Fixing its entropy keeps this test repeatable.
+    monkeypatch.setattr("softdraw._base.seeds.os", SimpleNamespace(urandom=random.Random(0).randbytes))
     model, logits = build(features, bias=bias), features.astype(float) @ queries[0] + (0 if bias is None else bias)
     bounds, filled = type(model._shared.catalogue.base.bounds), []
     fill_for = bounds.fill_for
