@@ -12,7 +12,7 @@ QUICK := tests/framework tests/loglinear tests/quantized tests/gumbel \
 # The tests start many interpreters. Without bytecode files, each compiles PyTorch and Numba again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint docs surface kernels clean
+.PHONY: demo test quick lint docs kernels clean
 
 demo: $(VENV)/.base
 	$(BIN)/softdraw demo
@@ -33,9 +33,6 @@ lint: $(VENV)/.tests
 
 docs: $(VENV)/.tests
 	$(BIN)/mkdocs build --strict
-
-surface: $(VENV)/.tests
-	$(BIN)/python tests/framework/surface.py
 
 kernels: $(VENV)/.tests
 	$(BIN)/python tests/support/compile_kernels.py
