@@ -20,7 +20,9 @@ def workload(request):
 
 @pytest.fixture(scope="module")
 def model(workload):
-    return softdraw.LogLinear(workload.features, backend="quantized", typical_queries=workload.typical, threads=1)
+    return softdraw.LogLinear(
+        workload.features, backend="quantized", typical_queries=workload.typical, threads=1, seed=0
+    )
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +83,7 @@ def test_cost_of_a_round(run, solver, theta):
 
 def test_build_codes(run, workload):
     features = workload.features[: len(workload.features) // 10]
-    assert len(run(lambda: softdraw.LogLinear(features, backend="quantized", threads=1))) == len(features)
+    assert len(run(lambda: softdraw.LogLinear(features, backend="quantized", threads=1, seed=0))) == len(features)
 
 
 CALLS = {

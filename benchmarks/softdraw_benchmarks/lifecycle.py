@@ -96,7 +96,7 @@ def report_changes(model: softdraw.LogLinear, new_rows: Float32, queries: Float3
 def main(n_rows: int, width: int, threads: int, only: str | None, folder: str | None) -> None:
     workload = clustered(n_rows + round(_CHANGED_SHARE * n_rows), width, n_queries=_N_QUERIES)
     features, new_rows, queries = workload.features[:n_rows], workload.features[n_rows:], workload.queries
-    build = functools.partial(softdraw.LogLinear, backend="quantized", threads=threads)
+    build = functools.partial(softdraw.LogLinear, backend="quantized", threads=threads, copy=False, seed=0)
     with blas_threads(threads):
         build(features[:20_000]).sample(queries[0])  # loading the kernels is no part of a rebuild
         started = time.perf_counter()

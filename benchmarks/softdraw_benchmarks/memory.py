@@ -65,7 +65,8 @@ def main(n_rows: int, width: int, sizes: tuple[int, int], methods: tuple[str, ..
     click.echo(f"{'backend':<11}{'method':<20}{sizes[0]:>9,}{sizes[1]:>9,}{'call':>8}{'ratio':>8}")
     workload, worst = clustered(n_rows, width, n_queries=max(sizes)), 0.0
     for backend in ("naive", "quantized"):
-        model, chosen = softdraw.LogLinear(workload.features, backend=backend, threads=1), methods or tuple(_METHODS)
+        model = softdraw.LogLinear(workload.features, backend=backend, threads=1, copy=False, seed=0)
+        chosen = methods or tuple(_METHODS)
         with index_only():
             for method in chosen:  # here, so that no child loads or compiles a kernel
                 _METHODS[method](model, workload.queries[:_WARMING_QUERIES])

@@ -106,7 +106,7 @@ def _measure(features: Path | None, queries: Path | None, n_rows: int | None, n_
         if not len(batch):
             raise click.UsageError(f"{queries} holds no query")
         started = time.perf_counter()
-        with ShardedLogLinear(shards, client=two) as built:
+        with ShardedLogLinear(shards, client=two, seed=0) as built:
             click.echo(f"{built!r}, built by two workers in {time.perf_counter() - started:.1f} s")
             built.save(folder / "model")
             note_memory("after building")

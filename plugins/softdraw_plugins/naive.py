@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw.plugin import Float32, Float64, blas_threads, dense_search
+from softdraw.plugin import Float32, Float64, Int64, blas_threads, dense_search
 
 if TYPE_CHECKING:
     from softdraw.plugin.provisional.envelopes import Bounds
@@ -24,6 +24,9 @@ class NaiveIndex(MIPSIndex):
     def search(self, queries: Float32, k: int) -> Neighbors:
         with blas_threads(self._threads):
             return dense_search(self._features, queries, k)
+
+    def without(self, rows: Int64) -> Self:
+        return self  # it holds nothing of any row
 
     def save(self, folder: Path) -> None:
         """Write nothing: the features are the whole index."""

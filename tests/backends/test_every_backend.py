@@ -128,6 +128,6 @@ def test_every_option_is_checked_even_on_a_tiny_catalogue(name):
 @every_backend
 def test_gumbel_mips_at_full_effort_matches_the_dense_search(name):
     backend, options = BACKENDS[name]
-    make = functools.partial(softdraw.GumbelMIPS, FEATURES[:400], n_samples=6, pool_factor=2)
+    make = functools.partial(softdraw.GumbelMIPS, FEATURES[:400], n_samples=6, pool_factor=2, seed=0)
     found = make(backend=backend, options=options | {"effort": 32}).sample(QUERIES, seed=0)
     np.testing.assert_array_equal(found.ids, make(backend="naive").sample(QUERIES, seed=0).ids)

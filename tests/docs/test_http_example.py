@@ -20,7 +20,7 @@ PATIENCE = 300
 
 
 def publish(folder, prefix, features=FEATURES):
-    model = softdraw.LogLinear(features, ids=[f"{prefix}{row}" for row in range(600)], backend="quantized")
+    model = softdraw.LogLinear(features, ids=[f"{prefix}{row}" for row in range(600)], backend="quantized", seed=0)
     model.save(folder)
     return model.fingerprint
 

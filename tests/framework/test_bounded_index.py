@@ -129,7 +129,7 @@ def test_an_answer_that_is_no_bound_is_refused(register, answer, message):
 def test_no_bounds_have_a_default_guarantee(register, members):
     assert not hasattr(softdraw.BoundedIndex, "guarantee")
     with pytest.raises(PluginError, match="must set guarantee"):
-        softdraw.LogLinear(np.eye(3), backend=register(**members))
+        softdraw.LogLinear(np.eye(3), backend=register(**members), seed=0)
 
 
 def test_another_package_cannot_become_auto(register):

@@ -27,7 +27,7 @@ def test_a_missing_library_is_listed_and_names_its_extra(registered):
     registered(softdraw.IndexPlugin("absent", "nowhere:Index", requires=("no_such_library",), extra="faiss"))
     assert status_of("absent").state == "missing"
     with pytest.raises(softdraw.SoftdrawError, match=r"needs no_such_library.*softdraw\[faiss\]"):
-        softdraw.LogLinear(np.eye(2), backend="absent")
+        softdraw.LogLinear(np.eye(2), backend="absent", seed=0)
 
 
 @pytest.mark.parametrize("body", ["raise OSError('bad\\nlibrary')", "raise SystemExit(3)", "Index = 3", ""])
@@ -39,7 +39,7 @@ def test_a_broken_target_is_listed_and_never_replaced(body, registered, tmp_path
     assert status_of("cracked").state == "broken"
     assert "\n" not in status_of("cracked").detail
     with pytest.raises(softdraw.SoftdrawError, match="cracked"):
-        softdraw.LogLinear(np.eye(2), backend="cracked")
+        softdraw.LogLinear(np.eye(2), backend="cracked", seed=0)
     sys.modules.pop("cracked_backend", None)
 
 

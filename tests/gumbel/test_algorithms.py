@@ -21,7 +21,7 @@ THETA = QUERIES[0]
 
 
 def from_logits(logits, **options):
-    return GumbelMIPS(np.array(logits, float)[:, None], **options)
+    return GumbelMIPS(np.array(logits, float)[:, None], **{"seed": 0, **options})
 
 
 def answering(model, search):
@@ -30,7 +30,7 @@ def answering(model, search):
 
 
 def test_each_row_gets_k_times_t_gumbel_variables():
-    model = GumbelMIPS(FEATURES)
+    model = GumbelMIPS(FEATURES, seed=0)
     augmented = model._pool.augmented
     assert augmented.shape == (300, 5 + 500)
     assert np.array_equal(augmented[:, :5], FEATURES)
@@ -84,14 +84,14 @@ def test_the_estimate_is_unbiased_and_its_error_is_calibrated():
 
 
 def test_one_query_has_only_as_many_draws_as_columns():
-    model = GumbelMIPS(FEATURES, n_samples=4, pool_factor=3)
+    model = GumbelMIPS(FEATURES, n_samples=4, pool_factor=3, seed=0)
     drawn = set(model.sample(np.zeros((200, 5)), seed=0).ids.ravel())
     assert drawn == set(model._pool.noise.argmax(axis=0))
 
 
 def test_shapes_ids_and_guarantee():
     names = [f"item {row}" for row in range(300)]
-    model, numbered = GumbelMIPS(FEATURES, n_samples=7, ids=names), GumbelMIPS(FEATURES, n_samples=7)
+    model, numbered = GumbelMIPS(FEATURES, n_samples=7, ids=names, seed=0), GumbelMIPS(FEATURES, n_samples=7, seed=0)
     for theta, batch in ((THETA, ()), (QUERIES, (6,)), (QUERIES[:1], (1,)), (QUERIES[:0], (0,))):
         draws, estimate = model.sample(theta, seed=1), model.inverse_partition(theta, seed=1)
         assert draws.ids.shape == draws.logits.shape == (*batch, 7)
@@ -100,7 +100,7 @@ def test_shapes_ids_and_guarantee():
         assert np.array_equal(draws.ids, model.ids[numbered.sample(theta, seed=1).ids])
     assert type(model.inverse_partition(THETA).value) is float
     assert (model.backend, list(model.ids), list(numbered.ids)) == ("naive", names, list(range(300)))
-    assert np.shares_memory(model.features, FEATURES)
+    assert np.array_equal(model.features, FEATURES)
     assert not model.features.flags.writeable
     assert repr(model) == "<GumbelMIPS of 300 x 5, n_samples=7, pool_factor=5, backend='naive'>"
 
@@ -117,7 +117,11 @@ def test_seeds():
 
 
 def test_a_query_with_its_own_seed_ignores_its_batch_and_the_thread_count():
-    model, threaded, seeds = GumbelMIPS(FEATURES, threads=1), GumbelMIPS(FEATURES, threads=2), np.arange(6) + 10
+    model, threaded, seeds = (
+        GumbelMIPS(FEATURES, threads=1, seed=0),
+        GumbelMIPS(FEATURES, threads=2, seed=0),
+        np.arange(6) + 10,
+    )
     draws, estimate = (
         threaded.sample(QUERIES[::-1], seeds[::-1]),
         threaded.inverse_partition(QUERIES[::-1], seeds[::-1]),
@@ -128,9 +132,9 @@ def test_a_query_with_its_own_seed_ignores_its_batch_and_the_thread_count():
 
 
 def test_chunks_do_not_change_results(monkeypatch):
-    whole = GumbelMIPS(FEATURES, bias=BIAS).sample(QUERIES, seed=0)
+    whole = GumbelMIPS(FEATURES, bias=BIAS, seed=0).sample(QUERIES, seed=0)
     monkeypatch.setattr("softdraw._base.validate._CHUNK_VALUES", 7 * 506)
-    chunked = GumbelMIPS(FEATURES, bias=BIAS).sample(QUERIES, seed=0)
+    chunked = GumbelMIPS(FEATURES, bias=BIAS, seed=0).sample(QUERIES, seed=0)
     assert np.array_equal(whole.ids, chunked.ids)
     assert np.array_equal(whole.logits, chunked.logits)
 
@@ -143,31 +147,33 @@ def test_a_tiny_temperature_gives_the_best_item(temperature, logit):
 
 
 def test_extreme_queries_and_temperatures():
-    model = GumbelMIPS(FEATURES, bias=BIAS)
+    model = GumbelMIPS(FEATURES, bias=BIAS, seed=0)
     assert set(model.sample(np.zeros(5), temperature=0).ids) == {BIAS.argmax()}
     assert set(model.sample(1e17 * THETA).ids) == {(FEATURES @ THETA).argmax()}
-    flat = GumbelMIPS(FEATURES).sample(np.zeros(5), seed=0)
-    assert np.array_equal(model.sample(THETA, seed=0, temperature=1e300).ids, flat.ids)
+    # With a pool factor of 1, every call uses all of the noise columns.
+    flat = GumbelMIPS(FEATURES, pool_factor=1, seed=0).sample(np.zeros(5))
+    hot = GumbelMIPS(FEATURES, bias=BIAS, pool_factor=1, seed=0).sample(THETA, temperature=1e300)
+    assert sorted(hot.ids) == sorted(flat.ids)
 
 
 @pytest.mark.parametrize("shift", [600.0, -600.0])
 def test_a_common_bias_changes_only_z(shift):
-    plain, shifted = GumbelMIPS(FEATURES, bias=BIAS), GumbelMIPS(FEATURES, bias=BIAS + shift)
+    plain, shifted = GumbelMIPS(FEATURES, bias=BIAS, seed=0), GumbelMIPS(FEATURES, bias=BIAS + shift, seed=0)
     before, after = plain.inverse_partition(THETA, seed=0), shifted.inverse_partition(THETA, seed=0)
     np.testing.assert_allclose(np.log([after.value, after.stderr]), np.log([before.value, before.stderr]) - shift)
 
 
-@pytest.mark.parametrize(("shift", "value"), [(1e9, 0.0), (-1e9, np.inf)])
-def test_a_z_beyond_float64_warns_and_leaves_draws_right(shift, value):
-    plain, shifted = GumbelMIPS(FEATURES, bias=BIAS), GumbelMIPS(FEATURES, bias=BIAS + shift)
+@pytest.mark.parametrize("shift", [1e9, -1e9])
+def test_a_z_beyond_float64_is_an_error_and_leaves_draws_right(shift):
+    plain, shifted = GumbelMIPS(FEATURES, bias=BIAS, seed=0), GumbelMIPS(FEATURES, bias=BIAS + shift, seed=0)
     assert np.array_equal(shifted.sample(THETA, seed=0).ids, plain.sample(THETA, seed=0).ids)
-    with pytest.warns(RuntimeWarning, match=r"1/Z is exp\(-?1e\+09\)"):
-        assert shifted.inverse_partition(THETA).value == value
+    with pytest.raises(ValueError, match=r"1/Z is exp\(-?1e\+09\)"):
+        shifted.inverse_partition(THETA)
 
 
 @pytest.mark.parametrize("mask", [-np.inf, -1e30, -1e308])
 def test_masked_items_are_never_drawn(mask):
-    model = GumbelMIPS(FEATURES, bias=np.where(np.arange(300) % 100 == 7, 0, mask))
+    model = GumbelMIPS(FEATURES, bias=np.where(np.arange(300) % 100 == 7, 0, mask), seed=0)
     assert set(model.sample(np.zeros(5), seed=0).ids) == {7, 107, 207}
     worst = answering(model, lambda queries, k: Neighbors(np.zeros((len(queries), k), int), None))
     assert set(worst.sample(np.zeros(5), seed=0).ids) == {7}
@@ -175,7 +181,7 @@ def test_masked_items_are_never_drawn(mask):
 
 def test_an_approximate_backend_only_inflates_the_estimate():
     features, bias = np.tile(FEATURES, (3, 1)), np.where(np.arange(900) % 3 == 0, -np.inf, np.tile(BIAS, 3))
-    exact, rough = (GumbelMIPS(features, bias=bias, n_samples=20, backend=name) for name in ("naive", "hskm"))
+    exact, rough = (GumbelMIPS(features, bias=bias, n_samples=20, backend=name, seed=0) for name in ("naive", "hskm"))
     ratios = rough.inverse_partition(QUERIES, seed=0).value / exact.inverse_partition(QUERIES, seed=0).value
     assert ratios.min() > 1 - 1e-5
     assert ratios.max() > 1.001
@@ -185,12 +191,14 @@ def test_an_approximate_backend_only_inflates_the_estimate():
 
 
 def test_a_search_that_finds_nothing_is_answered_densely():
-    model = GumbelMIPS(FEATURES)
+    model = GumbelMIPS(FEATURES, seed=0)
     empty = answering(model, lambda queries, k: Neighbors(np.full((len(queries), k), -1), None))
     assert np.array_equal(empty.sample(QUERIES, seed=0).ids, model.sample(QUERIES, seed=0).ids)
 
 
 def test_a_row_out_of_range_is_blamed_on_the_backend():
-    broken = answering(GumbelMIPS(FEATURES), lambda queries, k: Neighbors(np.full((len(queries), k), 300), None))
+    broken = answering(
+        GumbelMIPS(FEATURES, seed=0), lambda queries, k: Neighbors(np.full((len(queries), k), 300), None)
+    )
     with pytest.raises(SoftdrawError, match="backend 'naive' gave an invalid answer"):
         broken.sample(THETA)

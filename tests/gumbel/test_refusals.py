@@ -35,7 +35,7 @@ def test_a_bad_argument_is_named(arguments, cause):
 
 def test_an_unknown_backend_is_not_replaced():
     with pytest.raises(SoftdrawError, match="unknown backend 'fais'"):
-        GumbelMIPS(FEATURES, backend="fais")
+        GumbelMIPS(FEATURES, backend="fais", seed=0)
 
 
 @pytest.mark.parametrize("method", ["sample", "inverse_partition"])
@@ -51,21 +51,21 @@ def test_an_unknown_backend_is_not_replaced():
 )
 def test_a_bad_call_is_named(method, arguments, cause):
     with pytest.raises(InputError, match=cause):
-        getattr(GumbelMIPS(FEATURES), method)(**{"theta": [1, 2, 3]} | arguments)
+        getattr(GumbelMIPS(FEATURES, seed=0), method)(**{"theta": [1, 2, 3]} | arguments)
 
 
 def test_z_is_undefined_at_temperature_zero():
     with pytest.raises(InputError, match="temperature must be above 0"):
-        GumbelMIPS(FEATURES).inverse_partition([1, 2, 3], temperature=0)
+        GumbelMIPS(FEATURES, seed=0).inverse_partition([1, 2, 3], temperature=0)
 
 
 def test_the_memory_limit_counts_the_copies_that_a_library_makes(monkeypatch):
     monkeypatch.setattr("softdraw._gumbel.model.available_bytes", lambda: 4 * 3 * 503)
-    assert GumbelMIPS(FEATURES).sample([1, 2, 3]).ids.shape == (100,)
+    assert GumbelMIPS(FEATURES, seed=0).sample([1, 2, 3]).ids.shape == (100,)
     with pytest.raises(InputError, match=r"500 noise columns need 18\.1 kB of memory, but 6\.0 kB is available"):
-        GumbelMIPS(FEATURES, backend="faiss")
+        GumbelMIPS(FEATURES, backend="faiss", seed=0)
     with pytest.raises(InputError, match="505 noise columns"):
-        GumbelMIPS(FEATURES, n_samples=101)
+        GumbelMIPS(FEATURES, n_samples=101, seed=0)
 
 
 V2 = {"proc/self/cgroup": "0::/pod/job\n", "sys/fs/cgroup/pod/job/memory.max": "max\n"}

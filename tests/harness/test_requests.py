@@ -25,7 +25,7 @@ def workload():
 def test_the_baseline_keeps_to_both_filters_and_reports_true_log_probabilities(workload, rows, which):
     logits = workload.queries.astype(float) @ workload.features.T + workload.bias
     seen = np.argsort(-logits)[:, :30]
-    both = StandingFilter(LogLinear(workload.features, bias=workload.bias), workload, rows, 0)
+    both = StandingFilter(LogLinear(workload.features, bias=workload.bias, seed=0), workload, rows, 0)
     for at, (slate, reported) in enumerate(zip(*both.dense((workload.queries[which], seen[which])), strict=True)):
         left = set(range(1500) if rows is None else rows) - set(seen[at])
         for item, value in zip(slate, reported, strict=True):
@@ -52,7 +52,7 @@ def test_the_baseline_draws_plackett_luce_slates():
 
 def test_a_query_that_falls_back_counts_once():
     big = synthetic.clustered(20_000, 128, n_queries=3)
-    model = LogLinear(big.features, backend="quantized", threads=1)
+    model = LogLinear(big.features, backend="quantized", threads=1, seed=0)
     with counting_fallbacks() as fallbacks:
         fallbacks.watching(model.sample)(big.queries[0])
         assert fallbacks.share() == 0

@@ -77,7 +77,7 @@ def test_the_audit_gives_the_law_that_the_draws_follow(skipping):
 def test_tuning_says_when_no_settings_will_do(skipping):
     features, _, queries = catalogue("peaked")
     with pytest.raises(softdraw.SoftdrawError, match=r"no settings of backend 'skipping'.*max_tv=0.005"):
-        build(features, skipping).tuned(queries)
+        build(features, skipping).tuned(np.tile(queries, (13, 1)))
     with pytest.raises(ValueError, match="at least 8"):
         build(features).tuned(queries[:3])
 
@@ -86,9 +86,9 @@ def test_settings_that_fail_on_half_of_the_queries_are_refused(skipping):
     features, _, queries = catalogue("peaked")
     chosen_on = np.random.default_rng(0).permutation(8)[:4]
     queries[chosen_on] = 0
-    assert build(features, skipping).tuned(queries[np.tile(chosen_on, 2)]).backend == "skipping"
+    assert build(features, skipping).tuned(queries[np.tile(chosen_on, 25)]).backend == "skipping"
     with pytest.raises(softdraw.SoftdrawError, match="no settings"):
-        build(features, skipping).tuned(queries)
+        build(features, skipping).tuned(np.tile(queries, (13, 1)))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -101,7 +101,8 @@ def test_every_backend_can_be_audited_and_tuned(backend):
     assert report.break_even_queries >= 0
     if model.guarantee != "approximate":
         assert (report.max_tv, report.additive_error, report.envelope_excess, report.recall) == (0, 0, 0, 1)
-    assert measure_errors(snapshot_of(model.tuned(queries, 0.02)), queries).tv.mean() <= 0.02
+    tuned = model.tuned(np.tile(queries, (4, 1)), 0.02)
+    assert measure_errors(snapshot_of(tuned), queries).tv.mean() <= 0.02
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
@@ -159,13 +160,12 @@ def test_a_quantile_allows_the_exceptions_that_the_binomial_law_does():
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
-def test_too_few_queries_get_a_warning_and_bad_limits_an_error():
+def test_too_few_queries_and_bad_limits_are_errors():
     features, _, queries = catalogue("flat", 1000)
     model = build(features)
-    with pytest.warns(UserWarning, match="8 queries are too few.*max_tv=0.005.*at least 100") as caught:
+    with pytest.raises(softdraw.SoftdrawError, match=r"8 queries are too few.*max_tv=0.005.*at least 100"):
         model.tuned(queries)
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="at least 230"):
+    with pytest.raises(softdraw.SoftdrawError, match="at least 230"):
         model.tuned(queries, 0.1, max_quantile_tv=0.1, quantile=0.99)
     with warnings.catch_warnings(action="error"):
         model.tuned(queries, 0.1)

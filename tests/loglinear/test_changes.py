@@ -63,7 +63,7 @@ def test_sparse_columns_follow_the_order_of_ids():
     model.update([0], [[1, 1]])
     model.add(1, [2, 2])
     assert model.ids.tolist() == [0, 2, 3, 1]
-    assert model.sample(np.zeros((4, 2)), allow=sparse.eye(4)).ids.ravel().tolist() == [0, 2, 3, 1]
+    assert model.sample(np.zeros((4, 2)), allow=sparse.eye(4), columns=model.ids).ids.ravel().tolist() == [0, 2, 3, 1]
 
 
 @pytest.mark.parametrize(

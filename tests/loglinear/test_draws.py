@@ -163,12 +163,14 @@ def test_a_common_bias_changes_only_log_z(backend):
     features, bias, queries = catalogue("biased")
     bias = np.round(bias * 64) / 64  # so that adding 1e4 is exact
     plain, lifted = build(features, backend, bias=bias), build(features, backend, bias=bias + 1e4)
-    low, high = plain.sample(queries, 50, seed=3), lifted.sample(queries, 50, seed=3)
-    assert (low.ids == high.ids).all()
-    np.testing.assert_allclose(high.logits, low.logits + 1e4, rtol=1e-14)
-    np.testing.assert_allclose(
-        lifted.log_partition(queries, seed=3).value, plain.log_partition(queries, seed=3).value + 1e4
-    )
+    logits = logits_of(features, queries[0], bias)
+    draws = lifted.sample(queries[0], 40_000, seed=3)
+    require_law(draws.ids, logits)
+    np.testing.assert_allclose(draws.logits, logits[draws.ids] + 1e4, rtol=1e-14)
+    due = plain.log_partition(queries, rtol=0).value + 1e4
+    np.testing.assert_allclose(lifted.log_partition(queries, rtol=0).value, due, rtol=1e-14)
+    estimate = lifted.log_partition(queries, seed=3)
+    assert (np.abs(estimate.value - due) <= 6.5 * estimate.stderr).all()  # a false alarm in about 1e9
 
 
 @each_path

@@ -36,7 +36,7 @@ def test_auto_chooses_by_shape(shape, backend):
 @pytest.mark.parametrize("kind", ["flat", "peaked", "uneven", "biased", "lopsided"])
 def test_ordinary_queries_stay_on_the_index_with_no_settings(kind, dense_jobs):
     features, bias, queries = catalogue(kind, 30_000, 128)
-    model = softdraw.LogLinear(features, bias=bias)
+    model = softdraw.LogLinear(features, bias=bias, seed=0)
     for theta in queries:
         model.sample(theta, seed=0)
     assert dense_jobs == []
@@ -45,7 +45,7 @@ def test_ordinary_queries_stay_on_the_index_with_no_settings(kind, dense_jobs):
 def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 32)
     features[:, 0], queries[0, 0] = 0, 1e6
-    model = softdraw.LogLinear(features, backend="quantized")
+    model = softdraw.LogLinear(features, backend="quantized", seed=0)
     monkeypatch.setattr("softdraw_plugins.quantized.bounds.QuantizedBounds.screen", None)
     require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
     assert dense_jobs == [0]
@@ -72,7 +72,7 @@ def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["naive", "quantized"])
 def test_a_huge_negative_bias_is_still_possible(backend):
-    model = softdraw.LogLinear(np.ones((3, 2)), bias=[-1e30, 0, -1e300], backend=backend)
+    model = softdraw.LogLinear(np.ones((3, 2)), bias=[-1e30, 0, -1e300], backend=backend, seed=0)
     assert model.sample([1, 1], 3, replace=False).ids.tolist() == [1, 0, 2]
     assert model.sample([1, 1], exclude=[1]).ids.tolist() == [0]
     assert model.log_partition([1, 1], exclude=[1]).value == pytest.approx(-1e30)
@@ -80,7 +80,7 @@ def test_a_huge_negative_bias_is_still_possible(backend):
 
 @pytest.mark.parametrize("backend", ["naive", "quantized"])
 def test_sizes_beyond_float32_are_served_in_float64(backend):
-    model = softdraw.LogLinear(np.ones((3, 2)), bias=[0, -np.inf, -5], backend=backend)
+    model = softdraw.LogLinear(np.ones((3, 2)), bias=[0, -np.inf, -5], backend=backend, seed=0)
     require_law(model.sample([1, 1], 2000, temperature=1e300, seed=0).ids, np.array([0, -np.inf, 0]))
     assert model.log_partition([1, 1], temperature=1e300, rtol=1e300).value == pytest.approx(np.log(2))
     model.add([3, 4], np.ones((2, 2)), bias=[1e200, 1e100])

@@ -43,22 +43,25 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_array_gives_the_same_draws(backend, form, tmp_path):
     bias = np.arange(300.0) % 3
-    due = softdraw.LogLinear(FEATURES, bias=bias, backend=backend).sample(THETA, 30, seed=0)
+    due = softdraw.LogLinear(FEATURES, bias=bias, backend=backend, seed=0).sample(THETA, 30, seed=0)
     features, bias, theta = (FORMS[form](one, tmp_path / f"{one.size}.npy") for one in (FEATURES, bias, THETA))
-    assert (softdraw.LogLinear(features, bias=bias, backend=backend).sample(theta, 30, seed=0).ids == due.ids).all()
+    assert (
+        softdraw.LogLinear(features, bias=bias, backend=backend, seed=0).sample(theta, 30, seed=0).ids == due.ids
+    ).all()
 
 
 @pytest.mark.parametrize("backend", PATHS)
-def test_features_are_borrowed_unless_copied_and_no_input_is_modified(backend):
+def test_no_input_is_modified_even_if_it_is_borrowed(backend):
     given = [FEATURES.copy(), np.arange(300.0), np.arange(300)[::-1].copy(), np.tile(THETA, (5, 1))]
     before = [array.copy() for array in given]
     features, bias, ids, queries = given
-    model = softdraw.LogLinear(features, bias=bias, ids=ids, typical_queries=queries, backend=backend)
+    model = softdraw.LogLinear(
+        features, bias=bias, ids=ids, typical_queries=queries, backend=backend, copy=False, seed=0
+    )
     model.sample(queries, 3, temperature=0.5, exclude=ids[:9], replace=False)
     model.log_prob(queries, ids[:3], allow=ids)
     assert all((now == then).all() and now.flags.writeable for now, then in zip(given, before, strict=True))
     assert np.shares_memory(model.features, features)
-    assert not np.shares_memory(softdraw.LogLinear(features, backend=backend, copy=True).features, features)
 
 
 @pytest.mark.parametrize(

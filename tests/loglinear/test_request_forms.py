@@ -56,7 +56,7 @@ def test_a_mask_in_any_container(form):
 
 
 def test_a_user_with_no_history():
-    histories = pd.Series({"ann": ["a"]}).reindex(["ann", "new"])
+    histories = pd.Series({"ann": ["a"]}).reindex(["ann", "new"]).to_numpy()
     assert left(five(ids=list("abcde")), exclude=histories) == [list("bcde"), list("abcde")]
     assert left(five(), allow=[None, []]) == [[0, 1, 2, 3, 4], []]
     with pytest.raises(ValueError, match="allow for query 1 is nan"):
@@ -113,7 +113,7 @@ def test_columns_name_a_matrix_from_before_a_change(tmp_path):
     model.compact()
     model.save(tmp_path)
     for one in (model, softdraw.load(tmp_path)):
-        with pytest.warns(UserWarning, match="columns may have moved: name them with columns="):
+        with pytest.raises(ValueError, match=r"more than one order.*columns="):
             left(one, exclude=seen)
 
 
@@ -181,7 +181,7 @@ def test_a_fingerprint_is_of_the_content_alone(ids, tmp_path):
     features, bias, _ = catalogue("biased", n_rows=1000)
     due = build(features, "naive", bias=bias, ids=ids).fingerprint
     changed = build(features[:900] * np.float32([1, -1] * 24), bias=bias[:900], ids=ids[:900], seed=5)
-    changed.add(ids[900:], features[900:])
+    changed.add(ids[900:], features[900:], np.zeros(100))
     changed.update(ids, features, bias)
     changed.save(tmp_path)
     loaded = softdraw.load(tmp_path)

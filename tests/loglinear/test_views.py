@@ -69,7 +69,9 @@ def test_gathered_codes_give_each_row_the_bounds_that_it_had():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_view_of_gathered_codes_may_turn_to_the_dense_product(threads):
-    view = softdraw.LogLinear(FEATURES, bias=BIAS, backend="quantized", threads=threads).where(np.arange(0, 6000, 2))
+    view = softdraw.LogLinear(FEATURES, bias=BIAS, backend="quantized", threads=threads, seed=0).where(
+        np.arange(0, 6000, 2)
+    )
     logits = logits_of(FEATURES, QUERIES, BIAS)[:, ::2]
     require_law(view.sample(np.tile(QUERIES[0], (200, 1)), 100, seed=0).ids // 2, logits[0])
     due = special.softmax(logits, axis=1) @ FEATURES[::2]
@@ -112,13 +114,13 @@ def test_nested_views_follow_every_change_by_id(backend, text, filters, steps):
 
 
 @pytest.mark.parametrize("backend", PATHS)
-def test_a_positional_filter_may_cover_the_model_or_the_view(backend):
+def test_a_positional_filter_covers_the_whole_model_unless_its_columns_are_named(backend):
     view = build(FEATURES, backend).where(np.arange(6000) % 3 == 0)
     due = 3 * (np.argsort(-logits_of(FEATURES[::3], QUERIES[0])[1::2])[:5] * 2 + 1)
-    for barred in (np.arange(6000) % 2 == 0, view.ids % 2 == 0):
-        assert np.array_equal(view.top(QUERIES[0], 5, exclude=barred).ids, due)
-        assert np.array_equal(view.top(QUERIES[0], 5, allow=sparse.csr_array(~barred[None])).ids, due)
-        assert np.array_equal(view.where(~barred).top(QUERIES[0], 5).ids, due)
+    for barred, columns in ((np.arange(6000) % 2 == 0, None), (view.ids % 2 == 0, view.ids)):
+        assert np.array_equal(view.top(QUERIES[0], 5, exclude=barred, columns=columns).ids, due)
+        assert np.array_equal(view.top(QUERIES[0], 5, allow=sparse.csr_array(~barred[None]), columns=columns).ids, due)
+        assert np.array_equal(view.where(~barred, columns=columns).top(QUERIES[0], 5).ids, due)
 
 
 def test_a_view_does_not_see_later_changes_to_the_callers_mask():

@@ -20,7 +20,7 @@ def test_the_index_is_small_and_the_features_are_never_held_twice():
     features, bias, queries = catalogue("biased", 60_000, 128)
     softdraw.LogLinear(features[:20_000], bias=bias[:20_000]).sample(queries[0])  # loads the kernels
     tracemalloc.start()
-    model = softdraw.LogLinear(features, bias=bias, threads=2)
+    model = softdraw.LogLinear(features, bias=bias, threads=2, copy=False, seed=0)
     model.sample(queries[0])
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -26,7 +26,7 @@ class Uneven:
         self.bias[741:750] = -np.inf
 
     def model(self, client, **arguments):
-        return ShardedLogLinear(np.split(self.features, self.cuts), client=client, bias=self.bias, **arguments)
+        return ShardedLogLinear(np.split(self.features, self.cuts), client=client, bias=self.bias, seed=0, **arguments)
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ def whole(uneven):
 def sampled(client):
     """Shards large enough that estimates sample them."""
     features, _, queries = catalogue("plain", n_rows=9000, width=32)
-    model = ShardedLogLinear(np.split(features, [2500, 6000]), client=client, backend="quantized")
+    model = ShardedLogLinear(np.split(features, [2500, 6000]), client=client, backend="quantized", seed=0)
     on_shards(model, forbid_dense)
     return model, features, queries[0]
 
@@ -79,7 +79,7 @@ def test_a_slates_inverse_propensity_is_unbiased(sampled):
 
 
 def test_an_approximate_shard_makes_the_whole_approximate(client, uneven, tmp_path):
-    softdraw.LogLinear(uneven.features[:600], backend="hskm").save(tmp_path / "index")
+    softdraw.LogLinear(uneven.features[:600], backend="hskm", seed=0).save(tmp_path / "index")
     model = ShardedLogLinear([tmp_path / "index", uneven.features[600:]], client=client)
     assert model.sample(uneven.theta).guarantee == "approximate"
     rough, full = (model.log_prob(uneven.theta, 3, rtol=rtol) for rtol in (0.05, 0))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -10,6 +11,7 @@ import softdraw
 from sharding.clusters import forbid_dense, on_shards
 from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
+from storage.write_fixtures import FIXTURES
 from support.models import require_law
 from support.requests import Case, slot_log_probs
 
@@ -18,7 +20,7 @@ from support.requests import Case, slot_log_probs
 def case(request, client):
     case = Case("naive")
     shards = np.split(case.features, [2500, 2510])
-    with ShardedLogLinear(shards, client=client, bias=case.bias, ids=case.ids, backend=request.param) as model:
+    with ShardedLogLinear(shards, client=client, bias=case.bias, ids=case.ids, backend=request.param, seed=0) as model:
         on_shards(model, forbid_dense)
         case.local, case.view = case.view, model.where(exclude=case.barred).where(exclude=["gone"], unknown="ignore")
         yield case
@@ -99,3 +101,29 @@ def test_a_folder_in_format_1_with_changed_shards_opens(client):
         best = model.top([1, 0], 7)
     assert best.ids.tolist() == list("edihcaf")
     assert best.logits.tolist() == [13, 8, 6.25, 4.25, 1, 0.5, 0.25]
+
+
+def test_a_second_page_with_the_same_seed_is_not_skewed_across_shards(client):
+    """Items 0 and 1 share a shard, so excluding one must also renew the other shard's noise. False alarms: 1e-9."""
+    with ShardedLogLinear([np.ones((2, 1)), np.ones((1, 1))], client=client) as model:
+        thetas, seeds = np.zeros((3000, 1)), range(3000)
+        first = model.sample(thetas, seed=seeds).ids
+        second = model.sample(thetas, seed=seeds, exclude=first).ids
+    require_law(3 * first + second, np.where(np.eye(3).ravel(), -np.inf, 0.0))
+
+
+@pytest.mark.parametrize("ids", [list("abcd"), [10, 20, 30, 40]], ids=str)
+def test_labelled_flags_and_biases_go_by_label(client, ids):
+    bias = pd.Series([4.0, 3, 2, 1], ids[::-1])
+    for given in ({"ids": ids, "bias": bias}, {"ids": [ids[:2], ids[2:]], "bias": [bias.iloc[2:], bias.iloc[:2]]}):
+        with ShardedLogLinear(np.split(np.eye(4), 2), client=client, **given) as model:
+            best = model.top(np.zeros(4), 2, allow=bias < 2.5)
+            assert (best.ids.tolist(), best.logits.tolist()) == (ids[1::-1], [2, 1])
+            assert model.top(np.zeros(4), 1, allow=pd.Series([True, False, False, False])).ids == ids[:1]
+
+
+def test_a_shard_that_still_holds_removed_items_is_saved_without_them(client, tmp_path):
+    with ShardedLogLinear([FIXTURES / "format-2" / "quantized"], client=client) as model:
+        model.save(tmp_path)
+        with ShardedLogLinear.load(tmp_path, client=client) as loaded:
+            assert loaded.fingerprint == model.fingerprint

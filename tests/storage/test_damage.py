@@ -16,7 +16,7 @@ from storage.write_fixtures import FIXTURES
 def original(tmp_path_factory):
     """A folder with every kind of file that a LogLinear saves."""
     model, folder = small_model(ids=WORDS, typical_queries=FEATURES[:8]), tmp_path_factory.mktemp("original")
-    model.add(["new"], FEATURES[:1])
+    model.add(["new"], FEATURES[:1], [0.0])
     model.save(folder)
     return folder
 
@@ -65,7 +65,7 @@ def test_large_files_are_checked_by_size_alone_only_on_request(folder, monkeypat
 @pytest.mark.parametrize("backend", ["naive", "quantized"])
 def test_rows_zeroed_in_a_large_file_are_refused_by_default(backend, tmp_path):
     features = np.random.default_rng(0).standard_normal((9000, 128), dtype=np.float32)
-    softdraw.LogLinear(features, backend=backend).save(tmp_path)
+    softdraw.LogLinear(features, backend=backend, seed=0).save(tmp_path)
     path = data_folder(tmp_path) / "features.npy"
     assert path.stat().st_size > verification._LARGEST_ALWAYS_CHECKED
     rows = np.load(path, mmap_mode="r+")
@@ -89,7 +89,7 @@ def test_a_search_library_never_gets_an_unverified_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"softdraw_format": 3, "data": None}, "has format 3, but this softdraw reads up to 2"),
+        ({"softdraw_format": 4, "data": None}, "has format 4, but this softdraw reads up to 3"),
         ({"softdraw_format": "1"}, "gives no format number"),
         ({"data": ".."}, "does not name a data folder"),
         ({"data": "data-" + "0" * 16}, "is missing"),
@@ -200,9 +200,9 @@ def test_a_save_leaves_other_folders_alone(tmp_path, names):
 
 
 def test_a_save_leaves_a_newer_format_alone(folder):
-    edit_json(folder / "softdraw.json", softdraw_format=3)
+    edit_json(folder / "softdraw.json", softdraw_format=4)
     before = contents(folder)
-    with pytest.raises(softdraw.SoftdrawError, match="has format 3"):
+    with pytest.raises(softdraw.SoftdrawError, match="has format 4"):
         small_model("naive").save(folder)
     assert contents(folder) == before
 

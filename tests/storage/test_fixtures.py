@@ -29,7 +29,7 @@ from support.models import logits_of, require_law
 THETA = QUERIES[0]
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def saved(request):
     return FIXTURES / request.param
 
@@ -67,7 +67,7 @@ def test_quantized_with_changes_and_settings(saved, index_only):
     assert model._with_settings(None).audit(QUERIES).envelope_excess == 0
 
 
-@pytest.mark.parametrize("folder", ["format-2/quantized-wide", "format-1-wide/quantized"])
+@pytest.mark.parametrize("folder", ["format-3/quantized-wide", "format-2/quantized-wide", "format-1-wide/quantized"])
 def test_wide_quantized_and_its_upgrade(folder, index_only, tmp_path):
     model = opened(FIXTURES / folder)
     model.save(tmp_path / "again")

@@ -13,13 +13,13 @@ from storage.saving import BACKENDS, FEATURES, WORDS, answers, in_a_fork, reload
 
 def changed_and_tuned():
     model = small_model(ids=WORDS)
-    model.add(["new"], FEATURES[:1])
+    model.add(["new"], FEATURES[:1], [0.0])
     model.remove(WORDS[:5])
     return model._with_settings({"scan": 0.5, "spread": 3.0})
 
 
 def gumbel():
-    return softdraw.GumbelMIPS(FEATURES, n_samples=4, pool_factor=2, backend="hskm", threads=1)
+    return softdraw.GumbelMIPS(FEATURES, n_samples=4, pool_factor=2, backend="hskm", threads=1, seed=0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

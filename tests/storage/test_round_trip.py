@@ -43,7 +43,9 @@ def test_every_backend_repeats_its_draws_after_a_move(backend, tmp_path, index_o
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_gumbel_mips_keeps_its_noise(backend, tmp_path):
     bias = np.where(np.arange(N_ROWS) % 9, 0.5, -np.inf)
-    model = softdraw.GumbelMIPS(FEATURES, n_samples=4, pool_factor=2, bias=bias, ids=WORDS, backend=backend, threads=1)
+    model = softdraw.GumbelMIPS(
+        FEATURES, n_samples=4, pool_factor=2, bias=bias, ids=WORDS, backend=backend, threads=1, seed=0
+    )
     assert answers(reloaded(model, tmp_path)) == answers(model)
 
 
@@ -94,7 +96,7 @@ def test_a_loaded_model_can_be_changed_and_saved_over_its_own_folder(tmp_path):
     model = small_model(ids=WORDS, typical_queries=QUERIES, seed=3)
     loaded = reloaded(model, tmp_path)
     for one in (model, loaded):
-        one.add(["new"], FEATURES[:1])
+        one.add(["new"], FEATURES[:1], [0.0])
         one.remove(WORDS[:3])
     again = reloaded(loaded, tmp_path)
     assert answers(again) == answers(loaded) == answers(model)
@@ -117,7 +119,7 @@ def test_a_copy_may_lose_empty_things_and_gain_clutter(tmp_path):
 
 def test_loading_maps_features_and_codes_and_outlives_the_folder(tmp_path):
     features, bias, _ = catalogue("biased", 20_000, WIDTH)
-    model = softdraw.LogLinear(features, bias=bias, backend="quantized", threads=1)
+    model = softdraw.LogLinear(features, bias=bias, backend="quantized", threads=1, seed=0)
     loaded, data = reloaded(model, tmp_path / "index"), data_folder(tmp_path / "index")
     base = loaded._shared.catalogue.base
     assert mapped_file(loaded.features) == data / "features.npy"
@@ -137,7 +139,7 @@ def test_a_mapped_file_is_indexed_saved_and_loaded_without_a_copy(tmp_path, monk
     tracemalloc.start()
     try:
         mapped = softdraw.read_vectors(tmp_path / "features.npy").features
-        softdraw.LogLinear(mapped, backend="quantized", threads=1).save(tmp_path / "index")
+        softdraw.LogLinear(mapped, backend="quantized", threads=1, seed=0).save(tmp_path / "index")
         loaded = softdraw.load(tmp_path / "index")
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -38,11 +38,13 @@ def models():
     changed.remove(WORDS[:5])
     return {
         "quantized": changed._with_settings(SETTINGS),
-        "quantized-wide": softdraw.LogLinear(WIDE_FEATURES, backend="quantized"),
+        "quantized-wide": softdraw.LogLinear(WIDE_FEATURES, backend="quantized", seed=0),
         "naive": softdraw.LogLinear(FEATURES, backend="naive"),
-        "hskm": softdraw.LogLinear(FEATURES, bias=BIAS, ids=NUMBERS, backend="hskm", options={"leaf_size": 16}),
-        "lsh": softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 128}),
-        "gumbel": softdraw.GumbelMIPS(FEATURES[:40], n_samples=50, pool_factor=2, bias=BIAS[:40], ids=WORDS[:40]),
+        "hskm": softdraw.LogLinear(FEATURES, bias=BIAS, ids=NUMBERS, backend="hskm", options={"leaf_size": 16}, seed=0),
+        "lsh": softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 128}, seed=0),
+        "gumbel": softdraw.GumbelMIPS(
+            FEATURES[:40], n_samples=50, pool_factor=2, bias=BIAS[:40], ids=WORDS[:40], seed=0
+        ),
     }
 
 

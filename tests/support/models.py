@@ -13,7 +13,7 @@ PATHS = ["naive", "quantized"]
 
 def build(features, backend="quantized", **arguments):
     """A model that keeps to its index, however cheap the dense product would be."""
-    model = softdraw.LogLinear(features, backend=backend, **arguments)
+    model = softdraw.LogLinear(features, backend=backend, **{"seed": 0, **arguments})
     model._execution = dataclasses.replace(model._execution, dense_fallback=False)
     return model
 

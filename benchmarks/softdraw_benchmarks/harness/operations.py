@@ -49,7 +49,14 @@ def measure(
     def build() -> LogLinear:
         features, bias, typical = workload.features, workload.bias, workload.typical
         return LogLinear(
-            features, bias=bias, backend=backend, options=own, typical_queries=typical, threads=threads, seed=seed
+            features,
+            bias=bias,
+            backend=backend,
+            options=own,
+            typical_queries=typical,
+            threads=threads,
+            copy=False,
+            seed=seed,
         )
 
     if len(workload.features) > _REHEARSAL_ROWS:

@@ -1,5 +1,6 @@
 """A filtered request over the backend, as a service makes it: a view, exclusions, a slate and its propensities."""
 
+import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,16 +53,12 @@ def filtered_requests(plugin: IndexPlugin, seed: int) -> str:
         model.remove(best[:1])  # a view follows its model's changes
         logits[best[0]] = -np.inf
         excluded = [random.choice(best[1:13], number % 7, replace=False) for number in range(n_slates)]
-        draws = view.sample(
-            np.tile(theta, (n_slates, 1)),
-            _SLATE_SIZE,
-            replace=False,
-            temperature=_TEMPERATURE,
-            exclude=excluded,
-            propensities=True,
-            rtol=_RTOL,
-            seed=derive_seed(seed, "filters", share),
-        )
+        thetas = np.tile(theta, (n_slates, 1))
+        given: dict[str, Any] = {"replace": False, "temperature": _TEMPERATURE, "exclude": excluded, "rtol": _RTOL}
+        given["seed"] = derive_seed(seed, "filters", share)
+        draws = view.sample(thetas, _SLATE_SIZE, propensities=model.guarantee != "approximate", **given)
+        if draws.log_prob is None:  # approximate draws have no propensities, but the softmax can still be estimated
+            draws = dataclasses.replace(draws, log_prob=view.log_prob(thetas, draws.ids, **given))
         _require_served(draws, allowed, logits, excluded, model.guarantee, derive_seed(seed, "bins", share), share)
     return f"{model.guarantee}; the filters hold"
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Seed
+from softdraw._base.types import Float64, Seed
 from softdraw._base.validate import as_array, as_count
 
 
@@ -33,6 +33,24 @@ def stream_keys(seed: Seed, n_queries: int, purpose: str) -> list[int]:
     if len(seeds) != n_queries:
         raise InputError(f"seed has {len(seeds)} values for {n_queries} queries; give one int, or one for each query")
     return [secrets.randbits(64) if one is None else derive_seed(_as_seed(one), purpose, 0) for one in seeds]
+
+
+def index_seed(seed: Any) -> int:
+    """Check the `seed` of a build. None gives fresh entropy, since a certificate holds only if no query knows it."""
+    if seed is None:
+        return secrets.randbits(63)
+    if isinstance(seed, np.random.Generator):
+        return int(generator(seed, "build").integers(2**63))
+    return as_count(seed, "seed", minimum=0)
+
+
+def query_key(key: int, theta: Float64, distribution: bytes) -> int:
+    """Tie a seeded query's key to its θ, and to `distribution`, which describes all else that shapes its draws.
+
+    With the same noise, two queries would favour the same items, and a second page would be skewed by the first.
+    """
+    content = (theta + 0.0).tobytes() + distribution  # adding 0.0 turns −0.0 into 0.0
+    return int.from_bytes(hashlib.blake2b(content, key=key.to_bytes(8, "little"), digest_size=8).digest(), "little")
 
 
 def generator(seed: Seed, purpose: str) -> np.random.Generator:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.ownership import must_copy, sealed
+from softdraw._base.precision import require_float32_precision
 from softdraw._base.types import Array, Float32, Float64
 
 # Beyond this a float32 inner product can overflow, which ends the process in some search libraries.
@@ -24,7 +26,7 @@ def as_array(values: Any, name: str) -> Array:
         if values.device.type != "cpu" or values.layout != torch.strided:
             raise InputError(f"{name} must be a dense CPU tensor, not {values.layout} on {values.device}")
         values = values.detach()
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+        values = sealed(values.float().numpy()) if values.dtype == torch.bfloat16 else values.numpy()
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries; fill them first")
     try:
@@ -39,9 +41,9 @@ def as_real(values: Any, name: str) -> Array:
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.name == "bfloat16":
-        return array.astype(np.float32)
+        return sealed(array.astype(np.float32))
     if array.dtype.kind == "O" and array.ndim and array.size:
-        return _unboxed(array, name)
+        return sealed(_unboxed(array, name))
     raise InputError(f"{name} must hold real numbers, not {array.dtype} (got a {type(values).__name__})")
 
 
@@ -67,9 +69,16 @@ def as_features(values: Any, name: str = "features", *, copy: bool = False, widt
     return checked_features(values, name, copy=copy, width=width)[0]
 
 
-def checked_features(values: Any, name: str, *, copy: bool = False, width: int | None = None) -> tuple[Float32, float]:
-    """Return `as_features` and the length of the longest row, which the check finds anyway."""
+def checked_features(
+    values: Any, name: str, *, copy: bool | None = False, width: int | None = None, others: Float32 | None = None
+) -> tuple[Float32, float]:
+    """Return `as_features` and the length of the longest row, which the check finds anyway.
+
+    With `copy` None, only what the caller could change is copied. `others` are the rows that these will join.
+    """
     source = as_real(values, name)
+    if isinstance(values, list | tuple):  # NumPy has just copied it
+        source = sealed(source)
     if source.size == 0:
         raise InputError(f"{name} is empty, with shape {source.shape}: it needs at least one row and one column")
     if source.ndim != 2:
@@ -77,7 +86,10 @@ def checked_features(values: Any, name: str, *, copy: bool = False, width: int |
     if width is not None and source.shape[1] != width:
         raise InputError(f"{name} has width {source.shape[1]}, but the model has width {width}")
     with np.errstate(over="ignore", invalid="ignore"):
-        matrix = np.array(source, np.float32, order="C", copy=True if copy or not source.flags.aligned else None)
+        matrix = source
+        is_usable = source.dtype == np.float32 and source.flags.c_contiguous and source.flags.aligned
+        if must_copy(source, copy) or not is_usable:
+            matrix = sealed(np.array(source, np.float32, order="C"))
         longest = 0.0
         for rows in row_chunks(*matrix.shape):
             squares = np.einsum("ij,ij->i", matrix[rows], matrix[rows])
@@ -85,6 +97,7 @@ def checked_features(values: Any, name: str, *, copy: bool = False, width: int |
                 row = rows.start + int(np.argmin(squares <= MAX_NORM**2))
                 raise InputError(f"{name} row {row} {_fault(source[row])}")
             longest = max(longest, float(squares.max()))
+    require_float32_precision(source, name, others)
     if longest < 1e-30:  # the squares may have underflowed
         longest = max(float(matrix.max()), -float(matrix.min())) ** 2 * matrix.shape[1]
     return read_only(matrix), math.sqrt(longest) * 1.001
@@ -108,7 +121,12 @@ def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, b
 
 def as_bias(values: Any, n_rows: int, name: str = "bias", *, need_possible: bool = True) -> Float64:
     """Return a float64 copy of shape (n_rows,), in which −inf marks an impossible item."""
-    bias = np.array(as_real(values, name), np.float64)
+    given = as_real(values, name)
+    if given.dtype.kind == "b":
+        raise InputError(
+            f"{name} holds booleans, but is added to the logits: for a mask, use np.where(mask, 0, -np.inf)"
+        )
+    bias = np.array(given, np.float64)
     if bias.shape != (n_rows,):
         raise InputError(f"{name} must have shape ({n_rows},), one value a row, not {bias.shape}")
     if not (allowed := bias < np.inf).all():
@@ -150,6 +168,11 @@ def as_flag(value: Any, name: str) -> bool:
     if isinstance(value, str | bytes) or np.ndim(value) or value not in (0, 1, None):
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def as_copy(value: Any) -> bool | None:
+    """Check a model's `copy` argument."""
+    return None if value is None else as_flag(value, "copy")
 
 
 def as_non_negative(value: Any, name: str) -> float:

@@ -10,8 +10,6 @@ from softdraw._base.validate import read_only, row_chunks
 from softdraw._engine.envelope import Query
 from softdraw._kernels.byte_rows import ByteRows, products_above
 
-_GRID_ROWS = 256
-
 
 class GrowingRows:
     """Read-only rows at the start of a larger buffer, so that appending seldom copies them."""
@@ -39,15 +37,18 @@ class AddedRows:
     _rounded: ByteRows
     _errors: Float64
     bias: Float64
+    _grid_sample: Float32
 
     @classmethod
-    def none(cls, like: Float32) -> "AddedRows":
-        """Return no rows, with a grid for the bytes that suits rows `like` these."""
-        sample = like[:: 1 + len(like) // _GRID_ROWS].astype(np.float64)
-        spreads = sample.std(axis=0)
+    def none(cls, sample: Float32) -> "AddedRows":
+        """Return no rows, with a grid for the bytes that suits rows like those of `sample`."""
+        values = sample.astype(np.float64)
+        spreads = values.std(axis=0)
         column_scales = np.maximum(spreads / (spreads.max() or 1.0), 1e-3)
-        rounded = ByteRows.on_grid(like[:0], sample.mean(axis=0), column_scales)
-        return cls(GrowingRows(like[:0], 0), GrowingRows(rounded.values, 0), rounded, np.empty(0), np.empty(0))
+        rounded = ByteRows.on_grid(sample[:0], values.mean(axis=0), column_scales)
+        return cls(
+            GrowingRows(sample[:0], 0), GrowingRows(rounded.values, 0), rounded, np.empty(0), np.empty(0), sample
+        )
 
     def __len__(self) -> int:
         return len(self.bias)
@@ -66,12 +67,19 @@ class AddedRows:
             errors.append(np.linalg.norm(rounded.decoded() - features[rows], axis=1))
         rounded = self._rounded._replace(row_scales=np.concatenate(scales), values=values.rows)
         all_features = self._features.extended(features) if len(features) else self._features
-        return AddedRows(all_features, values, rounded, np.concatenate(errors), np.concatenate([self.bias, bias]))
+        all_bias = np.concatenate([self.bias, bias])
+        return AddedRows(all_features, values, rounded, np.concatenate(errors), all_bias, self._grid_sample)
+
+    def on_grid_for(self, sample: Float32) -> "AddedRows":
+        """Return these rows with the grid for `sample`. They are coded again if that is a new one."""
+        if not len(sample) or np.array_equal(sample, self._grid_sample):
+            return self
+        return AddedRows.none(sample).extended(self.features, self.bias)
 
     def only(self, kept: Int64) -> "AddedRows":
         features, values = (GrowingRows(rows[kept], len(kept)) for rows in (self.features, self._bytes.rows))
         rounded = self._rounded._replace(row_scales=self._rounded.row_scales[kept], values=values.rows)
-        return AddedRows(features, values, rounded, self._errors[kept], self.bias[kept])
+        return AddedRows(features, values, rounded, self._errors[kept], self.bias[kept], self._grid_sample)
 
     def bounds(self, query: Query, bias: Float64) -> Float64:
         """Return a bound on each row's logit, given the biases as the engine sees them."""

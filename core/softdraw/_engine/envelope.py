@@ -152,6 +152,13 @@ class Bounds:
         """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""
         return None
 
+    def without(self, rows: Int64) -> Self:
+        """Return the bounds for a version of the catalogue that has removed `rows`, which are in order.
+
+        The sampler masks those rows anyway. Bounds that ignore them are tighter, and are the same after a save.
+        """
+        return self
+
     def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
         """Put into a filled envelope, one after another, all other bounds that `fill` or `tighten` could give its rows.
 

@@ -14,6 +14,7 @@ from softdraw._base.errors import PluginError
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._engine.envelope import Bounds, Query
+from softdraw._engine.job import places_of
 from softdraw._kernels.masses import Envelope, fill_flat
 from softdraw._kernels.scoring import RowTable, score
 
@@ -28,6 +29,7 @@ class Searchable(Protocol):
     def search(self, queries: Float32, k: int) -> tuple[Int64, Float32]: ...
     def search_settings(self) -> list[dict[str, Any]]: ...
     def with_settings(self, settings: Mapping[str, Any]) -> Self: ...
+    def without(self, rows: Int64) -> Self | None: ...
 
 
 class SearchMatrix(NamedTuple):
@@ -47,6 +49,13 @@ class SearchMatrix(NamedTuple):
             some = rows[start : start + (1 << 14)]
             matrix[start : start + len(some)] = np.c_[features[some], np.maximum(bias[some], _LOWEST_BIAS)]
         return cls(read_only(matrix), rows)
+
+    def own_rows(self, rows: Int64) -> Int64:
+        """Return the matrix's rows for those of the catalogue's that it has."""
+        if self.rows is None:
+            return rows
+        places = places_of(rows, self.rows)
+        return places[places >= 0]
 
     def widen(self, queries: Any) -> Any:
         """Give queries the coordinate that meets the bias column."""
@@ -81,6 +90,15 @@ class SearchBounds(Bounds):
         lowest = score(self._table, found, theta, query.scale).min()
         fill_flat(envelope, self.layout.n_blocks, lowest + rounding)
         return found if self._searched.rows is None else self._searched.rows[found]
+
+    def index_without(self, rows: Int64) -> Any:
+        """Return `MIPSIndex.without` for rows of the catalogue."""
+        return self._index.without(self._searched.own_rows(rows))
+
+    def without(self, rows: Int64) -> Self:
+        changed = copy.copy(self)
+        changed._index = self.index_without(rows) or self._index
+        return changed
 
     def settings(self) -> list[dict[str, Any]]:
         n_rows = len(self._searched.matrix)

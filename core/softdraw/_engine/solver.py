@@ -99,6 +99,7 @@ class Solver:
         self.table, self.bounds, self._max_norm = table, bounds, max_norm
         self._n_base, self.n_rows, self._width = table.n_base, table.n_rows, table.features.shape[1]
         self._added: AddedRows | None = None
+        self._removed_base = NO_ROWS
         self._added_rows, self._added_bias, self._has_low_added = NO_ROWS, np.empty(0), False
         self.pinned = self.hidden = pinned_among(table.bias, table.shift) if len(table.bias) else NO_ROWS
         self._indexed, self._dense = EnvelopePool(bounds), EnvelopePool(DenseBounds(self._n_base))
@@ -112,6 +113,12 @@ class Solver:
         other._added, other._max_norm, other.n_rows = added, max(self._max_norm, max_norm), other.table.n_rows
         other._added_rows, other._added_bias = self._n_base + np.arange(len(added)), shifted_bias(added.bias, shift)
         other._has_low_added = bool(((other._added_bias < -BIAS_RANGE) & (other._added_bias > -np.inf)).any())
+        # No bound may depend on a removed row, whose features a saved copy does not have.
+        removed_base, removed_added = np.split(removed, [removed.searchsorted(self._n_base)])
+        other._removed_base = removed_base
+        other._added_bias[removed_added - self._n_base] = -np.inf
+        if len(removed_base):
+            other.bounds = self.bounds.without(removed_base)
         pinned = np.concatenate([self.pinned, self._n_base + pinned_among(added.bias, shift)])
         other.pinned = pinned[~is_among(pinned, removed)]
         other.hidden = np.union1d(removed, pinned) if len(pinned) else removed
@@ -285,6 +292,8 @@ class Solver:
         query, pool, bias = job.query, self._dense, self._base_biases.above
         scratch = pool.take(len(self._added_rows), self.hidden, job.row_filter, job.barred())
         envelope = scratch.envelope
+        if len(self._removed_base):
+            found[self._removed_base] = -np.inf
         fill_from_products(envelope, pool.bounds.layout.n_blocks, found, bias, query.scale, product_rounding(query))
         self._list(envelope, pool.bounds, NO_ROWS, query)
         envelope.forecast[LIKELY_LOG_Z] = np.inf  # as much as the bounds allow

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
+from softdraw._base.labels import rows_in_id_order
 from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.results import Draws, Estimate
-from softdraw._base.seeds import generator
+from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Ids, Seed
-from softdraw._base.validate import as_bias, as_count, as_features, as_non_negative, as_queries, read_only
+from softdraw._base.validate import as_bias, as_copy, as_count, as_non_negative, as_queries, checked_features, read_only
 from softdraw._gumbel import saving
 from softdraw._gumbel.noise_pool import NoisePool, augmented_rows, possible_rows
 from softdraw._storage.folder import save
@@ -41,7 +41,7 @@ class GumbelMIPS:
     Parameters
     ----------
     features
-        Shape (N, d). C-ordered float32 features are borrowed and must not be changed afterwards.
+        Shape (N, d).
     n_samples
         The paper's t: the draws in one call, and the terms of one estimate.
     pool_factor
@@ -54,8 +54,10 @@ class GumbelMIPS:
         The name of the index, and its options.
     threads
         None means the cores that this process may use.
+    copy
+        As for `LogLinear`: by default, features that could change are copied.
     seed
-        Of the stored noise and the index: an int, a NumPy Generator, or None for fresh entropy.
+        Of the stored noise and the index: an int or a NumPy Generator. The default is fresh entropy.
 
     Examples
     --------
@@ -75,14 +77,16 @@ class GumbelMIPS:
         backend: str = "naive",
         options: Mapping[str, Any] | None = None,
         threads: int | None = None,
-        seed: int | np.random.Generator | None = 0,
+        copy: bool | None = None,
+        seed: int | np.random.Generator | None = None,
     ) -> None:
         n_samples, pool_factor = as_count(n_samples, "n_samples"), as_count(pool_factor, "pool_factor")
         context = BuildContext(
-            seed=_build_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
+            seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
         plugin, index_type = load_index(backend)
-        features = as_features(features)
+        features, bias = rows_in_id_order(ids, features, bias)
+        features = checked_features(features, "features", copy=as_copy(copy))[0]
         bias = None if bias is None else as_bias(bias, len(features))
         table = IdTable.checked(ids, len(features))
         _require_room(features, bias, n_samples * pool_factor, plugin.capabilities)
@@ -155,8 +159,7 @@ class GumbelMIPS:
         3.2). A search that falls short by at most c raises it by a factor of at most e^c (Theorem 3.3). The
         standard error comes from the spread of the t columns, and leaves that inflation out.
 
-        One query gives floats and a batch gives shape (B,). A 1/Z beyond the range of float64 comes back as 0 or
-        inf, with a warning.
+        One query gives floats and a batch gives shape (B,). A 1/Z beyond the range of float64 is an error.
 
         Parameters
         ----------
@@ -167,7 +170,7 @@ class GumbelMIPS:
 
         Examples
         --------
-        >>> estimate = softdraw.GumbelMIPS(np.eye(4), n_samples=400).inverse_partition(np.zeros(4), seed=0)
+        >>> estimate = softdraw.GumbelMIPS(np.eye(4), n_samples=400, seed=0).inverse_partition(np.zeros(4), seed=0)
         >>> bool(abs(estimate.value - 1 / 4) < 6 * estimate.stderr)
         True
         """
@@ -228,17 +231,10 @@ def _mean_of_exponentials(exponents: Float64) -> tuple[Float64, Float64]:
     with np.errstate(over="ignore", under="ignore", divide="ignore"):
         values, stderrs = np.exp(log_values), np.exp(peaks + np.log(errors))
     if (lost := (values == 0) | (values == np.inf)).any():
-        message = (
+        raise InputError(
             f"1/Z is exp({log_values[lost][0]:.6g}), beyond float64; shift the bias or use LogLinear.log_partition"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return values, stderrs
-
-
-def _build_seed(seed: Any) -> int:
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(generator(seed, "build").integers(2**63))
-    return as_count(seed, "seed", minimum=0)
 
 
 def _require_room(features: Float32, bias: Float64 | None, n_columns: int, capabilities: Capabilities) -> None:

@@ -9,7 +9,7 @@ from softdraw._base.errors import InputError, PluginError
 from softdraw._base.ids import IdTable
 from softdraw._base.lazy import cached
 from softdraw._base.progress import progress
-from softdraw._base.seeds import generator, is_per_query, stream_keys
+from softdraw._base.seeds import generator, is_per_query, query_key, stream_keys
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float32, Float64, Int64, Seed
 from softdraw._base.validate import MAX_NORM, as_non_negative, read_only, row_chunks
@@ -89,6 +89,7 @@ class NoisePool:
         temperature = as_non_negative(temperature, "temperature")
         columns = np.empty((len(queries), self.n_samples), np.int64)
         for position, key in enumerate(stream_keys(seed, len(queries), purpose)):
+            key = query_key(key, queries[position], np.float64(temperature).tobytes())
             columns[position] = np.random.default_rng(key).choice(self.n_columns, self.n_samples, replace=False)
         return self.winners(queries, columns, temperature, alone=is_per_query(seed))
 

@@ -22,8 +22,10 @@ class ByteRows(NamedTuple):
 
     @classmethod
     def nearest(cls, rows: Float32) -> "ByteRows":
-        origin = rows.sum(axis=0, dtype=np.float64) / max(len(rows), 1)
-        return cls.on_grid(rows, origin, np.abs(rows - origin).max(axis=0, initial=1e-300))
+        """Round rows to a grid that suits them. A median and powers of two give no single row away."""
+        origin = np.median(rows, axis=0).astype(np.float64)
+        reach = np.abs(rows - origin).max(axis=0, initial=1e-300)
+        return cls.on_grid(rows, origin, np.exp2(np.ceil(np.log2(reach))))
 
     @classmethod
     def on_grid(cls, rows: Float32, origin: Float64, column_scales: Float64) -> "ByteRows":

@@ -11,7 +11,6 @@ from softdraw._base.memory import require_memory
 from softdraw._base.results import Draws, Estimate, weakest
 from softdraw._base.types import Array, Float64, Ids
 from softdraw._loglinear import positions
-from softdraw._loglinear.arguments import per_query
 from softdraw._loglinear.arrivals import Arrivals
 from softdraw._loglinear.masses import Mass, MassSpec, Scored
 from softdraw._loglinear.probabilities import ItemProbabilities
@@ -27,6 +26,7 @@ def sample(request: Request, count: int, replace: bool, rtol: float | None) -> D
     _require_room(request, count, not replace, "n_samples")
     if rtol is None:
         return _draws(request, request.draw(count, not replace, None), count, "n_samples", None)
+    _require_served(request, "propensities=True")
     request.require_warm()
     found = request.draw(count, not replace, rtol)
     _require_lengths(request, found, count, "n_samples")
@@ -66,7 +66,7 @@ def entropy(request: Request, rtol: float) -> Estimate:
 
 
 def temperature_for(request: Request, perplexity: Any, rtol: float) -> float | Float64:
-    perplexities = per_query(perplexity, "perplexity", len(request.scales))
+    perplexities = request.arguments.per_query(perplexity, "perplexity")
     if min(perplexities, default=2) <= 1:
         raise InputError(f"perplexity must be above 1, not {min(perplexities):g}; temperature 0 gives the best item")
     found = temperatures_for(request, perplexities, rtol)
@@ -82,6 +82,7 @@ def log_prob(request: Request, ids: Ids, replace: bool, cumulative: bool, rtol: 
 
 
 def inverse_propensity(request: Request, ids: Ids, replace: bool, rtol: float) -> Estimate:
+    _require_served(request, "inverse_propensity")
     items, shape = _as_items(request, ids, distinct=not replace)
     masses = request.masses(MassSpec(rtol, items, replace, repeats=1 if replace else max(1, items.shape[1])))
     return _estimate(
@@ -118,6 +119,15 @@ def position_prob(request: Request, slate: Ids, rtol: float) -> Estimate:
     return _estimate(request, masses, pairs, shape)
 
 
+def _require_served(request: Request, name: str) -> None:
+    """A propensity is the chance with which an item was drawn, and only the softmax's chances can be estimated."""
+    if request.guarantee == "approximate":
+        raise InputError(
+            f"{name} needs exact or certified draws, but this model's are approximate, and do not follow the "
+            'probabilities that it would give: use backend="auto", without tuned()'
+        )
+
+
 def _require_room(request: Request, count: int, distinct: bool, name: str) -> None:
     if (n_draws := count * len(request.scales)) <= _FEW_DRAWS:
         return
@@ -130,7 +140,11 @@ def _require_room(request: Request, count: int, distinct: bool, name: str) -> No
 
 def _as_items(request: Request, ids: Ids, *, distinct: bool, ordered: bool = False) -> tuple[Array, tuple[int, ...]]:
     """Return a user's `ids` in shape (B, k), and the shape of one query's result."""
-    items, n_queries, single = as_ids(ids, padded=True), len(request.scales), request.arguments.single
+    n_queries = len(request.scales)
+    single = request.arguments.single
+    if getattr(ids, "ndim", 1) == 2:
+        ids = request.arguments.in_query_order(ids, "ids")
+    items = as_ids(ids, padded=True)
     if items.ndim > (1 if single else 2) or (items.ndim == 2 and len(items) != n_queries):
         raise InputError(f"ids must have shape {'(k,)' if single else f'(k,) or ({n_queries}, k)'}, not {items.shape}")
     if (distinct or ordered) and isinstance(ids, set | frozenset):

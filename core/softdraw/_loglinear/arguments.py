@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
+from softdraw._base.labels import Labels, in_query_order, labels_of
 from softdraw._base.seeds import is_per_query, stream_keys
 from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
-from softdraw._loglinear.filters import NO_SELECTION, Boosts, ItemSpace, Selection, as_boosts, as_selection
+from softdraw._loglinear.boosts import ItemBoost, as_boosts
+from softdraw._loglinear.filters import NO_SELECTION, FilterReader, ItemSpace, Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -30,10 +32,11 @@ class Conditions(TypedDict, total=False):
     exclude, allow
         The law is the softmax over the items allowed and not excluded. Each is a collection of ids or a boolean mask
         for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy sparse matrix.
+        A boolean Series goes by its labels if they are ids, and a Series of collections by those of `theta`.
     unknown
         "ignore" passes over ids in filters and boosts that the model lacks. The default is "error".
     columns
-        The id of each column of a sparse or boolean filter. The default is the model's `ids`.
+        The id of each column of a sparse or boolean filter. The default is the whole model's `ids`, in a view too.
     boost
         Maps ids to amounts that are added to their biases for this call: one mapping, or one for each query.
     top_k, top_p, min_p
@@ -90,8 +93,10 @@ class Arguments:
         Shape (B, d).
     single
         Whether the user gave one query, and so gets results with no batch axis.
+    labels
+        The pandas index of the queries, by which other arguments with an entry for each are matched to them.
     keys
-        The random key of each query.
+        The random key of each query. If `seeded`, the request goes on to tie it to the query's distribution.
     seeded
         Whether the user could ask again with the same keys.
     independent
@@ -100,13 +105,14 @@ class Arguments:
 
     thetas: Float64
     single: bool
+    labels: Labels
     keys: list[int]
     seeded: bool
     independent: bool
     temperatures: Sequence[float] = (1.0,)
     exclude: Selection = NO_SELECTION
     allow: Selection = NO_SELECTION
-    boosts: Boosts = ()
+    boosts: Sequence[ItemBoost] = ()
     ignore_unknown: bool = False
     truncation: Truncation | None = None
     pad: bool = False
@@ -120,27 +126,46 @@ class Arguments:
             unknown = next(name for name in conditions if name not in _DEFAULTS)
             raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
         thetas, single = as_queries(theta, space.width)
-        checked = cls(thetas, single, [], seed is not None, seed is not None and is_per_query(seed))
+        labels = None if single else labels_of(theta)
+        seeded = seed is not None
+        checked = cls(thetas, single, labels, [], seeded, seeded and is_per_query(seed))
         if conditions:
             checked._take(conditions, space)
+        if checked.independent:
+            seed = checked.in_query_order(seed, "seed")
         checked.keys = stream_keys(seed, len(thetas), purpose)  # last, so that a refused call leaves a Generator alone
         return checked
 
     def _take(self, given: Conditions, space: ItemSpace) -> None:
         n_queries = len(self.thetas)
+        filters = FilterReader(space, n_queries, self.labels, given.get("columns"))
         if "temperature" in given:
-            self.temperatures = per_query(given["temperature"], "temperature", n_queries)
+            self.temperatures = self.per_query(given["temperature"], "temperature")
         if (exclude := given.get("exclude")) is not None:
-            self.exclude = as_selection(exclude, "exclude", n_queries, space, given.get("columns"))
+            self.exclude = filters.selection(exclude, "exclude")
         if (allow := given.get("allow")) is not None:
-            self.allow = as_selection(allow, "allow", n_queries, space, given.get("columns"))
+            self.allow = filters.selection(allow, "allow")
         if (boost := given.get("boost")) is not None:
-            self.boosts = as_boosts(boost, n_queries)
+            self.boosts = as_boosts(boost, n_queries, self.labels, space)
         if "unknown" in given:
             self.ignore_unknown = is_chosen(given["unknown"], "unknown", "ignore")
         self.truncation = _truncation(given.get("top_k"), given.get("top_p"), given.get("min_p"))
         if "short" in given:
             self.pad = is_chosen(given["short"], "short", "pad")
+
+    def in_query_order(self, values: Any, name: str) -> Any:
+        """Return an argument that has an entry for each query, in the queries' order if it has labels."""
+        return in_query_order(values, name, len(self.thetas), self.labels)
+
+    def per_query(self, values: Any, name: str) -> list[float]:
+        """Check one number of at least 0, or one for each query."""
+        if type(values) is float or isinstance(values, str) or not np.iterable(values):
+            return [as_non_negative(values, name)]
+        numbers = as_real(self.in_query_order(values, name), name)
+        due = (len(self.thetas),)
+        if numbers.shape != due:
+            raise InputError(f"{name} must be one number, or one for each query in shape {due}, not {numbers.shape}")
+        return [as_non_negative(one, name) for one in numbers.tolist()]
 
     def only(self, positions: Sequence[int], **changes: Any) -> "Arguments":
         """Return the arguments of some of the queries."""
@@ -159,18 +184,6 @@ class Arguments:
     def shaped(self, batch: Any) -> Any:
         """Drop the batch axis if the user gave none."""
         return batch[0] if self.single else batch
-
-
-def per_query(values: Any, name: str, n_queries: int) -> list[float]:
-    """Check one number of at least 0, or one for each query."""
-    if type(values) is float or isinstance(values, str) or not np.iterable(values):
-        return [as_non_negative(values, name)]
-    numbers = as_real(values, name)
-    if numbers.shape != (n_queries,):
-        raise InputError(
-            f"{name} must be one number, or one for each query in shape ({n_queries},), not {numbers.shape}"
-        )
-    return [as_non_negative(one, name) for one in numbers.tolist()]
 
 
 def is_chosen(value: Any, name: str, choice: str) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from softdraw._base.ids import IdTable, as_ids, require_known
 from softdraw._base.lazy import cached
+from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._engine.added import AddedRows
@@ -19,8 +20,7 @@ from softdraw._engine.envelope import NO_ROWS
 from softdraw._engine.job import is_among
 from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
-from softdraw._loglinear.filters import ItemSpace
-from softdraw._loglinear.indexed_rows import IndexedRows
+from softdraw._loglinear.indexed_rows import IndexedRows, count_biased
 from softdraw._storage.fingerprints import as_fingerprint
 
 
@@ -53,7 +53,7 @@ class Changes:
     @classmethod
     def none(cls, base: IndexedRows) -> "Changes":
         no_ids = base.ids.take(NO_ROWS)
-        return cls(base.no_added_rows, IdTable(0, no_ids), np.empty(0), NO_ROWS, 0.0, 0, no_ids.dtype)
+        return cls(AddedRows.none(base.features[:1]), IdTable(0, no_ids), np.empty(0), NO_ROWS, 0.0, 0, no_ids.dtype)
 
     @property
     def ids(self) -> Array:
@@ -62,7 +62,14 @@ class Changes:
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """`earlier_sizes` are the numbers of items that it has had, and `stale_sizes` those before its latest removal."""
+    """The items at one version.
+
+    Attributes
+    ----------
+    earlier_sizes, stale_sizes
+        The numbers of items that it has had, and those that it had before its latest removal. A mask of a stale size
+        may have been made for another order of the items.
+    """
 
     base: IndexedRows
     changes: Changes | None = None
@@ -94,9 +101,9 @@ class Catalogue:
     def digest(self) -> int:
         return self.base.digest + (0 if self.changes is None else self.changes.digest)
 
-    @cached
-    def space(self) -> ItemSpace:
-        return ItemSpace(len(self), self.width, len(self) in self.stale_sizes)
+    @property
+    def columns_moved(self) -> bool:
+        return len(self) in self.stale_sizes
 
     @cached
     def fingerprint(self) -> str:
@@ -137,7 +144,7 @@ class Catalogue:
 
     @property
     def features(self) -> Float32:
-        return self.base.features if self.changes is None else read_only(self.features_of(self.order))
+        return self.base.features if self.changes is None else sealed(self.features_of(self.order))
 
     @property
     def bias(self) -> Float64:
@@ -148,8 +155,27 @@ class Catalogue:
         added, gone = self.table.added_bias, self.bias_of(self.removed)
         return self.base.n_possible + int(np.count_nonzero(added > -np.inf) - np.count_nonzero(gone > -np.inf))
 
+    def n_biased(self) -> int:
+        """Return the number of items whose bias is neither 0 nor −inf."""
+        return self.base.n_biased + count_biased(self.table.added_bias) - count_biased(self.bias_of(self.removed))
+
     def rows_at(self, positions: Int64) -> Int64:
         return positions if self.changes is None else self.order[positions]
+
+    def positions_of(self, ids: Array) -> Int64:
+        """Return each id's position, or −1."""
+        rows = self.find(ids)
+        return rows if self.changes is None else np.where(rows >= 0, self._positions[rows], -1)
+
+    def is_own_ids(self, ids: Any) -> bool:
+        return ids is vars(self).get("ids")  # not `self.ids`, which would decode them all
+
+    @cached
+    def _positions(self) -> Int64:
+        """The position of each row that has one."""
+        positions = np.full(self.n_rows, -1)
+        positions[self.order] = np.arange(len(self))
+        return positions
 
     def row_mask(self, marks: Array) -> Array:
         """Turn a boolean mask over positions into one over rows."""

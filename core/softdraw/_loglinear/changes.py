@@ -7,26 +7,38 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids, join_ids
+from softdraw._base.labels import rows_in_id_order
+from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, checked_features, read_only, row_chunks
+from softdraw._engine.job import is_among
 from softdraw._loglinear.catalogue import Catalogue, Changes
 from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._storage.fingerprints import digest
 
 # Every query reads every added row, so those since removed are dropped once they are this share of them.
 _MOST_DEAD_SHARE = 0.125
+# The added rows' grid is fitted to up to this many indexed rows; or to added ones, if too few of those are left.
+_GRID_ROWS = 256
+_MIN_GRID_ROWS = 16
 
 
 def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
     new_ids, single = _distinct_ids(ids)
     if not len(new_ids):
         return _unchanged(catalogue, features)
+    features, bias = rows_in_id_order(ids, features, bias)
     if (new_ids.dtype.kind == "O") != catalogue.base.ids.is_text:
         raise InputError(f"ids must be {'strings' if catalogue.base.ids.is_text else 'integers'}, as the model's are")
     if (taken := np.flatnonzero(catalogue.find(new_ids) >= 0)).size:
         row = taken[0]
         raise InputError(f"ids row {row} is {new_ids.item(row)!r}, which is already in the model; use update")
     rows, norm = _features(catalogue, features, len(new_ids), single)
+    if bias is None and catalogue.n_biased():
+        raise InputError(
+            "add needs bias=, since the model's items have biases, beside which 0 may be far too high or too low: "
+            "give the new items' own, or for example np.full(len(ids), np.median(model.bias))"
+        )
     offsets = np.zeros(len(rows)) if bias is None else _bias(bias, len(rows), single)
     changes = _changes(catalogue)
     places = changes.places.max(initial=len(catalogue.base.features)) + 1 + np.arange(len(rows))
@@ -44,6 +56,7 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
     known_ids, single = _distinct_ids(ids)
     if not len(known_ids):
         return _unchanged(catalogue, features)
+    features, bias = rows_in_id_order(ids, features, bias)
     replaced = catalogue.rows_of(known_ids, "ids")
     if features is None:
         rows, norm = catalogue.features_of(replaced), catalogue.max_norm
@@ -63,10 +76,11 @@ def compact(catalogue: Catalogue) -> Catalogue:
     features = np.empty((len(order), catalogue.width), np.float32)
     for chunk in row_chunks(*features.shape):
         features[chunk] = catalogue.features_of(order[chunk])
-    checked, norm = checked_features(features, "features")
+    checked, norm = checked_features(sealed(features), "features")
     bias = catalogue.bias_of(order)
     ids = IdTable(len(order), read_only(as_ids(catalogue.ids)))
-    base = IndexedRows.build(checked, read_only(bias) if bias.any() else None, ids, norm, old.requested, old.context)
+    own_bias = read_only(bias) if bias.any() else None
+    base = IndexedRows.build(checked, own_bias, ids, norm, old.requested, old.context, old.query_moments)
     base.remember_digest(catalogue.digest)
     return Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
 
@@ -79,7 +93,7 @@ def with_rows(
     if ids.dtype != id_type and len(ids):  # this raises if the ids share no integer type
         id_type = join_ids(base.ids.take(np.arange(len(base.features))), all_ids).dtype
     return Changes(
-        added=old.added.extended(rows, bias),
+        added=old.added.on_grid_for(_grid_sample(base, old, rows)).extended(rows, bias),
         newest_first=IdTable(len(all_ids), all_ids[::-1].copy()),
         places=np.concatenate([old.places, places]),
         removed=old.removed,
@@ -96,7 +110,25 @@ def without_rows(catalogue: Catalogue, rows: Int64) -> Changes:
         some = rows[chunk]
         lost += digest(catalogue.features_of(some), catalogue.bias_of(some), IdTable(len(some), catalogue.ids_of(some)))
     removed = np.insert(old.removed, old.removed.searchsorted(rows), rows)
-    return dataclasses.replace(old, removed=removed, digest=old.digest - lost)
+    changes = dataclasses.replace(old, removed=removed, digest=old.digest - lost)
+    if not len(old.added):
+        return changes
+    sample = _grid_sample(catalogue.base, changes, old.added.features[:0])
+    return dataclasses.replace(changes, added=old.added.on_grid_for(sample))
+
+
+def _grid_sample(base: IndexedRows, changes: Changes, new_rows: Float32) -> Float32:
+    """Return the rows to which the added rows' bytes are fitted.
+
+    They are current items, so that a saved copy, which lacks the removed ones, codes its added rows the same way.
+    """
+    n_base = len(base.features)
+    spaced = np.arange(0, n_base, 1 + n_base // _GRID_ROWS)
+    sample = base.features[spaced[~is_among(spaced, changes.removed)]]
+    if len(sample) >= _MIN_GRID_ROWS:
+        return sample
+    current = np.flatnonzero(~is_among(n_base + np.arange(len(changes.added)), changes.removed))[:_GRID_ROWS]
+    return np.concatenate([sample, changes.added.features[current], new_rows[: _GRID_ROWS - len(current)]])
 
 
 def _without_dead_additions(changes: Changes, n_base: int) -> Changes:
@@ -131,7 +163,8 @@ def _unchanged(catalogue: Catalogue, features: Any) -> Catalogue:
 
 def _features(catalogue: Catalogue, features: Any, n_ids: int, single: bool) -> tuple[Float32, float]:
     given = as_real(features, "features")
-    rows, norm = checked_features(np.atleast_2d(given) if single else given, "features", width=catalogue.width)
+    given = np.atleast_2d(given) if single else given
+    rows, norm = checked_features(given, "features", width=catalogue.width, others=catalogue.base.features)
     if len(rows) != n_ids:
         raise InputError(f"features has {len(rows)} rows for {n_ids} ids")
     return rows, norm

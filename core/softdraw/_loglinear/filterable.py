@@ -32,7 +32,7 @@ class FilterableModel(SoftmaxModel):
         unknown
             "ignore" accepts ids that the model lacks, and applies the filter to them if they are added later.
         columns
-            The id of each entry of a mask. The default is the model's `ids`.
+            The id of each entry of a mask. The default is the whole model's `ids`.
 
         Examples
         --------
@@ -51,8 +51,8 @@ class FilterableModel(SoftmaxModel):
 class View(FilterableModel):
     """A model's items that pass a standing filter, as `where` returns them. Any number of threads may call one view.
 
-    A filter or a boost may name any id of the whole model. A positional filter may have a column for each item of the
-    whole model or, unless it is sharded, for each of the view's `ids`.
+    A filter or a boost may name any id of the whole model. A mask or a sparse filter has a column for each item of the
+    whole model, unless `columns` names its columns, as `columns=view.ids` does.
     """
 
     def __repr__(self) -> str:

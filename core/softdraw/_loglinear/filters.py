@@ -1,18 +1,23 @@
-"""Turn filters and boosts, in any container, into one form that does not depend on where the items are held."""
+"""Turn filters, in any container, into one form that does not depend on where the items are held."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
-from softdraw._base.types import Array, Float64
-from softdraw._base.validate import as_array, as_real
-
-_PER_QUERY = "give a list with one collection of ids for each query, in the queries' order, such as [[3], [4, 7]]"
+from softdraw._base.labels import Labels, in_query_order, item_positions, labels_of
+from softdraw._base.types import Array, Int64
+from softdraw._base.validate import as_array
+from softdraw._loglinear.lookalikes import (
+    PER_QUERY,
+    refuse_dense_row,
+    refuse_joined_ids,
+    refuse_mapping,
+    refuse_table,
+)
 
 
 class Group(NamedTuple):
@@ -25,164 +30,192 @@ class Group(NamedTuple):
 Selection = Sequence[Group | None]
 """One group for all queries, or one for each. None filters nothing."""
 NO_SELECTION: Selection = (None,)
-Boosts = Sequence[tuple[Array, Float64]]
-"""Ids and what is added to their biases, for all queries or for each."""
 
 
-class ItemSpace(NamedTuple):
-    """What the checks need to know of a model.
+class ItemSpace(Protocol):
+    """What the checks need to know of a whole model, local or sharded."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def columns_moved(self) -> bool:
+        """Whether the model once had this many items in another order, for which a mask may have been made."""
+
+    def positions_of(self, ids: Array) -> Int64:
+        """Return each id's place in the model's `ids`, or −1."""
+
+    def is_own_ids(self, ids: Any) -> bool:
+        """Say whether this is the very array that the model gave as its `ids`."""
+
+
+class FilterReader(NamedTuple):
+    """Reads the filters of one call.
 
     Attributes
     ----------
-    columns_moved
-        Whether the model once had this many items in another order, so that a positional filter may be out of date.
-    view_size, view_ids
-        A view also takes positional filters over its own items.
+    query_labels
+        The pandas index of the queries, if they have one.
+    columns
+        The user's `columns` argument.
     """
 
-    n_items: int
-    width: int
-    columns_moved: bool = False
-    view_size: int | None = None
-    view_ids: Callable[[], Array] | None = None
+    space: ItemSpace
+    n_queries: int
+    query_labels: Labels
+    columns: Any
 
+    def selection(self, values: Any, name: str) -> Selection:
+        """Return what the argument `name` selects."""
+        if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iub":
+            return [self._group(values, name)]
+        if hasattr(values, "tocsr"):  # SciPy's sparse types, recognised without importing SciPy
+            return self._sparse_selection(values, name)
+        refuse_mapping(values, name)
+        if hasattr(values, "columns"):
+            return self._table_selection(values, name)
+        entries: Any
+        if hasattr(values, "__array__"):
+            entries = as_array(values, name)
+            is_nested = entries.ndim > 1 or (entries.shape and entries.dtype == object and self._is_nested(entries))
+        elif is_collection(values):
+            values = entries = list(values)
+            is_nested = self._is_nested(entries)
+        else:
+            is_nested = False
+        if not is_nested:
+            group = self._group(values, name)
+            if group.items.dtype == object and len(group.items) in (1, self.n_queries):
+                refuse_joined_ids(group.items, name, self.space.positions_of)
+            return [group]
+        if labels_of(values) is not None:
+            entries = list(in_query_order(values, name, self.n_queries, self.query_labels, may_lack=name == "exclude"))
+        self._require_one_for_each_query(entries, name)
+        return [self._query_group(one, f"{name} for query {at}") for at, one in enumerate(entries)]
 
-def as_selection(values: Any, name: str, n_queries: int, space: ItemSpace, columns: Any) -> Selection:
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind != "O":
-        return [_group(values, name, space, columns)]
-    if hasattr(values, "tocsr"):  # SciPy's sparse types, recognised without importing SciPy
-        return _sparse_selection(values, name, n_queries, space, columns)
-    if isinstance(values, Mapping) and any(map(_is_collection, values.values())):
-        raise InputError(f"{name} is a dict of collections, whose keys would be taken for ids: {_PER_QUERY}")
-    if hasattr(values, "__array__"):
-        values = as_array(values, name)
-        nested = values.ndim > 1 or (values.ndim == 1 and values.dtype.kind == "O" and _holds_collections(values))
-    elif nested := _is_collection(values):
-        values = list(values)
-        nested = _holds_collections(values) or (len(values) == n_queries > 0 and all(one is None for one in values))
-    if not nested:
-        return [_group(values, name, space, columns)]
-    if len(values) != n_queries:
-        shape = getattr(values, "shape", (len(values),))
-        raise InputError(f"{name} has shape {shape} for {n_queries} queries: give one flat collection, or {_PER_QUERY}")
-    return [_query_group(one, f"{name} for query {at}", space, columns) for at, one in enumerate(values)]
+    def _is_nested(self, entries: Any) -> bool:
+        examples = {type(one): one for one in entries}
+        if any(map(is_collection, examples.values())):
+            return True
+        return len(entries) == self.n_queries and examples.keys() == {type(None)}
+
+    def _require_one_for_each_query(self, entries: Any, name: str) -> None:
+        if len(entries) != self.n_queries:
+            shape = getattr(entries, "shape", (len(entries),))
+            raise InputError(
+                f"{name} has shape {shape} for {self.n_queries} queries: give one flat collection, or {PER_QUERY}"
+            )
+
+    def _query_group(self, values: Any, name: str) -> Group | None:
+        # A join leaves NaN for a user with no history. For `allow` that could mean everything or nothing.
+        if values is None or (name.startswith("exclude") and isinstance(values, float) and math.isnan(values)):
+            return None
+        if not is_collection(values):
+            raise InputError(f"{name} is {values!r}, but other queries have a collection: {PER_QUERY}")
+        return self._group(values, name)
+
+    def _group(self, values: Any, name: str) -> Group:
+        """Read one flat collection of ids, or one mask."""
+        n_columns = len(self.columns) if hasattr(self.columns, "__len__") else len(self.space)
+        if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1 and len(values) != n_columns:
+            return Group(values)
+        refuse_mapping(values, name)
+        refuse_table(values, name)
+        labels = labels_of(values)
+        if hasattr(values, "__array__"):
+            values = as_array(values, name)
+        elif is_collection(values):
+            values = list(values)
+        if _is_mask(values):
+            marks = np.asarray(values, bool)
+            if marks.ndim > 1:
+                raise InputError(f"{name} is a boolean mask with the extra axes {marks.shape[1:]}")
+            return _at_positions(marks, self._mask_ids(len(marks), labels, name))
+        if is_collection(values) and len(values) == n_columns:
+            refuse_dense_row(values, name)
+        ids = as_ids(values, name, padded=True)
+        if ids.ndim > 1:
+            raise InputError(f"{name} must be a flat collection of ids, not one of shape {ids.shape}")
+        return Group(ids.reshape(-1))
+
+    def _table_selection(self, table: Any, name: str) -> Selection:
+        """Read a frame of flags, with a row for each query and a column for each item."""
+        marks = as_array(in_query_order(table, name, self.n_queries, self.query_labels), name)
+        if marks.dtype != bool:
+            refuse_table(table, name)
+        self._require_one_for_each_query(marks, name)
+        column_ids = self._mask_ids(marks.shape[1], None if labels_of(table) is None else table.columns, name)
+        return [_at_positions(row, column_ids) for row in marks]
+
+    def _sparse_selection(self, matrix: Any, name: str) -> Selection:
+        """Select the columns of the non-zero entries in each row; in the only row, for a one-dimensional array."""
+        if matrix.shape[:-1] not in ((self.n_queries,), ()):
+            due = (self.n_queries, len(self.space))
+            raise InputError(f"{name} must have shape {due}, a row a query, not {matrix.shape}")
+        column_ids = self._column_ids(matrix.shape[-1], name, f"a sparse matrix of shape {matrix.shape}")
+        # Marked before repeats are summed, which could cancel or overflow.
+        marks = matrix.reshape(-1, matrix.shape[-1]).copy()
+        marks = marks if marks.format in ("coo", "csr", "csc") else marks.tocsr()
+        marks.data = marks.data != 0
+        marks = marks.tocsr()
+        marks.eliminate_zeros()
+        return [_at_positions(row, column_ids) for row in np.split(marks.indices.astype(np.int64), marks.indptr[1:-1])]
+
+    def _mask_ids(self, size: int, labels: Labels, name: str) -> Array | None:
+        """Return the id of each entry of a mask, which is its label if those are ids; None for the model's order."""
+        are_named = self.columns is not None and labels is not None and np.array_equal(labels, np.arange(size))
+        if labels is not None and not are_named:
+            positions = item_positions(labels, name, len(self.space), self.space.positions_of)
+            if positions is not None:
+                return None if np.array_equal(positions, np.arange(len(self.space))) else as_ids(labels, name)
+        return self._column_ids(size, name, f"a boolean mask of shape ({size},)")
+
+    def _column_ids(self, n_columns: int, name: str, what: str) -> Array | None:
+        """Return the id of each column of a positional filter; None if they are the model's ids in order."""
+        columns = self.columns
+        if columns is not None:
+            if isinstance(columns, set | frozenset) or not is_collection(columns) or len(columns) != n_columns:
+                raise InputError(f"{name} is {what}, so columns must list {n_columns} ids, in order")
+            if self.space.is_own_ids(columns):
+                return None
+            return as_array(columns, "columns") if hasattr(columns, "__array__") else np.fromiter(columns, object)
+        if n_columns != len(self.space):
+            raise InputError(
+                f"{name} is {what}, but there are {len(self.space)} items in the whole model; name its columns with "
+                "columns=, such as columns=view.ids"
+            )
+        if self.space.columns_moved:
+            raise InputError(
+                f"{name} goes by place, but the model has had {n_columns} items in more than one order: name the ids "
+                "that it was made for with columns=, which is columns=model.ids if it was made just now"
+            )
+        return None
 
 
 def standing_groups(allow: Any, exclude: Any, space: ItemSpace, columns: Any) -> dict[str, Group]:
     """Check the filters of `where`, which hold for every query."""
+    reader = FilterReader(space, 1, None, columns)
     groups = {}
     for name, values in {"allow": allow, "exclude": exclude}.items():
-        if values is not None and (group := as_selection(values, name, 1, space, columns)[0]) is not None:
+        group = None if values is None else reader.selection(values, name)[0]
+        if group is not None:
             groups[name] = group
     return groups
 
 
-def as_boosts(values: Any, n_queries: int) -> Boosts:
-    if hasattr(values, "items") and not (hasattr(values, "dtype") and values.dtype == object):  # a dict or a Series
-        return [_boost(values, "boost")]
-    entries = list(values) if _is_collection(values) else [values]
-    if len(entries) != n_queries or not all(one is None or hasattr(one, "items") for one in entries):
-        raise InputError(f"boost must be one mapping from id to number, or a list of {n_queries}, one for each query")
-    return [_boost({} if one is None else one, f"boost for query {at}") for at, one in enumerate(entries)]
-
-
-def _boost(mapping: Any, name: str) -> tuple[Array, Float64]:
-    pairs = list(mapping.items())
-    ids, amounts = as_ids([key for key, _ in pairs], name), as_real([value for _, value in pairs], name).astype(float)
-    if ids.ndim != 1 or amounts.shape != ids.shape or len(set(ids.tolist())) < len(ids):
-        raise InputError(f"{name} must map each id, once, to one number")
-    if not (finite := amounts < 1e100).all():
-        raise InputError(
-            f"{name} gives {amounts[~finite][0]} for {ids[~finite].item(0)!r}; use -inf or a number under 1e100"
-        )
-    return ids, amounts
-
-
-def _is_collection(value: Any) -> bool:
+def is_collection(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
-
-
-def _holds_collections(values: Any) -> bool:
-    examples = {type(one): one for one in values}
-    return any(map(_is_collection, examples.values()))
-
-
-def _query_group(values: Any, name: str, space: ItemSpace, columns: Any) -> Group | None:
-    # A join leaves NaN for a user with no history. For `allow` that could mean everything or nothing.
-    if values is None or (name.startswith("exclude") and isinstance(values, float) and math.isnan(values)):
-        return None
-    if not _is_collection(values):
-        raise InputError(f"{name} is {values!r}, but other queries have a collection: {_PER_QUERY}")
-    return _group(values, name, space, columns)
-
-
-def _group(values: Any, name: str, space: ItemSpace, columns: Any) -> Group:
-    n_columns = (space.n_items, space.view_size, None if columns is None else len(columns))
-    if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1 and len(values) not in n_columns:
-        return Group(values)
-    if hasattr(values, "__array__"):
-        values = as_array(values, name)
-    elif _is_collection(values):
-        values = list(values)
-    if _is_mask(values):
-        if values_shape := np.shape(values)[1:]:
-            raise InputError(f"{name} is a boolean mask with the extra axes {values_shape}")
-        marks = np.asarray(values, bool)
-        return _at_positions(
-            marks, _column_ids(len(marks), name, space, columns, f"a boolean mask of shape {marks.shape}")
-        )
-    size = len(values) if isinstance(values, list) or np.ndim(values) == 1 else 0
-    if size > 2 and size in n_columns and np.asarray(values[:1]).dtype.kind in "iuf" and np.isin(values, (0, 1)).all():
-        raise InputError(
-            f"{name} has a 0 or a 1 for each item, so it looks like a mask, but numbers here are ids: pass a boolean "
-            "array, such as np.asarray(mask, bool)"
-        )
-    ids = as_ids(values, name, padded=True)
-    if ids.ndim > 1:
-        raise InputError(f"{name} must be a flat collection of ids, not one of shape {ids.shape}")
-    return Group(ids.reshape(-1))
 
 
 def _is_mask(values: Any) -> bool:
     if isinstance(values, np.ndarray) and values.dtype.kind != "O":
         return values.dtype.kind == "b" and values.ndim > 0
-    if not _is_collection(values) or not len(values) or not isinstance(values[0], bool | np.bool_):
+    if not is_collection(values) or not len(values) or not isinstance(values[0], bool | np.bool_):
         return False
     return set(map(type, values)) <= {bool, np.bool_}
 
 
-def _column_ids(n_columns: int, name: str, space: ItemSpace, columns: Any, what: str) -> Array | None:
-    """Return the id of each column of a positional filter; None if they are the model's ids in order."""
-    if columns is not None:
-        if isinstance(columns, set | frozenset) or not _is_collection(columns) or len(columns) != n_columns:
-            raise InputError(f"{name} is {what}, so columns must list {n_columns} ids, in order")
-        return as_array(columns, "columns") if hasattr(columns, "__array__") else np.fromiter(columns, object)
-    if n_columns == space.n_items:
-        if space.columns_moved:
-            warnings.warn(
-                f"{name} is positional, but items have been removed and added since the model last had {n_columns}, so "
-                "its columns may have moved: name them with columns=",
-                stacklevel=1,
-            )
-        return None
-    if n_columns == space.view_size and space.view_ids is not None:
-        return space.view_ids()
-    raise InputError(f"{name} is {what}, but there are {space.n_items} items; name its columns with columns=")
-
-
 def _at_positions(positions: Array, column_ids: Array | None) -> Group:
     return Group(positions, by_position=True) if column_ids is None else Group(as_ids(column_ids[positions], "columns"))
-
-
-def _sparse_selection(matrix: Any, name: str, n_queries: int, space: ItemSpace, columns: Any) -> Selection:
-    """Select the columns of the non-zero entries in each row; in the only row, for a one-dimensional array."""
-    if matrix.shape[:-1] not in ((n_queries,), ()):
-        raise InputError(f"{name} must have shape ({n_queries}, {space.n_items}), a row a query, not {matrix.shape}")
-    column_ids = _column_ids(matrix.shape[-1], name, space, columns, f"a sparse matrix of shape {matrix.shape}")
-    # Marked before repeats are summed, which could cancel or overflow.
-    marks = matrix.reshape(-1, matrix.shape[-1]).copy()
-    marks = marks if marks.format in ("coo", "csr", "csc") else marks.tocsr()
-    marks.data = marks.data != 0
-    marks = marks.tocsr()
-    marks.eliminate_zeros()
-    return [_at_positions(row, column_ids) for row in np.split(marks.indices.astype(np.int64), marks.indptr[1:-1])]

@@ -10,14 +10,14 @@ import numpy as np
 
 from softdraw._base.ids import IdTable
 from softdraw._base.lazy import cached
-from softdraw._base.types import Float32, Float64
-from softdraw._engine.added import AddedRows
+from softdraw._base.types import Float32, Float64, Int64
 from softdraw._engine.biases import shifted_bias, usual_shift
 from softdraw._engine.columns import ColumnScales
 from softdraw._engine.envelope import Bounds, require_guarantee
 from softdraw._engine.search_bounds import SearchBounds, SearchMatrix
 from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
+from softdraw._loglinear.query_moments import QueryMoments
 from softdraw._storage.fingerprints import digest
 from softdraw.plugin._index import BuildContext, MIPSIndex
 from softdraw.plugin._registry import dense_backend, indexed_backend, load_index
@@ -48,6 +48,8 @@ class IndexedRows:
         The backend as the user named it, which may be "auto", and the one in use.
     max_norm
         At least the length of the longest row.
+    query_moments
+        Those of the typical queries, if any were given. `context` has stand-ins for the queries themselves.
     shift
         The engine takes this from every bias.
     """
@@ -59,6 +61,7 @@ class IndexedRows:
     requested: str
     backend: str
     context: BuildContext
+    query_moments: QueryMoments | None
     index: MIPSIndex
     bounds: Bounds
     shift: float
@@ -75,12 +78,27 @@ class IndexedRows:
         max_norm: float,
         requested: str,
         context: BuildContext,
+        query_moments: QueryMoments | None,
     ) -> "IndexedRows":
         backend = choose_backend(*features.shape) if requested == "auto" else requested
         started = time.perf_counter()
+        stand_ins = None if query_moments is None else query_moments.stand_ins()
+        context = dataclasses.replace(context, typical_queries=stand_ins)
         index, bounds, shift = open_index(backend, features, bias, context, lambda kind, *given: kind.build(*given))
-        seconds = time.perf_counter() - started
-        return cls(features, bias, ids, max_norm, requested, backend, context, index, bounds, shift, seconds)
+        return cls(
+            features=features,
+            bias=bias,
+            ids=ids,
+            max_norm=max_norm,
+            requested=requested,
+            backend=backend,
+            context=context,
+            query_moments=query_moments,
+            index=index,
+            bounds=bounds,
+            shift=shift,
+            build_seconds=time.perf_counter() - started,
+        )
 
     @cached
     def table(self) -> RowTable:
@@ -91,12 +109,12 @@ class IndexedRows:
         return ColumnScales.of(self.features)
 
     @cached
-    def no_added_rows(self) -> AddedRows:
-        return AddedRows.none(self.features)
-
-    @cached
     def n_possible(self) -> int:
         return len(self.features) if self.bias is None else int(np.count_nonzero(self.bias > -np.inf))
+
+    @cached
+    def n_biased(self) -> int:
+        return 0 if self.bias is None else count_biased(self.bias)
 
     @property
     def digest(self) -> int:
@@ -108,6 +126,14 @@ class IndexedRows:
     def remember_digest(self, total: int) -> None:
         self._digest.append(total)
 
+    def index_without(self, rows: Int64) -> MIPSIndex | None:
+        """Return the index to save once `rows` have been removed; None if it must be built again."""
+        if not len(rows):
+            return self.index
+        source = self.bounds.index_without if isinstance(self.bounds, SearchBounds) else self.index.without
+        index: MIPSIndex | None = source(rows)
+        return index
+
     def solver(self, settings: Mapping[str, Any] | None) -> Solver:
         key = repr(settings) if settings else ""
         if key not in self._solvers:
@@ -117,6 +143,10 @@ class IndexedRows:
 
     def bounds_for(self, settings: Mapping[str, Any] | None) -> Bounds:
         return self.solver(settings).bounds if settings else self.bounds
+
+
+def count_biased(bias: Float64) -> int:
+    return int(np.count_nonzero(np.isfinite(bias) & (bias != 0)))
 
 
 def open_index(

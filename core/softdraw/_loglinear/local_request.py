@@ -1,5 +1,6 @@
 """Answer a call from a catalogue in this process, by making jobs of its queries."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ from softdraw._loglinear.probabilities import first_places
 from softdraw._loglinear.request import Request
 from softdraw._loglinear.row_filters import NO_FILTER, RowFilters
 from softdraw._loglinear.scope import Scope
+from softdraw._loglinear.streams import request_keys
 from softdraw._loglinear.truncation import kept_places
 
 T = TypeVar("T")
@@ -51,6 +53,9 @@ class LocalRequest(Request):
         self.guarantee, self.version, self.n_items = guarantee, scope.catalogue.version, scope.solver.n_rows
         self.fingerprint = scope.catalogue.fingerprint
         self._filters = RowFilters(scope, arguments, self.find)
+        if arguments.seeded:
+            keys = request_keys(arguments, scope.digest, self._filters.digests())
+            self.arguments = dataclasses.replace(arguments, keys=keys)
         self.set_scales(self.solver.largest_score + (arguments.largest_boost() if arguments.boosts else 0.0))
 
     def with_arguments(self, arguments: Arguments) -> "LocalRequest":

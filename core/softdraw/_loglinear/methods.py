@@ -20,7 +20,8 @@ class SoftmaxModel(ABC):
 
     - `theta` has shape (d,), or (B, d) for a batch; results then gain a leading axis B.
     - `seed` is an int, a NumPy Generator, one int for each query, or None for fresh entropy. With one int for each,
-      a query's result does not depend on its batch or on the threads.
+      a query's result does not depend on its batch or on the threads. The noise also depends on θ, the conditions and
+      the catalogue, so one seed may serve any number of different requests.
     - `rtol` is the relative standard error wanted for Z; 0 computes in full.
     - `conditions` are the keyword arguments of `Conditions`, which shape the law.
 
@@ -55,7 +56,7 @@ class SoftmaxModel(ABC):
             If false, the draws are an ordered Plackett-Luce slate: each slot follows P over the items not yet drawn.
         propensities, rtol
             Whether to fill in the result's `log_prob`, from the same pass over the index; and the relative standard
-            error wanted for its Z.
+            error wanted for its Z. An approximate model refuses, since its draws do not follow those probabilities.
         seed
             An int, a NumPy Generator, one int for each query, or None for fresh entropy.
         **conditions
@@ -95,7 +96,7 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(3)).top([1, 3, 2], 2, exclude=[1]).ids
         array([2, 0])
         """
-        return answers.top(self._request(theta, conditions, 0, "top"), as_count(k, "k"))
+        return answers.top(self._request(theta, conditions, None, "top"), as_count(k, "k"))
 
     @lists_conditions
     def log_partition(
@@ -195,7 +196,7 @@ class SoftmaxModel(ABC):
         seed: Seed = None,
         **conditions: Unpack[Conditions],
     ) -> Estimate:
-        """Estimate 1 / P without bias. A barred item gives inf.
+        """Estimate 1 / P without bias. A barred item gives inf. An approximate model refuses.
 
         Parameters
         ----------

@@ -7,13 +7,16 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.ids import IdTable
+from softdraw._base.labels import rows_in_id_order
 from softdraw._base.results import Guarantee
+from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Filter, Float32, Float64, Ids, Seed
-from softdraw._base.validate import as_bias, as_count, as_features, as_flag, as_queries, checked_features
+from softdraw._base.validate import as_bias, as_copy, as_features, as_queries, checked_features
 from softdraw._loglinear import changes, saving
 from softdraw._loglinear.arguments import Conditions
 from softdraw._loglinear.audit import AuditReport, audit
@@ -21,6 +24,7 @@ from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.filterable import FilterableModel, View
 from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._loglinear.local_request import LocalRequest
+from softdraw._loglinear.query_moments import QueryMoments
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.tuning import best_settings
 from softdraw._loglinear.tuning_limits import Limits
@@ -63,22 +67,25 @@ class LogLinear(FilterableModel):
     Parameters
     ----------
     features
-        The items x_i, shape (N, d). A C-ordered float32 array is borrowed, and must not change afterwards unless
-        `copy` is true. Anything else is converted once.
+        The items x_i, shape (N, d). They are held as float32.
     bias
         b_i, shape (N,). −inf makes an item impossible.
     ids
-        N distinct strings or integers, in which every call speaks. The default is row numbers.
+        N distinct strings or integers, in which every call speaks. The default is row numbers. If the labels of a
+        pandas `features` or `bias` are these ids, it goes by label.
     backend, options
         A backend's name and its options. "auto" is always exact or certified.
     typical_queries
         Shape (M, d). A few hundred make the index faster on queries like them, and never affect correctness.
+        Only their mean and covariance are kept.
     threads
         The most that a call or the build uses. The default is every core that this process may use.
     copy
-        Whether to copy features that could be borrowed.
+        By default the features are copied, unless they cannot change: a read-only map of a file, or an array that
+        softdraw made. False borrows any C-ordered float32 array, which must then never change. True always copies.
     seed
-        Seeds the index.
+        Seeds the index, and is saved with it. The default is fresh entropy. "certified" holds for queries that are
+        chosen without knowing this seed.
 
     Examples
     --------
@@ -96,23 +103,22 @@ class LogLinear(FilterableModel):
         options: Mapping[str, Any] | None = None,
         typical_queries: ArrayLike | None = None,
         threads: int | None = None,
-        copy: bool = False,
-        seed: int = 0,
+        copy: bool | None = None,
+        seed: int | np.random.Generator | None = None,
     ) -> None:
-        matrix, max_norm = checked_features(features, "features", copy=as_flag(copy, "copy"))
+        features, bias = rows_in_id_order(ids, features, bias)
+        matrix, max_norm = checked_features(features, "features", copy=as_copy(copy))
         n_rows, width = matrix.shape
         offsets = None if bias is None else as_bias(bias, n_rows)
         table = IdTable.checked(ids, n_rows)
-        typical = None
+        moments = None
         if typical_queries is not None:
-            typical = as_features(as_queries(typical_queries, width, "typical_queries")[0], "typical_queries")
+            typical = as_queries(typical_queries, width, "typical_queries")[0].astype(np.float32)
+            moments = QueryMoments.of(as_features(typical, "typical_queries"))
         context = BuildContext(
-            seed=as_count(seed, "seed", minimum=0),
-            threads=thread_count(threads),
-            options=as_options(options, backend),
-            typical_queries=typical,
+            seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
-        catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context))
+        catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments))
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
         self._start(Snapshot.of(catalogue, None, context.threads))
 
@@ -203,7 +209,7 @@ class LogLinear(FilterableModel):
         Parameters
         ----------
         queries
-            Shape (B, d). A few hundred suit the default limits, and too few for the limits get a warning.
+            Shape (B, d). A few hundred suit the default limits, and too few to check the limits are an error.
         max_tv
             The limit on the mean total variation from the softmax. If no settings keep to the limits, that is an error.
         temperature
@@ -228,7 +234,7 @@ class LogLinear(FilterableModel):
         ids
             Shape (n,): new ids, of the kind that the model has.
         features, bias
-            Shapes (n, d) and (n,). The default bias is 0.
+            Shapes (n, d) and (n,). The bias may be left out, and is then 0, only if the model's items have none.
 
         Examples
         --------
@@ -290,6 +296,9 @@ class LogLinear(FilterableModel):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the current version, with its changes and tuned settings, for `softdraw.load`.
+
+        The ids, features and codes of removed items are left out. A search library's own files may keep a removed row
+        until `compact`.
 
         Parameters
         ----------

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.envelope import NO_ROWS
 from softdraw._engine.job import RowFilter
 from softdraw._loglinear.arguments import Arguments
 from softdraw._loglinear.filters import NO_SELECTION, Selection
 from softdraw._loglinear.plans import NO_BOOST, RowBoost, allowed_from
 from softdraw._loglinear.scope import Scope
+from softdraw._loglinear.streams import digest, set_digest
 
 NO_FILTER = RowFilter()
 _NO_ROWS: list[Array | None] = [None]
@@ -39,6 +41,19 @@ class RowFilters:
 
     def boost(self, at: int) -> RowBoost:
         return self._boosts[at % len(self._boosts)]
+
+    def digests(self) -> list[list[bytes]]:
+        """Describe the exclusions, the allowed rows and the boosts: each for every query, or once for all."""
+        excluded = [self._digest(NO_ROWS if rows is None else rows) for rows in self._excluded]
+        allowed = [b"all" if rows is None else self._digest(rows) for rows in self._allowed]
+        boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
+        return [excluded, allowed, boosts]
+
+    def _digest(self, rows: Array) -> bytes:
+        scope = self._scope
+        if rows.dtype == bool:
+            rows = scope.own_mask(scope.catalogue.row_mask(rows))
+        return set_digest(rows, scope.solver.n_rows)
 
     def own_bytes(self, row_filter: RowFilter) -> int:
         """Return the memory that one query's filter takes, besides what all queries share."""

@@ -1,5 +1,6 @@
 """Take a `Catalogue` apart for storage, and put it together again."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,9 +10,12 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids
+from softdraw._base.types import Float32
 from softdraw._loglinear.catalogue import Catalogue, Changes
-from softdraw._loglinear.changes import with_rows, without_rows
+from softdraw._loglinear.changes import compact, with_rows, without_rows
+from softdraw._loglinear.erasure import erased_features, erased_ids
 from softdraw._loglinear.indexed_rows import IndexedRows, open_index
+from softdraw._loglinear.query_moments import QueryMoments
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.parts import Parts, Reader, row_parts, stored_rows
 from softdraw._storage.record import RECORD, Field, Record, wrong_field
@@ -30,14 +34,24 @@ _FIELDS = {
 _OPTIONAL_FIELDS = (
     {"settings": Field(dict)},
     {"fingerprint": Field(str)},
-    {"columns_moved": Field(bool)},
+    {"earlier_sizes": Field(list), "stale_sizes": Field(list)},
+    {"columns_moved": Field(bool)},  # format 2
     {"n_added": Field(int), "added_max_norm": Field(float)},
 )
 
 
 def parts_of(catalogue: Catalogue, settings: dict[str, Any] | None) -> Parts:
-    base, changes, typical = catalogue.base, catalogue.changes, catalogue.base.context.typical_queries
-    rows, arrays = row_parts(base.features, base.bias, base.ids)
+    """Return what to save, which holds no removed item's id or features, and no query."""
+    index = catalogue.base.index_without(catalogue.removed[catalogue.removed < len(catalogue.base.features)])
+    if index is None:
+        catalogue = dataclasses.replace(compact(catalogue), version=catalogue.version)
+        index = catalogue.base.index
+    base = catalogue.base
+    changes = catalogue.changes
+    moments = base.query_moments
+    rows, arrays = row_parts(
+        erased_features(catalogue, base.features, 0), base.bias, erased_ids(catalogue, base.ids, 0)
+    )
     record = {
         "model": "LogLinear",
         **rows,
@@ -49,21 +63,24 @@ def parts_of(catalogue: Catalogue, settings: dict[str, Any] | None) -> Parts:
         "guarantee": base.bounds_for(settings).guarantee,
         "version": catalogue.version,
         "max_norm": base.max_norm,
-        "n_typical_queries": 0 if typical is None else len(typical),
+        "n_typical_queries": 0 if moments is None else moments.n_queries,
         "build_seconds": base.build_seconds,
         "fingerprint": catalogue.fingerprint,
-        **({"columns_moved": True} if len(catalogue) in catalogue.stale_sizes else {}),
+        "earlier_sizes": sorted(catalogue.earlier_sizes),
+        "stale_sizes": sorted(catalogue.stale_sizes),
         **({"settings": settings} if settings else {}),
     }
-    if typical is not None:
-        arrays["typical_queries"] = typical
+    if moments is not None:
+        arrays["query_moments"] = moments.rows
     if changes is not None:
+        n_base = len(base.features)
         record |= {"n_added": len(changes.added), "added_max_norm": changes.max_norm}
-        arrays |= {"added_features": changes.added.features, "added_bias": changes.added.bias}
+        arrays["added_features"] = erased_features(catalogue, changes.added.features, n_base)
+        arrays["added_bias"] = changes.added.bias
         arrays["order"] = catalogue.order
         added_ids = changes.ids.astype(object, copy=False) if base.ids.is_text else changes.ids
-        arrays |= id_arrays(IdTable(len(added_ids), added_ids), "added_ids")
-    return Parts(record, arrays, base.index.save)
+        arrays |= id_arrays(erased_ids(catalogue, IdTable(len(added_ids), added_ids), n_base), "added_ids")
+    return Parts(record, arrays, index.save)
 
 
 def _own_fields(content: Mapping[str, Any]) -> dict[str, Field]:
@@ -73,8 +90,8 @@ def _own_fields(content: Mapping[str, Any]) -> dict[str, Field]:
 
 def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: int) -> Catalogue:
     features, bias, ids = stored_rows(record, arrays)
-    n_typical, backend = record["n_typical_queries"], record["backend"]
-    typical = arrays.get("typical_queries", "f4", n_typical, record["width"]) if n_typical else None
+    backend = record["backend"]
+    moments, typical = _typical_queries(record, arrays)
     context = BuildContext(seed=record["seed"], threads=threads, options=record["options"], typical_queries=typical)
     index, bounds, shift = open_index(
         backend, features, bias, context, lambda kind, *given: kind.load(index_folder, *given)
@@ -87,6 +104,7 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         requested=record["requested_backend"] or backend,
         backend=backend,
         context=context,
+        query_moments=moments,
         index=index,
         bounds=bounds,
         shift=shift,
@@ -101,8 +119,36 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         if not re.fullmatch("[0-9a-f]{16}", record["fingerprint"]):
             raise wrong_field("fingerprint", arrays.folder / RECORD)
         base.remember_digest(int(record["fingerprint"], 16) - (changes.digest if changes else 0))
-    stale = frozenset([record["n_items"]] if record.get("columns_moved") else [])
-    return Catalogue(base, changes, record["version"], stale, stale)
+    return Catalogue(base, changes, record["version"], *_sizes(record, arrays.folder / RECORD))
+
+
+def _typical_queries(record: Record, arrays: StoredArrays) -> tuple[QueryMoments | None, Float32 | None]:
+    """Return the queries' moments, and the queries that the index was built with."""
+    n_queries = record["n_typical_queries"]
+    width = record["width"]
+    if not n_queries:
+        return None, None
+    name = "typical_queries" if "typical_queries" in arrays else "query_moments"
+    rows = arrays.get(name, "f4", n_queries if name == "typical_queries" else min(n_queries, width + 1), width)
+    if not np.isfinite(rows).all():
+        raise arrays.damaged(name, "it holds NaN or an infinite value")
+    if name == "typical_queries":  # formats 1 and 2 stored the queries themselves
+        return QueryMoments.of(rows), rows
+    moments = QueryMoments(n_queries, rows)
+    return moments, moments.stand_ins()
+
+
+def _sizes(record: Record, path: Path) -> tuple[frozenset[int], frozenset[int]]:
+    """Return the catalogue's `earlier_sizes` and `stale_sizes`."""
+    if "stale_sizes" not in record:
+        # Formats 1 and 2 tell only of the present size, and of the size at the build.
+        has_removed = record["n_items"] < record["n_rows"]
+        stale = [record["n_items"]] * record.get("columns_moved", False) + [record["n_rows"]] * has_removed
+        return frozenset([*stale, record["n_rows"]]), frozenset(stale)
+    for name in ("earlier_sizes", "stale_sizes"):
+        if not all(type(size) is int for size in record[name]):
+            raise wrong_field(name, path)
+    return frozenset(record["earlier_sizes"]), frozenset(record["stale_sizes"])
 
 
 def _changes(base: IndexedRows, record: Record, arrays: StoredArrays) -> Changes:
@@ -125,8 +171,11 @@ def _changes(base: IndexedRows, record: Record, arrays: StoredArrays) -> Changes
     places, preceding = np.zeros(n_added), np.maximum.accumulate(np.where(in_base, order, -1))[~in_base]
     places[order[~in_base] - record["n_rows"]] = preceding + np.arange(1, len(preceding) + 1) / (len(preceding) + 1)
     own_ids = as_ids(ids.take(np.arange(n_added))) if n_added else base.ids.take(np.arange(0))
-    changes = with_rows(base, Changes.none(base), own_ids, added, bias, places, record["added_max_norm"])
-    return without_rows(Catalogue(base, changes), np.flatnonzero(~named))
+    # The indexed rows go first, so that the added ones are coded only once.
+    removed_base, removed_added = np.split(np.flatnonzero(~named), [record["n_rows"] - np.count_nonzero(in_base)])
+    changes = without_rows(Catalogue(base), removed_base)
+    changes = with_rows(base, changes, own_ids, added, bias, places, record["added_max_norm"])
+    return without_rows(Catalogue(base, changes), removed_added)
 
 
 READER = Reader(_own_fields, _restore)

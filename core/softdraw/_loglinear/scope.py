@@ -22,6 +22,11 @@ class Scope:
         """Whether the model has no index. A view may take the dense product too, but keeps its model's guarantee."""
         return self.catalogue.base.bounds.fill_cost == math.inf
 
+    @property
+    def digest(self) -> bytes:
+        """Describes the items that a request may return."""
+        return self.catalogue.fingerprint.encode()
+
     def own_rows(self, rows: Int64) -> Int64:
         """Return the solver's row for each of the catalogue's: −1 for one that it lacks, and for −1."""
         return rows

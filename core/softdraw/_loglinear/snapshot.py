@@ -41,7 +41,7 @@ class Snapshot(SoftmaxModel):
 
     def request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
         scope = Scope(self.catalogue, self.catalogue.solver(self.settings))
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self.catalogue.space)
+        arguments = Arguments.checked(theta, conditions, seed, purpose, self.catalogue)
         return LocalRequest(scope, self.execution, arguments, scope.solver.bounds.guarantee)
 
     _request = request

@@ -18,6 +18,7 @@ from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.indexed_rows import IndexedRows
 from softdraw._loglinear.scope import Scope
+from softdraw._loglinear.streams import digest, set_digest
 
 # Up to this size a copy of the features is read sooner than an index's fixed costs are paid.
 MOST_COPIED_BYTES = 12 << 20
@@ -53,6 +54,11 @@ class IdSet(NamedTuple):
     def passes(self, ids: Array) -> Array:
         return np.asarray((is_among(self.table.find(ids), self.rows) | (self.others.find(ids) >= 0)) == self.allows)
 
+    def detached(self) -> "IdSet":
+        """Return the same filter without the id table, which may hold items that have since been removed."""
+        ids = join_ids(self.table.take(self.rows), self._other_ids())
+        return IdSet(IdTable(0), NO_ROWS, IdTable(len(ids), ids), self.allows)
+
     def _other_ids(self) -> Array:
         return self.others.take(np.arange(self.others.n_rows))
 
@@ -74,6 +80,7 @@ class BaseSubset:
             own[one.base_rows(base)] = one.allows
             marks &= own
         self.size = int(np.count_nonzero(marks))
+        self.digest = set_digest(marks, n_base)
         self.solver, self.rows, self.marks, self.excluded = None, NO_ROWS, None, None
         share, parent = self.size / n_base, base.solver(settings)
         if share <= _MOST_GATHERED_SHARE:
@@ -127,6 +134,14 @@ class ViewScope(Scope):
                 self.solver = subset.solver.changed(added, removed[removed >= 0], changes.max_norm)
         self.size = subset.size + len(self._added) - n_removed
 
+    @property
+    def digest(self) -> bytes:
+        return digest(super().digest, self.subset.digest, self._added_digest)
+
+    @cached
+    def _added_digest(self) -> bytes:
+        return digest(self._added.tobytes())
+
     def own_rows(self, rows: Int64) -> Int64:
         if self.subset.solver is None:
             return rows
@@ -175,7 +190,7 @@ class ViewCache:
         self._scope: ViewScope | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ViewCache, (self.filters,)
+        return ViewCache, (tuple(one.detached() for one in self.filters),)
 
     def scope(self, catalogue: Catalogue, settings: dict[str, Any] | None) -> ViewScope:
         # No lock: threads that race after a change each lay out the same thing.

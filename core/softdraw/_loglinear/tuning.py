@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,6 +39,11 @@ def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temper
         raise InputError(f"queries has {len(thetas)} rows, but tuning needs at least {_MIN_QUERIES}")
     candidates = [snapshot.with_settings(one) for one in (None, *base.bounds.settings())]
     bounds = [base.bounds.with_settings(one.settings) if one.settings else base.bounds for one in candidates]
+    if len(thetas) < limits.queries_needed and any(one.guarantee == "approximate" for one in bounds):
+        raise InputError(
+            f"{len(thetas)} queries are too few to be sure of {limits} on others: give at least "
+            f"{limits.queries_needed:,}, or allow more"
+        )
     judge = _Judge(requests_for(candidates[:1], thetas, temperature)[0], limits)
     draws = [functools.partial(candidate.sample, temperature=temperature) for candidate in candidates]
     errors, seconds, n_slower = dict[int, float](), dict[int, float](), 0
@@ -55,12 +59,6 @@ def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temper
         raise InputError(
             f"no settings of backend {base.backend!r} keep the total variation within {limits} on these queries; "
             'allow more, give more queries, or use backend="auto"'
-        )
-    if len(thetas) < limits.queries_needed and any(one.guarantee == "approximate" for one in bounds):
-        warnings.warn(
-            f"{len(thetas)} queries are too few to be sure of {limits} on others: give at least "
-            f"{limits.queries_needed:,}",
-            stacklevel=3,
         )
     finalists = sorted(sorted(seconds, key=seconds.__getitem__)[:_FINALISTS], key=lambda at: (errors[at], at))
     return candidates[finalists[_fastest([draws[at] for at in finalists], thetas)]].settings

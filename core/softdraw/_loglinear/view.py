@@ -9,7 +9,7 @@ from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Filter, Ids, Seed
 from softdraw._loglinear.arguments import Arguments, Conditions
 from softdraw._loglinear.filterable import View
-from softdraw._loglinear.filters import ItemSpace, standing_groups
+from softdraw._loglinear.filters import standing_groups
 from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.subsets import IdSet, ViewCache, ViewScope, standing_filter
@@ -47,8 +47,7 @@ class LocalView(View):
     def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
         snapshot, filters = self._current(), self._cache.filters
         catalogue = snapshot.catalogue
-        space = self._space(snapshot, self._scope(snapshot)) if filters else snapshot.catalogue.space
-        for name, (items, by_position) in standing_groups(allow, exclude, space, columns).items():
+        for name, (items, by_position) in standing_groups(allow, exclude, catalogue, columns).items():
             found = None if by_position else catalogue.find(items)
             if found is not None and ignore_unknown:
                 require_kind(items, catalogue.base.ids.is_text, name)
@@ -62,11 +61,8 @@ class LocalView(View):
     def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
         snapshot = self._current()
         scope = self._scope(snapshot)
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self._space(snapshot, scope))
+        arguments = Arguments.checked(theta, conditions, seed, purpose, snapshot.catalogue)
         return LocalRequest(scope, snapshot.execution, arguments, snapshot.guarantee)
 
     def _scope(self, snapshot: Snapshot) -> ViewScope:
         return self._cache.scope(snapshot.catalogue, snapshot.settings)
-
-    def _space(self, snapshot: Snapshot, scope: ViewScope) -> ItemSpace:
-        return ItemSpace(*snapshot.catalogue.space[:3], scope.size, lambda: scope.ids)

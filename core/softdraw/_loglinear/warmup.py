@@ -26,7 +26,7 @@ def warmup() -> None:
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     queries = _QUERY_LENGTH * rows[:16]
     for backend in ("quantized", "naive"):
-        model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1)
+        model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1, seed=0)
         _serve(model, queries)
         model.audit(queries[:1])
         with index_only():  # a filter that takes most of the mass away makes the index tighten its bounds

@@ -2,28 +2,40 @@
 
 import math
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array
-from softdraw._base.validate import read_only
+from softdraw._base.validate import read_only, row_chunks
 
-_BYTES_AT_ONCE = 1 << 24
 # A map holds a file descriptor for as long as it lives, which a small array is not worth.
 _LEAST_MAPPED_BYTES = 1 << 16
 
 
-def write_array(path: Path, array: Array) -> None:
+@dataclass(frozen=True)
+class ArrayInChunks:
+    """An array that is made a run of rows at a time, since all of it may not fit in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunk: Callable[[slice], Array]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.chunk(slice(*rows.indices(self.shape[0])))
+
+
+def write_array(path: Path, array: Array | ArrayInChunks) -> None:
     """Write a .npy file. `numpy.save` can miss a failed write of its last few bytes."""
-    array = np.ascontiguousarray(array)
-    content = array.reshape(-1).view(np.uint8)
+    header = {"descr": np.lib.format.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
     with path.open("xb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        for start in range(0, len(content), _BYTES_AT_ONCE):
-            file.write(content[start : start + _BYTES_AT_ONCE].data)
+        np.lib.format.write_array_header_1_0(file, header)
+        for rows in row_chunks(array.shape[0], math.prod(array.shape[1:])):
+            file.write(np.ascontiguousarray(array[rows]).data)
 
 
 def require_whole_arrays(folder: Path) -> None:
@@ -69,6 +81,9 @@ class StoredArrays:
 
     def __init__(self, arrays: Mapping[str, Array], folder: Path) -> None:
         self._arrays, self.folder = arrays, folder
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
 
     def get(self, name: str, dtypes: str, *shape: int | None) -> Array:
         """Return a read-only array of one of `dtypes`, such as "i8 u8". None in `shape` allows any length."""

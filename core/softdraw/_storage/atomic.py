@@ -18,6 +18,7 @@ from softdraw._storage.checksums import describe_files
 from softdraw._storage.failures import naming_failures
 from softdraw._storage.locks import claim, exclusive
 from softdraw._storage.manifest import DATA_NAME, MANIFEST, Manifest, NewerFormatError, read_manifest, write_json
+from softdraw._storage.permissions import Permissions
 
 R = TypeVar("R")
 LOCK = "softdraw.lock"
@@ -33,12 +34,14 @@ def replace_contents(folder: Path, write: Callable[[Path], None]) -> None:
         require_replaceable(folder)
         _remove_unused(folder)  # what a killed save left may be the room that this one needs
         data = folder / f"data-{secrets.token_hex(8)}"
-        data.mkdir()
+        permissions = Permissions(folder)
         try:
+            permissions.make_folder(data)
             write(data)
             write_json(data / MANIFEST, Manifest(data, describe_files(data)).as_json())
             for path in (*data.rglob("*"), data, folder):
                 _flush(path)
+            permissions.apply(data)
         except BaseException:
             shutil.rmtree(data, ignore_errors=True)
             raise

@@ -8,7 +8,7 @@ from typing import Any
 
 from softdraw._base.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "softdraw.json"
 SHARDS = "shards.json"
 DATA_NAME = re.compile(r"data-[0-9a-f]{16}")

@@ -9,16 +9,17 @@ import numpy as np
 from softdraw._base.ids import IdTable
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._base.version import __version__
-from softdraw._storage.arrays import StoredArrays, require_whole_arrays
+from softdraw._storage.arrays import ArrayInChunks, StoredArrays, require_whole_arrays
 from softdraw._storage.record import COMMON_FIELDS, Field, Record, checked_fields, wrong_field
 from softdraw._storage.stored_ids import id_arrays, kind_of, stored_ids
 
 State = TypeVar("State")
+Arrays = dict[str, Array | ArrayInChunks]
 
 
 class Parts(NamedTuple):
     record: Record
-    arrays: dict[str, Array]
+    arrays: Arrays
     save_index: Callable[[Path], None]
 
     def write_index(self, folder: Path) -> None:
@@ -51,7 +52,7 @@ class Reader(NamedTuple, Generic[State]):
         return record
 
 
-def row_parts(features: Float32, bias: Float64 | None, ids: IdTable) -> tuple[Record, dict[str, Array]]:
+def row_parts(features: Float32 | ArrayInChunks, bias: Float64 | None, ids: IdTable) -> tuple[Record, Arrays]:
     """Return the fields and the arrays that describe a model's rows."""
     n_rows, width = features.shape
     sizes = {"n_items": n_rows, "n_rows": n_rows, "width": width}

@@ -24,7 +24,8 @@ class Packed:
             self._parts.write_index(folder)
             # As arrays, which pickle's protocol 5 can send without a copy.
             files = {file: np.fromfile(folder / file, np.uint8) for file in file_names(folder)}
-        return _unpack, (self._reader, self._parts.record, self._parts.arrays, files, self._threads)
+        arrays = {name: array[:] for name, array in self._parts.arrays.items()}
+        return _unpack, (self._reader, self._parts.record, arrays, files, self._threads)
 
 
 def _unpack(

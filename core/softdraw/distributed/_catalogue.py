@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.ids import IdTable
 from softdraw._base.results import weakest
+from softdraw._base.types import Array, Int64
 from softdraw._engine.biases import BIAS_HEADROOM
-from softdraw._loglinear.filters import ItemSpace
 from softdraw._storage.fingerprints import as_fingerprint
-from softdraw.distributed._calls import ShardInfo, shard_digest
+from softdraw.distributed._calls import LocalShard, ShardInfo, shard_digest
 from softdraw.distributed._placement import Placement
 from softdraw.distributed._repeats import require_distinct_ids
 from softdraw.distributed._shard import Shard, Summary
@@ -22,6 +23,8 @@ class ShardedCatalogue:
 
     `numbered` says whether ids are row numbers across the shards; by default they are if no shard has other ids.
     """
+
+    columns_moved = False  # the items never change
 
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)
@@ -48,7 +51,6 @@ class ShardedCatalogue:
         self.largest_score = max(
             summary.largest_bias * BIAS_HEADROOM + 1e21 * summary.max_norm for summary in summaries
         )
-        self.space = ItemSpace(len(self), self.width)
         self.views: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         digests = placement.run(
             lambda submit: [submit.on_shard(at, shard_digest, info) for at, info in enumerate(self.infos)]
@@ -57,6 +59,30 @@ class ShardedCatalogue:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def positions_of(self, ids: Array) -> Int64:
+        """Return each id's place among the items of each shard in turn, or −1. That may take a round trip."""
+        if (ids.dtype.kind == "O") != (self.id_type.kind == "O"):
+            return np.full(ids.shape, -1)
+        if self.numbered:
+            return IdTable(len(self)).find(ids)
+        found = self.placement.run(
+            lambda submit: [submit.on_shard(at, _positions, info, ids) for at, info in enumerate(self.infos)]
+        )
+        positions = np.full(ids.shape, -1)
+        for start, (places, own_positions) in zip(self.starts, found, strict=False):
+            positions[places] = start + own_positions
+        return positions
+
+    def is_own_ids(self, ids: Any) -> bool:
+        return False  # no one place holds them
+
+
+def _positions(shard: Shard, info: ShardInfo, ids: Array) -> tuple[Int64, Int64]:
+    """Return which of the ids a shard has, and their positions in it."""
+    positions = LocalShard(shard, info).catalogue.positions_of(ids)
+    places = np.flatnonzero(positions >= 0)
+    return places, positions[places]
 
 
 def _describe(shard: Shard) -> Summary | None:

@@ -8,7 +8,7 @@ from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._storage.checksums import verify_files
 from softdraw._storage.manifest import SHARDS, Manifest, checked_format, read_json, write_json
 from softdraw.distributed._catalogue import ShardedCatalogue
-from softdraw.distributed._recipes import Recipe
+from softdraw.distributed._recipes import Recipe, Settings
 from softdraw.distributed._shard import Shard, Summary, require_same
 
 _FORMAT = 1
@@ -19,12 +19,12 @@ _SHARD_NAME = re.compile(r"(shard|impossible)-[0-9]{5,}")
 def write_shards(catalogue: ShardedCatalogue, data: Path) -> None:
     summaries = catalogue.summaries
     names = [f"{'shard' if one.n_possible else 'impossible'}-{at:05}" for at, one in enumerate(summaries)]
-    catalogue.placement.run(
+    checksums = catalogue.placement.run(
         lambda submit: [submit.on_shard(at, _save, summaries[at], data / name) for at, name in enumerate(names)]
     )
     shards = [
-        {"folder": name, "items": one.n_items, "checksum": one.checksum}
-        for name, one in zip(names, summaries, strict=True)
+        {"folder": name, "items": one.n_items, "checksum": checksum}
+        for name, one, checksum in zip(names, summaries, checksums, strict=True)
     ]
     ids = "rows" if catalogue.numbered else "stored"
     write_json(data / SHARDS, {"sharded_format": _FORMAT, "ids": ids, "shards": shards})
@@ -58,7 +58,14 @@ def _is_shard(entry: Any) -> bool:
     )
 
 
-def _save(shard: Shard, summary: Summary, folder: Path) -> None:
+def _save(shard: Shard, summary: Summary, folder: Path) -> int:
+    """Save one shard, and return the checksum that it will have when it is loaded."""
     if not folder.parent.is_dir():
         raise SoftdrawError(f"its worker cannot see {folder.parents[1]}: save where the client and all workers can")
     require_same(shard, summary).model.save(folder)
+    if summary.n_rows == summary.n_items:
+        return summary.checksum
+    # The checksum covers removed rows too, and the save has erased those.
+    saved = Shard(0, Settings(threads=1, verify=False), not summary.n_possible, folder, None, None).open()
+    assert saved is not None
+    return saved.summary.checksum

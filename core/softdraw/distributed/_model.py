@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
+from softdraw._base.seeds import index_seed
 from softdraw._base.types import Filter, Ids, Seed
-from softdraw._base.validate import as_count, as_non_negative, as_real
+from softdraw._base.validate import as_copy, as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._learning.sources import source_for
@@ -25,7 +26,7 @@ from softdraw._storage.manifest import Manifest
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._folder import read_shards, write_shards
 from softdraw.distributed._placement import Placement
-from softdraw.distributed._recipes import Recipe, Settings, recipes_for
+from softdraw.distributed._recipes import Recipe, Settings, is_dask_array, recipes_for
 from softdraw.distributed._request import ShardedRequest
 from softdraw.distributed._source import ShardSource
 from softdraw.distributed._view import ShardedView
@@ -43,8 +44,8 @@ class ShardedLogLinear(FilterableModel):
     ----------
     shards
         A list of arrays of shape (n, d), `Vectors`, vector files or saved indexes; or a Dask array, whose row chunks
-        are the shards. Only workers open paths. None may change while the model lives: lost shards are made again.
-        Every file of a saved index is checked against its checksum.
+        are the shards. Only workers open paths. A lost shard is made again, which is an error if its file or its
+        chunk has changed. Every file of a saved index is checked against its checksum.
     client
         A `distributed.Client`. The default is the current one.
     bias, ids
@@ -57,6 +58,8 @@ class ShardedLogLinear(FilterableModel):
         Keyword arguments of `read_vectors`, for every file.
     threads
         The most that one shard's build or call uses. Dask runs as many shards at once as a worker has threads.
+    copy
+        As for `LogLinear`: by default, the client keeps its own copy of each array that could change.
     timeout
         The seconds to wait while there is no worker, or a shard's worker is paused. It does not limit work.
 
@@ -85,17 +88,25 @@ class ShardedLogLinear(FilterableModel):
         typical_queries: ArrayLike | None = None,
         read_options: Mapping[str, Any] | None = None,
         threads: int = 1,
-        seed: int = 0,
+        copy: bool | None = None,
+        seed: int | np.random.Generator | None = None,
         timeout: float = 60.0,
     ) -> None:
-        typical = None if typical_queries is None else as_real(typical_queries, "typical_queries")
+        copy = as_copy(copy)
+        building = {
+            "backend": backend,
+            "options": as_options(options, backend),
+            "typical_queries": None if typical_queries is None else as_real(typical_queries, "typical_queries").copy(),
+            # The client has dealt with its own arrays, but a Dask chunk may be one that the user still holds.
+            "copy": copy if is_dask_array(shards) else False,
+        }
         settings = Settings(
             threads=as_count(threads, "threads"),
-            seed=as_count(seed, "seed", minimum=0),
-            building={"backend": backend, "options": as_options(options, backend), "typical_queries": typical},
+            seed=index_seed(seed),
+            building=building,
             reading=_as_read_options(read_options),
         )
-        self._catalogue = _open(client, recipes_for(shards, bias, ids), settings, timeout, None)
+        self._catalogue = _open(client, recipes_for(shards, bias, ids, copy), settings, timeout, None)
 
     @classmethod
     def load(
@@ -184,11 +195,11 @@ class ShardedLogLinear(FilterableModel):
 
     def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
         return ShardedView(
-            self._catalogue, [], standing_groups(allow, exclude, self._catalogue.space, columns), ignore_unknown
+            self._catalogue, [], standing_groups(allow, exclude, self._catalogue, columns), ignore_unknown
         )
 
     def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> ShardedRequest:
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue.space)
+        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue)
         return ShardedRequest(self._catalogue, arguments)
 
 

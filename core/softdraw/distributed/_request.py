@@ -11,11 +11,13 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import require_kind, require_known
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
+from softdraw._engine.envelope import NO_ROWS
 from softdraw._loglinear.arguments import Arguments
 from softdraw._loglinear.arrivals import Arrivals, earliest
 from softdraw._loglinear.filters import Group
 from softdraw._loglinear.masses import Mass, MassSpec, merged
 from softdraw._loglinear.request import Request
+from softdraw._loglinear.streams import digest, request_keys, set_digest
 from softdraw.distributed import _calls
 from softdraw.distributed._calls import Found, ShardCall, ViewRef
 from softdraw.distributed._catalogue import ShardedCatalogue
@@ -26,6 +28,7 @@ class StandingFilters:
 
     def __init__(self, catalogue: ShardedCatalogue, groups: list[tuple[str, Group]]) -> None:
         self.groups, self.token = groups, uuid.uuid4().hex
+        self.digest = digest(*(name.encode() + _group_digest(group, catalogue) for name, group in groups))
         catalogue.views[self.token] = self
 
 
@@ -37,6 +40,18 @@ class ShardedRequest(Request):
         self.guarantee, self.version, self.fingerprint = catalogue.guarantee, 0, catalogue.fingerprint
         self.n_items = len(catalogue)
         self.set_scales(catalogue.largest_score + arguments.largest_boost())
+        if arguments.seeded:
+            self.arguments = dataclasses.replace(arguments, keys=self._keys())
+
+    def _keys(self) -> list[int]:
+        """Tie the keys to all of the filters here: a shard sees only those of its own items."""
+        catalogue = self._catalogue
+        arguments = self.arguments
+        items = catalogue.fingerprint.encode() + (b"" if self._view is None else self._view.digest)
+        excluded = [_group_digest(group or Group(NO_ROWS), catalogue) for group in arguments.exclude]
+        allowed = [b"all" if group is None else _group_digest(group, catalogue) for group in arguments.allow]
+        boosts = [sorted(zip(ids.tolist(), amounts.tolist(), strict=True)) for ids, amounts in arguments.boosts]
+        return request_keys(arguments, items, [excluded, allowed, [ascii(one).encode() for one in boosts or [[]]]])
 
     def with_arguments(self, arguments: Arguments) -> "ShardedRequest":
         return ShardedRequest(self._catalogue, arguments, self._view)
@@ -103,6 +118,7 @@ class ShardedRequest(Request):
         temperatures = list(arguments.temperatures) * (len(self.colds) // max(len(arguments.temperatures), 1))
         return dataclasses.replace(
             arguments,
+            labels=None,  # workers need no pandas
             temperatures=[0.0 if cold else one for one, cold in zip(temperatures, self.colds, strict=True)],
             exclude=[group and self._within(group, number) for group in arguments.exclude],
             allow=[group and self._within(group, number) for group in arguments.allow],
@@ -123,3 +139,8 @@ class ShardedRequest(Request):
         return Group(
             items[start:stop] if items.dtype == bool else items[(items >= start) & (items < stop)] - start, True
         )
+
+
+def _group_digest(group: Group, catalogue: ShardedCatalogue) -> bytes:
+    are_ids = not group.by_position and not catalogue.numbered and len(group.items) > 0
+    return (b"ids" if are_ids else b"positions") + set_digest(group.items, len(catalogue))

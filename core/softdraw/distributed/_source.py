@@ -53,7 +53,7 @@ class ShardSource:
         return self._fetch(rows)[1].copy()
 
     def sample(self, theta: Float64) -> RowSample:
-        arguments = Arguments.checked(theta, {}, self._random, "fit", self._catalogue.space)
+        arguments = Arguments.checked(theta, {}, self._random, "fit", self._catalogue)
         parts = ShardedRequest(self._catalogue, arguments).ask(_sample, self._rtol)
         rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
         return RowSample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))

@@ -43,9 +43,9 @@ class ShardedView(View):
         return self._catalogue.fingerprint
 
     def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
-        own = standing_groups(allow, exclude, self._catalogue.space, columns)
+        own = standing_groups(allow, exclude, self._catalogue, columns)
         return ShardedView(self._catalogue, self._filters.groups, own, ignore_unknown)
 
     def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> ShardedRequest:
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue.space)
+        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue)
         return ShardedRequest(self._catalogue, arguments, self._filters)

@@ -14,6 +14,7 @@ from softdraw._base.errors import InputError, PluginError
 from softdraw._base.threads import blas_threads, map_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_count, as_features, as_non_negative
+from softdraw._engine.job import is_among
 from softdraw._storage.checksums import describe_files, verify_files
 from softdraw._storage.manifest import checked_format, read_json, write_json
 from softdraw._storage.record import Field, checked_fields, wrong_field
@@ -107,6 +108,7 @@ class CandidateIndex(MIPSIndex):
         self._effort = _as_effort(self.options["effort"])
         self._threads = as_count(context.threads, "threads")
         self._indexed, self._outliers = False, np.empty(0, np.int64)
+        self._removed = np.empty(0, np.int64)
         self.validate_options()
 
     def validate_options(self) -> None:
@@ -167,6 +169,12 @@ class CandidateIndex(MIPSIndex):
         changed._effort = _as_effort(settings.get("effort", self._effort))
         return changed
 
+    def without(self, rows: Int64) -> Self:
+        """Return an index that drops `rows` from the candidates. The library's own files may still hold them."""
+        changed = copy.copy(self)
+        changed._removed = rows
+        return changed
+
     def save(self, folder: Path) -> None:
         """Call `write` on `folder`, which must exist and be empty, and record the files' checksums."""
         folder = Path(folder).absolute()
@@ -217,7 +225,14 @@ class CandidateIndex(MIPSIndex):
 
     def _dense_search(self, queries: Float32, k: int) -> Neighbors:
         with blas_threads(self._threads):
-            return dense_search(self._features, queries, k)
+            found = dense_search(self._features, queries, k + len(self._removed))
+        if not len(self._removed):
+            return found
+        is_removed = np.isin(found.rows, self._removed)
+        found.rows[is_removed] = -1
+        found.scores[is_removed] = -np.inf
+        kept = np.argsort(is_removed, axis=1, kind="stable")[:, :k]
+        return Neighbors(np.take_along_axis(found.rows, kept, 1), np.take_along_axis(found.scores, kept, 1))
 
     def _fill(self, found: Neighbors, queries: Float64, positions: Int64) -> list[int]:
         """Write the answers to the queries at `positions` into `found`. Return the positions that came up short."""
@@ -231,6 +246,8 @@ class CandidateIndex(MIPSIndex):
                 if (n_answers := n_answers + 1) > len(asked):
                     break
                 position, rows = asked[n_answers - 1], distinct_rows(candidates, self._outliers, self.n_rows)
+                if len(self._removed):
+                    rows = rows[~is_among(rows, self._removed)]
                 if len(rows) < k:
                     pending.append(position)
                 else:

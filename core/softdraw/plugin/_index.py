@@ -176,6 +176,15 @@ class MIPSIndex(ABC):
             raise InputError(f"{type(self).__name__} has no search settings, but got {sorted(settings)}")
         return self
 
+    def without(self, rows: Int64) -> Self | None:
+        """Return the index to use and save once the model has removed `rows`, which are in order; or None.
+
+        Returning an index promises that `load` still works when the features of those rows have been replaced by
+        others, as they are in a saved folder. Its files should hold as little of the rows as they can. With None, the
+        default, a model that has removed rows builds a new index whenever it is saved or pickled.
+        """
+        return None
+
     def bounds(self, bias: Float64 | None) -> "Bounds":
         """Return the source of this index's own envelopes, if it declares `bounds`. Provisional.
 

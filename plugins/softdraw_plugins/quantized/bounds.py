@@ -14,6 +14,7 @@ from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, Envelope, Lay
 from softdraw_plugins.quantized import filling
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.lengths import lengths_for
+from softdraw_plugins.quantized.removal import RowSlots, setup_without
 from softdraw_plugins.quantized.state import Setup, Workspace, row_scan_costs, setup_for, tuned_setup
 from softdraw_plugins.quantized.subsets import gathered_codes
 
@@ -43,10 +44,14 @@ class QuantizedBounds(Bounds):
         self.fill_cost = _USUAL_SCAN_SHARE * self._scan_cost + self._fixed_cost
         # Made on first use, so that a saved model opens without a pass over its bias. Tuned copies share it.
         self._untuned_setup = functools.cache(functools.partial(setup_for, codes, features, bias, stored))
+        self._slots = functools.cache(functools.partial(RowSlots, codes, self.layout.n_rows))
+        self._removed = NO_ROWS
 
     @cached
     def _setup(self) -> Setup:
         setup, settings = self._untuned_setup(), self._settings
+        if len(self._removed):
+            setup = setup_without(setup, self._codes, self._slots(), self._removed)
         return setup if settings is None else tuned_setup(setup, settings["scan"], settings["spread"])
 
     def workspace(self) -> Workspace:
@@ -89,6 +94,11 @@ class QuantizedBounds(Bounds):
         subset = QuantizedBounds(codes, self._features, None if self._bias is None else self._bias[rows], rows)
         return subset if self._settings is None else subset.with_settings(self._settings)
 
+    def without(self, rows: Int64) -> Self:
+        changed = self._copy()
+        changed._removed = rows
+        return changed
+
     def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
         whole = len(self._codes.lengths)
         for rung in range(whole + 1) if self._settings is None else [whole]:
@@ -104,8 +114,14 @@ class QuantizedBounds(Bounds):
         ]
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        changed, share = copy.copy(self), float(settings["scan"])
-        vars(changed).pop("_setup", None)
+        changed = self._copy()
+        share = float(settings["scan"])
         changed._settings = {"scan": share, "spread": float(settings["spread"])}
         changed.fill_cost, changed.guarantee = self._fixed_cost + share * self._scan_cost, "approximate"
         return changed
+
+    def _copy(self) -> Self:
+        """Return a copy that will make its own setup."""
+        copied = copy.copy(self)
+        vars(copied).pop("_setup", None)
+        return copied

@@ -6,13 +6,14 @@ from typing import Self
 import numpy as np
 
 from softdraw import BuildContext, MIPSIndex, Neighbors
-from softdraw.plugin import Float32, Float64
+from softdraw.plugin import Float32, Float64, Int64
 from softdraw.plugin.provisional import checked_features, read_only
 from softdraw.plugin.provisional.envelopes import BoundsSearch
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
 from softdraw_plugins.quantized.codes import Codes
 from softdraw_plugins.quantized.reading import read_codes
+from softdraw_plugins.quantized.removal import RowSlots, codes_without
 
 
 class QuantizedIndex(MIPSIndex):
@@ -36,6 +37,10 @@ class QuantizedIndex(MIPSIndex):
         if self._search is None:
             self._search = BoundsSearch(self.bounds(None), self._features, self._threads)
         return self._search.search(queries, k)
+
+    def without(self, rows: Int64) -> Self:
+        codes = codes_without(self._codes, RowSlots(self._codes, len(self._features)), rows)
+        return type(self)(codes, self._features, self._threads)
 
     def save(self, folder: Path) -> None:
         for name, array in self._codes.arrays().items():

@@ -39,6 +39,7 @@ _BYTES_AHEAD = 4096
 # Rows of `Workspace.grids`. A row whose bound is its block's top gets the byte _START.
 _FLOOR, _STEP, _PER_STEP, _START = range(4)
 _COUNTING, _LOW_HALF = np.arange(QUEUE_STEP), 0xFFFFFFFF
+_LANES = np.arange(TILE, dtype=np.int32)
 
 
 @bare_inline
@@ -121,6 +122,9 @@ def _scan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int, sta
             gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks[TOP_BIAS, own]
             steps = lanes.multiply_add(gaps, scale * per_step, steps)
         whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
+        if len(setup.removed):  # a removed row goes to the floor, whatever its code
+            is_removed = (lanes.splat(setup.removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
+            whole = whole & (is_removed - 1)
         write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.units[own])
 
 

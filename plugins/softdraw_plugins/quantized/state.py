@@ -40,6 +40,7 @@ class Setup(Bundle):
     block_clusters: Array
     signs: Array
     bias: Float32  # by slot, rounded up; empty if there is none
+    removed: Array  # int32 by tile, with a bit for each slot whose row is removed; empty if none is
     blocks: Float32
     ladder: Float64
     probe: Float32  # a few of the features
@@ -102,14 +103,30 @@ def setup_for(codes: Codes, features: Float32, bias: Float64 | None, stored: Int
         gaps = np.repeat(np.nan_to_num(blocks[TOP_BIAS], neginf=0), sizes) - by_slot
         blocks[BIAS_SPREAD] = np.maximum.reduceat(np.where(gaps < _WIDEST_BIAS_SPREAD, gaps, 0), starts)
         blocks[USUAL_BIAS] = blocks[TOP_BIAS] + np.log(np.add.reduceat(np.exp(-gaps), starts).clip(1) / sizes)
-    spaced = slice(None, None, 1 + len(features if stored is None else stored) // _PROBE_ROWS)
+    spaced = probed_rows(len(features if stored is None else stored))
     probe = features[spaced if stored is None else stored[spaced]].copy()
     probe_bias = np.zeros(len(probe)) if bias is None else np.maximum(bias[spaced], -1e4)
     return Setup(
-        *(codes.query_map, codes.centres, codes.block_clusters, codes.signs, read_only(by_slot), blocks),
-        *(_ladder(codes, features.shape[1], bias is not None), read_only(probe), probe_bias),
-        *(float(codes.slacks[-1]), _tolerable_length(codes), 1.0, 0.0),
+        query_map=codes.query_map,
+        centres=codes.centres,
+        block_clusters=codes.block_clusters,
+        signs=codes.signs,
+        bias=read_only(by_slot),
+        removed=read_only(np.empty(0, np.int32)),
+        blocks=blocks,
+        ladder=_ladder(codes, features.shape[1], bias is not None),
+        probe=read_only(probe),
+        probe_bias=probe_bias,
+        tail=float(codes.slacks[-1]),
+        tolerable_length=_tolerable_length(codes),
+        share=1.0,
+        spread=0.0,
     )
+
+
+def probed_rows(n_rows: int) -> slice:
+    """Return the rows in `Setup.probe`."""
+    return slice(None, None, 1 + n_rows // _PROBE_ROWS)
 
 
 def tuned_setup(setup: Setup, share: float, spread: float) -> Setup:

@@ -36,6 +36,7 @@ class Backend(Contestant):
             options=options,
             typical_queries=workload.typical,
             threads=threads,
+            copy=False,  # as the baselines borrow them
             seed=seed,
         )
         self.indexed = not is_dense(backend)

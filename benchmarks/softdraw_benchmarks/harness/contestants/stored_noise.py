@@ -30,6 +30,7 @@ class StoredNoise(Contestant):
             pool_factor=N_COLUMNS,
             backend="hskm",
             threads=threads,
+            copy=False,
             seed=seed,
         )
 
