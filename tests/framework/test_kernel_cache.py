@@ -1,8 +1,8 @@
 """The cache of compiled kernels, on one tiny kernel. Importing it afresh stands for a new process."""
 
-import builtins
 import errno
 import importlib.util
+import io
 import os
 import subprocess
 import sys
@@ -60,14 +60,14 @@ def forget():
 
 def refuse_writes(monkeypatch, folder, code):
     """Permissions do not bind root, so fail as the file system would."""
-    plain_open = builtins.open
+    plain_open = io.open
 
     def guarded(file, mode="r", *arguments, **keywords):
         if str(file).startswith(str(folder)) and set(mode) & set("wax+"):
             raise OSError(code, os.strerror(code))
         return plain_open(file, mode, *arguments, **keywords)
 
-    monkeypatch.setattr(builtins, "open", guarded)
+    monkeypatch.setattr(io, "open", guarded)
 
 
 def listing(folder):
@@ -85,20 +85,50 @@ def test_a_read_only_cache_is_used(start, cache, monkeypatch):
         assert start([0.5])
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("share", [0, 0.5])
-def test_a_truncated_file_is_healed(start, cache, suffix, share):
+def test_a_truncated_file_is_healed(start, cache, share):
     start()
-    (path,) = cache.rglob(f"*.{suffix}")
+    (path,) = cache.rglob("*.nbc")
     os.truncate(path, int(share * path.stat().st_size))
     assert [start(), start()] == [True, False]
+
+
+def test_a_changed_bit_of_machine_code_is_never_run(start, cache, tmp_path):
+    """The bit is in a constant, so that a cache with no checksum gives a wrong number instead of a crash."""
+    constant = 0x1234_5678_9ABC_DEF1
+    (tmp_path / "tiny.py").write_text(SOURCE.replace("2 * x", f"{constant} if x == {constant // 4} else 2 * x"))
+    start()
+    (path,) = cache.rglob("*.nbc")
+    sound, damaged = (number.to_bytes(8, sys.byteorder) for number in (constant, constant ^ 4))
+    if sound not in path.read_bytes():
+        pytest.skip("this CPU's instructions do not hold a constant in one piece")
+    path.write_bytes(path.read_bytes().replace(sound, damaged, 1))
+    compiled = start()
+    assert (sys.modules["tiny"].double(constant // 4), compiled, start()) == (constant, True, False)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.6, 1])
+def test_a_flipped_bit_anywhere_is_healed(start, cache, share):
+    start()
+    (path,) = cache.rglob("*.nbc")
+    content = bytearray(path.read_bytes())
+    content[int(share * (len(content) - 1))] ^= 1
+    path.write_bytes(content)
+    assert [start(), start()] == [True, False]
+
+
+def test_a_file_under_another_signatures_name_is_not_used(start, cache):
+    start([21, 0.5])
+    first, second = cache.rglob("*.nbc")
+    first.write_bytes(second.read_bytes())
+    assert [start([21, 0.5]), start([21, 0.5])] == [True, False]
 
 
 def test_a_changed_source_is_compiled_again_and_its_old_files_go(start, cache, tmp_path):
     start()
     (tmp_path / "tiny.py").write_text(SOURCE.replace("2 * x", "x + x + 0"))
     assert [start(), start()] == [True, False]
-    assert len(list(cache.rglob("*.nb?"))) == 2
+    assert len(list(cache.glob("*/*"))) == 1
 
 
 def test_a_changed_constant_in_a_file_without_kernels_is_compiled_in(start, tmp_path, monkeypatch):
