@@ -4,17 +4,20 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from softdraw._base.cgroups import cgroup_folders, read_number
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array
 
-# For each version of cgroups: its folder, and the names of the limit and of the usage.
-_CGROUP_V2 = ("", "memory.max", "memory.current")
-_CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes")
+# By version of cgroups: the file of the limit, the file of the usage, and what precedes the labels in memory.stat.
+_CGROUP_NAMES = {
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    2: ("memory.max", "memory.current", ""),
+}
 
 
 def available_bytes(root: Path = Path("/")) -> float:
@@ -45,7 +48,7 @@ def aligned_zeros(size: int, dtype: Any) -> Array:
 
 
 def _machine(root: Path) -> float:
-    if (kilobytes := _field(root / "proc/meminfo", "MemAvailable:")) is not None:
+    if (kilobytes := read_number(root / "proc/meminfo", "MemAvailable:")) is not None:
         return kilobytes * 1024
     with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf
         if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
@@ -54,37 +57,15 @@ def _machine(root: Path) -> float:
 
 
 def _address_space(root: Path) -> float:
-    limit = _field(root / "proc/self/limits", "Max address space")
-    return math.inf if limit is None else limit - 1024 * (_field(root / "proc/self/status", "VmSize:") or 0)
+    limit = read_number(root / "proc/self/limits", "Max address space")
+    return math.inf if limit is None else limit - 1024 * (read_number(root / "proc/self/status", "VmSize:") or 0)
 
 
 def _cgroups(root: Path) -> Iterator[float]:
     """Yield the room left in this process's cgroup and in each one above it."""
-    for line in _lines(root / "proc/self/cgroup"):
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, limit_name, usage_name = _CGROUP_V1 if controllers else _CGROUP_V2
-        own = PurePosixPath(path.lstrip("/"))
-        for group in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / mount / group
-            if (limit := _field(folder / limit_name)) is not None:
-                # Usage counts cached files, which the kernel drops when it needs the room.
-                prefix = "total_" if controllers else ""
-                cached = [_field(folder / "memory.stat", f"{prefix}{age}_file ") for age in ("active", "inactive")]
-                yield limit - (_field(folder / usage_name) or 0) + sum(filter(None, cached))
-
-
-def _field(file: Path, label: str = "") -> int | None:
-    """Return the number after `label` at the start of a line; None if there is none, as for "max" or "unlimited"."""
-    for line in _lines(file):
-        if line.startswith(label) and (words := line.removeprefix(label).split()):
-            return int(words[0]) if words[0].isdigit() else None
-    return None
-
-
-def _lines(file: Path) -> list[str]:
-    try:
-        return file.read_text(encoding="utf-8", errors="surrogateescape").splitlines()
-    except OSError:
-        return []
+    for version, folder in cgroup_folders("memory", root):
+        limit_name, usage_name, prefix = _CGROUP_NAMES[version]
+        if (limit := read_number(folder / limit_name)) is not None:
+            # Usage counts cached files, which the kernel drops when it needs the room.
+            cached = [read_number(folder / "memory.stat", f"{prefix}{age}_file ") for age in ("active", "inactive")]
+            yield limit - (read_number(folder / usage_name) or 0) + sum(filter(None, cached))

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from softdraw._base.cgroups import cpu_quota
 from softdraw._base.validate import as_count
 
 T = TypeVar("T")
@@ -17,9 +19,14 @@ _NAP_SECONDS, _MOST_NAPS = 0.01, 30
 
 
 def thread_count(threads: int | None) -> int:
-    """Resolve a `threads` argument; None means the cores that this process may use."""
+    """Resolve a `threads` argument; None means the cores that this process may use, within its CPU quota."""
     if threads is not None:
         return as_count(threads, "threads")
+    # Threads beyond a container's quota use it up early in each period, and then the system stops them all.
+    return math.ceil(min(_visible_cores(), cpu_quota()))
+
+
+def _visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -152,4 +159,5 @@ def blas_threads(threads: int) -> contextlib.AbstractContextManager[None]:
     ...     np.eye(2) @ np.ones(2)
     array([1., 1.])
     """
-    return _LIMIT.hold(threads) if threads < thread_count(None) else contextlib.nullcontext()
+    # BLAS starts a thread for each core that it sees, whatever the quota.
+    return _LIMIT.hold(threads) if threads < _visible_cores() else contextlib.nullcontext()
