@@ -59,6 +59,19 @@ def test_a_long_row_that_learning_makes_heavy_is_found(backend):
     assert gap(found.theta, features, None, observed, 0.002) < 0.01
 
 
+@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize(("scale", "l2"), [(3, 0.1), (10, 1.0)])
+def test_a_sample_that_missed_mass_does_not_stall_the_fit(scale, l2, backend):
+    """Such a sample overrates the current θ, so that every step from it looks like a loss."""
+    features = scale * np.random.default_rng(0).standard_normal((40_000, 64), dtype=np.float32)
+    model = build(features, backend, seed=0)
+    fits = [softdraw.fit(model, [500], l2, seed) for seed in range(5)]
+    assert max(found.n_queries for found in fits) < 100
+    problem = features, None, [500], l2
+    worst = max((found.theta for found in fits), key=lambda theta: objective(theta, *problem)[0])
+    assert gap(worst, *problem) < 0.01
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("backend", PATHS)
 def test_maximum_likelihood_matches_the_observed_mean(backend):

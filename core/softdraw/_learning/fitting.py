@@ -114,18 +114,30 @@ def fit(
 
 
 def _maximise(source: RowSource, posterior: Posterior, theta: Float64, tol: float, max_steps: int) -> FitResult:
-    optimiser, radius = LBFGS(posterior.scales(), tol), _FIRST_RADIUS
+    optimiser = LBFGS(posterior.scales(), tol)
+    radius = _FIRST_RADIUS
     sample = source.sample(theta)
+    n_queries = 1
     current = posterior.near(theta, sample)
-    history, n_queries = [current.value], 1
+    history = [current.value]
+    was_rejected = False
     ascent = optimiser.ascend(current, radius, max_steps)
     with progress(range(0), "fitting", total=math.inf, unit=" steps") as bar:
         while not ascent.converged and len(history) <= max_steps:
-            next_sample, n_before = source.sample(ascent.theta), len(history)
-            proposed, n_queries = posterior.near(ascent.theta, next_sample), n_queries + 1
-            if proposed.value < current.value - 3 * math.hypot(current.error, proposed.error) - tol:
-                # Reject the step. The heavy rows it exposed are now kept, so the old sample gives a better model.
-                current, radius = posterior.near(current.theta, sample), max(ascent.rise / 2, _LEAST_RADIUS)
+            n_before = len(history)
+            next_sample = source.sample(ascent.theta)
+            n_queries += 1
+            proposed = posterior.near(ascent.theta, next_sample)
+            is_rejected = proposed.value < current.value - 3 * math.hypot(current.error, proposed.error) - tol
+            if is_rejected:
+                if was_rejected:
+                    # A shorter step failed too. The old sample may have missed mass, which makes every step look bad.
+                    source.refine(ascent.gain / tol)
+                    sample = source.sample(current.theta)
+                    n_queries += 1
+                # The heavy rows that the step exposed are now kept, so even the old sample gives a better model.
+                current = posterior.near(current.theta, sample)
+                radius = max(ascent.rise / 2, _LEAST_RADIUS)
             else:
                 realised = _realised_gain(current, proposed)
                 if realised < ascent.gain / 4:
@@ -133,7 +145,9 @@ def _maximise(source: RowSource, posterior: Posterior, theta: Float64, tol: floa
                 elif ascent.hit_radius and realised > ascent.gain / 2:
                     radius = min(2 * radius, _GREATEST_RADIUS)
                 history += [current.value + gain for gain in ascent.gains[1:-1]][: max_steps - len(history)]
-                current, sample = proposed, next_sample
+                current = proposed
+                sample = next_sample
+            was_rejected = is_rejected
             history.append(current.value)
             ascent = optimiser.ascend(current, radius, max_steps + 1 - len(history))
             bar.set_postfix_str(f"log posterior {current.value:.4f}", refresh=False)
