@@ -1,7 +1,7 @@
 """Log slates from one policy, and recover another policy's value from the log with `off_policy_value`.
 
 A slate's reward is its clicks. Here a click depends only on its slot and the item there, so all three kinds of weight
-are valid: try --slots 10 with each, and compare their effective sample sizes. Needs only the base install.
+are valid: try --slots 10 with each, and see which leave enough of an effective sample. Needs only the base install.
 """
 
 import click
@@ -44,7 +44,7 @@ def main(items, slates, slots, weights):
     attention = 0.7 ** np.arange(slots)
     logging = random.standard_normal((N_USERS, WIDTH)) * 1.5 / np.sqrt(WIDTH)
     proposed = logging + 0.5 * np.eye(WIDTH)[0]
-    model = softdraw.LogLinear(features)
+    model = softdraw.LogLinear(features, seed=0)
     assert model.guarantee != "approximate", "an approximate backend's draws do not follow its probabilities"
 
     # Serve. What goes into the log is the user, the slate, the clicks and the probabilities.
@@ -59,7 +59,11 @@ def main(items, slates, slots, weights):
 
     print(f"{'clicks a slate':<16}{'from the log':>17}{'true':>17}{'effective sample':>19}")
     for name, chances, queries in (("logging policy", logged, logging), ("new policy", target, proposed)):
-        found = softdraw.off_policy_value(rewards, logged, chances)
+        try:
+            found = softdraw.off_policy_value(rewards, logged, chances)
+        except softdraw.SoftdrawError as refusal:
+            print(f"{name:<16}no estimate: {refusal}")
+            continue
         truth, error = true_value(features, queries, appeal, attention, random)
         figures = f"{found.value:9.3f} ± {found.stderr:.3f}{truth:9.3f} ± {error:.3f}"
         print(f"{name:<16}{figures}{found.effective_sample_size:19.0f}")

@@ -72,6 +72,11 @@ def test_off_policy_recovers_the_new_policys_value():
     assert abs(plain - truth) > 6.2 * np.hypot(plain_error, truth_error)
 
 
+def test_off_policy_says_when_its_log_is_too_small():
+    output = example("off_policy.py", "--items", 1000, "--slates", 150, "--slots", 10, "--weights", "slate")
+    assert re.search(r"logging policy +\d.*\nnew policy +no estimate: the effective sample size", output)
+
+
 def test_large_softmax_lowers_both_losses(tmp_path):
     flags = "--classes", 500, "--seconds", 0.1, "--threads", torch.get_num_threads(), "--plot", tmp_path / "loss.png"
     output = example("large_softmax.py", *flags)

@@ -1,6 +1,6 @@
 """The value of one policy, estimated from the log of another."""
 
-import warnings
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +13,14 @@ from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_non_negative, as_real
 
 _FEW_EFFECTIVE = 100
+_FALSE_ALARM_RATE = 1e-9
+# Probabilities that share one estimate of Z share its error, up to 2% by default, which no length of log averages out.
+_MOST_IMBALANCE = 0.1
+_TO_GO_ON = "check_weights=False goes on regardless"
 # A probability that was computed in float32 may pass 1 by this much.
 _ROUNDING = 1e-6
+# Its square is still finite.
+_LARGEST_WEIGHT = 1e100
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,8 @@ class OffPolicyValue:
     value
         The target policy's mean reward for a request, summed over the slots of its slate.
     stderr
-        Its standard error, with requests as the independent units. It leaves out the bias from `clip`, and takes the
-        probabilities as given.
+        Its standard error, with requests as the independent units. If a mean weight is over three of its own standard
+        errors from 1, it is widened until two of them cover what the excess could earn. It leaves out `clip`'s bias.
     effective_sample_size
         (Σ w)² / Σ w², after clipping, in the slot where that is least: n if the policies are equal.
     """
@@ -44,12 +50,16 @@ def off_policy_value(
     estimator: Literal["snips", "ips"] = "snips",
     *,
     clip: float | None = None,
+    check_weights: bool = True,
 ) -> OffPolicyValue:
     """Estimate the mean reward that a target policy would have earned on n logged requests.
 
     With weights w = `target_prob` / `logged_prob`, each slot adds Σ w·r / n to the value for "ips", and Σ w·r / Σ w for
-    "snips". The logging policy must give a chance to all that the target can show. A warning says when the effective
-    sample size is under 100, since the standard error is then unreliable too.
+    "snips". A log that cannot support the estimate is refused, which is so if in any slot:
+
+    - The mean weight before clipping is clearly over 0.1 from 1. It is 1 in expectation if the probabilities are right
+      and the logging policy gives a chance to all that the target can show, which one with `top_k` does not.
+    - The effective sample size is under 100, where the standard error would be too low.
 
     The kind of probability says what a reward is assumed to depend on, besides the query:
 
@@ -66,12 +76,14 @@ def off_policy_value(
         Shape (n,), or (n, k) for slates of k slots.
     logged_prob, target_prob
         The probability of what was shown, under each policy, in the shape of `rewards`: arrays, or `Estimate`s such as
-        `position_prob` returns. Log-probabilities are refused.
+        `position_prob` returns. Log-probabilities are refused, and so is an `Estimate` with `served=False`.
     estimator
         "ips", inverse propensity scoring, is unbiased. "snips" normalises the weights in each slot, for a bias of order
         1 / n and usually a smaller error.
     clip
         The largest weight, at least 1. It lowers the error, and adds a bias that `stderr` does not show.
+    check_weights
+        False skips both checks, and gives the plain formulas, whose value and standard error may then be far off.
 
     Examples
     --------
@@ -91,24 +103,86 @@ def off_policy_value(
     target = _probabilities(target_prob, "target_prob", earned.shape)
     _refuse(logged == 0, logged, "logged_prob", "but what was shown cannot have been impossible")
     with np.errstate(over="ignore"):
-        weights = np.minimum(target / logged, np.inf if clip is None else clip)
-    _refuse(weights > 1e100, logged, "logged_prob", "which gives a weight above 1e100; set clip")
-    if isinstance(logged_prob, Estimate) and not logged_prob.served:
-        warnings.warn("logged_prob has served=False: it describes the softmax, not the draws in the log", stacklevel=2)
+        unclipped = target / logged
+    weights = np.minimum(unclipped, np.inf if clip is None else clip)
+    _refuse(weights > _LARGEST_WEIGHT, logged, "logged_prob", "which gives a weight above 1e100; set clip")
 
-    earned, weights = earned.reshape(len(earned), -1), weights.reshape(len(earned), -1)
-    random = ((logged < 1) | (target < 1)).reshape(earned.shape)
+    by_slot = len(earned), -1
+    earned = earned.reshape(by_slot)
+    weights = weights.reshape(by_slot)
+    random = ((logged < 1) | (target < 1)).reshape(by_slot)
     normalised = _normalised(weights, random)
     terms = weights * earned if estimator == "ips" else _linearised(earned, normalised, random)
-    totals, squares = terms.sum(axis=1), np.square(normalised).sum(axis=0)
-    effective = float((normalised.sum(axis=0) ** 2 / np.maximum(squares, 1)).min())
-    if effective < _FEW_EFFECTIVE:
-        warnings.warn(
-            f"the effective sample size is {effective:.1f} of {len(totals):,} requests, so neither the value nor its "
-            "standard error is reliable: log more, explore more, or weight slates by position_prob",
-            stacklevel=2,
+    totals = terms.sum(axis=1)
+    stderr = float(totals.std(ddof=1) / np.sqrt(len(totals)))
+    if check_weights:
+        bias = _bias_from_imbalance(np.minimum(unclipped, _LARGEST_WEIGHT).reshape(by_slot), earned, random)
+        _require_effective_sample(normalised, random)
+        stderr = math.hypot(stderr, bias / 2)
+    return OffPolicyValue(float(totals.mean()), stderr, float(_effective_sizes(normalised).min()))
+
+
+def _bias_from_imbalance(weights: Float64, rewards: Float64, random: Array) -> float:
+    """Return how far the value may be off because mean weights are not 1. Refuse one that is clearly far from it."""
+    n_requests, n_slots = weights.shape
+    bias = 0.0
+    for slot in range(n_slots):
+        own = weights[random[:, slot], slot]
+        if len(own) < 2:
+            continue
+        mean = own.mean()
+        if abs(mean - 1) > _MOST_IMBALANCE + _chance_deviation(own, _FALSE_ALARM_RATE / n_slots):
+            cause = (
+                "the target shows what the log never or hardly ever does, as after top_k or a filter"
+                if mean < 1
+                else "logged_prob is lower than the chances that the log was drawn with"
+            )
+            raise InputError(
+                f"the mean weight{_in_slot(slot, n_slots)} is {mean:.3g}, not 1: {cause}, or the probabilities need a "
+                f"smaller rtol; {_TO_GO_ON}"
+            )
+        # The share of the target that the weights miss, or count twice, may earn anything that the slot does.
+        share = max(abs(mean - 1) - 3 * own.std(ddof=1) / math.sqrt(len(own)), 0)
+        reward_range = rewards[:, slot].max(initial=0) - rewards[:, slot].min(initial=0)
+        bias += share * reward_range * len(own) / n_requests
+    return bias
+
+
+def _chance_deviation(weights: Float64, rate: float) -> float:
+    """Return how far chance takes the mean of `weights` from its expectation, in all but a share `rate` of logs.
+
+    This is the empirical Bernstein bound, with the largest weight for the range. Unlike a count of standard errors, it
+    allows for skew: heavy-tailed weights are mostly below their mean, and then look steadier than they are.
+    """
+    log_odds = math.log(4 / rate)
+    from_spread = math.sqrt(2 * weights.var(ddof=1) * log_odds / len(weights))
+    from_range = 7 * max(float(weights.max()), 1.0) * log_odds / (3 * (len(weights) - 1))
+    return from_spread + from_range
+
+
+def _require_effective_sample(normalised: Float64, random: Array) -> None:
+    """Refuse a slot whose error rests on a few weights. Padding must neither hide that, nor be mistaken for it."""
+    weights = np.where(random, normalised, 0)
+    sizes = _effective_sizes(weights)
+    # A slot that is seldom filled has few weights too, but they count for less than the requests that left it empty.
+    weights_matter = np.square(weights).sum(axis=0) >= (~random).sum(axis=0)
+    too_few = weights_matter & (sizes < _FEW_EFFECTIVE)
+    if too_few.any():
+        slot = int(np.where(too_few, sizes, np.inf).argmin())
+        raise InputError(
+            f"the effective sample size{_in_slot(slot, len(sizes))} is {sizes[slot]:.1f} of {random[:, slot].sum():,} "
+            f"requests, and a sound standard error needs {_FEW_EFFECTIVE}: log more, explore more, or weight slates by "
+            f"position_prob; {_TO_GO_ON}"
         )
-    return OffPolicyValue(float(totals.mean()), float(totals.std(ddof=1) / np.sqrt(len(totals))), effective)
+
+
+def _effective_sizes(normalised: Float64) -> Float64:
+    """Return (Σ w)² / Σ w² for each slot, or 0 if its weights are all 0. Otherwise Σ w² is at least 1."""
+    return np.asarray(normalised.sum(axis=0) ** 2 / np.maximum(np.square(normalised).sum(axis=0), 1))
+
+
+def _in_slot(slot: int, n_slots: int) -> str:
+    return f" in slot {slot}" if n_slots > 1 else ""
 
 
 def _normalised(weights: Float64, random: Array) -> Float64:
@@ -120,7 +194,7 @@ def _normalised(weights: Float64, random: Array) -> Float64:
 def _linearised(rewards: Float64, normalised: Float64, random: Array) -> Float64:
     """Return terms whose mean is the self-normalised value, and whose spread is its error by the delta method."""
     if (unseen := random.any(axis=0) & ~normalised.any(axis=0, where=random)).any():
-        where = f" in slot {unseen.argmax()}" if rewards.shape[1] > 1 else ""
+        where = _in_slot(int(unseen.argmax()), len(unseen))
         raise InputError(f"target_prob is 0 for all that was shown{where}, so the log says nothing about the target")
     means = (normalised * rewards).sum(axis=0, where=random) / np.maximum(random.sum(axis=0), 1)
     return np.asarray(means + normalised * (rewards - means))
@@ -133,6 +207,11 @@ def _finite(values: ArrayLike, name: str) -> Float64:
 
 
 def _probabilities(values: ArrayLike | Estimate, name: str, shape: tuple[int, ...]) -> Float64:
+    if isinstance(values, Estimate) and not values.served:
+        raise InputError(
+            f"{name} has served=False: it describes the softmax, which its model's draws do not follow; use a model "
+            "whose guarantee is exact or certified"
+        )
     array = _table(values.value if isinstance(values, Estimate) else values, name)
     if array.shape != shape:
         raise InputError(
