@@ -22,7 +22,7 @@ def problem(n_rows, width, n_thetas, spread, temperature=1.0):
 def test_log_linear_is_within_its_error_and_exact_on_request(backend):
     features, bias, thetas, rows, due = problem(4000, 48, 100, 1.0, temperature=0.7)
     names = np.array([f"item {row}" for row in range(4000)])
-    model = build(features, backend, bias=bias, ids=names)
+    model = build(features, backend, bias=bias, ids=names, seed=0)
     found = softdraw.model_average(model, thetas, names[rows], seed=0, rtol=0.1, temperature=0.7)
     assert found.guarantee == model.guarantee
     assert (np.abs(found.value - due) <= 6.2 * found.stderr).all()
@@ -50,7 +50,7 @@ def test_gumbel_mips_is_unbiased_and_its_error_counts_shared_columns_once(t, spr
 
 @pytest.mark.parametrize("kind", [softdraw.LogLinear, softdraw.GumbelMIPS])
 def test_huge_logits_and_no_ids(kind):
-    model = kind([[1.0], [0.0]], bias=[1e4, 1e4])
+    model = kind([[1.0], [0.0]], bias=[1e4, 1e4], seed=0)
     assert softdraw.model_average(model, [[900.0], [-900.0]], [0, 1], seed=0).value == pytest.approx(0.5, abs=0.3)
     assert softdraw.model_average(model, [1.0], []).value.shape == (0,)
 
@@ -69,4 +69,4 @@ def test_huge_logits_and_no_ids(kind):
 )
 def test_bad_input_is_refused(kind, arguments, message):
     with pytest.raises(softdraw.SoftdrawError, match=message):
-        softdraw.model_average(kind(np.eye(3)), **{"thetas": np.eye(3), "ids": [0]} | arguments)
+        softdraw.model_average(kind(np.eye(3), seed=0), **{"thetas": np.eye(3), "ids": [0]} | arguments)

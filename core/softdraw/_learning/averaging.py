@@ -11,6 +11,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.results import Estimate
 from softdraw._base.seeds import generator
+from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float64, Ids, Int64
 from softdraw._base.validate import as_non_negative, as_queries
 from softdraw._gumbel.model import GumbelMIPS, pool_of
@@ -70,7 +71,8 @@ def model_average(
     size = max(1, min(_THETAS_AT_ONCE, _LOGITS_AT_ONCE // source.n_rows))
     batches = [queries[start : start + size] for start in range(0, len(queries), size)]
     if isinstance(model, GumbelMIPS):
-        sums = _sum_by_noise(model, batches, rows.ravel(), temperature, random)
+        with blas_threads(source.threads):
+            sums = _sum_by_noise(model, batches, rows.ravel(), temperature, random)
     else:
         sums = _sum_by_index(model, batches, source.ids_of(rows.ravel()), rtol, temperature, random)
     value, stderr = (np.reshape(part, rows.shape)[()] / len(queries) for part in (sums.value, sums.stderr))
