@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.memory import require_memory
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import row_chunks
 
@@ -14,8 +15,11 @@ _ITERATIONS = 6
 # An ascent goes on past `_ITERATIONS`, up to this, only to learn whether it has converged.
 _MOST_ITERATIONS = 500
 _LINE_TRIALS = 60
-# Inverting the Hessian takes time d³, so wider features keep the diagonal guess.
-_WIDEST_HESSIAN = 2048
+# However dear a restart is, a climb that has taken this many iterations needs one.
+_MOST_BEFORE_RESTART = 200
+# The Hessian, its eigenvectors, their workspace and the inverse: so many (d, d) arrays are held at once.
+_HESSIAN_COPIES = 6
+_WIDEST_UNCHECKED = 1024
 # Along a direction with less than this share of the largest curvature, float32 rows differ only by their rounding.
 _LEAST_CURVATURE = 1e-14
 # The weight spread evenly over a sample's rows in the Hessian, since a step may make a light row heavy.
@@ -56,7 +60,10 @@ class LocalModel:
 
     def inverse_hessian(self, shares: Float64, gradient: Float64) -> Float64:
         """Return the pseudo-inverse of −f″, shape (d, d), damped to keep a step far from the maximum short."""
-        hessian = np.outer(gradient, gradient) + self.l2 * np.eye(len(gradient))
+        width = len(gradient)
+        if width > _WIDEST_UNCHECKED:
+            require_memory(_HESSIAN_COPIES * 8 * width**2, f"raise l2: the second derivatives for {width:,} columns")
+        hessian = np.outer(gradient, gradient) + self.l2 * np.eye(width)
         roots = np.sqrt(shares + _EVEN_WEIGHT / len(shares))
         for chunk in row_chunks(*self.features.shape):
             weighted = self.features[chunk] * roots[chunk, None]
@@ -105,9 +112,8 @@ class LBFGS:
         self._preconditioner, self._tol = scales, tol
         self._pairs: deque[tuple[Float64, Float64, float]] = deque(maxlen=_MEMORY)
         self._stretch, self._since_restart = 1.0, 0
-        self._can_restart = len(scales) <= _WIDEST_HESSIAN
-        # A restart costs no more than about this many iterations.
-        self._restart_every = max(2 * _ITERATIONS, len(scales) // 3)
+        # A restart costs no more than about d / 3 iterations.
+        self._restart_every = min(max(2 * _ITERATIONS, len(scales) // 3), _MOST_BEFORE_RESTART)
 
     def ascend(self, model: LocalModel, radius: float, most_steps: int) -> AscentResult:
         """Go uphill until a sampled row's logit has risen by `radius` more than the mean logit has.
@@ -119,9 +125,9 @@ class LBFGS:
         hit_radius = converged = stalled = restarted = False
         for _ in range(_MOST_ITERATIONS):
             # Small gains may only mean a poor preconditioner, so a stall counts only with this model's own Hessian.
-            if converged := stalled and (restarted or not self._can_restart):
+            if converged := stalled and restarted:
                 break
-            if self._can_restart and (stalled or self._since_restart >= self._restart_every):
+            if stalled or self._since_restart >= self._restart_every:
                 self._restart(model.inverse_hessian(shares, gradient))
                 restarted = True
             direction = self._direction(gradient)

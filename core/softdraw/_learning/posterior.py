@@ -1,15 +1,15 @@
 """The log posterior of observed items, approximated from samples and from the rows that have mattered so far."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float64
+from softdraw._base.memory import require_memory
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import row_chunks
-from softdraw._learning.ascent import LocalModel
+from softdraw._learning.ascent import LocalModel, normalised
 from softdraw._learning.sources import RowSample, RowSource
 
 # A row that has held this share of Z is kept in every later local model, so no step can overlook it.
@@ -22,17 +22,16 @@ _FLOAT32_TOL = 1e-4
 _ROUNDING_SHARE = 0.01
 # A little above the rounding of float32 rows.
 _RANK_TOL = 1e-6
+# Asking how much memory is free takes longer than a query with a small sample.
+_MOST_UNCHECKED_BYTES = 1 << 26
 
 
 class Posterior:
     """mean log P(observed) − l2/2·|θ|²."""
 
-    def __init__(self, source: RowSource, observed_ids: Any, l2: float, tol: float) -> None:
-        given = source.rows_of(observed_ids, "observed_ids")
-        if given.ndim > 1 or given.size == 0:
-            raise InputError(f"observed_ids must be a flat list of at least one id, not of shape {given.shape}")
-        rows, repeats = np.unique(given, return_counts=True)
-        bias, shares = source.bias_of(rows), repeats / given.size
+    def __init__(self, source: RowSource, observed: Int64, l2: float, tol: float) -> None:
+        rows, repeats = np.unique(observed, return_counts=True)
+        bias, shares = source.bias_of(rows), repeats / observed.size
         if (impossible := rows[bias == -np.inf]).size:
             raise InputError(f"observed_ids holds {source.ids_of(impossible[:1]).item()!r}, whose bias is -inf")
         self._source, self._l2, self._tol, self._observed = source, l2, tol, rows
@@ -54,15 +53,25 @@ class Posterior:
         """Return the local model at `theta`: the kept rows in full, and `sample` for the others."""
         fresh = ~self._is_kept[sample.rows]
         rows = np.concatenate([sample.rows[fresh], self._kept])
+        dtype = self._dtype_at(theta)
+        self._require_room(len(rows), dtype)
         counts = np.concatenate([sample.counts[fresh], np.ones(len(self._kept))])
         offsets = self._source.bias_of(rows) - self._mean_bias + np.log(counts)
         n_sampled = len(rows) - len(self._kept)
-        model = LocalModel(self._centred(rows, self._dtype_at(theta)), offsets, counts, n_sampled, self._l2, theta)
+        model = LocalModel(self._centred(rows, dtype), offsets, counts, n_sampled, self._l2, theta)
         if (heavy := rows[:n_sampled][model.shares[:n_sampled] > _LASTING_SHARE * counts[:n_sampled]]).size:
             self._kept = np.concatenate([self._kept, np.unique(heavy)])
             self._is_kept[heavy] = True
         self._latest = rows, model.shares
         return model
+
+    def exact_value(self, theta: Float64) -> float:
+        """Return the log posterior from every row, in float64."""
+        rows = np.arange(self._source.n_rows)
+        logits = self._source.bias_of(rows) - self._mean_bias
+        for chunk in row_chunks(len(rows), self._source.width):
+            logits[chunk] += self._centred(rows[chunk], np.float64) @ theta
+        return -normalised(logits)[0] - self._l2 / 2 * float(theta @ theta)
 
     def seems_separable(self, least_share: float) -> bool:
         """Say whether the latest local model leaves other items under `least_share`, and θ may be running off."""
@@ -74,6 +83,12 @@ class Posterior:
         units = np.sqrt(np.where(self._mean_squares > 0, self._mean_squares, 1.0))
         rank = np.linalg.matrix_rank(self._centred(rows[~others], np.float64) / units, rtol=_RANK_TOL)
         return bool(rank < self._source.width)
+
+    def _require_room(self, n_rows: int, dtype: DTypeLike) -> None:
+        """Refuse a sample that cannot be held: its rows are fetched in float32, and then converted to `dtype`."""
+        n_bytes = n_rows * self._source.width * (4 if dtype is np.float32 else 4 + 8)
+        if n_bytes > _MOST_UNCHECKED_BYTES:
+            require_memory(n_bytes, f"raise tol: the {n_rows:,} rows that fit samples for tol={self._tol:.2g}")
 
     def _dtype_at(self, theta: Float64) -> DTypeLike:
         """Use float32, which is quicker, unless a logit is a sum of large terms that cancel."""
