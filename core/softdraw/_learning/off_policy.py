@@ -194,7 +194,7 @@ def _normalised(weights: Float64, random: Array) -> Float64:
 def _linearised(rewards: Float64, normalised: Float64, random: Array) -> Float64:
     """Return terms whose mean is the self-normalised value, and whose spread is its error by the delta method."""
     if (unseen := random.any(axis=0) & ~normalised.any(axis=0, where=random)).any():
-        where = _in_slot(int(unseen.argmax()), len(unseen))
+        where = _in_slot(int(unseen.argmax()), rewards.shape[1])
         raise InputError(f"target_prob is 0 for all that was shown{where}, so the log says nothing about the target")
     means = (normalised * rewards).sum(axis=0, where=random) / np.maximum(random.sum(axis=0), 1)
     return np.asarray(means + normalised * (rewards - means))
