@@ -254,10 +254,11 @@ def test_seed_initial_and_max_steps():
     assert (short.converged, len(short.history)) == (False, 4)
 
 
-def test_running_out_of_steps_is_an_error_unless_they_were_limited(monkeypatch):
+@pytest.mark.parametrize(("kind", "remedy"), [(build, "raise l2 or tol"), (softdraw.GumbelMIPS, "use a LogLinear")])
+def test_running_out_of_steps_is_an_error_unless_they_were_limited(kind, remedy, monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_STEPS", 3)
-    model = build(catalogue("peaked")[0], seed=0)
-    with pytest.raises(softdraw.SoftdrawError, match=r"did not converge in 3 steps.*give max_steps"):
+    model = kind(catalogue("peaked")[0], seed=0)
+    with pytest.raises(softdraw.SoftdrawError, match=f"did not converge in 3 steps; {remedy}.*max_steps"):
         softdraw.fit(model, np.arange(8), 0.002, seed=3)
 
 

@@ -125,9 +125,8 @@ def fit(
             result.history[-1] = posterior.exact_value(result.theta)
             result = replace(result, log_posterior=float(result.history[-1]), approximate=True)
     if not result.converged and max_steps is None:
-        raise SoftdrawError(
-            f"fit did not converge in {most_steps:,} steps; raise l2 or tol, or give max_steps to take θ as it then is"
-        )
+        remedy = "use a LogLinear, or raise l2" if is_approximate else "raise l2 or tol"
+        raise SoftdrawError(f"fit did not converge in {most_steps:,} steps; {remedy}; max_steps returns the θ so far")
     if not result.converged:
         warnings.warn(f"fit did not converge in {max_steps} steps; raise max_steps, tol or l2", RuntimeWarning, 2)
     elif l2 == 0 and posterior.seems_separable(min(2 * tol, 0.05)):
