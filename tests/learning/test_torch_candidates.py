@@ -1,5 +1,6 @@
 """The loss over shared candidates. Each statistical test has a false-alarm rate of about 1e-9."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from softdraw.torch import IndexedLinear, _proposal, cross_entropy
+from softdraw.torch import IndexedLinear, _proposal, _softmax_gradients, cross_entropy
 from softdraw_benchmarks.training.runs import sampled_softmax
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
@@ -102,9 +103,14 @@ def test_the_proposal_finds_the_mass_and_then_beats_sampled_softmax(source):
         layer.refresh(batch()[0])
     for _ in range(150 if source == "training" else 0):
         cross_entropy(layer, *batch(), n_candidates=300).backward()
-    layer.eval()
+    learned = layer.state_dict()
     law = layer(batch()[0]).softmax(1).mean(0).detach()
-    ours = error(lambda *given: cross_entropy(*given, n_candidates=300))
+
+    def without_learning(layer, queries, targets):
+        layer.load_state_dict(learned)
+        return cross_entropy(layer, queries, targets, n_candidates=300)
+
+    ours = error(without_learning)
     assert ours < 0.8 * error(lambda *given: sampled_softmax(*given, law=law, size=300))
 
 
@@ -118,13 +124,67 @@ def test_only_a_backward_pass_in_training_mode_changes_the_proposal():
     assert first == loss() != loss(seed=1)
     layer.eval()
     loss().backward()
-    with torch.inference_mode():
-        assert loss() == first
     layer.train()
+    with torch.inference_mode():
+        loss()
+    assert loss() == first
     loss().backward()
     assert loss() != first
     layer.load_state_dict(dict(layer.state_dict()))
     assert loss() == first
+
+
+def selective_problem():
+    """Each query puts its mass on a few classes of its own, as a language model does, so shared candidates miss it."""
+    torch.manual_seed(0)
+    layer = IndexedLinear(64, 50_000, sparse=False)
+    queries = 5 * torch.randn(64, 64)
+    with torch.no_grad():
+        layer.weight *= 1.5
+        targets = torch.multinomial(layer(queries).softmax(1), 1)[:, 0]
+    return layer, queries, targets
+
+
+@pytest.mark.parametrize("rtol", [None, 0.01])
+@pytest.mark.parametrize("setting", ["eval", "no_grad", "inference_mode", "frozen"])
+def test_outside_training_the_loss_is_good_to_rtol(setting, rtol):
+    layer, queries, targets = selective_problem()
+    options = {"n_candidates": 2048, "reduction": "none"} | ({} if rtol is None else {"rtol": rtol})
+    rtol = rtol or 0.05
+    due = dense_loss(layer, queries, targets, reduction="none").detach()
+    in_training = cross_entropy(layer, queries, targets, **options).detach()
+    assert (in_training - due).min() < -6.2 * 0.05, "candidates would pass this test"
+
+    layer.train(setting != "eval").requires_grad_(setting != "frozen")
+    with {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}.get(setting, contextlib.nullcontext)():
+        errors = cross_entropy(layer, queries, targets, **options).detach() - due
+    assert errors.abs().max() < 6.2 * rtol
+    require_mean(errors, 0, "the loss's error", atol=rtol**2)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_rtol_0_is_exact_with_candidates_too(training):
+    layer, queries, targets = problem(dtype=torch.float64)
+    found = cross_entropy(layer.train(training), queries.requires_grad_(), targets, n_candidates=100, rtol=0)
+    due = dense_loss(layer, queries, targets)
+    torch.testing.assert_close(found, due)
+    assert_same_gradients(found, due, [queries, *layer.parameters()], 1e-12)
+
+
+def test_the_dense_loss_is_the_same_a_few_queries_at_a_time(monkeypatch):
+    layer, queries, targets = problem(dtype=torch.float64)
+    monkeypatch.setattr(_softmax_gradients, "_LOGITS_AT_ONCE", 3 * 4000)
+    found = cross_entropy(layer, queries, targets, rtol=0, reduction="none")
+    torch.testing.assert_close(found, dense_loss(layer, queries, targets, reduction="none"))
+
+
+@pytest.mark.parametrize("mode", [{"n_candidates": 40}, {"rtol": 0.3}], ids=["candidates", "index"])
+def test_one_seed_for_every_batch_leaves_z_unbiased(mode):
+    """The batches differ too little to change Z, so a stream that ignored them would repeat one error."""
+    layer, queries, targets = problem(dtype=torch.float64)
+    due = dense_loss(layer, queries[0], targets[0])
+    losses = [cross_entropy(layer, queries[0] + 1e-12 * step, targets[0], seed=0, **mode) for step in range(600)]
+    require_mean((torch.stack(losses) - due).exp().detach(), 1, "Z")
 
 
 def test_activation_checkpointing_sees_the_same_candidates():
@@ -176,6 +236,7 @@ def test_nothing_assumes_the_cpu(seed):
     options = {"label_smoothing": 0.1, "weight": torch.ones(4000, device="meta"), "n_candidates": 100, "seed": seed}
     for _ in range(2):
         cross_entropy(layer, queries, targets, **options).backward()
+    assert cross_entropy(layer.eval(), queries, targets, **options).is_meta
     layer.refresh()
     assert {one.device.type for one in (queries.grad, layer.weight.grad, layer._masses)} == {"meta"}
     assert layer._snapshot is None

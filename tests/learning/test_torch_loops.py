@@ -78,6 +78,18 @@ def test_candidates_compile_to_one_graph_that_trains_and_learns_its_proposal(com
 
 
 @pytest.mark.slow
+def test_a_compiled_graph_gives_the_dense_loss_outside_training(compiler):
+    layer, queries, targets = problem(sparse=False)
+    targets[1] = -100
+    compiled = compiler(cross_entropy, backend="aot_eager", fullgraph=True)
+    due = dense_loss(layer, queries, targets).item()
+    assert compiled(layer, queries, targets, n_candidates=20).item() != pytest.approx(due, abs=1e-4)
+    with torch.no_grad():
+        assert compiled(layer, queries, targets, n_candidates=20).item() == pytest.approx(due, abs=1e-4)
+    assert compiled(layer.eval(), queries, targets, n_candidates=20).item() == pytest.approx(due, abs=1e-4)
+
+
+@pytest.mark.slow
 def test_inductor_gives_the_dense_loss_and_gradients(compiler):
     torch.manual_seed(0)
     layer, queries, targets = problem(sparse=False)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ import torch
 from torch.nn import functional
 
 import softdraw
+from softdraw._loglinear.model import snapshot_of
 from softdraw.torch import IndexedLinear, _stale_index, cross_entropy, log_partition
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
-from support.layers import dense_logits, gradients
+from support.layers import dense_logits, gradients, problem
 from support.models import PATHS, build, catalogue, embed
 
 
@@ -21,7 +23,7 @@ def layer_of(features, bias, backend, dtype=None):
     layer = IndexedLinear(*features.shape[::-1], bias is not None, backend=backend, dtype=dtype, auto_refresh=False)
     given = {"weight": features, "bias": bias}
     layer.load_state_dict({name: torch.tensor(values) for name, values in given.items() if values is not None})
-    layer.refresh()
+    layer.refresh(seed=0)
     layer._snapshot._execution = dataclasses.replace(layer._snapshot._execution, dense_fallback=False)
     return layer
 
@@ -64,13 +66,20 @@ def test_log_partition_and_its_gradients_match_the_dense_ones(backend, fixed):
     assert log_partition(subject, queries[0]).shape == ()
 
 
-@pytest.mark.parametrize(("copies", "rtol", "n_queries"), [(1, 0.3, 1500), (400, 0.1, 300)])
-def test_a_skewed_proposal_gives_the_dense_gradient_on_average(copies, rtol, n_queries, monkeypatch):
-    """Five items, or five kinds, proposed by logits that have since changed. The faulty sampler drops its weights."""
+@pytest.mark.parametrize(
+    ("copies", "rtol", "n_queries", "move"), [(1, 0.3, 1500, 1.0), (400, 0.1, 300, 1.0), (400, 0.1, 300, 0.24)]
+)
+def test_a_skewed_proposal_gives_the_dense_gradient_on_average(copies, rtol, n_queries, move, monkeypatch):
+    """Five items, or five kinds, whose logits have changed. The faulty sampler drops its weights.
+
+    After the small move the index still proposes them, and after the large one they are all scored.
+    """
     features, bias, theta = embed(np.repeat([3.0, 1.0, -2.0, -3.5, -4.5], copies), n_rows=1000)
     layer, target = layer_of(features, bias, "quantized"), torch.tensor([copies])
     with torch.no_grad():
-        layer.weight[: 5 * copies] += torch.tensor(np.outer(np.repeat([-1.0, 0.0, 0.9, 1.0, 1.0], copies), theta))
+        layer.weight[: 5 * copies] += move * torch.tensor(
+            np.outer(np.repeat([-1.0, 0.0, 0.9, 1.0, 1.0], copies), theta)
+        )
     queries = torch.tensor(theta, dtype=torch.float32).repeat(n_queries, 1).requires_grad_()
     logits = dense_logits(layer, queries[:1])
     law = logits.softmax(1)[0].detach().numpy()
@@ -79,7 +88,7 @@ def test_a_skewed_proposal_gives_the_dense_gradient_on_average(copies, rtol, n_q
     def require_dense_gradient():
         loss = cross_entropy(layer, queries, target.repeat(n_queries), reduction="sum", rtol=rtol, seed=0)
         found = gradients(loss, queries)[0].numpy() @ theta
-        assert found.std() > 1e-3, "nothing was sampled"
+        assert found.std() > 1e-4, "nothing was sampled"
         # Five items are summed in full, so only the copies have a ratio's bias, of order rtol².
         require_mean(found, due, "gradients", atol=1e-5 if copies == 1 else rtol**2)
 
@@ -99,8 +108,12 @@ def test_z_stays_unbiased_however_stale_the_index(faulty, monkeypatch):
     with torch.no_grad():
         layer.weight.copy_(layer.weight.roll(1, 0))
         layer.bias.copy_(layer.bias.roll(7).clamp(max=2))  # some impossible classes become possible, and some not
-    if faulty:  # trusts the index alone
-        monkeypatch.setattr(_stale_index, "_moved_rows", lambda *_: (np.arange(0), np.zeros(0)))
+
+    def rounding_up(weights, unit, start, *outputs, correct=_stale_index._systematic_sample):
+        return correct(weights, unit, 0.0, *outputs)
+
+    if faulty:
+        monkeypatch.setattr(_stale_index, "_systematic_sample", rounding_up)
     due = dense_logits(layer, queries[0]).logsumexp(0)
     ratios = [(log_partition(layer, queries[0], rtol=0.1, seed=seed) - due).exp().item() for seed in range(300)]
     if faulty:
@@ -186,6 +199,25 @@ def test_seeds_copies_and_state():
     assert copy.deepcopy(layer)._snapshot is None
     layer.load_state_dict(torch.nn.Linear(48, 4000).state_dict())
     assert layer._snapshot is None
+
+
+def test_the_index_follows_pytorchs_generator_or_the_seed_of_the_call_that_builds_it():
+    def index_seed(torch_seed, build_it):
+        layer, queries, _ = problem()
+        torch.manual_seed(torch_seed)
+        build_it(layer, queries)
+        return snapshot_of(layer._snapshot).catalogue.base.context.seed
+
+    for unseeded in (log_partition, lambda layer, _: layer.refresh()):
+        assert index_seed(0, unseeded) == index_seed(0, unseeded) != index_seed(1, unseeded)
+    for seeded in (functools.partial(log_partition, seed=5), lambda layer, _: layer.refresh(seed=5)):
+        assert index_seed(0, seeded) == index_seed(1, seeded)
+
+
+def test_a_seeded_call_gives_the_same_result_whether_or_not_it_builds_the_index():
+    layer, queries, _ = problem()
+    first, second = (log_partition(layer, queries, rtol=0.2, seed=3) for _ in range(2))
+    assert torch.equal(first, second)
 
 
 def test_changed_weights_and_second_derivatives_fail_loudly():

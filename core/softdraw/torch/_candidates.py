@@ -8,6 +8,7 @@ from torch import Tensor
 from softdraw.torch import _proposal
 from softdraw.torch._layer import IndexedLinear, masses_of, set_masses
 from softdraw.torch._parameters import Parameters
+from softdraw.torch._seeds import candidate_generator
 from softdraw.torch._softmax_gradients import refuse_second_derivatives, working_dtype
 
 
@@ -18,25 +19,25 @@ def over_candidates(
     targets: Tensor,
     counted: Tensor,
     size: int,
-    generator: torch.Generator | None,
+    seed: Any,
 ) -> Tensor:
     """Return log(exp(a_target) + Σ exp(a_i) / chance_i) − a_target, summing over the candidates but the target."""
     dtype = working_dtype(queries)
-    candidates = _proposal.draw(masses_of(layer, parameters), parameters.bias, size, generator)
+    masses = masses_of(layer, parameters)
+    candidates = _proposal.draw(masses, parameters.bias, size, candidate_generator(seed, queries, masses))
     ids = torch.cat([targets, candidates.ids])
     given = queries.to(dtype), *parameters.take(ids, dtype), ids, candidates.chances, counted
     losses: Tensor
     losses, seen = _SharedSoftmax.apply(*given)  # type: ignore[no-untyped-call]
-    if layer.training and losses.requires_grad:
 
-        def learn(_: Tensor | None = None) -> None:
-            set_masses(layer, _proposal.learn(masses_of(layer, parameters), candidates, seen, targets, counted))
+    def learn(_: Tensor | None = None) -> None:
+        set_masses(layer, _proposal.learn(masses_of(layer, parameters), candidates, seen, targets, counted))
 
-        # Learning in the backward pass leaves a repeated forward pass, as in activation checkpointing, its candidates.
-        if torch.compiler.is_compiling():
-            learn()
-        else:
-            losses.register_hook(learn)  # type: ignore[no-untyped-call]
+    # Learning in the backward pass leaves a repeated forward pass, as in activation checkpointing, its candidates.
+    if torch.compiler.is_compiling():
+        learn()
+    else:
+        losses.register_hook(learn)  # type: ignore[no-untyped-call]
     return losses
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from softdraw._base.errors import InputError
 from softdraw.torch._parameters import Parameters
+from softdraw.torch._softmax_gradients import without_autocast
 
 
 def checked_weights(weight: Any, parameters: Parameters, dtype: torch.dtype) -> Tensor | None:
@@ -34,11 +35,8 @@ def weighted_losses(
         return plain
     rows, biases = parameters.take_all(losses.dtype)
     shares = (torch.ones_like(biases) if weights is None else weights) / len(rows)
-    if rows.is_meta:  # which has no autocast
+    with without_autocast(rows):
         mean_row = shares @ rows
-    else:
-        with torch.autocast(rows.device.type, enabled=False):
-            mean_row = shares @ rows
     own_rows, own_biases = parameters.take(targets, losses.dtype)
     total = shares.sum()
     # An impossible target's loss is infinite already, and adding its bias would make it NaN.

@@ -1,5 +1,6 @@
 """How far a layer's rows have moved since they were indexed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,58 +8,61 @@ from torch import Tensor
 
 from softdraw._base.errors import InputError
 from softdraw._base.jit import kernel
-from softdraw._base.types import Float32, Float64
+from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import as_array, read_only
 from softdraw._kernels import lanes
 from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.model import LogLinear, snapshot_of
 
-
-class Rows(NamedTuple):
-    """A layer's parameters at one time."""
-
-    features: Float32
-    bias: Float64 | None
-
-    def table(self) -> RowTable:
-        return RowTable.of(self.features, self.bias)
+_MAX_SLACK_NATS = 0.25
+# Once more rows than this have moved, scoring them all is cheaper than gathering these and searching the rest.
+_MAX_MOVED_SHARE = 0.5
 
 
 class Drift(NamedTuple):
-    """An index, the rows as it holds them and as they are, and bounds on the logits' changes for one batch.
+    """An index, the rows as they are now, and how far their logits can have changed for one batch.
 
     Attributes
     ----------
-    rises
-        For each row, the most that its logit can have risen for any query of the batch.
-    largest
-        The most that any logit can have changed, either way.
+    moved
+        The rows that the index can no longer stand for, in order.
+    slack
+        The most that any other row's logit can have changed, either way.
     """
 
     model: LogLinear
-    then: Rows
-    now: Rows
-    rises: Float64
-    largest: float
+    now: RowTable
+    moved: Int64
+    slack: float
 
     @classmethod
-    def since(cls, model: LogLinear, weight: Tensor, bias: Float64 | None, queries: Float64) -> "Drift":
+    def since(cls, model: LogLinear, weight: Tensor, bias: Float64 | None, queries: Float64, rtol: float) -> "Drift":
         """Compare every row with its copy, and bound the changes by Cauchy-Schwarz."""
-        catalogue = snapshot_of(model).catalogue
-        then = Rows(catalogue.features, catalogue.bias)
-        now = Rows(read_only(np.ascontiguousarray(as_array(weight, "the layer's weight"), np.float32)), bias)
-        if then.features.shape != now.features.shape:
-            shapes = f"{then.features.shape} to {now.features.shape}"
+        then = snapshot_of(model).catalogue
+        features = read_only(np.ascontiguousarray(as_array(weight, "the layer's weight"), np.float32))
+        if then.features.shape != features.shape:
+            shapes = f"{then.features.shape} to {features.shape}"
             raise InputError(f"the layer's weight has changed shape from {shapes}; call refresh()")
-        moves = np.sqrt(_squared_distances(read_only(then.features), now.features))
-        if not np.isfinite(moves.max()):
-            raise InputError(f"the layer's weight row {np.argmin(np.isfinite(moves))} holds NaN or an infinite value")
-        moves *= float(np.linalg.norm(queries, axis=1).max() * 1.001)
-        old, new = (np.zeros(1) if rows.bias is None else rows.bias for rows in (then, now))
-        with np.errstate(invalid="ignore"):
-            changes = np.where(new == old, 0.0, new - old)
-        rises = np.where(new == -np.inf, -np.inf, moves + changes)
-        return cls(model, then, now, rises, float((moves + np.abs(changes)).max()))
+        distances = np.sqrt(_squared_distances(read_only(then.features), features))
+        if not np.isfinite(distances.max()):
+            row = np.argmin(np.isfinite(distances))
+            raise InputError(f"the layer's weight row {row} holds NaN or an infinite value")
+        changes = distances * np.linalg.norm(queries, axis=1).max() + _bias_changes(then.bias, bias)
+
+        # The index takes at least 10 / rtol samples, so changes within √rtol add about rtol² / 10 to Ẑ's variance.
+        is_moved = changes > min(math.sqrt(rtol), _MAX_SLACK_NATS)
+        if is_moved.mean() > _MAX_MOVED_SHARE:
+            is_moved[:] = True
+        slack = float(changes[~is_moved].max(initial=0.0))
+        return cls(model, RowTable.of(features, bias), np.flatnonzero(is_moved), slack)
+
+
+def _bias_changes(then: Float64 | None, now: Float64 | None) -> Float64:
+    """Return |now − then|, which is 0 for a class that was and is impossible."""
+    old = 0.0 if then is None else then
+    new = 0.0 if now is None else now
+    with np.errstate(invalid="ignore"):
+        return np.where(new == old, 0.0, np.abs(new - old))
 
 
 @kernel

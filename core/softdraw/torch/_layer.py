@@ -3,24 +3,34 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
+from softdraw._base.seeds import derive_seed
+from softdraw._base.types import Float64
 from softdraw._base.validate import as_count, as_flag, as_queries
 from softdraw._loglinear.indexed_rows import choose_backend
 from softdraw._loglinear.model import LogLinear
+from softdraw.torch._drift import Drift
 from softdraw.torch._parameters import Parameters, parameters_of
 from softdraw.torch._proposal import first_masses, typical_masses
+from softdraw.torch._seeds import root_seed
+
+# The index is rebuilt once scoring its moved rows has cost as much as this many dense queries. That is a few times the
+# cost of a build, so a layer whose rows all move at every step spends little on indexes that it cannot use.
+_DENSE_QUERIES_A_REFRESH = 4096
+_MOST_TYPICAL = 512
 
 
 class IndexedLinear(nn.Module):
     """An `nn.Linear` over many classes, for `cross_entropy` and `log_partition`: logits a_i = query·x_i + b_i.
 
     To propose classes it keeps a running mean of the softmax, for `n_candidates`, and an index of a copy of its
-    parameters, for `rtol`. Each is made on first use. Logits and gradients always come from the current parameters,
-    so a poor proposal adds variance and no bias to Ẑ.
+    parameters, for `rtol`. Each is made on first use. Logits and gradients always come from the current parameters.
+    Rows that have moved since they were indexed are all scored, so a stale index costs time and no accuracy.
 
     Parameters
     ----------
@@ -31,8 +41,7 @@ class IndexedLinear(nn.Module):
     sparse
         Whether the losses give the parameters sparse gradients. AdamW and gradient clipping need False.
     auto_refresh
-        Whether a call with `rtol` measures the variance that the rows' drift adds, and refreshes the index before the
-        bias of the loss passes about rtol².
+        Whether the index is rebuilt once scoring the moved rows has cost as much as 4,096 dense queries.
 
     Examples
     --------
@@ -61,7 +70,7 @@ class IndexedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(self.out_features, device=device, dtype=dtype)) if bias else None
         self._backend = backend
         self._snapshot: LogLinear | None = None
-        self._n_moved_rows = 0
+        self._n_moved_logits = 0  # scored since the index was built
         # Not a buffer, which `half()` would round and DDP would send at every step.
         self._masses: Tensor | None = None
         IndexedLinear.reset_parameters(self)  # a subclass's own may need attributes that it has yet to set
@@ -124,7 +133,9 @@ class IndexedLinear(nn.Module):
         """
         return nn.functional.linear(queries, self.weight, self.bias)
 
-    def refresh(self, typical_queries: Tensor | ArrayLike | None = None) -> None:
+    def refresh(
+        self, typical_queries: Tensor | ArrayLike | None = None, *, seed: int | np.random.Generator | None = None
+    ) -> None:
         """Index the current parameters, if they are on the CPU.
 
         Parameters
@@ -132,6 +143,8 @@ class IndexedLinear(nn.Module):
         typical_queries
             Optional queries like those to come, shape (M, in_features). They make the index faster, and the proposal
             for `n_candidates` starts again from their mean softmax.
+        seed
+            For the index: an int or a NumPy Generator. With None it comes from PyTorch's generator.
 
         Examples
         --------
@@ -143,7 +156,7 @@ class IndexedLinear(nn.Module):
             given = typical_queries.cpu() if isinstance(typical_queries, Tensor) else typical_queries
             typical = as_queries(given, self.in_features, "typical_queries")[0]
         if parameters.weight.is_cpu:
-            build_index(self, parameters, typical)
+            build_index(self, parameters, typical, root_seed(seed))
         else:
             self._snapshot = None
         if typical is not None and len(typical):
@@ -158,7 +171,7 @@ class IndexedLinear(nn.Module):
         return self.__dict__ | {"_snapshot": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        since_first_release = {"sparse": True, "auto_refresh": True, "_masses": None, "_n_moved_rows": 0}
+        since_first_release = {"sparse": True, "auto_refresh": True, "_masses": None, "_n_moved_logits": 0}
         super().__setstate__(since_first_release | state)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -181,29 +194,35 @@ def backend_of(layer: IndexedLinear) -> str:
     return choose_backend(layer.out_features, layer.in_features) if layer._backend == "auto" else layer._backend
 
 
-def build_index(layer: IndexedLinear, parameters: Parameters, typical_queries: ArrayLike | None) -> LogLinear:
-    """Replace the layer's index by one of `parameters`."""
+def build_index(
+    layer: IndexedLinear, parameters: Parameters, typical_queries: ArrayLike | None, seed: int
+) -> LogLinear:
+    """Replace the layer's index by one of a private copy of `parameters`."""
     layer._snapshot = LogLinear(
-        parameters.weight,
+        parameters.weight.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format),
         bias=parameters.bias,
         backend=layer._backend,
         typical_queries=typical_queries,
         threads=torch.get_num_threads(),
-        copy=True,
+        copy=False,
+        seed=derive_seed(seed, "torch index") >> 1,
     )
-    layer._n_moved_rows = 0
+    layer._n_moved_logits = 0
     return layer._snapshot
 
 
-def index_of(layer: IndexedLinear, parameters: Parameters) -> LogLinear:
-    """Return the index of the parameters as they were at the last refresh, building it on first use."""
-    return build_index(layer, parameters, None) if layer._snapshot is None else layer._snapshot
-
-
-def n_moved_rows(layer: IndexedLinear, at_least: int) -> int:
-    """Return how many moved rows a batch samples. The number only grows, until the next refresh."""
-    layer._n_moved_rows = max(layer._n_moved_rows, at_least)
-    return layer._n_moved_rows
+def drift_of(
+    layer: IndexedLinear, parameters: Parameters, bias: Float64 | None, queries: Float64, rtol: float, seed: int
+) -> Drift:
+    """Compare the parameters with their index, which is built on first use, and again once that repays its cost."""
+    index = build_index(layer, parameters, None, seed) if layer._snapshot is None else layer._snapshot
+    drift = Drift.since(index, parameters.weight, bias, queries, rtol)
+    layer._n_moved_logits += len(queries) * len(drift.moved)
+    if layer.auto_refresh and layer._n_moved_logits > _DENSE_QUERIES_A_REFRESH * layer.out_features:
+        step = math.ceil(len(queries) / _MOST_TYPICAL)
+        index = build_index(layer, parameters, queries[::step], seed)
+        drift = Drift.since(index, parameters.weight, bias, queries, rtol)
+    return drift
 
 
 def masses_of(layer: IndexedLinear, parameters: Parameters) -> Tensor:

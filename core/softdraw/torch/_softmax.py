@@ -10,7 +10,6 @@ from torch import Tensor
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
-from softdraw._base.seeds import generator
 from softdraw._base.types import Array, Ids, Int64
 from softdraw._base.validate import as_count, as_non_negative, as_queries
 from softdraw._loglinear.model import LogLinear, snapshot_of
@@ -18,8 +17,8 @@ from softdraw.torch._candidates import over_candidates
 from softdraw.torch._class_weights import checked_weights, weighted_losses
 from softdraw.torch._layer import IndexedLinear
 from softdraw.torch._parameters import Parameters, parameters_of
-from softdraw.torch._rows import on_cpu, resolve_seed
-from softdraw.torch._softmax_gradients import over_fixed_rows, over_layer, working_dtype
+from softdraw.torch._seeds import root_seed
+from softdraw.torch._softmax_gradients import in_full, over_fixed_rows, over_layer, working_dtype
 
 
 def log_partition(
@@ -38,9 +37,10 @@ def log_partition(
     queries
         A CPU tensor of shape (..., d). The result is float32, or float64 if this is.
     rtol
-        The relative standard error wanted for Z; 0 computes in full. A layer's drift adds to it, up to a refresh.
+        The relative standard error wanted for Z; 0 computes in full. It holds however stale the index is.
     seed
-        An int or a NumPy Generator. With None it comes from PyTorch's generator.
+        An int or a NumPy Generator. With None it comes from PyTorch's generator. It also seeds an index that the call
+        builds. One seed gives different inputs independent samples.
 
     Examples
     --------
@@ -67,7 +67,7 @@ def cross_entropy(
 
     Each loss is log(exp(a_target) + Ẑ_others) − a_target. The target's term is exact, so no loss is negative, and
     Ẑ_others is unbiased. The loss is low by about half the relative variance of Ẑ: with `rtol`, it and its gradients
-    have bias of order rtol². With `n_candidates` the cost is fixed instead, and the error is not bounded.
+    have bias of order rtol². In a training step, `n_candidates` fixes the cost instead, and the error is not bounded.
 
     Parameters
     ----------
@@ -83,9 +83,10 @@ def cross_entropy(
     weight
         As in PyTorch: shape (N,), a weight for each class. The mean divides by the sum of the targets' weights.
     n_candidates
-        Score this many classes for the whole batch, on any device, and use no index and no `rtol`. Class i is included
-        with chance π_i = min(1, c·q_i), and Ẑ_others = Σ exp(a_i) / π_i. The layer learns q, the softmax's mean, at
-        each backward pass in training mode. N or more gives the dense loss.
+        In a training step, score this many classes for the whole batch, on any device. Class i is included with chance
+        π_i = min(1, c·q_i), and Ẑ_others = Σ exp(a_i) / π_i. The layer learns q, the softmax's mean, at each backward
+        pass. N or more gives the dense loss, and so does `rtol=0`. In `eval()` mode, or when no gradient is recorded,
+        the loss is good to `rtol` as usual; off the CPU or in a compiled graph it is then computed in full.
 
     Examples
     --------
@@ -155,8 +156,13 @@ def _cross_entropy(
         losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
     else:
         assert parameters is not None
-        size, stream = as_count(n_candidates, "n_candidates"), _torch_generator(seed, flat.device)
-        losses = over_candidates(layer, parameters, flat, targets, counted, size, stream)
+        size = as_count(n_candidates, "n_candidates")
+        if rtol > 0 and _is_training_step(layer, parameters, flat):
+            losses = over_candidates(layer, parameters, flat, targets, counted, size, seed)
+        elif size >= layer.out_features or not flat.is_cpu or torch.compiler.is_compiling():
+            losses = in_full(parameters, flat, targets)
+        else:
+            losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
     if parameters is not None:
         losses = weighted_losses(losses, parameters, flat, targets, weights, smoothing).masked_fill(~counted, 0)
 
@@ -228,18 +234,17 @@ def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
     return ids
 
 
-def _torch_generator(seed: Any, device: torch.device) -> torch.Generator | None:
-    if seed is None:
-        return None
-    key = int(generator(on_cpu(seed), "torch candidates").integers(2**63))
-    return torch.Generator("cpu" if device.type == "meta" else device).manual_seed(key)
+def _is_training_step(layer: IndexedLinear, parameters: Parameters, queries: Tensor) -> bool:
+    """Say whether the loss is wanted for its gradient. Otherwise it is wanted for its value, which must be right."""
+    inputs = queries, parameters.weight, parameters.bias
+    has_gradient = any(values is not None and values.requires_grad for values in inputs)
+    return layer.training and torch.is_grad_enabled() and has_gradient
 
 
 def _by_index(
     layer: Any, parameters: Parameters | None, queries: Tensor, rows: Int64 | None, rtol: float, seed: Any
 ) -> Tensor:
     thetas = as_queries(queries, queries.shape[1], "queries")[0]
-    random = generator(resolve_seed(seed), "torch softmax")
     if parameters is None:
-        return over_fixed_rows(layer, queries, thetas, rows, rtol, random)
-    return over_layer(layer, parameters, queries, thetas, rows, rtol, random)
+        return over_fixed_rows(layer, queries, thetas, rows, rtol, root_seed(seed))
+    return over_layer(layer, parameters, queries, thetas, rows, rtol, root_seed(seed))

@@ -1,5 +1,6 @@
 """log Z, less a target's logit if there is one, for each query of a batch: tensors with their gradients attached."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +16,13 @@ from softdraw._loglinear.masses import MassSpec
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._loglinear.probabilities import ItemProbabilities
 from softdraw.plugin._registry import is_dense
-from softdraw.torch._drift import Drift
-from softdraw.torch._layer import IndexedLinear, backend_of, index_of
+from softdraw.torch._layer import IndexedLinear, backend_of, drift_of
 from softdraw.torch._parameters import Parameters
-from softdraw.torch._refreshing import kept_fresh
-from softdraw.torch._stale_index import SparseSoftmax, least_shared, sampled_terms
+from softdraw.torch._seeds import stream_seed
+from softdraw.torch._stale_index import SparseSoftmax, sampled_terms
 
 Backward = Callable[[Tensor, tuple[bool, ...]], tuple[Tensor | None, ...]]
+_LOGITS_AT_ONCE = 1 << 26
 
 
 def working_dtype(queries: Tensor) -> torch.dtype:
@@ -36,8 +37,9 @@ def refuse_second_derivatives() -> None:
 
 
 def over_fixed_rows(
-    model: LogLinear, queries: Tensor, thetas: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+    model: LogLinear, queries: Tensor, thetas: Float64, targets: Int64 | None, rtol: float, seed: int
 ) -> Tensor:
+    random = np.random.default_rng(stream_seed(seed, thetas))
     wanted = queries.requires_grad and torch.is_grad_enabled()
     values, slopes = np.empty(len(thetas)), np.zeros(thetas.shape)
     snapshot = snapshot_of(model)
@@ -60,16 +62,16 @@ def over_layer(
     thetas: Float64,
     targets: Int64 | None,
     rtol: float,
-    random: np.random.Generator,
+    seed: int,
 ) -> Tensor:
     weight, bias = parameters.weight, parameters.bias
     offsets = None if bias is None else as_bias(bias, len(weight), "the layer's bias")
-    if rtol == 0 or is_dense(backend_of(layer)) or not len(thetas):
-        return _in_full(parameters, queries, targets)
-    drift, n_shared = Drift.since(index_of(layer, parameters), weight, offsets, thetas), least_shared(rtol)
-    if layer.auto_refresh:
-        drift, n_shared = kept_fresh(layer, parameters, drift, thetas, targets, rtol, random)
-    terms = sampled_terms(drift, n_shared, thetas, targets, rtol, random)
+    if rtol == 0 or is_dense(backend_of(layer)) or not len(thetas) or _needs_float64(weight, thetas, rtol):
+        _require_finite_rows(weight)
+        return in_full(parameters, queries, None if targets is None else torch.tensor(targets))
+    drift = drift_of(layer, parameters, offsets, thetas, rtol, seed)
+    random = np.random.default_rng(stream_seed(seed, thetas, drift.moved, np.array(drift.slack)))
+    terms = sampled_terms(drift, parameters, queries.detach().to(working_dtype(queries)), thetas, targets, rtol, random)
 
     def backward_fn(outer: Tensor, needed: tuple[bool, ...]) -> tuple[Tensor | None, ...]:
         return _sparse_backward(terms, outer, needed, queries.detach(), parameters)
@@ -77,19 +79,42 @@ def over_layer(
     return _attached(terms.values, backward_fn, queries, weight, bias)
 
 
-def _in_full(parameters: Parameters, queries: Tensor, targets: Int64 | None) -> Tensor:
-    """The dense computation."""
+def in_full(parameters: Parameters, queries: Tensor, targets: Tensor | None) -> Tensor:
+    """The dense computation, on any device. It goes a few queries at a time, so that evaluation needs little memory."""
     dtype = working_dtype(queries)
-    rows, offsets = parameters.take_all(dtype) if len(queries) else parameters.take(torch.arange(0), dtype)
-    if not (finite := rows.isfinite().all(1)).all():
-        raise InputError(f"the layer's weight row {int(finite.byte().argmin())} holds NaN or an infinite value")
-    with torch.autocast("cpu", enabled=False):
-        logits = functional.linear(queries.to(dtype), rows, offsets)
-        if not len(queries):
-            return logits.sum(1)
-        if targets is None:
-            return logits.logsumexp(1)
-        return functional.cross_entropy(logits, torch.tensor(targets), reduction="none")
+    if not len(queries):
+        no_rows, no_offsets = parameters.take(torch.arange(0, device=queries.device), dtype)
+        return functional.linear(queries.to(dtype), no_rows, no_offsets).sum(1).to(dtype)
+    rows, offsets = parameters.take_all(dtype)
+    step = max(_LOGITS_AT_ONCE // len(rows), 1)
+    results = []
+    with without_autocast(queries):
+        for first in range(0, len(queries), step):
+            logits = functional.linear(queries[first : first + step].to(dtype), rows, offsets)
+            if targets is None:
+                results.append(logits.logsumexp(1))
+            else:
+                results.append(functional.cross_entropy(logits, targets[first : first + step], reduction="none"))
+    return torch.cat(results)
+
+
+def without_autocast(like: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """Keep products on this tensor's device in their own dtype. The meta device has no autocast."""
+    return contextlib.nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
+
+
+def _needs_float64(weight: Tensor, thetas: Float64, rtol: float) -> bool:
+    """Say whether the index's float32 copy of these rows would change a logit by more than a tenth of `rtol`."""
+    if weight.dtype != torch.float64:
+        return False
+    largest_logit = float(weight.detach().norm(dim=1).max()) * np.linalg.norm(thetas, axis=1).max()
+    return bool(largest_logit * 2.0**-24 > rtol / 10)
+
+
+def _require_finite_rows(weight: Tensor) -> None:
+    is_finite = weight.isfinite().all(1)
+    if not is_finite.all():
+        raise InputError(f"the layer's weight row {int(is_finite.byte().argmin())} holds NaN or an infinite value")
 
 
 def _sparse_backward(

@@ -1,26 +1,29 @@
 """Unbiased sums over the current softmax, from an index of earlier parameters.
 
-A row's weight exp(a) is split in two. The index's sample covers up to `_COVERED` times the weight that the row
-had when indexed. Any excess falls to a second sample, shared by the batch, which favours the rows that have moved
-most and gives every row that has moved a chance. Both parts can be computed for any row, and they sum to exp(a).
+Rows that have moved are all scored, in one product for the batch: a sample of them could miss the few that now hold
+the mass, and nothing in the sample would show it. The index proposes among the rest, which have hardly changed.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Float64, Int64
+from softdraw._base.jit import kernel
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._kernels.scoring import score
+from softdraw._loglinear.arguments import Conditions
 from softdraw._loglinear.model import snapshot_of
-from softdraw.torch._drift import Drift, Rows
+from softdraw.torch._drift import Drift
+from softdraw.torch._parameters import Parameters
 
-_COVERED = math.log(3.0)
-# The shared sample has at least this many rows over rtol: half are those that moved most, and half are random.
-_SHARED_ROWS = 50.0
 _QUERIES_AT_ONCE = 256
+_LOGITS_AT_ONCE = 1 << 24
 _ALWAYS_WHOLE = 2048
 
 
@@ -34,81 +37,135 @@ class SparseSoftmax(NamedTuple):
 
 
 class _Terms(NamedTuple):
-    """One query's Ẑ = Σ exp(logs). A term stands for exp(log_counts) rows, and was exp(logs_then) when indexed."""
+    """A part of one query's Ẑ, which is Σ exp(logs)."""
 
     rows: Int64
     logs: Float64
-    logs_then: Float64
-    log_counts: Float64
 
-
-def least_shared(rtol: float) -> int:
-    """Return the size of the shared sample after a refresh."""
-    return math.ceil(_SHARED_ROWS / max(rtol, 1e-9))
+    def without(self, row: int) -> "_Terms":
+        others = self.rows != row
+        return _Terms(self.rows[others], self.logs[others])
 
 
 def sampled_terms(
-    drift: Drift, n_shared: int, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
-) -> SparseSoftmax:
-    """Estimate each query's current softmax. A target's own term is exact, and comes first."""
-    shared = _moved_rows(drift, n_shared, targets, random)
-    return _normalised(_terms(drift, shared, queries, targets, rtol, random), rtol, targets is not None, random)
-
-
-def added_variance(
-    drift: Drift, n_shared: int, queries: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
-) -> float:
-    """Estimate the relative variance that drift adds to Ẑ, averaged over `queries`. It is 0 if nothing has moved."""
-    total = 0.0
-    for terms in _terms(drift, _moved_rows(drift, n_shared, targets, random), queries, targets, rtol, random):
-        log_z, log_z_then = (np.logaddexp.reduce(logs, initial=-np.inf) for logs in (terms.logs, terms.logs_then))
-        if min(log_z, log_z_then) == -np.inf:
-            return math.inf
-        changes = np.exp(terms.logs - log_z) - np.exp(terms.logs_then - log_z_then)
-        total += float(np.sum(changes**2 * -np.expm1(-np.maximum(terms.log_counts, 0))))
-        # The index may miss about rtol² of the old Z altogether, which matters once the rows that it found have fallen.
-        total += rtol**4 * math.expm1(2 * min(max(log_z_then - log_z, 0.0), 100.0))
-    return total / len(queries)
-
-
-def _terms(
     drift: Drift,
-    shared: tuple[Int64, Float64],
-    queries: Float64,
+    parameters: Parameters,
+    queries: Tensor,
+    thetas: Float64,
     targets: Int64 | None,
     rtol: float,
     random: np.random.Generator,
-) -> list[_Terms]:
-    snapshot, then, now, found = snapshot_of(drift.model), drift.then.table(), drift.now.table(), []
-    for first in range(0, len(queries), _QUERIES_AT_ONCE):
-        some = queries[first : first + _QUERIES_AT_ONCE]
-        samples = snapshot.request(some, {}, random, "torch").weighted_samples(rtol, lambda sample: sample)
-        logits_then, logits_now = _logits(drift.then, shared[0], some), _logits(drift.now, shared[0], some)
-        exceeding = logits_now > logits_then + _COVERED
-        for at, (theta, sample) in enumerate(zip(some, samples, strict=True)):
-            rows, old, log_counts = _thinned(sample, rtol, random)
-            if len(rows):  # the index's logits lack a constant, which one row reveals
-                top = int(old.argmax())
-                old += score(then, rows[top : top + 1], theta, 1.0)[0] - old[top]
-            covered = np.minimum(score(now, rows, theta, 1.0), old + _COVERED)
-            parts = [_Terms(rows, covered + log_counts, old + log_counts, log_counts)]
-            if len(over := np.flatnonzero(exceeding[at])):
-                risen, counts = logits_now[at, over].astype(np.float64), shared[1][over]
-                excess = risen + np.log(-np.expm1(np.minimum(logits_then[at, over] + _COVERED - risen, -1e-30)))
-                parts.append(_Terms(shared[0][over], excess + counts, np.full(len(over), -np.inf), counts))
-            if targets is not None:
-                own = targets[first + at : first + at + 1]
-                parts.insert(0, _Terms(own, score(now, own, theta, 1.0), score(then, own, theta, 1.0), np.zeros(1)))
-            terms = _Terms(*map(np.concatenate, zip(*parts, strict=True)))
-            if targets is not None:
-                repeats = 1 + np.flatnonzero(terms.rows[1:] == terms.rows[0])
-                terms.logs[repeats] = terms.logs_then[repeats] = -np.inf
-            found.append(terms)
-    return found
+) -> SparseSoftmax:
+    """Estimate each query's current softmax. A target's own term is exact, and comes first.
+
+    `queries` are in the dtype to compute in, and `thetas` are the same in float64.
+    """
+    sources = []
+    if targets is not None:
+        sources.append(_target_terms(drift, thetas, targets))
+    if _has_possible_unmoved_row(drift, parameters):
+        sources.append(_index_terms(drift, thetas, targets, rtol, random))
+    if len(drift.moved):
+        sources.append(_moved_terms(drift.moved, parameters, queries, targets, rtol, random))
+    found = []
+    for parts in zip(*sources, strict=True):
+        rows = np.concatenate([part.rows for part in parts])
+        logs = np.concatenate([part.logs for part in parts])
+        found.append(_Terms(rows, logs))
+    return _normalised(found, rtol, targets is not None, random)
 
 
-def _thinned(sample: Any, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64, Float64]:
-    """Return rows of the index's sample, their logits in it, and the log of how many rows each stands for.
+def _has_possible_unmoved_row(drift: Drift, parameters: Parameters) -> bool:
+    if parameters.bias is None:
+        return len(drift.moved) < len(parameters.weight)
+    is_possible = (parameters.bias > -torch.inf).numpy()
+    return bool(is_possible.sum() > is_possible[drift.moved].sum())
+
+
+def _target_terms(drift: Drift, thetas: Float64, targets: Int64) -> Iterator[_Terms]:
+    for at, theta in enumerate(thetas):
+        own = targets[at : at + 1]
+        yield _Terms(own, score(drift.now, own, theta, 1.0))
+
+
+def _index_terms(
+    drift: Drift, thetas: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+) -> Iterator[_Terms]:
+    """Yield each query's sample of the rows that have not moved, at their current logits."""
+    snapshot = snapshot_of(drift.model)
+    conditions: Conditions = {"exclude": drift.moved} if len(drift.moved) else {}
+    # At worst the sampled rows have all risen by the slack, and those that hold the mass have all fallen by it.
+    rtol *= math.exp(-2 * drift.slack)
+    for first in range(0, len(thetas), _QUERIES_AT_ONCE):
+        request = snapshot.request(thetas[first : first + _QUERIES_AT_ONCE], conditions, random, "torch")
+        for at, sample in enumerate(request.weighted_samples(rtol, lambda sample: sample), first):
+            rows, log_counts = _thinned(sample, rtol, random)
+            terms = _Terms(rows, score(drift.now, rows, thetas[at], 1.0) + log_counts)
+            yield terms if targets is None else terms.without(targets[at])
+
+
+def _moved_terms(
+    moved: Int64,
+    parameters: Parameters,
+    queries: Tensor,
+    targets: Int64 | None,
+    rtol: float,
+    random: np.random.Generator,
+) -> Iterator[_Terms]:
+    """Yield each query's terms for the moved rows. All are scored, and about 1 / rtol² are kept for the gradient."""
+    kept_places = np.empty(len(moved), np.int64)
+    kept_weights = np.empty(len(moved))
+    for at, logits in enumerate(_logits(moved, parameters, queries)):
+        if targets is not None:
+            place = int(np.searchsorted(moved, targets[at]))
+            if place < len(moved) and moved[place] == targets[at]:
+                logits[place] = -torch.inf
+        peak = float(logits.max())
+        if not peak < math.inf:
+            raise InputError(f"a logit overflows {logits.dtype}: the layer's weights or the queries are too large")
+        count = 0
+        if peak > -math.inf:
+            weights = logits.sub_(peak).exp_()
+            unit = rtol**2 * float(weights.sum())
+            count = _systematic_sample(weights.numpy(), unit, random.random(), kept_places, kept_weights)
+        yield _Terms(moved[kept_places[:count]], np.log(kept_weights[:count]) + peak)
+
+
+def _logits(rows: Int64, parameters: Parameters, queries: Tensor) -> Iterator[Tensor]:
+    """Yield each query's logits for these rows, from a few matrix products on PyTorch's threads."""
+    chosen = slice(None) if len(rows) == len(parameters.weight) else torch.from_numpy(rows)
+    weight = parameters.weight.detach()[chosen].to(queries.dtype)
+    bias = None if parameters.bias is None else parameters.bias.detach()[chosen].to(queries.dtype)
+    for some in torch.split(queries, max(_LOGITS_AT_ONCE // len(rows), 1)):
+        with torch.autocast("cpu", enabled=False):
+            block = functional.linear(some, weight, bias)
+        yield from block
+
+
+@kernel
+def _systematic_sample(weights: Array, unit: float, start: float, places: Int64, kept: Float64) -> int:
+    """Keep each weight above `unit`, and a lighter one as `unit` with chance weight / unit. Return how many are kept.
+
+    With `start` uniform on [0, 1), their sum is unbiased, and it is always within one unit of the whole sum.
+    """
+    count = 0
+    to_next = start * unit
+    for place in range(len(weights)):
+        weight = float(weights[place])
+        if weight <= unit:
+            to_next -= weight
+            if to_next >= 0:
+                continue
+            to_next += unit
+            weight = unit
+        places[count] = place
+        kept[count] = weight
+        count += 1
+    return count
+
+
+def _thinned(sample: Any, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64]:
+    """Return rows of the index's sample, and the log of how many rows each stands for.
 
     Most proposals weigh next to nothing. Thinning them saves reading their current rows, and adds at most rtol² / 16
     to the relative variance. A sample that lists every row has no variance of its own, so can afford more.
@@ -123,7 +180,7 @@ def _thinned(sample: Any, rtol: float, random: np.random.Generator) -> tuple[Int
     logits, log_counts = sample.logits[kept].astype(np.float64), -np.log(chances[kept])
     light = slice(np.searchsorted(kept, n_exact), None)
     log_counts[light] += np.log(weights[kept[light]]) + sample.log_scale - logits[light]
-    return kept if sample.rows is None else sample.rows[kept], logits, log_counts
+    return kept if sample.rows is None else sample.rows[kept], log_counts
 
 
 def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.random.Generator) -> SparseSoftmax:
@@ -131,7 +188,7 @@ def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.ran
     rows, logs = np.concatenate([terms.rows for terms in found]), np.concatenate([terms.logs for terms in found])
     starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
     if not sizes.all() or (peaks := np.maximum.reduceat(logs, starts)).min() == -np.inf:
-        raise InputError("no possible class was found for a query; if the layer's bias has changed, call refresh()")
+        raise InputError("the layer's index found no possible class for a query")
     shares = np.exp(logs - peaks[owners])
     totals = np.add.reduceat(shares, starts)
     shares /= totals[owners]
@@ -146,23 +203,3 @@ def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.ran
         shares[starts] = np.expm1(-values)
     sizes = np.bincount(owners[kept], minlength=len(sizes))
     return SparseSoftmax(values, np.cumsum(sizes) - sizes, rows[kept], shares[kept])
-
-
-def _moved_rows(drift: Drift, size: int, targets: Int64 | None, random: np.random.Generator) -> tuple[Int64, Float64]:
-    """Sample the rows whose logit may have risen past the index's cover. Return them and log(1 / their chances)."""
-    suspects, half = np.flatnonzero(drift.rises > _COVERED), -(-size // 2)
-    chances = np.ones(len(suspects))
-    if len(suspects) > 2 * half:
-        chances[np.argpartition(drift.rises[suspects], -half)[:-half]] = half / (len(suspects) - half)
-        if targets is not None:  # training raises the classes that it sees
-            chances[np.isin(suspects, targets)] = 1.0
-    chosen = random.random(len(suspects)) < chances
-    return suspects[chosen], -np.log(chances[chosen])
-
-
-def _logits(source: Rows, rows: Int64, queries: Float64) -> Float64:
-    """Score rows for a whole batch by one matrix product, on PyTorch's threads."""
-    products = (torch.from_numpy(queries) @ torch.from_numpy(source.features[rows]).double().T).numpy()
-    if source.bias is not None:
-        products += source.bias[rows]
-    return products
