@@ -91,7 +91,7 @@ def test_what_needs_little_memory_is_not_refused(monkeypatch):
 @every_sampler
 @pytest.mark.parametrize("method", ["sample", "conditional_noise"])
 def test_the_stated_need_is_close_to_the_true_one(sampler, method, monkeypatch):
-    scores = random_scores(sampler, 12)
+    scores = random_scores(sampler, 12 if sampler.score_ndim == 2 else 600)
     traces = sampler.sample(scores, 2000, seed=0).trace
 
     def call():

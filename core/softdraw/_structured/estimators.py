@@ -10,6 +10,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Float64, Int64, Seed
 from softdraw._base.validate import as_count, as_real
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.hooks import require_room_for_draws
 from softdraw._engine.traces.noise import perturb, repeatable, standard_gumbel
 from softdraw.plugin._sampler import StructuredSampler
 
@@ -75,6 +76,7 @@ def draw_with_score(
     sampler: StructuredSampler, batch: Batch, estimator: str, n_samples: int, seed: Seed
 ) -> tuple[Int64, Float64]:
     """Return B·S values, and the gradient of the log-density of each one's trace or noise, as (B, S, K)."""
+    require_room_for_draws(sampler, batch, n_samples, n_key_arrays=1 if estimator.startswith("t_") else 4)
     seed = repeatable(seed)  # the stream is read twice
     values, traces = sampler.solve_batch(batch, perturb(batch, n_samples, seed))
     if estimator.startswith("t_"):

@@ -14,9 +14,10 @@ from softdraw._base.validate import as_count
 from softdraw._engine.traces.batch import Batch, as_indices, as_trace
 from softdraw._engine.traces.conditional import ConditionalNoise
 from softdraw._engine.traces.hooks import Key as Key
-from softdraw._engine.traces.hooks import StructureHooks
+from softdraw._engine.traces.hooks import StructureHooks, dense_forms, require_room_for_draws
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.marginals import estimate_marginals
+from softdraw._engine.traces.room import require_room
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class StructuredSampler(StructureHooks):
         scores
             Shape (*batch, n) or (*batch, n, n), which gives values of shape (*batch, n_samples, ...).
         n_samples
-            The draws for each input.
+            The draws for each input. More than fit in memory is an error.
         seed
             An int, a NumPy Generator, one int for each input, or None for fresh entropy.
         lengths
@@ -100,6 +101,7 @@ class StructuredSampler(StructureHooks):
         array([[ 1,  0, -1]])
         """
         batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
+        require_room_for_draws(self, batch, n_samples)
         value, trace = self.draw_batch(batch, n_samples, seed)
         log_prob = self.log_prob_batch(batch, trace)
         axes = (*batch.shape, n_samples)
@@ -165,7 +167,7 @@ class StructuredSampler(StructureHooks):
         scores, seed, lengths
             As for `sample`.
         n_samples
-            N, the draws for each input. Memory does not grow with it.
+            N, the draws for each input: at most 10¹⁰. Memory does not grow with it.
 
         Examples
         --------
@@ -211,6 +213,7 @@ class StructuredSampler(StructureHooks):
         array([-0.5,  0.5])
         """
         batch, rows, axes = self._checked_traces(scores, trace, lengths)
+        require_room(len(rows) * batch.scores.shape[1], len(rows), "gradients")
         gradient = np.empty((len(rows), batch.scores.shape[1]))
         self.log_prob_batch(batch, rows, gradient)
         return gradient.reshape(axes + batch.event)
@@ -262,7 +265,7 @@ class StructuredSampler(StructureHooks):
         try:
             if values.size and values.min() < -1:
                 raise IndexError
-            return _unflatten(self.indicators(values.reshape(math.prod(axes), *shape), n), axes)
+            return _unflatten(dense_forms(self, values.reshape(math.prod(axes), *shape), n), axes)
         except IndexError:
             raise InputError(f"value holds {values.min()} to {values.max()}: out of range when n is {n}") from None
 

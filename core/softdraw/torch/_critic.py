@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
 from softdraw._base.validate import as_count
+from softdraw.torch._parameters import require_room_for_parameters
 
 
 class RelaxCritic(nn.Module):
@@ -32,6 +33,7 @@ class RelaxCritic(nn.Module):
             raise InputError(f"score_shape must be (n,) or (n, n), not {score_shape!r}")
         self._shape = tuple(as_count(size, "a size in score_shape") for size in score_shape)
         hidden = as_count(hidden, "hidden")
+        require_room_for_parameters((math.prod(self._shape) + 2) * hidden)
         self.layers = nn.Sequential(nn.Linear(math.prod(self._shape), hidden), nn.Tanh(), nn.Linear(hidden, 1))
 
     def forward(self, noise: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Any structure as a distribution in the manner of `torch.distributions`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,9 @@ from softdraw._base.results import Estimate, Guarantee
 from softdraw._base.types import Int64, Seed
 from softdraw._base.validate import as_real
 from softdraw._engine.traces.batch import as_indices
+from softdraw._engine.traces.hooks import require_room_for_draws
 from softdraw._engine.traces.marginals import estimate_marginals
+from softdraw._engine.traces.room import require_room
 from softdraw._structured.lookup import structure
 from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._intractable import Intractable
@@ -92,6 +95,7 @@ class Structure(Intractable):
             sampler = structure(sampler, **options)
         elif options:
             raise InputError(f"options go with a structure's name, not with a sampler: got {', '.join(options)}")
+        require_room(scores.numel(), scores.numel(), "scores")
         self.sampler, self.scores = sampler, scores
         try:
             self._batch = sampler.as_batch(scores.cpu(), on_cpu(lengths))
@@ -147,7 +151,7 @@ class Structure(Intractable):
         tensor([1, 2])
         """
         layout = layout_of(self, sample_shape)
-        return layout.tensor(self.sampler.draw_batch(self._batch, layout.n_samples, resolve_seed(seed))[0])
+        return layout.tensor(draw_rows(self.sampler, layout, resolve_seed(seed))[0])
 
     def draw(self, sample_shape: Sequence[int] = (), *, seed: Seed = None) -> TensorDraws:
         """Draw values with their traces and each trace's differentiable log-probability.
@@ -163,7 +167,7 @@ class Structure(Intractable):
         tensor(0.2500)
         """
         layout = layout_of(self, sample_shape)
-        values, traces = self.sampler.draw_batch(self._batch, layout.n_samples, resolve_seed(seed))
+        values, traces = draw_rows(self.sampler, layout, resolve_seed(seed))
         log_prob = trace_log_prob(self.sampler, layout, traces)
         return TensorDraws(layout.tensor(values), layout.tensor(traces), log_prob)
 
@@ -259,6 +263,7 @@ class Structure(Intractable):
         values = as_real(on_cpu(noise), "noise")
         layout, rows = broadcast_rows(self._batch, self.scores, values, "noise", self._batch.event)
         batch = layout.batch
+        require_room_for_draws(self.sampler, batch, layout.n_samples, n_key_arrays=2)
         masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
         rows = np.where(masks, rows, -np.inf).reshape(*batch.shape, layout.n_samples, *batch.event)
         noisy = self.sampler.as_batch(rows, batch.lengths.reshape(batch.shape), "noise")
@@ -293,6 +298,8 @@ class Structure(Intractable):
         >>> softdraw.torch.TopK(torch.zeros(3), 2).expand((5,)).sample(seed=0).shape
         torch.Size([5, 2])
         """
+        sizes = [size for size in batch_shape if size != -1]
+        require_room(math.prod(sizes), math.prod(sizes), "inputs")  # PyTorch's own count of them may overflow
         expanded = object.__new__(type(self)) if _instance is None else _instance
         expanded.sampler = self.sampler
         expanded.scores = self.scores.expand((*batch_shape, *self._batch.event))
@@ -306,6 +313,12 @@ class Structure(Intractable):
         indices, event = as_indices(on_cpu(trace), "trace"), (self.sampler.trace_length(self._batch.n),)
         layout, rows = broadcast_rows(self._batch, self.scores, indices, "trace", event)
         return layout, checked_traces(layout, rows)
+
+
+def draw_rows(sampler: StructuredSampler, layout: SampleShape, seed: Seed) -> tuple[Int64, Int64]:
+    """Return a row of values and a row of traces for each draw of `layout`."""
+    require_room_for_draws(sampler, layout.batch, layout.n_samples)
+    return sampler.draw_batch(layout.batch, layout.n_samples, seed)
 
 
 def layout_of(distribution: Structure, sample_shape: Sequence[int]) -> SampleShape:

@@ -21,7 +21,7 @@ from softdraw._structured.estimators import (
     weighted_score,
 )
 from softdraw.torch._derivatives import NO_FORWARD_MODE, has_tangent, with_derivative
-from softdraw.torch._distribution import Structure, layout_of
+from softdraw.torch._distribution import Structure, draw_rows, layout_of
 from softdraw.torch._rows import SampleShape, as_float64, resolve_seed
 
 
@@ -89,7 +89,7 @@ def _relax(
     if has_tangent(distribution.scores):
         raise NotImplementedError(NO_FORWARD_MODE)
     sampler, batch = distribution.sampler, layout.batch
-    values, traces = sampler.draw_batch(batch, layout.n_samples, seed)
+    values, traces = draw_rows(sampler, layout, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     finite_losses(layout.rows(losses))
     if not torch.is_grad_enabled():

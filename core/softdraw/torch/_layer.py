@@ -15,7 +15,7 @@ from softdraw._base.validate import as_count, as_flag, as_queries
 from softdraw._loglinear.indexed_rows import choose_backend
 from softdraw._loglinear.model import LogLinear
 from softdraw.torch._drift import Drift
-from softdraw.torch._parameters import Parameters, parameters_of
+from softdraw.torch._parameters import Parameters, parameters_of, require_room_for_parameters
 from softdraw.torch._proposal import first_masses, typical_masses
 from softdraw.torch._seeds import root_seed
 
@@ -66,6 +66,7 @@ class IndexedLinear(nn.Module):
         self.in_features = as_count(in_features, "in_features")
         self.out_features = as_count(out_features, "out_features")
         self.sparse, self.auto_refresh = as_flag(sparse, "sparse"), as_flag(auto_refresh, "auto_refresh")
+        require_room_for_parameters((self.in_features + 1) * self.out_features, device, dtype)
         self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(self.out_features, device=device, dtype=dtype)) if bias else None
         self._backend = backend

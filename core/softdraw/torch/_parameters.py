@@ -10,6 +10,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from softdraw._base.errors import InputError
+from softdraw._engine.traces.room import require_room
 
 
 class Parameters(NamedTuple):
@@ -50,6 +51,15 @@ def parameters_of(layer: Any, *, sparse: bool = False) -> Parameters:
     if nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None:  # type: ignore[no-untyped-call]
         return Parameters(_sparse_once_averaged(weight), None if bias is None else _sparse_once_averaged(bias))
     return Parameters(weight, bias, _passes_sparse(weight, layer), bias is not None and _passes_sparse(bias, layer))
+
+
+def require_room_for_parameters(
+    count: int, device: torch.device | str | int | None = None, dtype: torch.dtype | None = None
+) -> None:
+    """Refuse a module that cannot fit in the CPU's memory. Other devices report that themselves."""
+    empty = torch.empty(0, device=device, dtype=dtype)
+    if empty.is_cpu:
+        require_room(count * empty.element_size() // 8, count, "parameters")
 
 
 def _run_reparametrising_hooks(layer: Any) -> None:

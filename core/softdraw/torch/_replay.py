@@ -9,6 +9,7 @@ from softdraw._base.types import Array, Int64, Seed
 from softdraw._engine.traces.batch import as_trace
 from softdraw._engine.traces.conditional import ConditionalNoise
 from softdraw._engine.traces.likelihood import Likelihood
+from softdraw._engine.traces.room import require_room
 from softdraw._engine.traces.rounding import round_keeping_traces
 from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._derivatives import has_tangent, with_derivative
@@ -29,6 +30,7 @@ def trace_log_prob(sampler: StructuredSampler, layout: SampleShape, traces: Int6
         return layout.tensor(sampler.log_prob_batch(batch, traces))
     # Each draw's gradient is all that is kept for the backward pass. Those that will be summed stay in float64.
     dtype = layout.wide_numpy_dtype if layout.n_samples == 1 else np.float64
+    require_room(len(traces) * batch.scores.shape[1] * np.dtype(dtype).itemsize // 8, len(traces), "gradients")
     slopes: Array = np.empty((len(traces), batch.scores.shape[1]), dtype)
     log_prob = sampler.log_prob_batch(batch, traces, slopes)
 

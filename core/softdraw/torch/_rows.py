@@ -12,6 +12,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Seed
 from softdraw._base.validate import as_count
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.room import require_room
 
 
 class SampleShape:
@@ -27,6 +28,9 @@ class SampleShape:
         if not isinstance(sample_shape, Sequence):
             raise InputError(f"sample_shape must be a tuple, such as (4,), not {sample_shape!r}")
         sizes = tuple(as_count(size, "a sample size", 0) for size in sample_shape)
+        # An axis of 0 does not make a huge one beside it possible.
+        n_draws = math.prod(max(size, 1) for size in sizes + batch.shape)
+        require_room(n_draws, n_draws, "draws")
         self.batch, self.scores, self.axes = batch, scores, sizes + batch.shape
         self.n_samples, self.n_inputs = math.prod(sizes), len(batch.scores)
         self.dtype, self.device = scores.dtype, scores.device
@@ -45,6 +49,8 @@ class SampleShape:
         """Return rows as (*sample_shape, *batch, *event), with floats in `dtype`, or else in that of the scores."""
         event = rows.shape[1:] if event is None else event
         if self.n_samples != 1:
+            if self.n_inputs != 1:  # swapping the axes then makes a copy
+                require_room(rows.size, len(rows), "draws")
             rows = rows.reshape(self.n_inputs, self.n_samples, *event).swapaxes(0, 1)
         return self._moved(rows.reshape(self.axes + event), dtype or self.dtype)
 
@@ -93,6 +99,8 @@ def broadcast_rows(
         axes = np.broadcast_shapes(leading, batch.shape)
     except ValueError:
         raise InputError(f"{name} has leading axes {leading}, which do not broadcast with {batch.shape}") from None
+    n_entries = math.prod(axes + event)
+    require_room(n_entries, n_entries, f"entries of {name}")
     n_sample_axes = len(axes) - len(batch.shape)
     if (shape := axes[n_sample_axes:]) != batch.shape:
         batch, scores = batch.broadcast(shape), scores.expand(shape + batch.event)

@@ -10,6 +10,7 @@ from torch.distributions import constraints
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_real
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.room import require_room
 from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._rows import SampleShape, broadcast_rows, on_cpu
 
@@ -37,6 +38,7 @@ class Support(constraints.Constraint):
 def value_rows(sampler: StructuredSampler, batch: Batch, scores: Tensor, value: Any) -> tuple[SampleShape, Int64]:
     """Return values as int64 rows. A whole float counts as an integer, and any other is outside every support."""
     array = as_real(on_cpu(value), "value")
+    require_room(array.size, array.size, "entries of value")
     if array.dtype.kind == "f":
         array = np.where((array == np.floor(array)) & (np.abs(array) < np.float64(2**62)), array, _NO_INDEX)
     return broadcast_rows(batch, scores, array.astype(np.int64), "value", sampler.value_shape(batch.n))

@@ -13,6 +13,8 @@ from softdraw_plugins.structures.plackett_luce import WIDEST_SPAN, ranking_log_p
 
 # Up to this many items, comparing every pair in vector registers beats sorting.
 _MOST_BY_COUNTING = 64
+# Sorting a few rows at a time needs no second and third array the size of the noise.
+_SORTED_AT_ONCE = 1 << 16
 
 
 class Ranking(RecursiveSampler):
@@ -56,10 +58,13 @@ def rank(noise: Float64, length: int) -> Int64:
     if noise.shape[1] <= _MOST_BY_COUNTING:
         _rank_by_counting(noise, np.empty(_MOST_BY_COUNTING, np.float32), np.empty(noise.shape[1], np.int32), ranks)
         return ranks
-    falling = -noise
-    # The default sort is several times faster than the stable one, and differs from it only on ties.
-    if not _take_untied(noise, falling.argsort(axis=1), ranks):
-        _take_untied(noise, falling.argsort(axis=1, kind="stable"), ranks)
+    step = max(_SORTED_AT_ONCE // noise.shape[1], 1)
+    for first in range(0, len(noise), step):
+        rows = slice(first, first + step)
+        falling = -noise[rows]
+        # The default sort is several times faster than the stable one, and differs from it only on ties.
+        if not _take_untied(noise[rows], falling.argsort(axis=1), ranks[rows]):
+            _take_untied(noise[rows], falling.argsort(axis=1, kind="stable"), ranks[rows])
     return ranks
 
 

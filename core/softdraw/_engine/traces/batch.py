@@ -10,6 +10,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.jit import kernel
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_array, as_real
+from softdraw._engine.traces.room import require_room
 from softdraw._kernels import lanes
 
 
@@ -49,6 +50,7 @@ class Batch(NamedTuple):
 
     def broadcast(self, shape: tuple[int, ...]) -> "Batch":
         """Return the batch with its batch axes broadcast to `shape`."""
+        _require_room_for_inputs(math.prod(shape), self.scores.shape[1])
         return self.take(np.broadcast_to(np.arange(len(self.scores)).reshape(self.shape), shape))
 
     def error(self, index: int, message: str) -> InputError:
@@ -72,6 +74,7 @@ def as_batch(values: Any, name: str, ndim: int, lengths: Any, key_mask: Callable
         raise InputError(f"{name} must have shape (..., {'n' if ndim == 1 else 'n, n'}), not {source.shape}")
     shape, event = source.shape[:-ndim], source.shape[-ndim:]
     count, n = math.prod(shape), event[0]
+    _require_room_for_inputs(count, n**ndim)
     scores = np.array(source, np.float64, order="C").reshape(count, n**ndim)
     lengths, top, span = _as_lengths(lengths, shape, n), np.empty(count), np.empty(count)
     is_key = np.array(key_mask(n), np.bool_, order="C").reshape(n ** (ndim - 1), n)
@@ -90,6 +93,7 @@ def as_indices(values: Any, name: str) -> Int64:
     array = as_array(values, name)
     if array.dtype.kind not in "iu" and array.size:
         raise InputError(f"{name} must hold integers, not {array.dtype}")
+    require_room(array.size, array.size, f"entries of {name}")
     return np.array(array, np.int64, order="C")
 
 
@@ -115,6 +119,11 @@ def as_trace(values: Any, batch: Batch, length: int) -> tuple[Int64, tuple[int, 
         for index, place in np.argwhere(forbidden)[:1]:
             raise batch.error(index, f"trace holds entry {winners[index, place]}, which is -inf, padding or no key")
     return rows, axes
+
+
+def _require_room_for_inputs(count: int, n_keys: int) -> None:
+    # Besides its scores, an input has a length, a top and a span. Even an empty batch has its mask of keys.
+    require_room(count * (n_keys + 3) + n_keys // 4, count * n_keys, "scores")
 
 
 def _as_lengths(values: Any, shape: tuple[int, ...], n: int) -> Int64:

@@ -9,7 +9,11 @@ from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Float64, Int64, Seed
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import standard_gumbel
+from softdraw._engine.traces.room import require_room
 from softdraw._engine.traces.weights import Weights, sum_over_keys, sum_over_races
+
+# The most arrays, each with a value for every key or every race, that are alive at once.
+_ARRAYS = 7
 
 
 class ConditionalNoise:
@@ -26,6 +30,7 @@ class ConditionalNoise:
     def __init__(self, likelihood: Likelihood, seed: Seed) -> None:
         self._likelihood = likelihood
         batch, races = likelihood.batch, likelihood.races
+        require_room(_ARRAYS * (races.key_node.size + races.winners.size), len(races.winners), "draws of noise")
         n_samples = len(races.winners) // max(len(batch.scores), 1)
         gumbel = standard_gumbel(batch, n_samples, seed, "conditional noise")
         rows, steps = np.nonzero(races.winners >= 0)

@@ -1,6 +1,7 @@
 """What a structure supplies, and the batched hooks that by default apply it to one input at a time."""
 
 import abc
+import math
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -13,6 +14,7 @@ from softdraw._engine.traces.batch import Batch, as_batch
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.noise import perturb
 from softdraw._engine.traces.races import Races
+from softdraw._engine.traces.room import is_large, require_room
 
 Key: TypeAlias = Any  # an int i where scores are a vector, a tuple (i, j) where they are a matrix
 
@@ -101,6 +103,7 @@ class StructureHooks(abc.ABC):
 
     def draw_batch(self, batch: Batch, n_samples: int, seed: Seed) -> tuple[Int64, Int64]:
         """Return values and traces, `n_samples` rows for each input. Override it to skip unused noise. Provisional."""
+        require_room_for_draws(self, batch, n_samples, n_key_arrays=1)
         return self.solve_batch(batch, perturb(batch, n_samples, seed))
 
     def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
@@ -176,6 +179,22 @@ class StructureHooks(abc.ABC):
             found = f"{part.dtype} of shape {part.shape}"
             raise PluginError(f"{type(self).__name__} gave {found}, but its {method} allows integers in {padded.shape}")
         padded[: len(part)] = part
+
+
+def require_room_for_draws(sampler: StructureHooks, batch: Batch, n_samples: int, *, n_key_arrays: int = 0) -> None:
+    """Require memory for each draw's value, trace and log p, and for `n_key_arrays` arrays like its scores."""
+    results = math.prod(sampler.value_shape(batch.n)) + sampler.trace_length(batch.n) + 1
+    n_draws = max(len(batch.scores), 1) * n_samples  # NumPy refuses a huge axis even in an empty array
+    require_room(n_draws * (results + n_key_arrays * batch.scores.shape[1]), n_draws, "draws")
+
+
+def dense_forms(sampler: StructureHooks, values: Int64, n: int, *, n_copies: int = 1) -> Float32:
+    """Return `indicators`, having required memory for `n_copies` of the result."""
+    if is_large(n_copies * max(len(values), 1) * n * n):
+        require_room(n // 2, n, "entries of a dense form")
+        n_entries = len(values) * math.prod(sampler.indicators(values[:0], n).shape[1:])
+        require_room(n_copies * n_entries // 2, n_entries, "entries of dense forms")
+    return sampler.indicators(values, n)
 
 
 def impossible_trace(batch: Batch, traces: Int64, row: int) -> InputError:

@@ -7,6 +7,7 @@ from softdraw._base.seeds import derive_seed, is_per_query, stream_keys
 from softdraw._base.types import Array, Float64, Seed
 from softdraw._base.validate import as_array
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.room import require_room
 from softdraw._kernels.elementary import open_uniform, vector_log
 
 # Over a wider range of scores, float64 would round the noise of the low ones too coarsely.
@@ -53,6 +54,7 @@ def standard_gumbel(batch: Batch, n_samples: int, seed: Seed, purpose: str) -> F
 
 
 def _add(scores: Float64, top: Float64, first: int, n_samples: int, keys: Array) -> Float64:
+    require_room(scores.size * n_samples, len(scores) * n_samples, "draws of noise")
     noise = np.empty((len(scores) * n_samples, scores.shape[1]))
     _add_gumbel(scores, top, first, n_samples, keys, np.empty(scores.shape[1] + 1), noise)
     return noise

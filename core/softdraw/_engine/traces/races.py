@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from softdraw._base.types import Array, Int64
+from softdraw._engine.traces.room import require_room
 
 
 class Races(NamedTuple):
@@ -25,6 +26,8 @@ class Races(NamedTuple):
     def blank(cls, winners: Int64, n_keys: int, max_nodes: int) -> Self:
         """Return unwritten arrays for a kernel to fill."""
         n_rows = len(winners)
+        # This also counts the `Likelihood` that is made from the races.
+        require_room(n_rows * (3 * n_keys // 2 + 3 * max_nodes + 2 * winners.shape[1]), n_rows, "traces")
         parent, race = np.empty((n_rows, max_nodes), np.int32), np.empty((n_rows, max_nodes), np.int32)
         return cls(winners, np.empty((n_rows, n_keys), np.int32), parent, race, np.empty(n_rows, np.int64))
 
