@@ -24,6 +24,33 @@ def make(label):
 every_sampler = pytest.mark.parametrize("sampler", [make(label) for label in SAMPLERS], ids=list(SAMPLERS))
 
 
+class Cells(softdraw.RecursiveSampler):
+    """A plugin's structure with the default dense form: the one best cell of a matrix, as a flat index."""
+
+    score_ndim = 2
+
+    def start(self, keys, n):
+        return n
+
+    def stop(self, keys, state):
+        return None if keys else []
+
+    def split(self, keys, state):
+        return [keys]
+
+    def map(self, keys, state, winners):
+        return [], state
+
+    def combine(self, result, keys, state, winners):
+        return [i * state + j for i, j in winners]
+
+    def run_argmax(self, scores):
+        return [scores.argmax()]
+
+    def is_valid(self, value, allowed):
+        return bool(value[0] >= 0 and allowed.ravel()[value[0]] and (value[1:] == -1).all())
+
+
 def random_scores(sampler, n, *batch, seed=0):
     return np.random.default_rng(seed).normal(size=(*batch, *(n,) * sampler.score_ndim))
 

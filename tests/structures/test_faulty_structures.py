@@ -12,6 +12,7 @@ from softdraw_conformance._runner import cases
 from softdraw_plugins.structures.arborescence import Arborescence
 from softdraw_plugins.structures.permutation import Permutation
 from softdraw_plugins.structures.spanning_tree import SpanningTree
+from structures.catalogue import Cells
 
 
 class PrimAsSoftmaxes(softdraw.StructuredSampler):
@@ -73,6 +74,13 @@ class GreedyAsArgmax(Arborescence):
         return self.solve_batch(batch, batch.scores)[0]
 
 
+class CellsOfTheWrongWidth(Cells):
+    """Its own dense form reads flat indices at the padded width, though they were made at the input's."""
+
+    def indicators(self, values, n):
+        return super().indicators(values, n)
+
+
 @contextlib.contextmanager
 def registered(target):
     plugin = softdraw.StructurePlugin("faulty", target)
@@ -95,6 +103,7 @@ def registered(target):
         (RepeatedItem, "score_is_the_gradient", "draws_are_valid", "not a valid structure"),
         (Star, "draws_are_valid", "winners_have_the_best_noise", "not the optimum"),
         (GreedyAsArgmax, "draws_are_valid", "argmax_has_the_highest_total", "highest total"),
+        (CellsOfTheWrongWidth, "draws_are_valid", "padding_changes_nothing", "padding changes the dense form"),
     ],
 )
 def test_the_suite_rejects_a_subtle_fault(target, passes, fails, message):
@@ -103,6 +112,12 @@ def test_the_suite_rejects_a_subtle_fault(target, passes, fails, message):
         checks[passes]()
         with pytest.raises(CheckFailure, match=message):
             checks[fails]()
+
+
+def test_the_suite_passes_flat_indices_under_the_default_dense_form():
+    with registered(Cells):
+        (check,) = (case for case in cases("faulty", 0) if case.check.name == "padding_changes_nothing")
+        check()
 
 
 class Steps(softdraw.RecursiveSampler):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from softdraw import StructuredDraws, StructuredSampler
-from softdraw.plugin import Array, Float64, InputError
+from softdraw.plugin import Array, Float64, InputError, Int64
 from softdraw_conformance._check import require
 from softdraw_conformance._structures.subject import StructureUnderTest
 
@@ -47,6 +47,27 @@ def padding_changes_nothing(subject: StructureUnderTest) -> None:
         alone = sampler.sample(scores, 4, seeds[index])
         error = np.abs(together.trace_log_prob[index] - alone.trace_log_prob).max()
         require(error < 1e-9, "padding changes a seeded draw's log-probability", difference=error, n=len(scores))
+        _require_same_cells(sampler, together.value[index], alone.value, padded.shape[-1], len(scores), "a seeded draw")
+    try:
+        best = sampler.argmax(padded, lengths=lengths)
+    except NotImplementedError:
+        return
+    for value, scores in zip(best, inputs, strict=True):
+        _require_same_cells(
+            sampler, value[None], sampler.argmax(scores)[None], padded.shape[-1], len(scores), "the argmax"
+        )
+
+
+def _require_same_cells(
+    sampler: StructuredSampler, padded: Int64, alone: Int64, padded_n: int, n: int, what: str
+) -> None:
+    """Require that padding only adds zeros to the dense forms, which are what `marginals` averages."""
+    seen, due = sampler.to_dense(padded, padded_n), sampler.to_dense(alone, n)
+    same = np.array_equal(seen.reshape(len(seen), -1).sum(axis=1), due.reshape(len(due), -1).sum(axis=1))
+    # Where an axis does not run over the n positions, there is no telling which entries are the padding.
+    if all(sizes == (padded_n, n) or sizes[0] == sizes[1] for sizes in zip(seen.shape, due.shape, strict=True)):
+        same = same and np.array_equal(seen[tuple(map(slice, due.shape))], due)
+    require(same, f"padding changes the dense form of {what}", n=n, padded_to=padded_n)
 
 
 def large_scores_change_nothing(subject: StructureUnderTest) -> None:

@@ -27,6 +27,9 @@ class RecursiveSampler(StructuredSampler):
     A key is an int i, or a tuple (i, j) if `score_ndim` is 2. A past winner that stays live wins every later set
     that it is in; that is no race and is left out of the trace. Steps must not change their arguments.
 
+    Steps see one input without its padding. Unless you define `indicators`, a structure over a matrix lists its
+    cells as flat indices i·n + j, with the n that `start` is given; under padding they are renumbered for you.
+
     Examples
     --------
     >>> class Ranking(softdraw.RecursiveSampler):

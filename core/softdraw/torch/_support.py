@@ -10,6 +10,7 @@ from torch.distributions import constraints
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_real
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.hooks import StructureHooks, renumbered
 from softdraw._engine.traces.room import require_room
 from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._rows import SampleShape, broadcast_rows, on_cpu
@@ -46,6 +47,8 @@ def value_rows(sampler: StructuredSampler, batch: Batch, scores: Tensor, value: 
 
 def valid_rows(sampler: StructuredSampler, batch: Batch, rows: Int64) -> Array:
     """Ask the structure about each row, without its padding."""
+    if type(sampler).is_valid is StructureHooks.is_valid:  # which accepts any indices in range
+        raise NotImplementedError(f"{type(sampler).__name__} cannot check a value, because it does not define is_valid")
     valid = np.zeros(len(rows), np.bool_)
     for row, value in enumerate(rows.reshape(len(rows), *sampler.value_shape(batch.n))):
         allowed = batch.allowed(batch.owner(row, len(rows)))
@@ -53,5 +56,5 @@ def valid_rows(sampler: StructuredSampler, batch: Batch, rows: Int64) -> Array:
         if np.count_nonzero(value != -1) == np.count_nonzero(own != -1):
             # A plugin's `is_valid` may index with the value, since it was written to judge draws.
             with contextlib.suppress(IndexError):
-                valid[row] = sampler.is_valid(own, allowed)
+                valid[row] = sampler.is_valid(renumbered(sampler, own, batch.n, len(allowed)), allowed)
     return valid

@@ -80,11 +80,18 @@ class StructureHooks(abc.ABC):
         return int(n**self.score_ndim)
 
     def indicators(self, values: Int64, n: int) -> Float32:
-        """Return the 0/1 form of a stack of padded values. By default a value lists flat indices into the scores."""
-        dense = np.zeros((len(values), n**self.score_ndim), np.float32)
-        listed = np.nonzero(values >= 0)
-        dense[listed[0], values[listed]] = 1
-        return dense.reshape(len(values), *(n,) * self.score_ndim)
+        """Return the 0/1 form of a stack of padded values. `n` counts the padding.
+
+        By default a value lists flat indices into the scores, or pairs (i, j) if the scores are a matrix.
+        """
+        dense = np.zeros((len(values), *(n,) * self.score_ndim), np.float32)
+        if self._lists_pairs(n):
+            rows, places = np.nonzero(values[..., 0] >= 0)
+            dense[rows, values[rows, places, 0], values[rows, places, 1]] = 1
+        else:
+            listed = np.nonzero(values >= 0)
+            dense.reshape(len(values), n**self.score_ndim)[listed[0], values[listed]] = 1
+        return dense
 
     def is_valid(self, value: Int64, allowed: Array) -> bool:
         """Say whether one value is a structure over the allowed keys. By default only its range is checked.
@@ -110,6 +117,7 @@ class StructureHooks(abc.ABC):
         """Return padded values and traces: `run` on each row of noise. Override it with a kernel. Provisional."""
         values = np.full((len(noise), *self.value_shape(batch.n)), -1, np.int64)
         traces = np.full((len(noise), self.trace_length(batch.n)), -1, np.int64)
+        self._require_nested_masks(batch)
         for row in range(len(noise)):
             index = batch.owner(row, len(noise))
             try:
@@ -117,6 +125,7 @@ class StructureHooks(abc.ABC):
             except ValueError as error:
                 raise batch.error(index, str(error)) from error
             self._pad(values[row], np.asarray(value), "value_shape")
+            values[row] = renumbered(self, values[row], batch.lengths[index], batch.n)
             self._pad(traces[row], np.asarray(self._flat(winners, batch.n)), "trace_length")
         return values, traces
 
@@ -130,16 +139,19 @@ class StructureHooks(abc.ABC):
         array([[1, 2]])
         """
         values = np.full((len(batch.scores), *self.value_shape(batch.n)), -1, np.int64)
+        self._require_nested_masks(batch)
         for index, scores in enumerate(batch.scores):
             try:
                 value = self.run_argmax(batch.crop(scores, index).copy())
             except ValueError as error:
                 raise batch.error(index, str(error)) from error
             self._pad(values[index], np.asarray(value), "value_shape")
+            values[index] = renumbered(self, values[index], batch.lengths[index], batch.n)
         return values
 
     def races_batch(self, batch: Batch, traces: Int64) -> Races:
         """Apply `races` to each row of padded traces. Override it with a kernel. Provisional."""
+        self._require_nested_masks(batch)
         sets = []
         for row, trace in enumerate(traces.tolist()):
             index = batch.owner(row, len(traces))
@@ -169,6 +181,19 @@ class StructureHooks(abc.ABC):
             likelihood.gradient(out=gradient)
         return likelihood.log_prob
 
+    def _lists_pairs(self, n: int) -> bool:
+        return self.score_ndim == 2 and self.value_shape(n)[1:] == (2,)
+
+    def _require_nested_masks(self, batch: Batch) -> None:
+        """A batch is masked at its padded size, which must leave each input the keys that it has alone."""
+        for length in set(batch.lengths.tolist()) - {batch.n}:
+            corner = self.key_mask(batch.n)[(slice(length),) * self.score_ndim]
+            if not np.array_equal(corner, self.key_mask(length)):
+                raise PluginError(
+                    f"{type(self).__name__} cannot take lengths: key_mask({length}) differs from the start of "
+                    f"key_mask({batch.n})"
+                )
+
     def _flat(self, keys: Collection[Key], n: int) -> list[int]:
         return list(keys) if self.score_ndim == 1 else [i * n + j for i, j in keys]
 
@@ -195,6 +220,20 @@ def dense_forms(sampler: StructureHooks, values: Int64, n: int, *, n_copies: int
         n_entries = len(values) * math.prod(sampler.indicators(values[:0], n).shape[1:])
         require_room(n_copies * n_entries // 2, n_entries, "entries of dense forms")
     return sampler.indicators(values, n)
+
+
+def renumbered(sampler: StructureHooks, value: Int64, old_n: int, new_n: int) -> Int64:
+    """Return a value for scores that are padded, or cropped, from `old_n` to `new_n`.
+
+    Only flat indices into a matrix change, and a structure with a dense form of its own is not taken to list those.
+    A cell that is cropped away gets an index past the last one.
+    """
+    has_default_form = type(sampler).indicators is StructureHooks.indicators
+    if sampler.score_ndim == 1 or not has_default_form or sampler._lists_pairs(new_n) or old_n in (0, new_n):
+        return value
+    i, j = np.divmod(value, old_n)
+    indices = np.where(j < new_n, i * new_n + j, new_n * new_n)
+    return np.where(value < 0, value, indices)
 
 
 def impossible_trace(batch: Batch, traces: Int64, row: int) -> InputError:
