@@ -6,8 +6,23 @@ from typing import NoReturn
 from torch import Tensor
 from torch.distributions import Distribution, register_kl
 
-_TRACE_AVERAGE = "is a sum over exponentially many structures; for the traces', average"
-_USE_MARGINALS = "values are indices; for each item's or edge's probability, use marginals()"
+_USE_MARGINALS = (
+    "values are indices; for each item's or edge's probability, use marginals(), and to train on those, "
+    "surrogate_loss with to_dense"
+)
+
+
+def _trace_recipe(cost: str) -> str:
+    """Return code whose value and gradient are both unbiased for the mean of `cost` over p's traces.
+
+    The first term alone has the right value, but its gradient misses how the scores change which traces are drawn.
+    The second is 0, and has that gradient: the score function, with a leave-one-out baseline.
+    """
+    return (
+        "it is a sum over exponentially many structures; to estimate and train on that of the traces, an upper bound, "
+        f"use `d = p.draw((16,)); lp = d.trace_log_prob; c = {cost}; "
+        "estimate = c.mean(0) + ((c - c.mean(0)).detach() * (lp - lp.detach())).sum(0) / 15`"
+    )
 
 
 class Intractable(Distribution):
@@ -29,7 +44,7 @@ class Intractable(Distribution):
         self._refuse("mode", "the likeliest structure has no closed form; use argmax or greedy")
 
     def entropy(self) -> NoReturn:
-        """Raise `NotImplementedError`: the entropy has no closed form.
+        """Raise `NotImplementedError`: the entropy has no closed form. The error gives an estimate that trains.
 
         Examples
         --------
@@ -37,7 +52,7 @@ class Intractable(Distribution):
         Traceback (most recent call last):
         NotImplementedError: Permutation has no entropy: ...
         """
-        self._refuse("entropy", f"it {_TRACE_AVERAGE} -draw(sample_shape).trace_log_prob")
+        self._refuse("entropy", _trace_recipe("-lp.detach()"))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> NoReturn:
         """Raise `NotImplementedError` for any `sample_shape`: values are discrete.
@@ -89,4 +104,4 @@ class Intractable(Distribution):
 
 @register_kl(Intractable, Intractable)  # type: ignore[no-untyped-call, untyped-decorator]
 def _kl_divergence(p: Intractable, q: Intractable) -> NoReturn:
-    p._refuse("kl_divergence", f"it {_TRACE_AVERAGE} p.trace_log_prob(t) - q.trace_log_prob(t) over traces t from p")
+    p._refuse("kl_divergence", _trace_recipe("lp.detach() - q.trace_log_prob(d.trace)"))

@@ -58,8 +58,8 @@ def value_log_prob(sampler: StructuredSampler, layout: SampleShape, values: Int6
     def log_prob(rows: Int64) -> Tensor:
         if (traces := sampler.traces_of(batch, rows)) is None:
             raise NotImplementedError(
-                f"{type(sampler).__name__} has no log_prob, which is a sum over traces; use draw, whose"
-                " trace_log_prob gives unbiased gradients"
+                f"{type(sampler).__name__} has no log_prob, which is a sum over traces; for a trace's, use"
+                " trace_log_prob, and for an unbiased gradient of a loss, softdraw.torch.surrogate_loss"
             )
         return trace_log_prob(sampler, layout, checked_traces(layout, traces))
 
