@@ -137,3 +137,22 @@ import softdraw.torch
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.stdout == "(2,)\n"
     assert "softdraw[torch]" in result.stderr.splitlines()[-1]
+
+
+def test_a_critic_that_reads_the_model_trains_only_its_own_parameters():
+    def gradients(shield):
+        torch.manual_seed(0)
+        encoder, decoder, critic = torch.nn.Linear(3, 4), torch.nn.Linear(4, 1), torch.nn.Linear(4, 1)
+        scores = encoder(torch.randn(5, 3))
+        law = Structure(make("top_k"), scores)
+        surrogate_loss(
+            law,
+            lambda value: decoder(law.to_dense(value))[..., 0],
+            estimator="relax",
+            critic=lambda noise: critic(shield(decoder.weight) * (noise - shield(scores)).tanh())[..., 0],
+        ).mean().backward()
+        return [parameter.grad for module in (encoder, decoder, critic) for parameter in module.parameters()]
+
+    found = gradients(lambda tensor: tensor)
+    torch.testing.assert_close(found, gradients(torch.Tensor.detach))
+    assert all(gradient.any() for gradient in found)

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch.distributions import Distribution, Independent, kl_divergence
 
-from softdraw.torch import BinaryTree, Matching, Permutation, Structure, TopK
+from softdraw.torch import BinaryTree, Matching, Permutation, Structure, TopK, surrogate_loss
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
 
 
@@ -75,6 +75,39 @@ def test_validation_follows_the_default_and_survives_expand(monkeypatch):
     assert BinaryTree(torch.zeros(2)).log_prob(repeated) == -torch.inf
     with pytest.raises(ValueError, match="NaN"):
         Permutation(torch.tensor([0, torch.nan]))
+
+
+def fused_step(scores):
+    scores.grad = torch.ones_like(scores)
+    torch.optim.Adam([scores], fused=True).step()
+
+
+@pytest.mark.parametrize(
+    "change", [fused_step, lambda scores: scores.data.add_(1), lambda scores: scores.detach().numpy().fill(-np.inf)]
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda law: law.sample(),
+        lambda law: law.expand((2,)).draw(),
+        lambda law: law.argmax,
+        lambda law: law.greedy,
+        lambda law: law.marginals(),
+        lambda law: law.log_prob(torch.arange(3)),
+        lambda law: law.trace_log_prob(torch.arange(3)),
+        lambda law: law.conditional_noise(torch.arange(3)),
+        lambda law: law.solve(torch.zeros(3)),
+        lambda law: law.support.check(torch.arange(3)),
+        lambda law: surrogate_loss(law, lambda value: value[..., 0]),
+    ],
+)
+def test_a_distribution_whose_scores_have_changed_is_refused(change, use):
+    scores = torch.zeros(3, requires_grad=True)
+    stale, kept = Permutation(scores), Permutation(scores.clone())
+    change(scores)
+    use(kept)
+    with pytest.raises(ValueError, match="changed in place since this Permutation was made"):
+        use(stale)
 
 
 def test_whole_floats_are_values():

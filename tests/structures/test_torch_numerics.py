@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+import softdraw
 from softdraw.torch import Permutation, RelaxCritic, Structure, surrogate_loss
 from structures.catalogue import every_sampler, random_scores
 
@@ -31,6 +32,29 @@ def test_conditional_noise_always_gives_its_trace(sampler, dtype, shift, low):
     assert torch.equal(distribution.solve(noise)[1], trace)
     exact = sampler.conditional_noise(scores, trace.transpose(0, 1), seed=1)
     np.testing.assert_allclose(noise.transpose(0, 1), exact, rtol=1e-5, atol=1e-5)
+
+
+@every_sampler
+@pytest.mark.parametrize(("shift", "low"), [(2.0**52, 0), (0, -1e30), (0, np.finfo(np.float32).min)])
+def test_conditional_noise_in_numpy_gives_its_trace_beside_huge_scores(sampler, shift, low):
+    scores = random_scores(sampler, 8, 10) + shift
+    scores[..., 3:6] += low
+    trace = sampler.sample(scores, 5, seed=0).trace
+    np.testing.assert_array_equal(sampler.solve(sampler.conditional_noise(scores, trace, seed=1))[1], trace)
+
+
+def test_noise_that_cannot_give_its_trace_is_an_error():
+    """No lowering of its noise makes this structure's first item lose."""
+
+    class FirstAlwaysWins(softdraw.StructuredSampler):
+        def run(self, noise):
+            return [0], [0]
+
+        def races(self, allowed, winners):
+            return [np.flatnonzero(allowed)]
+
+    with pytest.raises(softdraw.SoftdrawError, match="float32 cannot hold noise that gives this trace"):
+        Structure(FirstAlwaysWins(), torch.zeros(2)).conditional_noise(torch.tensor([1, -1]), seed=0)
 
 
 def test_a_long_ranking_keeps_its_order_though_float32_ties_it():

@@ -17,7 +17,9 @@ from softdraw._engine.traces.hooks import Key as Key
 from softdraw._engine.traces.hooks import StructureHooks, dense_forms, require_room_for_draws
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.marginals import estimate_marginals
+from softdraw._engine.traces.noise import WIDEST_SPAN
 from softdraw._engine.traces.room import require_room
+from softdraw._engine.traces.rounding import round_keeping_traces
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,7 +242,11 @@ class StructuredSampler(StructureHooks):
         """
         batch, rows, axes = self._checked_traces(scores, trace, lengths)
         likelihood = Likelihood(batch, self.races_batch(batch, rows))
-        return ConditionalNoise(likelihood, seed).noise.reshape(axes + batch.event)
+        noise = ConditionalNoise(likelihood, seed).noise
+        # Beside scores this large, even float64 rounds different noise to the same value.
+        if batch.widest > WIDEST_SPAN or np.abs(batch.top).max(initial=0) > WIDEST_SPAN:
+            noise = round_keeping_traces(self, batch, noise, rows, np.float64)
+        return noise.reshape(axes + batch.event)
 
     def to_dense(self, value: ArrayLike, n: int) -> Float32:
         """Return values, with any leading axes, as arrays of 0 and 1. `n` is the last axis of the scores.

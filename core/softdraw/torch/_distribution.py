@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.results import Estimate, Guarantee
 from softdraw._base.types import Int64, Seed
 from softdraw._base.validate import as_real
-from softdraw._engine.traces.batch import as_indices
+from softdraw._engine.traces.batch import Batch, as_indices
 from softdraw._engine.traces.hooks import require_room_for_draws
 from softdraw._engine.traces.marginals import estimate_marginals
 from softdraw._engine.traces.room import require_room
@@ -23,7 +23,7 @@ from softdraw._structured.lookup import structure
 from softdraw.plugin._sampler import StructuredSampler
 from softdraw.torch._intractable import Intractable
 from softdraw.torch._replay import checked_traces, conditional_noise, trace_log_prob, value_log_prob
-from softdraw.torch._rows import SampleShape, broadcast_rows, on_cpu, resolve_seed
+from softdraw.torch._rows import SampleShape, as_numpy, broadcast_rows, on_cpu, resolve_seed
 from softdraw.torch._support import Support, value_rows
 
 
@@ -51,12 +51,22 @@ class TensorDraws:
     guarantee: Guarantee = "exact"
 
 
+class _ReadScores(NamedTuple):
+    """The caller's scores, and what they held when a distribution read them.
+
+    A tensor's version counter would be cheaper, but it misses writes through `.data` or through NumPy.
+    """
+
+    tensor: Tensor
+    contents: bytes
+
+
 class Structure(Intractable):
     """The exact law of any registered structure, given scores of shape (*batch, n) or (*batch, n, n).
 
     As everywhere in `torch.distributions`, sample axes come first, and arguments broadcast with the batch axes.
-    Kernels run on the CPU in float64, on the scores as they were at construction, and results take the scores' device
-    and dtype. Without a `seed`, randomness comes from PyTorch's generator.
+    Kernels run on the CPU in float64, and results take the scores' device and dtype. Without a `seed`, randomness comes
+    from PyTorch's generator. Once the scores change in place, as in an optimiser's step, using it is an error.
 
     Parameters
     ----------
@@ -104,6 +114,7 @@ class Structure(Intractable):
                 raise
             why = "scores have no storage to read, as happens inside a torch.func transform"
             raise NotImplementedError(f"{why}; use batch axes, backward() or torch.autograd.forward_ad") from error
+        self._read = _ReadScores(scores, as_numpy(scores).tobytes())
         event_shape = torch.Size(sampler.value_shape(self._batch.n))
         # PyTorch's own check of the scores would read the padding, which may hold anything.
         super().__init__(torch.Size(self._batch.shape), event_shape, validate_args=False)
@@ -117,7 +128,7 @@ class Structure(Intractable):
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> constraints.Constraint:
         """The valid structures over each input's allowed keys. `support.check(value)` has one bool for each value."""
-        return Support(self.sampler, self._batch, self.scores)
+        return Support(self.sampler, self._unchanged_batch(), self.scores)
 
     @property
     def argmax(self) -> Tensor:
@@ -189,7 +200,7 @@ class Structure(Intractable):
         >>> softdraw.torch.TopK(torch.tensor([1.0, 4.0]).log(), 1).marginals(10_000, seed=0).value.round(decimals=1)
         tensor([0.2000, 0.8000])
         """
-        found = estimate_marginals(self.sampler, self._batch, n_samples, resolve_seed(seed))
+        found = estimate_marginals(self.sampler, self._unchanged_batch(), n_samples, resolve_seed(seed))
         like: dict[str, Any] = {"dtype": layout_of(self, ()).wide_dtype, "device": self.scores.device}
         tensors: dict[str, Any] = {name: torch.as_tensor(getattr(found, name), **like) for name in ("value", "stderr")}
         return replace(found, **tensors)
@@ -224,7 +235,7 @@ class Structure(Intractable):
         >>> softdraw.torch.Permutation(torch.zeros(3)).log_prob(torch.tensor([2, 0, 1])).exp()
         tensor(0.1667)
         """
-        layout, rows = value_rows(self.sampler, self._batch, self.scores, value)
+        layout, rows = value_rows(self.sampler, self._unchanged_batch(), self.scores, value)
         return value_log_prob(self.sampler, layout, rows, validate=self._validate_args)
 
     def conditional_noise(self, trace: Tensor, *, seed: Seed = None) -> Tensor:
@@ -261,7 +272,7 @@ class Structure(Intractable):
         (tensor([1, 2]), tensor([1, 2]))
         """
         values = as_real(on_cpu(noise), "noise")
-        layout, rows = broadcast_rows(self._batch, self.scores, values, "noise", self._batch.event)
+        layout, rows = broadcast_rows(self._unchanged_batch(), self.scores, values, "noise", self._batch.event)
         batch = layout.batch
         require_room_for_draws(self.sampler, batch, layout.n_samples, n_key_arrays=2)
         masks = np.repeat(batch.scores > -np.inf, layout.n_samples, axis=0)
@@ -302,6 +313,7 @@ class Structure(Intractable):
         require_room(math.prod(sizes), math.prod(sizes), "inputs")  # PyTorch's own count of them may overflow
         expanded = object.__new__(type(self)) if _instance is None else _instance
         expanded.sampler = self.sampler
+        expanded._read = self._read
         expanded.scores = self.scores.expand((*batch_shape, *self._batch.event))
         shape = expanded.scores.shape[: len(batch_shape)]
         expanded._batch = self._batch.broadcast(tuple(shape))
@@ -309,9 +321,17 @@ class Structure(Intractable):
         expanded._validate_args = self._validate_args
         return expanded
 
+    def _unchanged_batch(self) -> Batch:
+        if as_numpy(self._read.tensor).tobytes() != self._read.contents:
+            raise InputError(
+                f"the scores have changed in place since this {type(self).__name__} was made; make a new one, "
+                "or give it scores.clone() to keep the old distribution"
+            )
+        return self._batch
+
     def _traces(self, trace: Tensor) -> tuple[SampleShape, Int64]:
         indices, event = as_indices(on_cpu(trace), "trace"), (self.sampler.trace_length(self._batch.n),)
-        layout, rows = broadcast_rows(self._batch, self.scores, indices, "trace", event)
+        layout, rows = broadcast_rows(self._unchanged_batch(), self.scores, indices, "trace", event)
         return layout, checked_traces(layout, rows)
 
 
@@ -323,4 +343,4 @@ def draw_rows(sampler: StructuredSampler, layout: SampleShape, seed: Seed) -> tu
 
 def layout_of(distribution: Structure, sample_shape: Sequence[int]) -> SampleShape:
     """Return the conversion between tensors with these sample axes and the kernels' flat rows."""
-    return SampleShape(distribution._batch, sample_shape, distribution.scores)
+    return SampleShape(distribution._unchanged_batch(), sample_shape, distribution.scores)

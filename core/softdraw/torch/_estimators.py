@@ -20,6 +20,7 @@ from softdraw._structured.estimators import (
     finite_losses,
     weighted_score,
 )
+from softdraw.torch._critic_training import own_parameters, zeros_that_train
 from softdraw.torch._derivatives import NO_FORWARD_MODE, has_tangent, with_derivative
 from softdraw.torch._distribution import Structure, draw_rows, layout_of
 from softdraw.torch._rows import SampleShape, as_float64, resolve_seed
@@ -53,7 +54,7 @@ def surrogate_loss(
     critic
         For "relax" only, such as a `RelaxCritic`. Maps noise (n_samples, *scores.shape), with 0 at forbidden entries,
         to (n_samples, *batch), each draw by itself. `backward()` trains it to cut the estimate's variance. That
-        gradient reaches everything that it depends on, so detach any features of the model that it reads.
+        gradient goes only to its own parameters: those on which neither the scores nor the loss depend.
     seed
         An int, a NumPy Generator or one int for each input. With None it comes from PyTorch's generator.
 
@@ -103,15 +104,19 @@ def _relax(
     allowed = layout.tensor(original.noise > -np.inf, event)
     dtype = _noise_dtype(critic, layout)
 
-    def critic_with_slope(drawn: ConditionalNoise) -> tuple[Tensor, Tensor]:
-        noise = layout.tensor(drawn.noise, event, dtype).masked_fill(~allowed, 0).requires_grad_()
+    noises = [
+        layout.tensor(drawn.noise, event, dtype).masked_fill(~allowed, 0).requires_grad_()
+        for drawn in (original, fresh)
+    ]
+
+    def critic_with_slope(noise: Tensor) -> tuple[Tensor, Tensor]:
         prediction = _per_draw(critic(noise), layout, "critic")
         if not prediction.requires_grad:
             return prediction, torch.zeros_like(noise)
         (slope,) = torch.autograd.grad(prediction.sum(), noise, create_graph=True, materialize_grads=True)
         return prediction, slope.masked_fill(~allowed, 0)
 
-    (_, original_slope), (prediction, fresh_slope) = critic_with_slope(original), critic_with_slope(fresh)
+    (_, original_slope), (prediction, fresh_slope) = map(critic_with_slope, noises)
     advantage = (losses.detach() - prediction).reshape(layout.axes + (1,) * len(event))
     through_fresh = with_derivative(
         fresh_slope,
@@ -122,7 +127,7 @@ def _relax(
     estimates = advantage * layout.tensor(likelihood.gradient(), event, dtype) - through_fresh + original_slope
     # The estimate's mean does not depend on the critic, so its squared norm has the variance's gradient.
     squared_norm = estimates.square().flatten(-len(event)).sum(-1).mean(0)
-    for_critic = with_derivative(squared_norm, lambda: torch.zeros_like(squared_norm), lambda gradient: gradient, None)
+    for_critic = zeros_that_train(squared_norm, own_parameters(prediction, distribution.scores, losses, *noises))
     return losses.mean(0) + _zeros_with_gradient(layout, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
 
 

@@ -1,9 +1,8 @@
 """Round noise to a narrower float without changing the trace that it gives."""
 
-import warnings
-
 import numpy as np
 
+from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._engine.traces.batch import Batch
 from softdraw._engine.traces.hooks import StructureHooks
@@ -54,5 +53,5 @@ def _lower_wrong_winners(sampler: StructureHooks, single: Batch, noise: Array, t
         if key < 0 or value - drop < float(info.min):
             break
         noise[key], last = value - drop, key
-    message = f"{noise.dtype} cannot hold noise that gives this trace; use float64 scores, or smaller ones"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    remedy = "smaller scores" if noise.dtype == np.float64 else "float64 scores, or smaller ones"
+    raise InputError(f"{noise.dtype} cannot hold noise that gives this trace; use {remedy}, and -inf to forbid a key")
