@@ -1,5 +1,6 @@
 """Shapes, seeds, masks, extreme scores and errors."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import softdraw
 from softdraw._base.errors import InputError
+from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_fit
 from structures.catalogue import SAMPLERS, every_sampler, make, random_scores
 
@@ -40,6 +42,27 @@ def test_seeds(sampler):
     for first, second in ((1, 2), (None, None), (rng, rng)):
         assert not np.array_equal(traces(first), traces(second))
     assert not np.array_equal(*traces(1, np.stack([scores[0, 0]] * 2)))
+
+
+@pytest.mark.parametrize("n", [3, 64])  # the larger takes the path that stores no noise
+@pytest.mark.parametrize("barred", [-np.inf, -100.0])
+@pytest.mark.parametrize("faulty", [False, True])
+def test_a_second_draw_with_the_same_seed_is_independent_of_the_first(n, barred, faulty):
+    """The faulty caller gives both draws generators in the same state, which do share their noise."""
+    sampler, scores = softdraw.structure("top_k", k=1), np.full((3000, n), -200.0)
+    scores[:, :3] = 0
+
+    def draw(given):
+        return sampler.sample(given, seed=np.random.default_rng(0) if faulty else 0).value[:, 0, 0]
+
+    first = draw(scores)
+    # A draw at lower odds for the first item would, under the same noise, never turn to that item.
+    lowered = draw(scores - np.log(2) * (np.arange(n) == 0))
+    scores[np.arange(3000), first] = barred
+    second = draw(scores)
+    with pytest.raises(Violation) if faulty else contextlib.nullcontext():
+        require_fit(np.bincount(3 * first + second, minlength=9), (1 - np.eye(3)) / 6, "pages")
+        require_fit(np.bincount(3 * first + lowered, minlength=9), np.outer([1, 1, 1], [1, 2, 2]) / 15, "pairs")
 
 
 def test_masked_and_padded_items_leave_a_permutation_with_zero_gradient():

@@ -11,7 +11,7 @@ from softdraw._base.types import Float64, Int64, Seed
 from softdraw._base.validate import as_count, as_real
 from softdraw._engine.traces.batch import Batch
 from softdraw._engine.traces.hooks import require_room_for_draws
-from softdraw._engine.traces.noise import perturb, repeatable, standard_gumbel
+from softdraw._engine.traces.noise import draw_keys, perturb, repeatable, standard_gumbel
 from softdraw.plugin._sampler import StructuredSampler
 
 Estimator: TypeAlias = Literal["e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus"]
@@ -84,7 +84,7 @@ def draw_with_score(
         sampler.log_prob_batch(batch, traces, score)
     else:
         # The same Gumbels again: subtracting large scores from the noise would lose their digits.
-        gumbel = standard_gumbel(batch, n_samples, seed, "structure")
+        gumbel = standard_gumbel(batch, n_samples, draw_keys(seed, batch))
         score = np.where(gumbel > -np.inf, -np.expm1(-gumbel), 0.0)
     return values, score.reshape(len(batch.scores), n_samples, score.shape[1])
 

@@ -85,6 +85,7 @@ class StructuredSampler(StructureHooks):
         """Draw `n_samples` independent structures for each input, exactly.
 
         With one int of `seed` for each input, a draw depends neither on the rest of the batch nor on padding.
+        One int gives independent draws for different scores, so it can be used again after forbidding what it drew.
 
         Parameters
         ----------

@@ -12,6 +12,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Seed
 from softdraw._base.validate import as_count
 from softdraw._engine.traces.batch import Batch
+from softdraw._engine.traces.noise import OneCallSeed
 from softdraw._engine.traces.room import require_room
 
 
@@ -122,7 +123,7 @@ def on_cpu(values: Any) -> Any:
 
 def resolve_seed(seed: Seed) -> Seed:
     """Take a missing seed from PyTorch's generator, so that `torch.manual_seed` repeats a run."""
-    return int(torch.randint(2**62, (), device="cpu")) if seed is None else on_cpu(seed)
+    return OneCallSeed(torch.randint(2**62, (), device="cpu")) if seed is None else on_cpu(seed)
 
 
 def as_float64(rows: Array) -> Float64:

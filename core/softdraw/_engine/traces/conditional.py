@@ -8,7 +8,7 @@ from softdraw._base.jit import kernel
 from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Float64, Int64, Seed
 from softdraw._engine.traces.likelihood import Likelihood
-from softdraw._engine.traces.noise import standard_gumbel
+from softdraw._engine.traces.noise import seed_keys, standard_gumbel
 from softdraw._engine.traces.room import require_room
 from softdraw._engine.traces.weights import Weights, sum_over_keys, sum_over_races
 
@@ -32,7 +32,8 @@ class ConditionalNoise:
         batch, races = likelihood.batch, likelihood.races
         require_room(_ARRAYS * (races.key_node.size + races.winners.size), len(races.winners), "draws of noise")
         n_samples = len(races.winners) // max(len(batch.scores), 1)
-        gumbel = standard_gumbel(batch, n_samples, seed, "conditional noise")
+        # The stream ignores the scores, so that the noise at a fixed seed is a differentiable function of them.
+        gumbel = standard_gumbel(batch, n_samples, seed_keys(seed, batch, "conditional noise"))
         rows, steps = np.nonzero(races.winners >= 0)
         winners = races.winners[rows, steps]
 

@@ -7,7 +7,7 @@ import numpy as np
 from softdraw._base.jit import inline, kernel
 from softdraw._base.types import Array, Float32, Float64, Int64, Seed
 from softdraw._engine.traces.batch import Batch
-from softdraw._engine.traces.noise import WIDEST_SPAN, input_key, seed_keys, splitmix
+from softdraw._engine.traces.noise import WIDEST_SPAN, draw_keys, input_key, splitmix
 from softdraw._kernels import lanes
 from softdraw._kernels.elementary import open_uniform, vector_log
 
@@ -31,7 +31,7 @@ def noisy_top_k(batch: Batch, n_samples: int, seed: Seed, k: int) -> Int64 | Non
     ceilings, peaks = np.full(-(-batch.n // _GROUP) * _GROUP, -np.inf, np.float32), np.empty(_GROUP, np.float32)
     groups, listed = np.empty(len(ceilings) // _GROUP, np.int32), np.empty(len(ceilings), np.int32)
     scratch = ceilings, peaks, groups, listed, np.empty(batch.n), np.empty(k)
-    _lead(scores, batch.top, seed_keys(seed, batch, "structure"), *scratch, found)
+    _lead(scores, batch.top, draw_keys(seed, batch), *scratch, found)
     return found
 
 

@@ -17,9 +17,26 @@ _DECISIVE_GAP = 1000.0
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
+class OneCallSeed(int):
+    """A seed that was drawn for one call, so that no call with other scores shares it."""
+
+
+def draw_keys(seed: Seed, batch: Batch) -> Array:
+    """Return the keys of a draw's noise. Under a seed that the caller may use again, they depend on the scores too.
+
+    Otherwise a second draw, with the first one's winner forbidden, would reuse noise that is known to have lost.
+    """
+    keys = seed_keys(seed, batch, "structure")
+    if seed is None or isinstance(seed, OneCallSeed | np.random.Generator):
+        return keys
+    mixed = np.empty(len(batch.scores), np.uint64)
+    _mix_in_scores(batch.scores, batch.top, batch.n, keys, mixed)
+    return mixed
+
+
 def seed_keys(seed: Seed, batch: Batch, purpose: str) -> Array:
     """Return one 64-bit key for each input if `seed` has an int for each, and otherwise one key for all."""
-    if type(seed) is int and seed >= 0:  # the usual case, which needs none of the checks of `stream_keys`
+    if isinstance(seed, int) and not isinstance(seed, bool) and seed >= 0:  # the usual case, which needs no other check
         return np.array([derive_seed(seed, purpose, 0)], np.uint64)
     if not is_per_query(seed):
         return np.array(stream_keys(seed, 1, purpose), np.uint64)
@@ -31,7 +48,7 @@ def seed_keys(seed: Seed, batch: Batch, purpose: str) -> Array:
 def repeatable(seed: Seed) -> Seed:
     """Return a seed that gives the same stream every time that it is used."""
     fresh = seed is None or isinstance(seed, np.random.Generator)
-    return int(np.random.default_rng(seed).integers(2**63)) if fresh else seed
+    return OneCallSeed(np.random.default_rng(seed).integers(2**63)) if fresh else seed
 
 
 def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64:
@@ -44,13 +61,13 @@ def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64
         scores, top = scores.copy(), top.copy()
         for index in np.flatnonzero(batch.span > WIDEST_SPAN):
             scores[index], top[index] = _close_gaps(scores[index]), 0
-    return _add(scores, top, first, n_samples, seed_keys(seed, batch, "structure"))
+    return _add(scores, top, first, n_samples, draw_keys(seed, batch))
 
 
-def standard_gumbel(batch: Batch, n_samples: int, seed: Seed, purpose: str) -> Float64:
+def standard_gumbel(batch: Batch, n_samples: int, keys: Array) -> Float64:
     """Return (B·S, K) standard Gumbel noise, with −inf where the scores have it."""
     zeros = np.where(batch.scores > -np.inf, 0.0, -np.inf)
-    return _add(zeros, np.zeros(len(zeros)), 0, n_samples, seed_keys(seed, batch, purpose))
+    return _add(zeros, np.zeros(len(zeros)), 0, n_samples, keys)
 
 
 def _add(scores: Float64, top: Float64, first: int, n_samples: int, keys: Array) -> Float64:
@@ -82,6 +99,19 @@ def splitmix(key: np.uint64, position: int) -> np.uint64:
 @inline
 def input_key(keys: Array, index: int) -> np.uint64:
     return splitmix(keys[0], index) if len(keys) == 1 else splitmix(keys[index], 0)
+
+
+@kernel
+def _mix_in_scores(scores: Float64, top: Float64, n: int, keys: Array, mixed: Array) -> None:
+    """Hash each input's allowed entries with their places. Neither padding nor a shift of the scores changes that."""
+    for index in range(len(scores)):
+        digest = np.uint64(0)
+        for i in range(scores.shape[1] // max(n, 1)):
+            for j in range(n):
+                score = scores[index, np.uint64(i * n + j)]
+                bits = np.uint64(np.float32(score - top[index]).view(np.uint32))
+                digest += splitmix(bits, (i << 32) + j) if score > -np.inf else np.uint64(0)
+        mixed[index] = splitmix(input_key(keys, index) ^ digest, 0)
 
 
 @kernel
