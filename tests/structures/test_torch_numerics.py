@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 import softdraw
-from softdraw.torch import Permutation, RelaxCritic, Structure, surrogate_loss
+from softdraw.torch import Arborescence, Permutation, RelaxCritic, Structure, surrogate_loss
 from structures.catalogue import every_sampler, random_scores
 
 
@@ -43,18 +43,21 @@ def test_conditional_noise_in_numpy_gives_its_trace_beside_huge_scores(sampler, 
     np.testing.assert_array_equal(sampler.solve(sampler.conditional_noise(scores, trace, seed=1))[1], trace)
 
 
-def test_noise_that_cannot_give_its_trace_is_an_error():
-    """No lowering of its noise makes this structure's first item lose."""
-
-    class FirstAlwaysWins(softdraw.StructuredSampler):
-        def run(self, noise):
-            return [0], [0]
-
-        def races(self, allowed, winners):
-            return [np.flatnonzero(allowed)]
-
-    with pytest.raises(softdraw.SoftdrawError, match="float32 cannot hold noise that gives this trace"):
-        Structure(FirstAlwaysWins(), torch.zeros(2)).conditional_noise(torch.tensor([1, -1]), seed=0)
+@pytest.mark.parametrize(("dtype", "gap"), [(torch.float32, 25), (torch.float64, 60), (torch.float64, 800)])
+def test_conditional_noise_of_a_very_unlikely_trace_is_right_or_refused(dtype, gap):
+    """Arc 0→1 enters the cycle 1⇄2 against odds of exp(−gap). What is left of its time is lost to rounding."""
+    scores = torch.tensor([[0, 0, gap], [0, 0, gap], [0, 0, 0]], dtype=dtype)
+    distribution, trace = Arborescence(scores), torch.tensor([7, 5, 1])
+    n_refused = 0
+    for seed in range(20):
+        try:
+            noise = distribution.conditional_noise(trace, seed=seed)
+        except softdraw.SoftdrawError as error:
+            n_refused += "cannot hold noise that gives this trace" in str(error)
+        else:
+            assert torch.equal(distribution.solve(noise)[1], trace)
+            np.testing.assert_allclose(noise, distribution.sampler.conditional_noise(scores, trace, seed), atol=0.1)
+    assert n_refused > 0
 
 
 def test_a_long_ranking_keeps_its_order_though_float32_ties_it():

@@ -8,6 +8,9 @@ from softdraw._engine.traces.batch import Batch
 from softdraw._engine.traces.hooks import StructureHooks
 
 _MOST_REPAIRS = 2000
+# A value that must move further than both of these is no longer a draw of the noise.
+_MOST_LAST_PLACES = 1024
+_MOST_DROP_NATS = 0.1
 
 
 def round_keeping_traces(sampler: StructureHooks, batch: Batch, noise: Float64, traces: Int64, dtype: type) -> Array:
@@ -42,16 +45,23 @@ def _part_ties(rounded: Array, exact: Float64, trace: Int64) -> None:
 
 def _lower_wrong_winners(sampler: StructureHooks, single: Batch, noise: Array, trace: Int64) -> None:
     """Lower the first wrong winner until none is left. It lost every earlier race, so those do not change."""
-    last, drop, info = -1, 0.0, np.finfo(noise.dtype)
+    info = np.finfo(noise.dtype)
+    original = noise.tolist()
+    last = -1
+    drop = 0.0
     for _ in range(_MOST_REPAIRS):
         found = sampler.solve_batch(single, noise[None].astype(np.float64))[1][0]
         if np.array_equal(found, trace):
             return
         key = found[np.argmax(found != trace)]
-        value = float(noise[key])
-        drop = 2 * drop if key == last else max(abs(value), 1.0) * float(info.eps)
-        if key < 0 or value - drop < float(info.min):
+        last_place = max(abs(original[key]), 1.0) * float(info.eps)
+        drop = 2 * drop if key == last else last_place
+        lowered = float(noise[key]) - drop
+        is_rounding = original[key] - lowered <= max(_MOST_LAST_PLACES * last_place, _MOST_DROP_NATS)
+        if key < 0 or lowered < float(info.min) or not is_rounding:
             break
-        noise[key], last = value - drop, key
-    remedy = "smaller scores" if noise.dtype == np.float64 else "float64 scores, or smaller ones"
-    raise InputError(f"{noise.dtype} cannot hold noise that gives this trace; use {remedy}, and -inf to forbid a key")
+        noise[key] = lowered
+        last = key
+    remedy = "" if noise.dtype == np.float64 else "; use float64 scores"
+    why = "which is too unlikely under these scores, or they are too large"
+    raise InputError(f"{noise.dtype} cannot hold noise that gives this trace, {why}{remedy}")
