@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from softdraw.torch import Permutation, RelaxCritic, Structure, surrogate_loss
+import softdraw
+from softdraw.torch import Arborescence, Permutation, RelaxCritic, Structure, surrogate_loss
 from structures.catalogue import every_sampler, random_scores
 
 
@@ -31,6 +32,32 @@ def test_conditional_noise_always_gives_its_trace(sampler, dtype, shift, low):
     assert torch.equal(distribution.solve(noise)[1], trace)
     exact = sampler.conditional_noise(scores, trace.transpose(0, 1), seed=1)
     np.testing.assert_allclose(noise.transpose(0, 1), exact, rtol=1e-5, atol=1e-5)
+
+
+@every_sampler
+@pytest.mark.parametrize(("shift", "low"), [(2.0**52, 0), (0, -1e30), (0, np.finfo(np.float32).min)])
+def test_conditional_noise_in_numpy_gives_its_trace_beside_huge_scores(sampler, shift, low):
+    scores = random_scores(sampler, 8, 10) + shift
+    scores[..., 3:6] += low
+    trace = sampler.sample(scores, 5, seed=0).trace
+    np.testing.assert_array_equal(sampler.solve(sampler.conditional_noise(scores, trace, seed=1))[1], trace)
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [(torch.float32, 25), (torch.float64, 60), (torch.float64, 800)])
+def test_conditional_noise_of_a_very_unlikely_trace_is_right_or_refused(dtype, gap):
+    """Arc 0→1 enters the cycle 1⇄2 against odds of exp(−gap). What is left of its time is lost to rounding."""
+    scores = torch.tensor([[0, 0, gap], [0, 0, gap], [0, 0, 0]], dtype=dtype)
+    distribution, trace = Arborescence(scores), torch.tensor([7, 5, 1])
+    n_refused = 0
+    for seed in range(20):
+        try:
+            noise = distribution.conditional_noise(trace, seed=seed)
+        except softdraw.SoftdrawError as error:
+            n_refused += "cannot hold noise that gives this trace" in str(error)
+        else:
+            assert torch.equal(distribution.solve(noise)[1], trace)
+            np.testing.assert_allclose(noise, distribution.sampler.conditional_noise(scores, trace, seed), atol=0.1)
+    assert n_refused > 0
 
 
 def test_a_long_ranking_keeps_its_order_though_float32_ties_it():

@@ -14,9 +14,12 @@ from softdraw._base.validate import as_count
 from softdraw._engine.traces.batch import Batch, as_indices, as_trace
 from softdraw._engine.traces.conditional import ConditionalNoise
 from softdraw._engine.traces.hooks import Key as Key
-from softdraw._engine.traces.hooks import StructureHooks
+from softdraw._engine.traces.hooks import StructureHooks, dense_forms, require_room_for_draws
 from softdraw._engine.traces.likelihood import Likelihood
 from softdraw._engine.traces.marginals import estimate_marginals
+from softdraw._engine.traces.noise import WIDEST_SPAN
+from softdraw._engine.traces.room import require_room
+from softdraw._engine.traces.rounding import round_keeping_traces
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +85,14 @@ class StructuredSampler(StructureHooks):
         """Draw `n_samples` independent structures for each input, exactly.
 
         With one int of `seed` for each input, a draw depends neither on the rest of the batch nor on padding.
+        One int gives independent draws for different scores, so it can be used again after forbidding what it drew.
 
         Parameters
         ----------
         scores
             Shape (*batch, n) or (*batch, n, n), which gives values of shape (*batch, n_samples, ...).
         n_samples
-            The draws for each input.
+            The draws for each input. More than fit in memory is an error.
         seed
             An int, a NumPy Generator, one int for each input, or None for fresh entropy.
         lengths
@@ -100,6 +104,7 @@ class StructuredSampler(StructureHooks):
         array([[ 1,  0, -1]])
         """
         batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
+        require_room_for_draws(self, batch, n_samples)
         value, trace = self.draw_batch(batch, n_samples, seed)
         log_prob = self.log_prob_batch(batch, trace)
         axes = (*batch.shape, n_samples)
@@ -165,7 +170,7 @@ class StructuredSampler(StructureHooks):
         scores, seed, lengths
             As for `sample`.
         n_samples
-            N, the draws for each input. Memory does not grow with it.
+            N, the draws for each input: at most 10¹⁰. Memory does not grow with it.
 
         Examples
         --------
@@ -211,6 +216,7 @@ class StructuredSampler(StructureHooks):
         array([-0.5,  0.5])
         """
         batch, rows, axes = self._checked_traces(scores, trace, lengths)
+        require_room(len(rows) * batch.scores.shape[1], len(rows), "gradients")
         gradient = np.empty((len(rows), batch.scores.shape[1]))
         self.log_prob_batch(batch, rows, gradient)
         return gradient.reshape(axes + batch.event)
@@ -237,7 +243,11 @@ class StructuredSampler(StructureHooks):
         """
         batch, rows, axes = self._checked_traces(scores, trace, lengths)
         likelihood = Likelihood(batch, self.races_batch(batch, rows))
-        return ConditionalNoise(likelihood, seed).noise.reshape(axes + batch.event)
+        noise = ConditionalNoise(likelihood, seed).noise
+        # Beside scores this large, even float64 rounds different noise to the same value.
+        if batch.widest > WIDEST_SPAN or np.abs(batch.top).max(initial=0) > WIDEST_SPAN:
+            noise = round_keeping_traces(self, batch, noise, rows, np.float64)
+        return noise.reshape(axes + batch.event)
 
     def to_dense(self, value: ArrayLike, n: int) -> Float32:
         """Return values, with any leading axes, as arrays of 0 and 1. `n` is the last axis of the scores.
@@ -262,7 +272,7 @@ class StructuredSampler(StructureHooks):
         try:
             if values.size and values.min() < -1:
                 raise IndexError
-            return _unflatten(self.indicators(values.reshape(math.prod(axes), *shape), n), axes)
+            return _unflatten(dense_forms(self, values.reshape(math.prod(axes), *shape), n), axes)
         except IndexError:
             raise InputError(f"value holds {values.min()} to {values.max()}: out of range when n is {n}") from None
 
