@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from softdraw._base.errors import InputError
+from softdraw._base.memory import within_memory
 from softdraw._base.threads import thread_count
 from softdraw._gumbel import saving as gumbel_saving
 from softdraw._gumbel.model import GumbelMIPS, model_of_pool
@@ -51,7 +52,8 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None, verify: 
     3
     """
     n_threads = thread_count(threads)
-    return read_contents(as_folder(folder), lambda manifest: _open(manifest, n_threads, verify))
+    with within_memory(f"opening {folder}"):
+        return read_contents(as_folder(folder), lambda manifest: _open(manifest, n_threads, verify))
 
 
 def checked_record(manifest: Manifest) -> Record:

@@ -17,7 +17,7 @@ from support.public_names import is_ours, members, parameters, public_objects
 
 # Methods that are there to be overridden, and that users do not call. Abstract ones need no entry.
 HOOKS = {
-    softdraw.MIPSIndex: {"bounds", "search_settings", "with_settings"},
+    softdraw.MIPSIndex: {"bounds", "search_settings", "with_settings", "without"},
     softdraw.CandidateIndex: {"validate_options"},
     softdraw.StructuredSampler: {
         *("indicators", "is_valid", "key_mask", "trace_length", "value_shape"),

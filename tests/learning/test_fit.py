@@ -206,9 +206,10 @@ def test_what_does_not_fit_in_memory_is_refused(monkeypatch):
     wide_model = softdraw.LogLinear(wide, seed=0)
     tall_model = softdraw.LogLinear(random.standard_normal((100_000, 64), dtype=np.float32), backend="naive", seed=0)
     monkeypatch.setattr("softdraw._base.memory.available_bytes", lambda: 30e6)
-    with pytest.raises(softdraw.SoftdrawError, match="raise l2: the second derivatives for 1,100 columns need"):
+    monkeypatch.setattr("softdraw._base.memory.UNCHECKED_BYTES", 0)
+    with pytest.raises(softdraw.SoftdrawError, match=r"the second derivatives for 1,100 columns need .*; raise l2"):
         softdraw.fit(wide_model, np.arange(20), 0, seed=0)
-    with pytest.raises(softdraw.SoftdrawError, match=r"raise tol: the [\d,]+ rows .* 30.0 MB is available"):
+    with pytest.raises(softdraw.SoftdrawError, match=r"the [\d,]+ rows .* 30.0 MB is available; raise tol"):
         softdraw.fit(tall_model, np.arange(1000), seed=0, tol=1e-8)
 
 

@@ -15,6 +15,9 @@ from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 from support.models import logits_of, require_law
 
+# The first shard holds 3% of the mass, so a fault in its share needs this many draws to show.
+N_DRAWS = 200_000
+
 
 def without(logits, rows):
     logits = logits.copy()
@@ -24,7 +27,7 @@ def without(logits, rows):
 
 def test_draws_and_slates_follow_the_unsharded_law(model, uneven):
     logits = logits_of(uneven.features, uneven.theta, uneven.bias)
-    require_draw_marginals(model, uneven.theta, logits, seed=0)
+    require_draw_marginals(model, uneven.theta, logits, seed=0, n_draws=N_DRAWS)
     require_slate_marginals(model, uneven.theta, logits, seed=0, n_slates=600)
 
 
@@ -41,7 +44,9 @@ def test_a_merge_that_misreads_one_clock_is_rejected(exact, uneven, monkeypatch)
 
     monkeypatch.setattr("softdraw.distributed._request.earliest", faulty)
     with pytest.raises(Violation):
-        require_draw_marginals(exact, uneven.theta, logits_of(uneven.features, uneven.theta, uneven.bias), seed=0)
+        require_draw_marginals(
+            exact, uneven.theta, logits_of(uneven.features, uneven.theta, uneven.bias), seed=0, n_draws=N_DRAWS
+        )
 
 
 def test_identical_shards_do_not_share_noise(client, uneven):

@@ -42,7 +42,6 @@ def with_propensities_off_by(nats):
         (too_hot, True, "do not follow their law"),
         (with_propensities_off_by(np.log(0.6)), True, "a propensity is far from the truth"),
         (with_propensities_off_by(0.02), True, "true over stated propensities is wrong"),
-        (with_propensities_off_by(np.log(0.1)), False, "propensities are far from the truth"),
     ],
 )
 def test_a_faulty_view_fails(monkeypatch, registered, failures, sample, exact, reason):
@@ -50,10 +49,20 @@ def test_a_faulty_view_fails(monkeypatch, registered, failures, sample, exact, r
 
     def faulty(model, allow):
         view = where(model, allow)
-        return SimpleNamespace(sample=lambda *given, **more: sample(view, *given, **more))
+        return SimpleNamespace(sample=lambda *given, **more: sample(view, *given, **more), log_prob=view.log_prob)
 
     monkeypatch.setattr(softdraw.LogLinear, "where", faulty)
     assert reason in failures(registered(Dense, exact=exact), CHECK)[CHECK]
+
+
+def test_wrong_probabilities_fail_on_an_approximate_backend(monkeypatch, registered, failures):
+    log_prob = softdraw.View.log_prob
+
+    def too_low(*given, **more):
+        return SimpleNamespace(value=log_prob(*given, **more).value + np.log(0.1))
+
+    monkeypatch.setattr(softdraw.View, "log_prob", too_low)
+    assert "propensities are far from the truth" in failures(registered(Dense, exact=False), CHECK)[CHECK]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.
     exact = np.hstack([special.softmax(exact_logits(features, part) + bias[:, None], axis=0)[rows] for part in parts])
     found = {"exact": (exact.mean(axis=1), exact.std(axis=1, ddof=1) / math.sqrt(n_thetas))}
     paper = softdraw.GumbelMIPS(features, bias=data.bias, n_samples=_T, pool_factor=5, seed=random)
-    indexed = softdraw.LogLinear(features, bias=data.bias)
+    indexed = softdraw.LogLinear(features, bias=data.bias, seed=0)
     for name, estimate in (
         ("GumbelMIPS", softdraw.model_average(paper, thetas, rows, seed=random)),
         ("LogLinear", softdraw.model_average(indexed, thetas, rows, seed=random)),

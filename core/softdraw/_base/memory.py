@@ -1,6 +1,7 @@
 """How much more memory this process may take, so that a build that cannot fit is refused before it starts."""
 
 import contextlib
+import errno
 import math
 import os
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from softdraw._base.cgroups import cgroup_folders, read_number
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array
 
+# Asking the system how much memory is free takes longer than most work that needs less than this.
+UNCHECKED_BYTES = 1 << 26
 # By version of cgroups: the file of the limit, the file of the usage, and what precedes the labels in memory.stat.
 _CGROUP_NAMES = {
     1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -25,10 +28,24 @@ def available_bytes(root: Path = Path("/")) -> float:
     return max(0, min(_machine(root), _address_space(root), *_cgroups(root)))
 
 
-def require_memory(n_bytes: float, what: str) -> None:
+def require_memory(n_bytes: float, what: str, advice: str = "") -> None:
     """Refuse work that cannot fit. `what` completes "... need 3 GB"."""
-    if n_bytes > (available := available_bytes()):
-        raise InputError(f"{what} need {in_units(n_bytes)} of memory, but {in_units(available)} is available")
+    if n_bytes > UNCHECKED_BYTES and n_bytes > (available := available_bytes()):
+        ending = f"; {advice}" if advice else ""
+        raise InputError(f"{what} need {in_units(n_bytes)} of memory, but {in_units(available)} is available{ending}")
+
+
+@contextlib.contextmanager
+def within_memory(what: str) -> Iterator[None]:
+    """Turn a failed allocation or mapping into an error that states the limit. `what` completes "... needs more"."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        left = available_bytes()
+        limit = "memory than is available" if left == math.inf else f"than the {in_units(left)} of memory that is left"
+        raise InputError(f"{what} needs more {limit}: raise the limit, or use shards") from error
 
 
 def in_units(n_bytes: float) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.memory import require_memory
 from softdraw._base.ownership import must_copy, sealed
 from softdraw._base.precision import require_float32_precision
 from softdraw._base.types import Array, Float32, Float64
@@ -89,6 +90,8 @@ def checked_features(
         matrix = source
         is_usable = source.dtype == np.float32 and source.flags.c_contiguous and source.flags.aligned
         if must_copy(source, copy) or not is_usable:
+            advice = "save them as float32, and map the file with np.load(path, mmap_mode='r')"
+            require_memory(4 * source.size, f"{len(source):,} rows of {name}, copied as float32,", advice)
             matrix = sealed(np.array(source, np.float32, order="C"))
         longest = 0.0
         for rows in row_chunks(*matrix.shape):
@@ -110,6 +113,8 @@ def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, b
         raise InputError(f"{name} must have shape ({width},) or (batch, {width}), not {source.shape}")
     if source.shape[-1] != width:
         raise InputError(f"{name} has width {source.shape[-1]}, but the model has width {width}")
+    if source.ndim == 2:
+        require_memory(8 * source.size, f"{len(source):,} rows of {name}", "ask in smaller batches")
     queries = np.array(source, np.float64, order="C", ndmin=2)
     # A dot product clears one query cheaply. A long one would wake BLAS's threads, which then spin on our cores.
     cleared = queries.size <= _SHORT_DOT and np.vdot(queries, queries) <= MAX_NORM**2
@@ -126,9 +131,9 @@ def as_bias(values: Any, n_rows: int, name: str = "bias", *, need_possible: bool
         raise InputError(
             f"{name} holds booleans, but is added to the logits: for a mask, use np.where(mask, 0, -np.inf)"
         )
+    if given.shape != (n_rows,):
+        raise InputError(f"{name} must have shape ({n_rows},), one value a row, not {given.shape}")
     bias = np.array(given, np.float64)
-    if bias.shape != (n_rows,):
-        raise InputError(f"{name} must have shape ({n_rows},), one value a row, not {bias.shape}")
     if not (allowed := bias < np.inf).all():
         row = int(np.argmin(allowed))
         raise InputError(f"{name} row {row} is {'NaN' if np.isnan(bias[row]) else '+inf'}; use a finite value or -inf")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import rows_in_id_order
-from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.memory import available_bytes, in_units, within_memory
 from softdraw._base.results import Draws, Estimate
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
@@ -66,6 +66,7 @@ class GumbelMIPS:
     ((3, 3), ['a', 'b', 'c'], 'naive')
     """
 
+    @within_memory("building this model")
     def __init__(
         self,
         features: ArrayLike,

@@ -19,7 +19,6 @@ _LINE_TRIALS = 60
 _MOST_BEFORE_RESTART = 200
 # The Hessian, its eigenvectors, their workspace and the inverse: so many (d, d) arrays are held at once.
 _HESSIAN_COPIES = 6
-_WIDEST_UNCHECKED = 1024
 # Along a direction with less than this share of the largest curvature, float32 rows differ only by their rounding.
 _LEAST_CURVATURE = 1e-14
 # The weight spread evenly over a sample's rows in the Hessian, since a step may make a light row heavy.
@@ -61,8 +60,7 @@ class LocalModel:
     def inverse_hessian(self, shares: Float64, gradient: Float64) -> Float64:
         """Return the pseudo-inverse of −f″, shape (d, d), damped to keep a step far from the maximum short."""
         width = len(gradient)
-        if width > _WIDEST_UNCHECKED:
-            require_memory(_HESSIAN_COPIES * 8 * width**2, f"raise l2: the second derivatives for {width:,} columns")
+        require_memory(_HESSIAN_COPIES * 8 * width**2, f"the second derivatives for {width:,} columns", "raise l2")
         hessian = np.outer(gradient, gradient) + self.l2 * np.eye(width)
         roots = np.sqrt(shares + _EVEN_WEIGHT / len(shares))
         for chunk in row_chunks(*self.features.shape):

@@ -22,8 +22,6 @@ _FLOAT32_TOL = 1e-4
 _ROUNDING_SHARE = 0.01
 # A little above the rounding of float32 rows.
 _RANK_TOL = 1e-6
-# Asking how much memory is free takes longer than a query with a small sample.
-_MOST_UNCHECKED_BYTES = 1 << 26
 
 
 class Posterior:
@@ -87,8 +85,7 @@ class Posterior:
     def _require_room(self, n_rows: int, dtype: DTypeLike) -> None:
         """Refuse a sample that cannot be held: its rows are fetched in float32, and then converted to `dtype`."""
         n_bytes = n_rows * self._source.width * (4 if dtype is np.float32 else 4 + 8)
-        if n_bytes > _MOST_UNCHECKED_BYTES:
-            require_memory(n_bytes, f"raise tol: the {n_rows:,} rows that fit samples for tol={self._tol:.2g}")
+        require_memory(n_bytes, f"the {n_rows:,} rows that fit samples for tol={self._tol:.2g}", "raise tol")
 
     def _dtype_at(self, theta: Float64) -> DTypeLike:
         """Use float32, which is quicker, unless a logit is a sum of large terms that cancel."""

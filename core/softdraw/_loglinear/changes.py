@@ -8,6 +8,7 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids, join_ids
 from softdraw._base.labels import rows_in_id_order
+from softdraw._base.memory import require_memory
 from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, checked_features, read_only, row_chunks
@@ -73,6 +74,7 @@ def compact(catalogue: Catalogue) -> Catalogue:
     if catalogue.changes is None and not catalogue.base.bounds.outdated:
         return catalogue
     order, old = catalogue.order, catalogue.base
+    require_memory(4 * len(order) * catalogue.width, f"the {len(order):,} rows that compact copies")
     features = np.empty((len(order), catalogue.width), np.float32)
     for chunk in row_chunks(*features.shape):
         features[chunk] = catalogue.features_of(order[chunk])

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import rows_in_id_order
+from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
@@ -93,6 +94,7 @@ class LogLinear(FilterableModel):
     <LogLinear: 3 items of width 3, backend 'naive', exact>
     """
 
+    @within_memory("building this model")
     def __init__(
         self,
         features: ArrayLike,
@@ -312,7 +314,7 @@ class LogLinear(FilterableModel):
         save(saving.parts_of(self._shared.catalogue, self._settings), folder)
 
     def _change(self, make_next: Callable[[Catalogue], Catalogue]) -> None:
-        with self._shared.lock:
+        with self._shared.lock, within_memory("this change"):
             self._shared.catalogue = make_next(self._shared.catalogue)
 
     def _with_settings(self, settings: dict[str, Any] | None) -> "LogLinear":

@@ -67,7 +67,7 @@ class BuildContext:
     options
         The user's options for this backend, as JSON values.
     typical_queries
-        Float32, shape (M, d), or None.
+        Float32, shape (M, d), or None. A model gives stand-ins with the mean and covariance of its user's queries.
 
     Examples
     --------

@@ -2,15 +2,12 @@
 
 import math
 
-from softdraw._base.memory import require_memory
-
-# Asking the system how much memory is free takes longer than a small draw.
-_UNCHECKED_BYTES = 1 << 26
+from softdraw._base.memory import UNCHECKED_BYTES, require_memory
 
 
 def is_large(n_values: int) -> bool:
     """Say whether this many 8-byte values are enough to be checked."""
-    return 8 * n_values > _UNCHECKED_BYTES
+    return 8 * n_values > UNCHECKED_BYTES
 
 
 def require_room(n_values: int, count: int, things: str) -> None:
