@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from softdraw import read_vectors
-from softdraw._files import arrow
 from softdraw._files.read import read_id_list
+from softdraw._files.tables import arrow
 
 MATRIX = np.arange(15, dtype=np.float32).reshape(5, 3) / 4
 LISTS = MATRIX.tolist()

@@ -10,7 +10,7 @@ import pytest
 from softdraw._base import validate
 from softdraw._cli.file_options import QueryOptions
 from softdraw._files.options import ReadOptions
-from softdraw._files.pairs import read_id_pairs
+from softdraw._files.tables.pairs import read_id_pairs
 
 MATRIX = np.arange(21, dtype=np.float32).reshape(7, 3) / 4
 

@@ -13,7 +13,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.types import Array
 from softdraw._cli.item_finder import WHOLE_NUMBER, ItemFinder
-from softdraw._files.pairs import read_id_pairs
+from softdraw._files.tables.pairs import read_id_pairs
 
 
 class Histories:

@@ -3,14 +3,14 @@
 import itertools
 import re
 
-from softdraw._files.cells import is_number, kind_of
-from softdraw._files.fvecs import looks_like_fvecs
-from softdraw._files.layout import are_glued, is_counting
+from softdraw._files.arrays.fvecs import looks_like_fvecs
+from softdraw._files.arrays.npy import FBIN_TYPES
 from softdraw._files.lines import numbered_lines
-from softdraw._files.npy import FBIN_TYPES
 from softdraw._files.options import COLUMN_OPTIONS
-from softdraw._files.records import find_delimiter
 from softdraw._files.source import Source
+from softdraw._files.tables.cells import is_number, kind_of
+from softdraw._files.tables.layout import are_glued, is_counting
+from softdraw._files.tables.records import find_delimiter
 from softdraw._files.words import HEADER, trailing_numbers
 
 _SIGNATURES = {

@@ -8,20 +8,20 @@ import numpy as np
 
 from softdraw._base.types import Array
 from softdraw._base.validate import row_chunks
-from softdraw._files.arrays import Arrays, read_arrays, read_id_array
-from softdraw._files.arrow import read_arrow, read_arrow_ids
-from softdraw._files.delimited import read_delimited
+from softdraw._files.arrays.fvecs import read_fvecs
+from softdraw._files.arrays.hdf5 import benchmark_key, hdf5_arrays
+from softdraw._files.arrays.named import Arrays, read_arrays, read_id_array
+from softdraw._files.arrays.npy import fbin_arrays, npy_arrays, npz_arrays
+from softdraw._files.arrays.pytorch import pytorch_arrays
+from softdraw._files.arrays.safetensors import safetensors_arrays
 from softdraw._files.detect import binary_format, detect_format
-from softdraw._files.fvecs import read_fvecs
-from softdraw._files.hdf5 import benchmark_key, hdf5_arrays
-from softdraw._files.id_lists import read_text_ids
-from softdraw._files.jsonl import read_jsonl
-from softdraw._files.npy import fbin_arrays, npy_arrays, npz_arrays
 from softdraw._files.options import ReadOptions
-from softdraw._files.pytorch import pytorch_arrays
 from softdraw._files.rows import Batch, as_finite, counts_rows, gather, repeated_rows, without_padding
-from softdraw._files.safetensors import safetensors_arrays
 from softdraw._files.source import PathLike, Source, opened, quoted
+from softdraw._files.tables.arrow import read_arrow, read_arrow_ids
+from softdraw._files.tables.delimited import read_delimited
+from softdraw._files.tables.id_lists import read_text_ids
+from softdraw._files.tables.jsonl import read_jsonl
 from softdraw._files.vectors import Vectors
 from softdraw._files.words import read_word_binary, read_word_text
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from softdraw._base.types import Array
 from softdraw._files import limits
-from softdraw._files.cells import decimal_mark, is_integer, is_number, parse_block, parse_cells
 from softdraw._files.lines import numbered_lines
 from softdraw._files.rows import Batch, Place, batched, places, text_ids
 from softdraw._files.source import Source, quoted
+from softdraw._files.tables.cells import decimal_mark, is_integer, is_number, parse_block, parse_cells
 
 HEADER = re.compile(r"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*", re.ASCII)
 _FIELD = re.compile(r"[^ \t]+")

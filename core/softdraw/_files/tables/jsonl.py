@@ -10,13 +10,13 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files.arrays import checked_ids
-from softdraw._files.cells import list_items, parse_lists, typed_text_kind
+from softdraw._files.arrays.named import checked_ids
 from softdraw._files.columns import VECTOR_NAME, Kind, choose_roles
 from softdraw._files.lines import numbered_lines
 from softdraw._files.options import COLUMN_OPTIONS
 from softdraw._files.rows import Batch, Place, batched, places
 from softdraw._files.source import Source, quoted
+from softdraw._files.tables.cells import list_items, parse_lists, typed_text_kind
 
 _SAMPLE_ROWS = 12
 _NUMBERS = {int, float}

@@ -14,7 +14,7 @@ from numpy.lib import format as npy_format
 from softdraw._base.types import Array
 from softdraw._base.validate import row_chunks
 from softdraw._files import limits
-from softdraw._files.arrays import Arrays, Stored
+from softdraw._files.arrays.named import Arrays, Stored
 from softdraw._files.source import Source, quoted
 
 # Nothing in the file tells the value's type, so the name must.

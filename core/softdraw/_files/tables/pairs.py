@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterator, Sequence
 
 from softdraw._base.types import Array
-from softdraw._files.arrow import Table
-from softdraw._files.cells import is_integer
 from softdraw._files.columns import is_id_name
-from softdraw._files.delimited import id_text
 from softdraw._files.detect import binary_format
-from softdraw._files.jsonl import json_rows
 from softdraw._files.lines import first_line, numbered_lines
 from softdraw._files.options import ReadOptions
-from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.rows import batched, places, text_ids
 from softdraw._files.source import PathLike, Source, opened, quoted
+from softdraw._files.tables.arrow import Table
+from softdraw._files.tables.cells import is_integer
+from softdraw._files.tables.delimited import id_text
+from softdraw._files.tables.jsonl import json_rows
+from softdraw._files.tables.records import Record, find_delimiter, records
 
 _QUERY_NAME = re.compile(r"(?:query|user|customer|session|q|u)[ _.-]?(?:id)?", re.IGNORECASE)
 _ITEM_NAME = re.compile(r"(?:item|product|movie|track|article|doc|document|i)[ _.-]?(?:id)?", re.IGNORECASE)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from softdraw._files import limits
-from softdraw._files.cells import is_integer, is_list, is_number
 from softdraw._files.lines import numbered_lines
 from softdraw._files.source import Source
+from softdraw._files.tables.cells import is_integer, is_list, is_number
 
 Record: TypeAlias = tuple[int, list[str]]
 

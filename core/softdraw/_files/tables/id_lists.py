@@ -6,13 +6,13 @@ from typing import Any
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files.cells import is_number, kind_of
 from softdraw._files.columns import INDEX_NAME, find_column, guess_id, is_id_name
-from softdraw._files.delimited import id_text
 from softdraw._files.lines import first_line, numbered_lines
-from softdraw._files.records import find_delimiter, records
 from softdraw._files.rows import text_ids, without_padding
 from softdraw._files.source import Source, listed, quoted
+from softdraw._files.tables.cells import is_number, kind_of
+from softdraw._files.tables.delimited import id_text
+from softdraw._files.tables.records import find_delimiter, records
 
 
 def read_text_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:

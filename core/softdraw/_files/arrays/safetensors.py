@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from softdraw._files.arrays import Arrays, Stored
+from softdraw._files.arrays.named import Arrays, Stored
 from softdraw._files.source import Source
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {

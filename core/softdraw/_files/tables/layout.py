@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from softdraw._files import limits
-from softdraw._files.cells import MISSING, is_fraction, is_integer, is_value, kind_of, to_number
 from softdraw._files.columns import INDEX_NAME, Kind, Roles, account_for, choose_roles, is_id_name, named_roles
-from softdraw._files.records import Record
 from softdraw._files.source import Source, quoted
+from softdraw._files.tables.cells import MISSING, is_fraction, is_integer, is_value, kind_of, to_number
+from softdraw._files.tables.records import Record
 
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 12, 5000
 _GLUED = re.compile(r".+[^\w.+-][-+]?\d*[.,]\d+(?:e[-+]?\d+)?", re.IGNORECASE)

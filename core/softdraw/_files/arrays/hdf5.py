@@ -9,7 +9,7 @@ import numpy as np
 
 from softdraw._base.types import Array
 from softdraw._base.validate import row_chunks
-from softdraw._files.arrays import Arrays, Stored
+from softdraw._files.arrays.named import Arrays, Stored
 from softdraw._files.source import Source, quoted
 
 _CHECKED_ROWS = 1000

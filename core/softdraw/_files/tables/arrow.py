@@ -11,14 +11,14 @@ import numpy as np
 
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files.arrays import checked_ids
-from softdraw._files.cells import list_items, parse_lists, typed_text_kind
+from softdraw._files.arrays.named import checked_ids
 from softdraw._files.columns import Kind, choose_roles, find_column, guess_id, is_id_name
-from softdraw._files.folders import part_files, partition_columns
 from softdraw._files.options import COLUMN_OPTIONS
 from softdraw._files.rows import Batch, Place, joined_ids
 from softdraw._files.source import Source, listed, quoted
-from softdraw._files.spark import is_spark_vector, spark_vectors, spark_width
+from softdraw._files.tables.cells import list_items, parse_lists, typed_text_kind
+from softdraw._files.tables.folders import part_files, partition_columns
+from softdraw._files.tables.spark import is_spark_vector, spark_vectors, spark_width
 
 _BATCH_VALUES, _BATCH_ROWS, _SAMPLE_ROWS = 1 << 19, 16_384, 8
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from softdraw._base.types import Float64
-from softdraw._files.cells import decimal_mark, list_items, parse_block, parse_cells, parse_lists
 from softdraw._files.columns import INDEX_NAME
-from softdraw._files.layout import Layout, find_layout, is_header_again
 from softdraw._files.options import COLUMN_OPTIONS
-from softdraw._files.records import Record, find_delimiter, records
 from softdraw._files.rows import Batch, batched, places, text_ids
 from softdraw._files.source import Source, quoted
+from softdraw._files.tables.cells import decimal_mark, list_items, parse_block, parse_cells, parse_lists
+from softdraw._files.tables.layout import Layout, find_layout, is_header_again
+from softdraw._files.tables.records import Record, find_delimiter, records
 
 _TOTAL = re.compile(r"\s*(?:grand )?(?:total|sum)s?:?\s*", re.IGNORECASE)
 

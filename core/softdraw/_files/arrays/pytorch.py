@@ -11,7 +11,7 @@ import numpy as np
 
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files.arrays import Arrays, Stored
+from softdraw._files.arrays.named import Arrays, Stored
 from softdraw._files.source import Source, quoted
 
 _DEEPEST, _BLOCK_VALUES = 4, 1 << 20
