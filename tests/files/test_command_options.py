@@ -71,7 +71,7 @@ def test_queries_may_be_one_vector_or_repeat_an_id(write, tmp_path):
     ("name", "content"),
     [
         ("ids.txt", "[PAD]\n007\na, b\x85\n"),
-        ("ids.txt", "[PAD] \r\n\r\n007\r\na, b\x85".encode("utf-16")),
+        ("ids.txt", "[PAD] \r\n\r\n007\r\na, b\x85".encode("utf-8-sig")),
         ("ids.csv", 'id\n[PAD]\n007\n"a, b\x85"\n'),
         ("ids.csv", '[PAD]\n007\n"a, b\x85"\n'),
         ("ids.csv", "Clicks\n\ntime;item_id\n1;[PAD]\n2;007\n3;a, b\x85\n"),

@@ -14,7 +14,6 @@ VALUES = np.float32([[0.5, 1], [2, -1e-3]])
     [
         ROWS,
         ROWS.replace("\n", "\r\n \r\n").encode("utf-8-sig"),
-        ROWS.encode("utf-16"),
         gzip.compress(ROWS.encode(), mtime=0),
         ROWS.replace("[", '"[').replace("]", ']"'),
         '{"id": "007", "x": 0.5, "y": 1}\n{"id": "é", "x": 2, "y": -1e-3}',

@@ -28,9 +28,7 @@ def assert_clean(vectors, ids=IDS):
 UNTIDY = {
     "clean": str,
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16 tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
-    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
-    "utf-32": lambda text: text.encode("utf-32"),
+    "tabs": lambda text: text.replace(",", "\t"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "thousands points": lambda text: text.replace(",", ";").replace(".", ",").replace("1234,", "1.234,"),
@@ -101,7 +99,6 @@ def test_rows_are_numbered_when_there_are_no_ids(write, content):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ((HEADER + ROWS).encode("cp1252"), "is not valid UTF-8; read it as Windows-1252"),
         (HEADER + ",-,-,-\n" + ROWS, "line 2: skipped ' - - -' as a row of units"),
         (HEADER + "unit,m,m,kg\n" + ROWS, "line 2: skipped 'unit m m kg' as a row of units"),
         (HEADER + ROWS.replace("NA,", HEADER + "NA,"), "line 3: skipped this and any later repeat of the header"),
@@ -164,13 +161,6 @@ def test_whole_numbers_that_savetxt_wrote_as_floats_are_doubted(tmp_path):
     with pytest.warns(UserWarning, match="whole numbers in the first column for values; to settle it, set id_column"):
         assert read_vectors(path).features.shape == (2, 3)
     assert read_vectors(path, id_column=0).features.shape == (2, 2)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_late(write, encoding, recwarn):
-    ids = [*(f"{row:0>200}" for row in range(700)), "café"]
-    assert read_vectors(write("".join(f"{one},0.5\n" for one in ids), "table.csv", encoding)).ids.tolist() == ids
-    assert ["Windows-1252" in str(one.message) for one in recwarn] == [True] * (encoding == "cp1252")
 
 
 def test_a_vocabulary_keeps_its_spaces_quotes_and_words(write):

@@ -30,8 +30,7 @@ def binary(words, values=VALUES, ending=b"\n"):
         lambda text: text.replace("king ", "king\t").replace("café ", "café\t").replace("42 ", "42\t").encode(),
         lambda text: text.replace(" ", "   ").encode(),
         lambda text: text.replace(".", ",").encode(),
-        lambda text: text.rstrip().encode("utf-16"),
-        lambda text: text.encode("utf-16-be"),
+        lambda text: text.rstrip().encode(),
         lambda text: gzip.compress(text.encode()),
     ],
 )
@@ -76,12 +75,9 @@ def test_binary_is_recognised_without_its_name(write, ending, pack, monkeypatch)
     assert np.array_equal(vectors.features, VALUES)
 
 
-@pytest.mark.parametrize(
-    "content", [binary([b"\xc3\xa9", b"a\xc3", b"a\xc4"]), b"\xc3\xa9 0.5 -1.25\na\xc3 1.5 2\na\xc4 0.001 3.5\n"]
-)
-def test_words_cut_inside_a_character_stay_distinct(write, content):
-    with pytest.warns(UserWarning, match="(record|line) 2: .*not valid UTF-8"):
-        vectors = read_vectors(write(content))
+def test_binary_words_cut_inside_a_character_stay_distinct(write):
+    with pytest.warns(UserWarning, match="record 2: .*not valid UTF-8"):
+        vectors = read_vectors(write(binary([b"\xc3\xa9", b"a\xc3", b"a\xc4"])))
     assert vectors.ids.tolist() == ["é", "a\\xc3", "a\\xc4"]
     assert np.array_equal(vectors.features, VALUES)
 

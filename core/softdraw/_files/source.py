@@ -30,7 +30,6 @@ class Source:
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
         self.path, self.name, self.options = path, name, options
         self.warnings: dict[str, str] = {}
-        self.encoding = options.encoding
         # The number of rows, if the file states it, and whether the caller keeps only a batch at a time.
         self.n_rows: int | None = None
         self.is_streamed = False
