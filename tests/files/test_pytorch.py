@@ -46,10 +46,20 @@ def test_no_code_is_run(save, refusal, tmp_path, is_zip):
     assert not (tmp_path / "unpickled").exists()
 
 
-def test_an_old_pytorch_is_refused(save, refusal, monkeypatch):
+@pytest.mark.parametrize("version", ["2.5.1", "2.6.0", "2.9.1+cpu"])
+def test_a_pytorch_whose_loader_is_unsafe_is_refused(save, refusal, monkeypatch, version):
     path = save(MATRIX)
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
-    assert "needs PyTorch 2.6" in refusal(path)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("the file was loaded"))
+    assert "needs PyTorch 2.10 or later" in refusal(path)
+
+
+def test_the_first_safe_pytorch_reads_whatever_the_default_device(save, monkeypatch):
+    path = save(MATRIX)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0+cpu"))
+    with torch.device("meta"):
+        features = read_vectors(path).features
+    assert np.array_equal(features, MATRIX.numpy())
 
 
 def test_damage_is_named(save, write, refusal):

@@ -14,14 +14,17 @@ from softdraw._base.types import Array
 from softdraw._files.arrays.named import Arrays, Stored
 from softdraw._files.source import Source, quoted
 
-_DEEPEST, _BLOCK_VALUES = 4, 1 << 20
+_FIRST_SAFE_VERSION = "2.10"
+_DEEPEST = 4
+_BLOCK_VALUES = 1 << 20
 
 
 def pytorch_arrays(source: Source) -> Arrays:
     source.refuse_gzip("PyTorch")
     torch = source.library("torch", "torch")
-    if torch.__version__ < "2.6":
-        raise source.error(f"needs PyTorch 2.6 or later: in {torch.__version__}, a file can get past weights_only=True")
+    if torch.__version__ < _FIRST_SAFE_VERSION:
+        cause = f"in {torch.__version__}, a file can get past weights_only=True (CVE-2026-24747)"
+        raise source.error(f"needs PyTorch {_FIRST_SAFE_VERSION} or later: {cause}; or save it as safetensors")
     is_mapped = False
     if source.head.startswith(b"PK"):
         with zipfile.ZipFile(source.path) as archive:
@@ -55,7 +58,7 @@ def _arrays(torch: Any, content: Any, path: tuple[str, ...]) -> Iterator[tuple[s
             return
         # NumPy has neither bfloat16 nor float8.
         kind = torch.float32 if content.is_floating_point() and content.itemsize < 4 else content.dtype
-        dtype = torch.empty(0, dtype=kind).numpy().dtype
+        dtype = torch.empty(0, dtype=kind, device="cpu").numpy().dtype
         yield "/".join(path), Stored(tuple(content.shape), dtype, functools.partial(_blocks, content.detach(), kind))
     elif isinstance(content, list | tuple) and path and {*map(type, content)} in ({str}, {int}):
         ids = as_ids(content)
