@@ -116,7 +116,8 @@ def test_a_gumbel_mips_folder_answers_both_commands():
     assert column(records(f"sample {question} -n 2"), "id") == model.sample(QUERIES, 3).ids[:, :2].ravel().tolist()
     due = -np.log(model.inverse_partition(QUERIES, 3).value)
     assert column(records(f"partition {question}"), "log_partition") == pytest.approx(due, abs=1e-4)
-    assert "cannot leave out the items of --like" in run("sample gumbel --like w1").stderr
+    assert "cannot leave out the items of --like; add --keep-liked" in refusal("sample gumbel --like w1")
+    assert run("sample gumbel --like w1 --keep-liked").stderr == ""
 
 
 def test_ids_that_look_like_flags_or_numbers_can_be_named(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from softdraw._cli.file_options import file_options, query_options
+from softdraw._files.options import ReadOptions
 from softdraw._files.read import read_id_list, read_queries
 
 
@@ -95,7 +96,8 @@ def test_a_line_for_each_row_is_an_id_whatever_marks_it_holds(write, name, ids):
 def test_id_lists_keep_repeats_and_integer_types(write, tmp_path):
     np.save(tmp_path / "ids.npy", np.array([2**63 - 1, 5, 5]))
     assert read_id_list(tmp_path / "ids.npy").tolist() == [2**63 - 1, 5, 5]
-    assert read_id_list(write("user_id,item_id\n1,a\n2,a\n"), column="item_id").tolist() == ["a", "a"]
+    options = ReadOptions(of_ids="list", id_column="item_id")
+    assert read_id_list(write("user_id,item_id\n1,a\n2,a\n"), options).tolist() == ["a", "a"]
     assert read_id_list(write("")).tolist() == []
 
 
@@ -103,10 +105,10 @@ def test_id_lists_keep_repeats_and_integer_types(write, tmp_path):
     ("name", "content", "cause"),
     [
         ("ids.json", '["a",\n', "line 1: is not valid JSON"),
-        ("ids.json", '["a", 1]', "item 1: a JSON list"),
+        ("ids.json", '["a", 1]', "item 1: the id is 1; ids must be all text or all whole numbers"),
         ("ids.json", '{"a": 0, "b": 2}', "every row from 0 once"),
         ("ids.csv", "a,b\nc,d\n", "unclear which column"),
-        ("ids.csv", "id,x\na,1\n,2\n", "line 3: the id is empty"),
+        ("ids.csv", "id,x\na,1\n,2\n", "line 3: the id in column 'id' is empty"),
     ],
 )
 def test_bad_id_lists(write, refusal, name, content, cause):

@@ -49,8 +49,8 @@ def test_a_field_that_first_appears_late_is_named(write):
         (ROWS + '{"id": "c", "id": "d", "embedding": [1, 2]}', "a field is repeated"),
         (ROWS * 2, "line 3: repeats the id '007' of line 1"),
         ('{"id": 1, "price": 9.5, "data": [{"v": [0.5]}]}', "column 'data' may hold the vectors"),
-        ('[{"id": 1, "v": [0.5]}]', "is JSON, but not JSON Lines"),
-        pytest.param('{"v": ' + "[" * 100_000, "is not valid JSON Lines", id="deep"),
+        (ROWS + "7", "line 3: is not an object or a list"),
+        pytest.param('{"v": ' + "[" * 100_000, "is not valid JSON", id="deep"),
         pytest.param(f'{{"vector": {[1] * 70_000}}}', "past the limit", id="wide"),
     ],
 )

@@ -157,14 +157,13 @@ def test_a_partition_may_be_the_id(save, tmp_path, name, texts, ids):
     assert np.array_equal(vectors.features, MATRIX[:2])
 
 
-def test_other_partitions_files_and_columns_are_named(save, write, tmp_path):
+def test_other_partitions_and_later_notes_are_named(save, tmp_path):
     save({"x": [0.5, 1.5], "y": [2.5, 3.5]}, "parts/lang=de/year=1999/part-0")
-    save({"x": [4.5], "y": [5.5], "z": [6.5]}, "elsewhere/year=2000/part-0")
+    save({"x": [4.5], "y": [5.5], "note": ["new"]}, "elsewhere/year=2000/part-0")
     (tmp_path / "parts/lang=en").symlink_to(tmp_path / "elsewhere")
-    write("a,1,2", "parts/more.csv")
-    with pytest.warns(UserWarning, match=r"'more.csv'|'lang', 'year'|left out 'z'") as caught:
+    with pytest.warns(UserWarning, match=r"'lang', 'year'|'note', which the first rows lack") as caught:
         vectors = read_vectors(tmp_path / "parts")
-    assert len(caught) == 3
+    assert len(caught) == 2
     assert vectors.features.tolist() == [[0.5, 2.5], [1.5, 3.5], [4.5, 5.5]]
     assert vectors.ids.tolist() == [0, 1, 2]
 

@@ -112,23 +112,20 @@ def test_rows_are_numbered_when_there_are_no_ids(write, content):
             "left out of the vector: 'note'",
         ),
         ("id,year,vector\n" + with_lists('{},1999,"{{{}}}"', ","), "left out of the vector: 'year'"),
-        ("id,d0,d7,d2\n" + ROWS, "the names of the vector's columns have gaps"),
         ("Item vectors\n" + ROWS, "line 1: skipped 'Item vectors' as a title"),
         (ROWS + "Total,6.501,5,1227.875\n", "line 5: skipped 'Total'"),
         (HEADER.replace("\n", ",price\n") + ROWS.replace("\n", ",9.5\n"), "left out of the vector: 'price'"),
-        ("id,x,y,z,bias\n" + ROWS.replace("\n", ",9.5\n"), "left out of the vector: 'bias'"),
         ("id,x,y,z,key\n" + ROWS.replace("\n", ",9\n"), "left out of the vector: 'key'"),
     ],
 )
-def test_guesses_are_not_silent(write, content, warning):
+def test_what_is_left_out_is_named(write, content, warning):
     with pytest.warns(UserWarning, match=warning):
         assert_clean(read_vectors(write(content, "table.csv")))
 
 
 def test_a_first_column_of_whole_numbers(write):
     path = write("5,0.5,1.5\n9,2.5,3.5\n7,4.5,5.5\n", "table.csv")
-    with pytest.warns(UserWarning, match="took the whole numbers in the first column for ids"):
-        assert read_vectors(path).ids.tolist() == ["5", "9", "7"]
+    assert read_vectors(path).ids.tolist() == ["5", "9", "7"]
     assert read_vectors(path, id_column=0).features.shape == (3, 2)
     assert read_vectors(path, id_column=False).features[:, 0].tolist() == [5, 9, 7]
     assert read_vectors(write("1,2,3\n4,5,6\n", "table.csv")).features.tolist() == [[1, 2, 3], [4, 5, 6]]
@@ -154,13 +151,6 @@ def test_one_separator_follows_the_id_and_another_parts_the_values(write, name, 
 def test_a_whole_number_at_the_end_of_an_id_is_not_a_value(write, one):
     ids = [one.format(at) for at in range(1, 5)]
     assert_clean(read_vectors(write("".join(map("{},{}\n".format, ids, BARE.splitlines())), "table")), ids)
-
-
-def test_whole_numbers_that_savetxt_wrote_as_floats_are_doubted(tmp_path):
-    np.savetxt(path := tmp_path / "table.txt", [[17, 0.1, 0.2], [42, 0.3, 0.4]])
-    with pytest.warns(UserWarning, match="whole numbers in the first column for values; to settle it, set id_column"):
-        assert read_vectors(path).features.shape == (2, 3)
-    assert read_vectors(path, id_column=0).features.shape == (2, 2)
 
 
 def test_a_vocabulary_keeps_its_spaces_quotes_and_words(write):

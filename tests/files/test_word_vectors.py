@@ -82,10 +82,9 @@ def test_binary_words_cut_inside_a_character_stay_distinct(write):
     assert np.array_equal(vectors.features, VALUES)
 
 
-def test_a_lost_byte_that_a_newline_hides_is_reported(write):
+def test_a_lost_byte_that_a_newline_hides_is_refused(write, refusal):
     whole = binary([b"aa", b"bb", b"cc"])
-    with pytest.warns(UserWarning, match="only some records end in a newline"):
-        read_vectors(write(whole[:8] + whole[9:]))
+    assert "only some records end in a newline" in refusal(write(whole[:8] + whole[9:]))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +115,6 @@ def test_a_lost_byte_that_a_newline_hides_is_reported(write):
         (struct.pack("<3i", 793712314, 12, 300), "fastText .bin"),
         (b"\x80\x04\x95" + bytes(20), "pickle"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        ('{"a": [0.5, 1.5]}', "is JSON"),
         (bytes(50), "NUL"),
     ],
 )

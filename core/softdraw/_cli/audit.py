@@ -63,7 +63,7 @@ def audit(
     if output is not None:
         require_replaceable(as_folder(output))
         source = dataclasses.replace(source, verify=True)  # saving would give damaged files valid checksums
-    given = None if queries.path is None else queries.read(source.width).features
+    given = None if queries.path is None else source.queries(queries)
     if not isinstance(model := source.open(), LogLinear):
         raise InputError(f"{source.path} holds a GumbelMIPS, which has no audit; see `softdraw check`")
     thetas = _stand_ins(model) if given is None else given

@@ -61,7 +61,7 @@ def build(
 
 
 def _built(source: ModelSource, typical_queries: QueryOptions) -> Model:
-    typical = None if typical_queries.path is None else typical_queries.read(source.width).features
+    typical = None if typical_queries.path is None else source.queries(typical_queries)
     saved = source.content
     is_new = any(flag is not None for flag in (source.backend, source.index_seed, typical))
     if is_new and isinstance(saved, GumbelMIPS):

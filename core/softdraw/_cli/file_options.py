@@ -1,10 +1,12 @@
 """The flags that say how to read a file, shared by every command that takes one."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
 
 import click
 import numpy as np
@@ -13,8 +15,8 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.validate import as_count
 from softdraw._files.options import FORMATS, ReadOptions
-from softdraw._files.read import read_batches, read_file, read_row_ids
-from softdraw._files.source import PathLike
+from softdraw._files.read import NamedVectors, read_batches, read_file, read_row_ids
+from softdraw._files.source import PathLike, copy_of_pipe
 from softdraw._files.vectors import Vectors
 
 Command = Callable[..., Any]
@@ -25,29 +27,44 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "id_column": {"metavar": "COLUMN", "help": "The column (name, or position from 0) or array of ids."},
     "no_id_column": {"is_flag": True, "help": "The file has no ids: number its rows."},
     "vector_columns": {"metavar": "COLUMNS", "help": "The vector's columns, such as 'x,y,z', 'dim_*' or 'first:last'."},
-    "bias_column": {"metavar": "COLUMN", "help": "The column or array of biases."},
+    "bias_column": {"metavar": "COLUMN", "help": "The column or array of biases.  [default: one called bias]"},
+    "no_bias_column": {"is_flag": True, "help": "Use no bias, even if the file has one."},
+    "columns": {"metavar": "QUERY,ITEM"},
     "header": {"is_flag": True, "help": "The table starts with a row of names."},
     "no_header": {"is_flag": True, "help": "The table has no row of names."},
-    "delimiter": {"metavar": "CHAR", "help": "The character between a table's cells, or 'tab'."},
+    "delimiter": {"metavar": "CHAR", "help": "The character between a table's cells, 'tab' or '::'."},
     "decimal": {"metavar": "CHAR", "help": "The decimal mark of a text file: '.' or ','."},
-    "encoding": {"metavar": "NAME", "help": "The encoding of a text file, such as cp1251."},
+    "encoding": {"metavar": "NAME", "help": "The encoding of a text file, such as cp1251.  [default: UTF-8]"},
 }
+_VECTORS = ReadOptions(flag_prefix="--")
+
+
+@dataclasses.dataclass(frozen=True)
+class IdFile:
+    """A list of ids or a table of pairs, and how to read it."""
+
+    path: str
+    options: ReadOptions
 
 
 @dataclasses.dataclass(frozen=True)
 class FileOptions:
     """How to read a vector file, as the command line gave it."""
 
-    options: ReadOptions = dataclasses.field(default_factory=lambda: ReadOptions(flag_prefix="--"))
-    ids_path: str | None = None
+    options: ReadOptions = _VECTORS
+    ids: IdFile | None = None
     # The flags that were set, for commands that must refuse them when given a saved index.
     given: tuple[str, ...] = ()
 
     def read(self, path: PathLike) -> Vectors:
-        vectors = read_file(path, self.options)
-        if self.ids_path is None:
-            return vectors
-        return dataclasses.replace(vectors, ids=read_row_ids(self.ids_path, len(vectors.ids), path))
+        return self.read_named(path).vectors
+
+    def read_named(self, path: PathLike) -> NamedVectors:
+        vectors, dimensions = read_file(path, self.options)
+        if self.ids is not None:
+            ids = read_row_ids(self.ids.path, len(vectors.ids), path, self.ids.options)
+            vectors = dataclasses.replace(vectors, ids=ids)
+        return NamedVectors(vectors, dimensions)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +73,30 @@ class QueryOptions:
 
     path: str | None
     options: ReadOptions
+    # What is read in place of a pipe.
+    copy: Path | None = None
+
+    def named(self, dimensions: tuple[str, ...] | None) -> "QueryOptions":
+        """Return these options for a model whose dimensions have these names, by which columns are then matched."""
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, dimensions=dimensions))
+
+    @contextlib.contextmanager
+    def rereadable(self) -> Iterator["QueryOptions"]:
+        """Give options whose `batches` may be called again, even if the file is a pipe."""
+        with copy_of_pipe(Path(self._given_path())) as copy:
+            yield dataclasses.replace(self, copy=copy)
 
     def read(self, width: int | None = None) -> Vectors:
         """Return the queries as `.features` of shape (B, width), labelled by `.ids`."""
-        return self._checked(read_file(self._given_path(), self.options), width)
+        options = dataclasses.replace(self.options, width=width)
+        return self._checked(read_file(self._given_path(), options).vectors, width)
 
     def batches(self, width: int, size: int) -> Iterator[Vectors]:
         """Yield the queries in order, `size` at a time but for the last, without holding the whole file.
 
         A fault is raised when its batch is reached, and the file's warnings come at its end.
         """
-        blocks = read_batches(self._given_path(), self.options)
+        blocks = read_batches(self._given_path(), dataclasses.replace(self.options, width=width), self.copy)
         held: list[Vectors] = []
         room = size = as_count(size, "size")
         for block in blocks:
@@ -106,18 +136,14 @@ def _joined(parts: list[Vectors]) -> Vectors:
 def file_options(command: Command) -> Command:
     """Add the reading flags to a command, which receives them as `reading: FileOptions`."""
 
+    @id_file_option("--ids", "reading_ids", help="A list of ids, one for each row, for a bare matrix.")
     @functools.wraps(command)
-    def run(*arguments: Any, **values: Any) -> Any:
-        ids_path = values.pop("reading_ids")
-        options, given = _gather(values, "reading", "--", queries=False)
-        given += () if ids_path is None else ("--ids",)
-        return command(*arguments, reading=FileOptions(options, ids_path, given), **values)
+    def run(*arguments: Any, reading_ids: IdFile | None, **values: Any) -> Any:
+        options, given = _gather(values, "reading", _VECTORS)
+        given += () if reading_ids is None else ("--ids",)
+        return command(*arguments, reading=FileOptions(options, reading_ids, given), **values)
 
-    ids_help = "A list of ids, one for each row, for a bare matrix."
-    decorated = click.option("--ids", "reading_ids", metavar="FILE", help=ids_help)(run)
-    for name, settings in reversed(_FLAGS.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", f"reading_{name}", **settings)(decorated)
-    return decorated
+    return _with_flags(run, "reading", _VECTORS, {name: settings.get("help") for name, settings in _FLAGS.items()})
 
 
 def query_options(
@@ -125,40 +151,72 @@ def query_options(
 ) -> Callable[[Command], Command]:
     """Add `--FLAG FILE`, `--FLAG-key` and so on to a command, which receives them as `FLAG: QueryOptions`."""
     parameter = flag.replace("-", "_")
+    defaults = ReadOptions(queries=True, flag_prefix=f"--{flag}-")
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(*arguments: Any, **values: Any) -> Any:
-            options, given = _gather(values, parameter, f"--{flag}-", queries=True)
-            if given and values[parameter] is None:
-                raise InputError(f"{given[0]} needs --{flag}")
+            options = _file_flags(values, parameter, f"--{flag}", defaults)
             values[parameter] = QueryOptions(values[parameter], options)
             return command(*arguments, **values)
 
-        decorated: Command = run
-        for name, settings in reversed(_FLAGS.items()):
-            if name != "bias_column":
-                # One line of help stands for them all.
-                text = f"As --key, for this file. The other reading flags take the prefix --{flag}- too."
-                shown: dict[str, Any] = settings | {"help": text, "hidden": name != "key"}
-                decorated = click.option(f"--{flag}-{name.replace('_', '-')}", f"{parameter}_{name}", **shown)(
-                    decorated
-                )
+        # One line of help stands for them all.
+        shown = {"key": f"As --key, for this file. The other reading flags take the prefix --{flag}- too."}
+        decorated = _with_flags(run, parameter, defaults, shown)
         return click.option(f"--{flag}", parameter, metavar="FILE", required=required, help=help)(decorated)
 
     return decorate
 
 
-def _gather(values: dict[str, Any], owner: str, prefix: str, *, queries: bool) -> tuple[ReadOptions, tuple[str, ...]]:
+def id_file_option(
+    flag: str, parameter: str, *, help: str, holds: Literal["list", "pairs"] = "list"
+) -> Callable[[Command], Command]:
+    """Add `FLAG FILE`, `FLAG-encoding` and so on to a command, which receives `parameter: IdFile | None`."""
+    defaults = ReadOptions(of_ids=holds, flag_prefix="--pairs-" if holds == "pairs" else f"{flag}-")
+    shown = {
+        "columns": "The columns of the pairs, by name or position from 0. '0,1:' reads a query and then its items on "
+        "each line. --header, --no-header, --delimiter and --encoding take the prefix --pairs- too."
+    }
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(*arguments: Any, **values: Any) -> Any:
+            options = _file_flags(values, parameter, flag, defaults)
+            values[parameter] = None if values[parameter] is None else IdFile(values[parameter], options)
+            return command(*arguments, **values)
+
+        return click.option(flag, parameter, metavar="FILE", help=help)(_with_flags(run, parameter, defaults, shown))
+
+    return decorate
+
+
+def _with_flags(command: Command, owner: str, defaults: ReadOptions, shown: Mapping[str, str | None]) -> Command:
+    """Add the flags that one kind of file offers. Only those with a line in `shown` appear in the help."""
+    for name in reversed(_FLAGS):
+        if defaults.offers(name):
+            settings = _FLAGS[name] | {"help": shown.get(name), "hidden": name not in shown}
+            command = click.option(defaults.spell(name), f"{owner}_{name}", **settings)(command)
+    return command
+
+
+def _file_flags(values: dict[str, Any], owner: str, flag: str, defaults: ReadOptions) -> ReadOptions:
+    """Return the options of the file that `flag` names, which must be given if any of them is."""
+    options, given = _gather(values, owner, defaults)
+    if given and values[owner] is None:
+        raise InputError(f"{given[0]} needs {flag}")
+    return options
+
+
+def _gather(values: dict[str, Any], owner: str, defaults: ReadOptions) -> tuple[ReadOptions, tuple[str, ...]]:
     """Take one file's flags out of `values`. Return them as options, with the names of those that were set."""
     popped = {name: values.pop(f"{owner}_{name}", None) for name in _FLAGS}
     chosen = {name: value for name, value in popped.items() if value not in (None, False)}
-    flags = {name: prefix + name.replace("_", "-") for name in chosen}
-    for name in ("id_column", "header"):
+    flags = {name: defaults.spell(name) for name in chosen}
+    for name in ("id_column", "bias_column", "header"):
         if chosen.pop(f"no_{name}", False):
             if name in chosen:
                 raise InputError(f"give {flags[name]} or {flags[f'no_{name}']}, not both")
             chosen[name] = False
     if chosen.get("delimiter") in ("tab", "\\t"):
         chosen["delimiter"] = "\t"
-    return ReadOptions(**chosen, queries=queries, flag_prefix=prefix), tuple(flags.values())
+    return dataclasses.replace(defaults, **chosen), tuple(flags.values())

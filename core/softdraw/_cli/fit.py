@@ -8,9 +8,10 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_non_negative
-from softdraw._cli.model_options import ListCommand, Model, ModelSource, id_list_option, model_ids, model_options
+from softdraw._cli.file_options import IdFile, id_file_option
+from softdraw._cli.model_options import ListCommand, Model, ModelSource, id_list_option, model_options
 from softdraw._cli.output import Style, output_options, write_rows
-from softdraw._files.read import read_id_list
+from softdraw._cli.query_options import listed_ids
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning import fitting
 from softdraw._learning.sources import source_for
@@ -25,7 +26,7 @@ _PASSES_A_FIT = 30
 
 @click.command(cls=ListCommand)
 @id_list_option("--observed", "The observed items. An id counts as often as it appears.")
-@click.option("--observed-file", metavar="FILE", help="A list of ids of more observed items.")
+@id_file_option("--observed-file", "observed_file", help="A list of ids of more observed items.")
 @click.option("--l2", type=float, default=0.1, show_default=True, help="The precision of the Gaussian prior.")
 @click.option("-n", "--n-items", type=click.IntRange(min=1), default=20, show_default=True, help="Items to print.")
 @click.option("--save-query", metavar="FILE.npy", help="Write the learned query here, for `sample --queries`.")
@@ -35,7 +36,7 @@ _PASSES_A_FIT = 30
 def fit(
     source: ModelSource,
     observed: tuple[str, ...],
-    observed_file: str | None,
+    observed_file: IdFile | None,
     l2: float,
     n_items: int,
     save_query: str | None,
@@ -53,11 +54,10 @@ def fit(
         raise InputError("give --observed ID... or --observed-file FILE")
     as_non_negative(l2, "--l2")
     target = None if save_query is None else _new_file(save_query)
-    listed: list[object] = [] if observed_file is None else read_id_list(observed_file).tolist()
     model = source.open(n_passes=_PASSES_A_FIT)
-    ids = [*model_ids(model, observed, "--observed").tolist(), *model_ids(model, listed, str(observed_file)).tolist()]
+    ids = listed_ids(model, "--observed", observed, observed_file)
     if not ids:
-        raise InputError(f"{observed_file} lists no ids")
+        raise InputError("--observed-file lists no ids")
     found = fitting.fit(model, ids, l2, seed)
     click.echo(f"log posterior {found.log_posterior:.2f} after {len(found.history) - 1} steps", err=True)
     if target is not None:

@@ -1,9 +1,8 @@
-"""What commands share: opening a model from a vector file or a saved index, and naming its items."""
+"""What commands share: opening a model from a vector file or a saved index, and flags that take lists of ids."""
 
 import functools
 import json
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.ids import as_ids
 from softdraw._base.lazy import cached
 from softdraw._base.types import Array
-from softdraw._cli.file_options import Command, FileOptions, file_options
+from softdraw._cli.file_options import Command, FileOptions, QueryOptions, file_options
+from softdraw._cli.item_finder import WHOLE_NUMBER
+from softdraw._files.read import NamedVectors
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._loading import load
@@ -28,7 +28,6 @@ Model = LogLinear | GumbelMIPS
 
 # Roughly what a build costs, in dense passes over the features.
 _PASSES_A_BUILD = 300
-_INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 
 
 class ListOption(click.Option):
@@ -44,7 +43,7 @@ class ListCommand(click.Command):
         for at, word in enumerate(args):
             if word == "--":
                 return super().parse_args(ctx, spread + args[at:])
-            if word.startswith("-") and word != "-" and not _INTEGER.fullmatch(word):
+            if word.startswith("-") and word != "-" and not WHOLE_NUMBER.fullmatch(word):
                 if at and args[at - 1] in flags:
                     raise click.UsageError(f"{args[at - 1]} needs at least one id", ctx)
                 current = word if word in flags else None
@@ -77,13 +76,22 @@ class ModelSource:
     threads: int | None
     verify: bool
 
-    @cached
+    @property
     def content(self) -> Vectors | Model:
+        return self._read.vectors if isinstance(self._read, NamedVectors) else self._read
+
+    @property
+    def dimensions(self) -> tuple[str, ...] | None:
+        """The names of the vector's columns, if FILE is a table with a named column for each dimension."""
+        return self._read.dimensions if isinstance(self._read, NamedVectors) else None
+
+    @cached
+    def _read(self) -> NamedVectors | Model:
         as_options(self.options, self.backend or "auto")
         if self.backend not in (None, "auto"):
             load_index(str(self.backend))  # before a long read
         if not is_saved_index(self.path, self.reading):
-            return self.reading.read(self.path)
+            return self.reading.read_named(self.path)
         saved: Model = load(self.path, threads=self.threads, verify=self.verify)
         return saved
 
@@ -91,6 +99,10 @@ class ModelSource:
     def width(self) -> int:
         content = self.content
         return content.width if isinstance(content, LogLinear) else int(content.features.shape[1])
+
+    def queries(self, file: QueryOptions) -> Array:
+        """Return all the queries in a file, with their dimensions in the order of the rows'."""
+        return file.named(self.dimensions).read(self.width).features
 
     def open(self, *, n_passes: float = np.inf) -> Model:
         """Return the saved model, or index the rows if they come from a file or the flags ask for another index.
@@ -168,23 +180,6 @@ def model_options(command: Command) -> Command:
         return command(*arguments, source=ModelSource(file, reading, options=_options(option), **flags), **values)
 
     return run
-
-
-def model_ids(model: Model, words: Iterable[Any], flag: str) -> Array:
-    """Return words from the command line or a list as ids of the model. An unknown one is an error."""
-    given = words.tolist() if isinstance(words, np.ndarray) else list(words)
-    table = pool_of(model).ids if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.base.ids
-    if not table.is_text and (bad := [one for one in given if not _INTEGER.fullmatch(str(one))]):
-        raise InputError(f"{flag} holds {bad[0]!r}, but the model's ids are whole numbers")
-    ids = as_ids([str(one) if table.is_text else int(one) for one in given], flag)
-    model_rows(model, ids, flag)
-    return ids
-
-
-def model_rows(model: Model, ids: Array, flag: str) -> Array:
-    if isinstance(model, GumbelMIPS):
-        return pool_of(model).ids.rows(ids, flag)
-    return snapshot_of(model).catalogue.rows_of(ids, flag)
 
 
 def _options(pairs: tuple[str, ...]) -> dict[str, Any]:

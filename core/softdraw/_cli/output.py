@@ -15,6 +15,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array
+from softdraw._files.inert import escaped
 
 Style: TypeAlias = Literal["table", "json", "csv"]
 Block: TypeAlias = dict[str, Array]
@@ -25,9 +26,6 @@ _MEASURED_ROWS = 10_000
 _WIDEST_PADDING = 60
 # JavaScript and jq round integers beyond this.
 _LARGEST_SAFE_INTEGER = 2**53 - 1
-_FORMULA = re.compile(r"""(^|;)(?=[\s"\u200b-\u200d\u2060]*[-=+@＝＋－＠])""")
-# Controls and direction marks. Joiners and unusual spaces stay, since a program will match these ids to its own.
-_UNSAFE_IN_CSV = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 
 
 def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,9 +107,7 @@ def _csv_cell(value: Any) -> str:
     if value is None or isinstance(value, int | float):
         return "" if value is None else str(value)
     text = json.dumps(_json_value(value)) if isinstance(value, list | tuple) else str(value)
-    text = _UNSAFE_IN_CSV.sub(lambda match: repr(match[0])[1:-1], text)
-    # Also after a semicolon, where spreadsheets in much of Europe start a new cell.
-    text = _FORMULA.sub(r"\1'", text)
+    text = escaped(text)
     return '"' + text.replace('"', '""') + '"' if re.search('[,;"]|^ | $', text) else text
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,11 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Float64
-from softdraw._cli.file_options import Command, QueryOptions, query_options
+from softdraw._cli.file_options import Command, IdFile, QueryOptions, id_file_option, query_options
 from softdraw._cli.item_finder import ItemFinder
-from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_ids, model_options, model_rows
+from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_options
 from softdraw._files.read import read_id_list
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS
@@ -32,7 +33,8 @@ _QUERIES_A_BATCH = 2048
 class QueryInputs:
     """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with.
 
-    If the queries are streamed, `thetas` is their first batch and `later` yields the others.
+    If the queries are streamed, `thetas` is their first batch and `later` yields the others. `again` then starts
+    another pass over all the batches.
     """
 
     model: Model
@@ -42,13 +44,27 @@ class QueryInputs:
     later: Iterable[Vectors] = ()
     # The files that were named, which a command must not write over.
     paths: tuple[str | None, ...] = ()
+    again: Callable[[], Iterator[Vectors]] | None = None
+
+    def every_label(self) -> Iterator[Array]:
+        """Yield the labels of all the queries in batches, some perhaps twice, ahead of the work on them."""
+        yield as_ids(self.labels)
+        if self.again is None or len(self.labels) < _QUERIES_A_BATCH:
+            return
+        batches = self.again()
+        while True:
+            with warnings.catch_warnings(action="ignore"):  # `later` gives the file's warnings
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch.ids
 
 
 def query_input_options(command: Command) -> Command:
     """Add `model_options` and the flags for queries and filters to a `ListCommand`, which receives `ask`.
 
     `ask()` opens the model and returns the `QueryInputs`, so that a command can check its own flags first. It takes
-    `streamed`, to read the queries in batches, and `ignore_unknown`, to pass over filters' ids that the model lacks.
+    `streamed`, to read the queries in batches, and `unknown`, the value of --unknown if the command has it.
     """
     like_help = (
         "Ask for items like these. The query is m, the mean of their rows, scaled to 4m/|m|^2 so that their mean "
@@ -60,9 +76,9 @@ def query_input_options(command: Command) -> Command:
     @query_options(help="A file of queries, one a row, which are used as they are.")
     @click.option("--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
     @id_list_option("--exclude", "Leave these items out.")
-    @click.option("--exclude-file", metavar="FILE", help="Leave out the items in this list of ids.")
+    @id_file_option("--exclude-file", "exclude_file", help="Leave out the items in this list of ids.")
     @id_list_option("--allow", "Leave out all but these items.")
-    @click.option("--allow-file", metavar="FILE", help="Leave out all but the items in this list of ids.")
+    @id_file_option("--allow-file", "allow_file", help="Leave out all but the items in this list of ids.")
     @model_options
     @functools.wraps(command)
     def run(*arguments: Any, source: ModelSource, **values: Any) -> Any:
@@ -86,9 +102,12 @@ def _question(
     keep_liked: bool,
     queries: QueryOptions,
     temperature: float,
+    exclude: tuple[str, ...],
+    exclude_file: IdFile | None,
+    allow: tuple[str, ...],
+    allow_file: IdFile | None,
     streamed: bool = False,
-    ignore_unknown: bool = False,
-    **lists: Any,
+    unknown: str | None = None,
 ) -> QueryInputs:
     if bool(like) == (queries.path is not None):
         raise InputError("give either --like ID... or --queries FILE")
@@ -98,50 +117,51 @@ def _question(
         raise InputError(f"--temperature must be a finite number of at least 0, not {temperature}")
     thetas: Array
     later: Iterable[Vectors] = ()
-    paths = source.path, source.reading.ids_path, queries.path, lists["exclude_file"], lists["allow_file"]
+    again = None
     if like:
         model = source.open(n_passes=1)
-        thetas, labels = _like_query(model, like), [" ".join(like)]
+        thetas = _like_query(model, like)
+        labels = [" ".join(like)]
     else:
-        later = queries.batches(source.width, _QUERIES_A_BATCH) if streamed else iter([queries.read(source.width)])
-        read = next(later)
-        thetas, labels = read.features, read.ids.tolist()
+        queries = queries.named(source.dimensions)
+        if streamed:
+            queries = click.get_current_context().with_resource(queries.rereadable())
+            again = functools.partial(queries.batches, source.width, _QUERIES_A_BATCH)
+        later = again() if again else iter([queries.read(source.width)])
+        first = next(later)
+        thetas = first.features
+        labels = first.ids.tolist()
         model = source.open(n_passes=len(thetas) / _QUERIES_A_PASS)
-    filters = {
-        name: _listed(model, name, lists[name], lists[f"{name}_file"], ignore_unknown) for name in ("exclude", "allow")
-    }
-    if isinstance(model, GumbelMIPS):
-        if any(ids is not None for ids in filters.values()):
-            raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
-        if like and not keep_liked:
-            warnings.warn("a GumbelMIPS cannot leave out the items of --like; say --keep-liked", stacklevel=1)
-        return QueryInputs(model, thetas, labels, {"temperature": temperature}, later, paths)
-    if like and not keep_liked:
-        filters["exclude"] = [*(filters["exclude"] or ()), *model_ids(model, like, "--like").tolist()]
-    return QueryInputs(model, thetas, labels, {"temperature": temperature, **filters}, later, paths)
+    conditions: dict[str, Any] = {"temperature": temperature}
+    left_out = () if keep_liked else like
+    if not isinstance(model, GumbelMIPS):
+        conditions["allow"] = listed_ids(model, "--allow", allow, allow_file, unknown)
+        conditions["exclude"] = listed_ids(model, "--exclude", (*exclude, *left_out), exclude_file, unknown)
+    elif exclude or exclude_file or allow or allow_file:
+        raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
+    elif left_out:
+        cause = f"{source.path} holds a GumbelMIPS, which cannot leave out the items of --like"
+        raise InputError(f"{cause}; add --keep-liked")
+    id_files = filter(None, [source.reading.ids, exclude_file, allow_file])
+    paths = (source.path, queries.path, *(file.path for file in id_files))
+    return QueryInputs(model, thetas, labels, conditions, later, paths, again)
+
+
+def listed_ids(
+    model: Model, flag: str, words: tuple[str, ...], file: IdFile | None, unknown: str | None = None
+) -> list[Any] | None:
+    """Return the model's ids for the words after `flag` and for those in `file`, or None if neither was given."""
+    if not words and file is None:
+        return None
+    ids: list[Any] = ItemFinder(model, flag, unknown).known(np.array(words, object)).tolist()
+    if file is not None:
+        ids += ItemFinder(model, file.path, unknown).known(read_id_list(file.path, file.options)).tolist()
+    return ids
 
 
 def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
-    rows = model_rows(model, model_ids(model, words, "--like"), "--like")
+    rows = ItemFinder(model, "--like").rows(np.array(words, object))
     named = model.features[rows] if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.features_of(rows)
     if not (thetas := like_queries(named[None])).any():
         raise InputError("the rows of --like average to zero, so they give no direction")
     return thetas
-
-
-def _listed(
-    model: Model, name: str, words: tuple[str, ...], path: str | None, ignore_unknown: bool
-) -> list[Any] | None:
-    if not words and path is None:
-        return None
-
-    def known(given: Array, where: str) -> Array:
-        if not ignore_unknown or isinstance(model, GumbelMIPS):
-            return model_ids(model, given, where)
-        finder = ItemFinder(model, where, ignore_unknown=True)
-        rows = finder.rows(given)
-        finder.warn()
-        return finder.ids(rows[rows >= 0])
-
-    from_file = [] if path is None else known(read_id_list(path), path).tolist()
-    return [*known(np.array(words, object), f"--{name}").tolist(), *from_file]

@@ -9,6 +9,7 @@ import click
 from softdraw._base.errors import InputError
 from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.progress import progress
+from softdraw._cli.file_options import IdFile, id_file_option
 from softdraw._cli.histories import grouped_pairs
 from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import ListCommand
@@ -28,7 +29,9 @@ _DEFAULT_RTOL = 0.02
 @click.option("--propensities", is_flag=True, help="Add the probability of each draw.")
 @click.option("--rtol", type=click.FloatRange(min=0), help="Their relative error; 0 is exact.  [default: 0.02]")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the draws.  [default: fresh entropy]")
-@click.option("--exclude-pairs", metavar="FILE", help="A table of query ids and the item ids to leave out for them.")
+@id_file_option(
+    "--exclude-pairs", "exclude_pairs", holds="pairs", help="Query ids and the item ids to leave out for them."
+)
 @click.option(
     "--unknown",
     type=click.Choice(["error", "ignore"]),
@@ -55,7 +58,7 @@ def sample(
     propensities: bool,
     rtol: float | None,
     seed: int | None,
-    exclude_pairs: str | None,
+    exclude_pairs: IdFile | None,
     unknown: str,
     short: str,
     output: str | None,
@@ -80,9 +83,9 @@ def sample(
     if not slate and (needed := _BYTES_A_DRAW * n_samples) > available_bytes():
         raise InputError(f"-n {n_samples} needs {in_units(needed)} of memory, which is more than there is")
     file = None if output is None else OutputFile(output)
-    inputs = ask(streamed=True, ignore_unknown=unknown == "ignore")
+    inputs = ask(streamed=True, unknown=unknown)
     if file:
-        file.require_apart([*inputs.paths, exclude_pairs])
+        file.require_apart([*inputs.paths, exclude_pairs.path if exclude_pairs else None])
     if propensities and rtol is None:
         rtol = _DEFAULT_RTOL
     job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=bool(file) or style != "table")
@@ -91,9 +94,10 @@ def sample(
         if isinstance(model, GumbelMIPS):
             _require_plain(model, job, exclude_pairs)
         elif exclude_pairs is not None:
-            finder = ItemFinder(model, exclude_pairs, ignore_unknown=unknown == "ignore")
+            finder = ItemFinder(model, exclude_pairs.path, unknown)
             numbered = not isinstance(inputs.labels[0], str)
             histories = stack.enter_context(grouped_pairs(exclude_pairs, finder, numbered))
+            histories.require_matches(inputs.every_label())
         # A bar would garble rows that go to the same terminal.
         blocks = _counted(job.blocks(inputs, histories), shown=bool(file) or not sys.stdout.isatty())
         stack.callback(blocks.close)
@@ -105,7 +109,7 @@ def sample(
     click.echo(printable(f"Wrote {job.n_rows:,} rows for {job.n_queries:,} queries to {output}{origin}"), err=True)
 
 
-def _require_plain(model: GumbelMIPS, job: SampleJob, exclude_pairs: str | None) -> None:
+def _require_plain(model: GumbelMIPS, job: SampleJob, exclude_pairs: IdFile | None) -> None:
     if job.slate or job.rtol is not None:
         raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
     if exclude_pairs is not None:

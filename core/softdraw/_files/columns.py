@@ -4,26 +4,43 @@ import collections
 import fnmatch
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from softdraw._files.options import Column
+from softdraw._files.ids import could_be_ids
+from softdraw._files.names import (
+    ID_WORD,
+    INDEX_NAME,
+    PLAIN_ID,
+    SUFFIXED_ID,
+    VECTOR_NAME,
+    is_bias_name,
+    is_id_name,
+    owner,
+)
+from softdraw._files.options import ColumnKey
 from softdraw._files.source import Source, listed, quoted
 
 # An "unreadable" column seems to hold vectors, in a form that is not read. A "partition" has a role only if named.
 Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "unreadable", "partition", "other"]
 
-# From the surest sign of an id to the weakest.
-_ID_NAMES = (
-    re.compile(r"_?ids?", re.IGNORECASE),
-    re.compile(r"(?i:.*[ _.-]ids?|(?:item|user|product|movie|doc)ids?)|.*[a-z](?:Id|ID)"),
-    re.compile(r"(?:word|token|term|item|key|sku|uuid|identifier)s?|vocab|vocabulary|\w*id:token", re.IGNORECASE),
-)
-INDEX_NAME = re.compile(r"|unnamed: \d+(?:\.\d+)?|__index_level_\d+__|index|idx|level_0|row|#", re.IGNORECASE)
-VECTOR_NAME = re.compile(r"(?:.*[ _./])?(?:emb|embedding|vec|vector|feature|factor)s?(?::\w+)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?", re.ASCII)
 _NUMERIC = ("integer", "number")
+_COORDINATES = ("x", "y", "z", "w")
 # This many numbered columns are the vector, whatever stands beside them.
 _SURE_FAMILY = 8
+
+
+class Column(NamedTuple):
+    """What a table's first rows show of a column."""
+
+    name: str
+    kind: Kind
+    # Its first values, without those that are missing.
+    sample: list[Any]
+    # Whether the file says that this is pandas' index.
+    is_index: bool = False
+    # The line, record or part that first has it, in a table whose columns may differ from row to row.
+    place: str | None = None
 
 
 class Roles(NamedTuple):
@@ -34,15 +51,11 @@ class Roles(NamedTuple):
     bias: int | None
 
 
-def is_id_name(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in _ID_NAMES) or name.lower() in ("name", "label")
-
-
-def find_column(source: Source, names: Sequence[str], column: Column, option: str) -> int:
+def find_column(source: Source, names: Sequence[str], column: ColumnKey, option: str) -> int:
     """Return a column's position. Text is a name first, and a position only if no column has that name."""
     if (found := _lookup(source, names, column)) is None:
         cause = f"has no column {quoted(column)} for {source.options.spell(option)}"
-        raise source.error(f"{cause}; its columns are {_describe(names, range(len(names)))}")
+        raise source.error(f"{cause}; its columns are {describe(names, range(len(names)))}")
     return found
 
 
@@ -52,7 +65,7 @@ def named_roles(source: Source, names: Sequence[str]) -> Roles:
     id_at = bias_at = None
     if options.id_column is not None and options.id_column is not False:
         id_at = find_column(source, names, options.id_column, "id_column")
-    if options.bias_column is not None:
+    if options.bias_column is not None and options.bias_column is not False:
         bias_at = find_column(source, names, options.bias_column, "bias_column")
     vector = [at for column in options.vector_column_list for at in _expand(source, names, column)]
     for at, count in collections.Counter([id_at, bias_at, *vector]).items():
@@ -61,43 +74,60 @@ def named_roles(source: Source, names: Sequence[str]) -> Roles:
     return Roles(id_at, vector, bias_at)
 
 
-def choose_roles(source: Source, names: Sequence[str], kinds: Sequence[Kind]) -> Roles:
+def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
     """Return the roles in a table with named columns, working out those that the options leave open."""
+    names = [column.name for column in columns]
     kinds = [
-        "unreadable" if kind in ("text", "empty", "other") and VECTOR_NAME.fullmatch(name) else kind
-        for name, kind in zip(names, kinds, strict=True)
+        "unreadable" if one.kind in ("text", "empty", "other") and VECTOR_NAME.fullmatch(one.name) else one.kind
+        for one in columns
     ]
     id_at, vector, bias_at = named_roles(source, names)
     taken = {id_at, bias_at, *vector}
     free = [at for at, name in enumerate(names) if at not in taken and (name or kinds[at] != "empty")]
+    biases = [at for at in free if is_bias_name(names[at]) and kinds[at] in (*_NUMERIC, "list", "empty")]
+    free = [at for at in free if at not in biases]
     if source.options.id_column is None:
-        id_at = guess_id(source, names, kinds, free)
-    rest = [at for at in free if not (INDEX_NAME.fullmatch(names[at]) and kinds[at] in ("integer", "text"))]
-    vector = vector or _guess_vector(source, names, kinds, [at for at in rest if at != id_at])
-    return account_for(source, names, Roles(id_at, vector, bias_at))
+        id_at = find_id(source, columns, [at for at in free if kinds[at] == columns[at].kind])
+    is_index = [columns[at].is_index or INDEX_NAME.fullmatch(names[at]) for at in range(len(names))]
+    rest = [at for at in free if at != id_at and not (is_index[at] and kinds[at] in ("integer", "text"))]
+    vector = vector or _find_vector(source, names, kinds, rest)
+    if id_at is None and source.options.id_column is None:
+        id_at = _whole_number_id(source, columns, rest, vector)
+    if source.options.bias_column is None and not source.options.queries:
+        bias_at = _find_bias(source, names, biases, id_at)
+    return Roles(id_at, vector, bias_at)
 
 
-def account_for(source: Source, names: Sequence[str], roles: Roles) -> Roles:
+def account_for(source: Source, columns: Sequence[Column], roles: Roles) -> None:
     """Warn of every column that has no role, unless the options left it out."""
+    options = source.options
     used = {roles.id, roles.bias, *roles.vector}
-    if source.options.id_column is False:
-        used.update(at for at, name in enumerate(names) if is_id_name(name) or (not at and INDEX_NAME.fullmatch(name)))
-    left = [at for at in range(len(names)) if at not in used]
-    if left and source.options.vector_columns is None:
-        advice = source.advice("vector_columns", "bias_column")
-        source.warn(f"left out of the vector: {_describe(names, left, len(left))} (to choose, {advice})")
-    return roles
+    for at, column in enumerate(columns):
+        is_row_label = INDEX_NAME.fullmatch(column.name)
+        is_id = is_id_name(column.name) or column.is_index or (is_row_label and not at)
+        if (column.is_index and is_row_label) or (is_id and options.id_column is False):
+            used.add(at)
+        if is_bias_name(column.name) and options.bias_column is False:
+            used.add(at)
+    left = [at for at in range(len(columns)) if at not in used]
+    if left and options.vector_columns is None:
+        names = describe([column.name for column in columns], left, len(left))
+        source.warn(f"left out of the vector: {names} (to choose, {source.advice('vector_columns', 'bias_column')})")
 
 
-def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: Sequence[int]) -> int | None:
+def find_id(source: Source, columns: Sequence[Column], free: Sequence[int]) -> int | None:
+    """Return the column among `free` whose name or text marks it as the ids."""
+    names = [column.name for column in columns]
+    kinds = [column.kind for column in columns]
     scalars = [at for at in free if kinds[at] not in ("list", "partition")]
     numbered = {at for family in _families(names, kinds, scalars) for at in family}
     texts = [at for at in scalars if kinds[at] == "text" and at not in numbered]
     labels = [at for at in scalars if kinds[at] != "number"]
-    advice = source.advice("id_column", "no_id_column")
+    named_index = [at for at in labels if columns[at].is_index and not INDEX_NAME.fullmatch(names[at])]
     for candidates in (
-        *([at for at in scalars if pattern.fullmatch(names[at])] for pattern in _ID_NAMES[:2]),
-        [at for at in labels if _ID_NAMES[2].fullmatch(names[at])],
+        [at for at in scalars if PLAIN_ID.fullmatch(names[at])],
+        [at for at in scalars if SUFFIXED_ID.fullmatch(names[at]) or at in named_index],
+        [at for at in labels if ID_WORD.fullmatch(names[at])],
         [at for at in texts if INDEX_NAME.fullmatch(names[at])],
         [at for at in labels if names[at].lower() == "name"],
         [at for at in texts if at == free[0]],
@@ -106,38 +136,88 @@ def guess_id(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: 
         [at for at in scalars if INDEX_NAME.fullmatch(names[at]) and kinds[at] == "integer"][-1:],
     ):
         if len(candidates) > 1:
-            raise source.error(f"any of the columns {_describe(names, candidates)} may hold the ids; {advice}")
+            advice = source.advice("id_column", "no_id_column")
+            raise source.error(f"any of the columns {describe(names, candidates)} may hold the ids; {advice}")
         if candidates:
             return candidates[0]
-    if len(free) > 1 and kinds[first := free[0]] == "integer" and first not in numbered:
-        if numbered or "list" in kinds or source.options.vector_columns is not None:
-            return first
-        if all(kinds[at] == "number" for at in free[1:]):
-            raise source.error(f"the whole numbers in column {quoted(names[first])} may be ids or values; {advice}")
     return None
 
 
-def _guess_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
+def in_model_order(source: Source, names: Sequence[str], vector: list[int]) -> list[int]:
+    """Put the columns of queries in the order of the model's dimensions, where the two have the same names."""
+    options = source.options
+    own = [names[at].casefold() for at in vector]
+    due = [name.casefold() for name in options.dimensions or ()]
+    is_listed = len(options.vector_column_list) > 1 or "," in str(options.vector_columns)
+    if is_listed or len(own) != len(due) or own == due:
+        return vector
+    if sorted(own) == sorted(due):
+        return [vector[own.index(name)] for name in due]
+    is_moved = any(name in due and name != due[at] for at, name in enumerate(own))
+    if is_moved and not (_is_consecutive(own, list(range(len(own)))) and _is_consecutive(due, list(range(len(due))))):
+        cause = f"its columns {describe(names, vector)} do not line up with the model's, {listed(map(quoted, due))}"
+        raise source.error(f"{cause}; {source.advice('vector_columns')} to their names in the model's order")
+    return vector
+
+
+def describe(names: Sequence[str], columns: Sequence[int], most: int = 12) -> str:
+    return listed((quoted(names[at]) if names[at] else f"column {at}" for at in columns), most)
+
+
+def _whole_number_id(source: Source, columns: Sequence[Column], free: list[int], vector: list[int]) -> int | None:
+    """Judge whole numbers under a name that says nothing. They are the ids if they stand in front of a sure vector."""
+    names = [column.name for column in columns]
+    numeric = [at for at in free if columns[at].kind in _NUMERIC]
+    spare = [at for at in numeric if at not in vector]
+    if spare and spare[0] == free[0] and columns[spare[0]].kind == "integer":
+        return spare[0]
+    doubtful = [] if source.options.vector_columns is not None else spare
+    is_sure = _is_consecutive(names, vector) or len(vector) in (1, source.options.width)
+    if not is_sure:
+        has_fractions = any(columns[at].kind == "number" for at in vector)
+        # Among whole numbers alone, only the first column is suspect.
+        doubtful += [at for at in numeric if at in vector and (has_fractions or at == vector[0])]
+    for at in doubtful:
+        column = columns[at]
+        stands_out = column.kind == "integer" and all(columns[one].kind == "number" for one in vector if one != at)
+        is_suspect = could_be_ids(column.sample) and (len(column.sample) > 2 or (stands_out and at in vector))
+        if (is_suspect or (stands_out and at == free[0] == vector[0])) and column.name.lower() not in _COORDINATES:
+            advice = source.advice("id_column", "no_id_column")
+            raise source.error(f"the whole numbers in column {quoted(column.name)} may be ids or values; {advice}")
+    return None
+
+
+def _find_bias(source: Source, names: Sequence[str], biases: list[int], id_at: int | None) -> int | None:
+    """Return the column called bias, or item_bias, or movie_bias beside movie_id. Another bias may mean anything."""
+    owners = {"", "item", "" if id_at is None else owner(names[id_at])}
+    if len(biases) > 1 or any(owner(names[at]) not in owners for at in biases):
+        advice = source.advice("bias_column", "no_bias_column")
+        raise source.error(f"it is unclear whether {describe(names, biases)} is the bias of these rows; {advice}")
+    return biases[0] if biases else None
+
+
+def _find_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
     advice, families = source.advice("vector_columns"), _families(names, kinds, free)
     lists = [at for at in free if kinds[at] == "list"]
-    values = [at for at in free if names[at].lower() != "bias" and (kinds[at] == "number" or not is_id_name(names[at]))]
+    values = [at for at in free if kinds[at] == "number" or not is_id_name(names[at])]
     numeric = [at for at in values if kinds[at] in _NUMERIC]
     if len(lists) + len(families) > 1 or (families and 2 * len(families[0]) < len(numeric)):
         groups = [quoted(names[at]) for at in lists] + [quoted(f"{names[f[0]]}:{names[f[-1]]}") for f in families]
         raise source.error(f"it is unclear which columns are the vector; {advice}, such as to {listed(groups)}")
     is_sure = any(VECTOR_NAME.fullmatch(names[at]) for at in lists) or any(len(f) >= _SURE_FAMILY for f in families)
     if not is_sure and (unread := [at for at in free if kinds[at] == "unreadable"]):
-        cause = f"column {_describe(names, unread)} may hold the vectors, but is not lists of numbers"
+        cause = f"column {describe(names, unread)} may hold the vectors, but is not lists of numbers"
         raise source.error(f"{cause}; to read other columns, {advice}")
     if not (lists or numeric or families):
-        raise source.error(f"has no column of numbers; its columns are {_describe(names, range(len(names)))}")
+        raise source.error(f"has no column of numbers; its columns are {describe(names, range(len(names)))}")
     # Between plain columns of numbers, one that fails to parse is a fault to report, not a note to pass over.
     vector = lists or (families[0] if families else [at for at in values if numeric[0] <= at <= numeric[-1]])
     for name, count in collections.Counter(names[at] for at in vector).items():
         if count > 1:
             raise source.error(f"{count} columns are called {quoted(name)}; {advice} by position")
     if families and not _is_consecutive(names, vector):
-        source.warn(f"the numbers in the names of the vector's columns have gaps: {_describe(names, vector)}")
+        cause = f"the numbers in the names {describe(names, vector)} have gaps, so a column may be missing"
+        raise source.error(f"{cause}; to read these, {advice}")
     return vector
 
 
@@ -167,7 +247,7 @@ def _stem_and_number(name: str) -> tuple[str, int]:
     return (match[1].lower(), int(match[2])) if match else (name, -1)
 
 
-def _lookup(source: Source, names: Sequence[str], column: Column) -> int | None:
+def _lookup(source: Source, names: Sequence[str], column: ColumnKey) -> int | None:
     if isinstance(column, str):
         found = [at for at, name in enumerate(names) if name == column]
         found = found or [at for at, name in enumerate(names) if name.casefold() == column.strip().casefold()]
@@ -178,7 +258,7 @@ def _lookup(source: Source, names: Sequence[str], column: Column) -> int | None:
     return int(column) % len(names) if -len(names) <= int(column) < len(names) else None
 
 
-def _expand(source: Source, names: Sequence[str], column: Column) -> list[int]:
+def _expand(source: Source, names: Sequence[str], column: ColumnKey) -> list[int]:
     if isinstance(column, str) and _lookup(source, names, column) is None:
         if "," in column:
             return [at for part in column.split(",") for at in _expand(source, names, part.strip())]
@@ -192,7 +272,3 @@ def _expand(source: Source, names: Sequence[str], column: Column) -> list[int]:
                 raise source.error(f"the range of columns {quoted(column)} runs backwards")
             return list(range(start, stop + 1))
     return [find_column(source, names, column, "vector_columns")]
-
-
-def _describe(names: Sequence[str], columns: Sequence[int], most: int = 12) -> str:
-    return listed((quoted(names[at]) if names[at] else f"column {at}" for at in columns), most)

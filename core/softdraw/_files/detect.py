@@ -4,9 +4,8 @@ import itertools
 import re
 
 from softdraw._files.arrays.fvecs import looks_like_fvecs
-from softdraw._files.arrays.npy import FBIN_TYPES
-from softdraw._files.lines import numbered_lines
-from softdraw._files.options import COLUMN_OPTIONS
+from softdraw._files.arrays.npy import FBIN_TYPES, require_npz
+from softdraw._files.lines import numbered_lines, text_start
 from softdraw._files.source import Source
 from softdraw._files.tables.cells import is_number, kind_of
 from softdraw._files.tables.layout import are_glued, is_counting
@@ -40,7 +39,10 @@ _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "is an Excel workbook; save the sheet as CSV",
     rb"SQLite format 3\x00": "is an SQLite database; export the table as CSV or Parquet",
 }
+_JSON = re.compile(r'\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*[\[{]')
+_JSON_OF_IDS = re.compile(rf'{_JSON.pattern}|\[\s*["\d][^\n]*,[^\n]*\]')
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_TABLE_OPTIONS = ("id_column", "vector_columns", "header", "delimiter")
 _SAMPLE_LINES, _SAMPLE_LENGTH = 40, 20_000
 
 
@@ -52,19 +54,27 @@ def binary_format(source: Source) -> str | None:
         return "fbin"
     for pattern, name in _SIGNATURES.items():
         if re.match(pattern, source.head):
+            if name == "npz":
+                require_npz(source)
             return name
     for pattern, cause in _OTHER_FORMATS.items():
         if re.match(pattern, source.head):
             raise source.error(cause)
     if source.suffix in _SUFFIXES and source.head:
         return _SUFFIXES[source.suffix]
-    return "fvecs" if looks_like_fvecs(source.head) else None
+    return "fvecs" if source.options.encoding is None and looks_like_fvecs(source.head) else None
 
 
 def detect_format(source: Source) -> str:
     if (name := source.options.format) not in (None, "parquet", "arrow") and source.path.is_dir():
         raise source.error(f"is a folder, not a {name} file")
     return name or binary_format(source) or ("word2vec-binary" if _is_word2vec_binary(source) else _text_format(source))
+
+
+def is_json(source: Source) -> bool:
+    """Whether a text file is JSON. A bare list of numbers reads as well as text; one of ids does not."""
+    start = _JSON_OF_IDS if source.options.of_ids else _JSON
+    return source.suffix in (".json", ".jsonl", ".ndjson") or bool(start.match(text_start(source)))
 
 
 def _is_word2vec_binary(source: Source) -> bool:
@@ -81,18 +91,19 @@ def _is_word2vec_binary(source: Source) -> bool:
 
 def _text_format(source: Source) -> str:
     options = source.options
+    if text_start(source) and is_json(source):
+        return "json"
     filled = (line.strip(" \t") for _, line in numbered_lines(source) if line.strip(" \t"))
     starts = (line if len(line) <= _SAMPLE_LENGTH else line[:_SAMPLE_LENGTH].rsplit(" ", 1)[0] for line in filled)
     if not (lines := list(itertools.islice(starts, _SAMPLE_LINES))):
         raise source.error("is empty")
-    if source.suffix in (".jsonl", ".ndjson") or re.match(r'\{\s*"[^"]*"\s*:|\[\s*[\[{]', " ".join(lines[:2])):
-        return "jsonl"
     rows = [re.split("[ \t]+", line) for line in lines]
     if header := HEADER.fullmatch(lines[0]):
         are_pairs = all(len(fields) == 2 and is_number(fields[0]) for fields in rows)
         if not ((are_pairs and header[2] != "1") or header[1] == "0" if rows[1:] else options.queries):
             return "word2vec"
-    has_table_option = any(getattr(options, name) is not None for name in (*COLUMN_OPTIONS, "header", "delimiter"))
+    names_a_bias = options.bias_column is not None and options.bias_column is not False
+    has_table_option = names_a_bias or any(getattr(options, name) is not None for name in _TABLE_OPTIONS)
     if source.suffix in (".csv", ".tsv") or has_table_option:
         return "csv"
     # Tokens with tabs between their values are a table; so is a bare matrix, and anything under a header.

@@ -8,6 +8,7 @@ from softdraw._files import limits
 from softdraw._files.source import Source
 
 _CHUNK_LENGTH = 1 << 18
+_START_LENGTH = 4096
 
 
 def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
@@ -42,6 +43,11 @@ def _pieces(source: Source, longest: int) -> Iterator[tuple[int, str]]:
             raise source.error(f"is not valid {encoding or 'UTF-8'}; {advice}", f"line {number}") from None
 
 
-def first_line(source: Source) -> str:
-    """Return the first line that is not blank."""
-    return next((line.strip() for _, line in numbered_lines(source) if line.strip()), "")
+def text_start(source: Source) -> str:
+    """Return the first few thousand characters that follow any blanks."""
+    start = ""
+    for chunk in text_chunks(source):
+        start = (start + chunk).lstrip(" \t\n\ufeff")
+        if len(start) >= _START_LENGTH:
+            break
+    return start[:_START_LENGTH]

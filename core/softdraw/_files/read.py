@@ -1,8 +1,9 @@
-"""Read vectors, queries and lists of ids from a file of any supported format."""
+"""Read vectors, queries, pairs and lists of ids from a file of any supported format."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from softdraw._files.arrays.named import Arrays, read_arrays, read_id_array
 from softdraw._files.arrays.npy import fbin_arrays, npy_arrays, npz_arrays
 from softdraw._files.arrays.pytorch import pytorch_arrays
 from softdraw._files.arrays.safetensors import safetensors_arrays
-from softdraw._files.detect import binary_format, detect_format
+from softdraw._files.detect import binary_format, detect_format, is_json
 from softdraw._files.options import ReadOptions
 from softdraw._files.rows import Batch, as_finite, counts_rows, gather, repeated_rows, without_padding
 from softdraw._files.source import PathLike, Source, opened, quoted
-from softdraw._files.tables.arrow import read_arrow, read_arrow_ids
-from softdraw._files.tables.delimited import read_delimited
-from softdraw._files.tables.id_lists import read_text_ids
-from softdraw._files.tables.jsonl import read_jsonl
+from softdraw._files.tables.arrow import ArrowTable
+from softdraw._files.tables.delimited import TextTable
+from softdraw._files.tables.id_lists import IdList, table_ids, text_id_list
+from softdraw._files.tables.json_table import JsonTable
+from softdraw._files.tables.pairs import Pairs, table_pairs
+from softdraw._files.tables.table import Table
+from softdraw._files.tables.vectors import table_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._files.words import read_word_binary, read_word_text
 
@@ -30,9 +34,14 @@ _READERS: dict[str, Callable[[Source], Iterator[Batch]]] = {
     "glove": functools.partial(read_word_text, has_header=False),
     "word2vec-binary": read_word_binary,
     "fvecs": read_fvecs,
-    "jsonl": read_jsonl,
-    **dict.fromkeys(("csv", "tsv"), read_delimited),
-    **dict.fromkeys(("parquet", "arrow"), read_arrow),
+}
+_TABLES: dict[str, Callable[[Source], Table]] = {
+    "csv": TextTable,
+    "tsv": TextTable,
+    "json": JsonTable,
+    "jsonl": JsonTable,
+    "parquet": ArrowTable,
+    "arrow": ArrowTable,
 }
 # Files of named arrays, with what a message calls them.
 _CONTAINERS: dict[str, tuple[Callable[[Source], Arrays], str]] = {
@@ -43,6 +52,13 @@ _CONTAINERS: dict[str, tuple[Callable[[Source], Arrays], str]] = {
     "fbin": (fbin_arrays, "an .fbin file"),
     "pytorch": (pytorch_arrays, "a PyTorch file"),
 }
+_ID_LIST = ReadOptions(of_ids="list")
+
+
+class NamedVectors(NamedTuple):
+    vectors: Vectors
+    # The names of the vector's columns, if the file has a named column for each dimension.
+    dimensions: tuple[str, ...] | None
 
 
 def read_vectors(
@@ -52,7 +68,7 @@ def read_vectors(
     format: str | None = None,
     id_column: str | int | bool | None = None,
     vector_columns: str | int | Sequence[str | int] | None = None,
-    bias_column: str | int | None = None,
+    bias_column: str | int | bool | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -60,10 +76,10 @@ def read_vectors(
 ) -> Vectors:
     """Read a file of vectors, recognising its format from its content.
 
-    The formats are word2vec text and binary, fastText .vec, GloVe, CSV, TSV, JSON Lines, .npy, .npz, .fvecs and .fbin,
-    gzipped or not; with the `formats` extra Parquet, Arrow, safetensors and HDF5; and with the `torch` extra PyTorch
-    tensors, through `weights_only=True`. A warning names whatever part of a table is left out. The options are needed
-    only where a file leaves a choice, and the error then names the one to set.
+    The formats are word2vec text and binary, fastText .vec, GloVe, CSV, TSV, JSON, JSON Lines, .npy, .npz, .fvecs and
+    .fbin, gzipped or not; with the `formats` extra Parquet, Arrow, safetensors and HDF5; and with the `torch` extra
+    PyTorch tensors, through `weights_only=True`. A warning names whatever part of a table is left out. The options are
+    needed only where a file leaves a choice, and the error then names the one to set.
 
     Parameters
     ----------
@@ -72,23 +88,23 @@ def read_vectors(
     key
         The array to read from a .npz, safetensors, HDF5 or PyTorch file.
     format
-        "word2vec", "word2vec-binary", "glove", "csv", "tsv", "jsonl", "npy", "npz", "fvecs", "fbin", "parquet",
-        "arrow", "safetensors", "hdf5" or "pytorch".
+        "word2vec", "word2vec-binary", "glove", "csv", "tsv", "json", "jsonl", "npy", "npz", "fvecs", "fbin",
+        "parquet", "arrow", "safetensors", "hdf5" or "pytorch".
     id_column, bias_column
-        A column's name, its position from 0, or the key of another array in the file. `id_column=False` says that
-        there are no ids.
+        A column's name, its position from 0, or the key of another array in the file. False says that there are no
+        ids, or no bias. By default both are found by name.
     vector_columns
         One column of lists, or one column for each dimension: names, positions, patterns such as "dim_*" and
         inclusive ranges such as "first:last".
     header, delimiter
         Whether a text table has a row of names, and the character between its cells.
     decimal, encoding
-        The decimal mark ("." or ",") and the encoding of a text file.
+        The decimal mark ("." or ",") of a text file, and its encoding if that is not UTF-8.
 
     Returns
     -------
     Vectors
-        `ids` of shape (N,), float32 `features` of shape (N, d), and `bias` if a column was chosen for it.
+        `ids` of shape (N,), read-only float32 `features` of shape (N, d), and `bias` if the file has one.
 
     Raises
     ------
@@ -117,15 +133,16 @@ def read_vectors(
         return gather(source, _batches(source))
 
 
-def read_file(path: PathLike, options: ReadOptions) -> Vectors:
-    """Return `read_vectors` for options that are already gathered."""
+def read_file(path: PathLike, options: ReadOptions) -> NamedVectors:
+    """Read as `read_vectors` does, with options that are already gathered."""
     with opened(path, options) as source:
-        return gather(source, _batches(source))
+        vectors = gather(source, _batches(source))
+        return NamedVectors(vectors, source.dimensions)
 
 
-def read_batches(path: PathLike, options: ReadOptions) -> Iterator[Vectors]:
-    """Yield the rows of a query file in order, in batches of any size. Warnings come after the last."""
-    with opened(path, options) as source:
+def read_batches(path: PathLike, options: ReadOptions, copy: Path | None = None) -> Iterator[Vectors]:
+    """Yield the rows of a query file, or of its `copy`, in batches of any size. Warnings come after the last."""
+    with opened(path, options, copy) as source:
         source.is_streamed, count, is_index = True, 0, False
         for batch in _batches(source):
             ids: Array = np.arange(count, count + len(batch.values)) if batch.ids is None else batch.ids
@@ -144,43 +161,57 @@ def read_batches(path: PathLike, options: ReadOptions) -> Iterator[Vectors]:
 
 def read_queries(path: PathLike, key: str | None = None, **options: Any) -> Vectors:
     """Read queries of shape (B, d), with the options of `read_vectors`. One bare vector gives B = 1; ids may repeat."""
-    return read_file(path, ReadOptions(key=key, queries=True, **options))
+    return read_file(path, ReadOptions(key=key, queries=True, **options)).vectors
 
 
-def read_id_list(path: PathLike, *, column: str | None = None, encoding: str | None = None) -> Array:
+def read_pairs(path: PathLike, options: ReadOptions) -> Iterator[Pairs]:
+    """Yield batches of query ids and item ids, as text or as integers."""
+    with opened(path, options) as source:
+        name = binary_format(source) or ("json" if is_json(source) else "csv")
+        if name not in _TABLES:
+            raise source.error(f"is a {name} file; pairs are read from delimited text, JSON, Parquet or Arrow")
+        yield from table_pairs(source, _TABLES[name](source))
+
+
+def read_id_list(path: PathLike, options: ReadOptions = _ID_LIST) -> Array:
     """Return the ids in a file, in order and with any repeats: str from text, integers from typed formats."""
-    with opened(path, ReadOptions(id_column=column, encoding=encoding)) as source:
-        return _read_ids(source, None)[0]
+    with opened(path, options) as source:
+        return _read_ids(source, None).ids
 
 
-def read_row_ids(path: PathLike, n_rows: int, owner: PathLike) -> Array:
+def read_row_ids(path: PathLike, n_rows: int, owner: PathLike, options: ReadOptions = _ID_LIST) -> Array:
     """Return a distinct id for each of the `n_rows` rows of the vector file `owner`."""
-    with opened(path, ReadOptions()) as source:
-        ids, lines = _read_ids(source, n_rows)
+    with opened(path, options) as source:
+        ids, place = _read_ids(source, n_rows)
         if len(ids) != n_rows:
-            raise source.error(f"holds {len(ids):,} ids, but {owner} has {n_rows:,} rows")
+            advice = f"; if the first line is a header, {source.advice('header')}" if len(ids) == n_rows + 1 else ""
+            raise source.error(f"holds {len(ids):,} ids, but {owner} has {n_rows:,} rows{advice}")
         for row, first in repeated_rows(ids).items():
-            here, there = (f"line {lines[at]}" if lines else f"row {at}" for at in (row, first))
-            raise source.error(f"repeats the id {quoted(ids.item(row))} of {there}", here)
+            raise source.error(f"repeats the id {quoted(ids.item(row))} of {place(first)}", place(row))
         return ids
 
 
 def _batches(source: Source) -> Iterator[Batch]:
-    if (name := detect_format(source)) in _READERS:
+    name = detect_format(source)
+    if name in _READERS:
         yield from _READERS[name](source)
-        return
-    list_arrays, kind = _CONTAINERS[name]
-    with source.library_errors(kind):
-        arrays = list_arrays(source)
-        yield from read_arrays(source, arrays, benchmark_key(source, arrays) if name == "hdf5" else None)
+    elif name in _TABLES:
+        yield from table_vectors(source, _TABLES[name](source))
+    else:
+        list_arrays, kind = _CONTAINERS[name]
+        with source.library_errors(kind):
+            arrays = list_arrays(source)
+            yield from read_arrays(source, arrays, benchmark_key(source, arrays) if name == "hdf5" else None)
 
 
-def _read_ids(source: Source, n_rows: int | None) -> tuple[Array, list[int] | None]:
-    if (name := binary_format(source)) is None:
-        return read_text_ids(source, n_rows)
-    if name in ("parquet", "arrow"):
-        return read_arrow_ids(source), None
+def _read_ids(source: Source, n_rows: int | None) -> IdList:
+    name = binary_format(source)
+    if name is None:
+        return text_id_list(source, n_rows)
+    if name in _TABLES:
+        return table_ids(source, _TABLES[name](source))
     if name not in _CONTAINERS:
         raise source.error("holds vectors, not a list of ids")
-    with source.library_errors(_CONTAINERS[name][1]):
-        return read_id_array(source, _CONTAINERS[name][0](source)), None
+    list_arrays, kind = _CONTAINERS[name]
+    with source.library_errors(kind):
+        return IdList(read_id_array(source, list_arrays(source)), lambda row: f"row {row}")

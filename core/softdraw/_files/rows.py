@@ -2,20 +2,20 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from softdraw._base.progress import progress
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._base.validate import row_chunks
-from softdraw._files import limits
-from softdraw._files.source import Source, quoted
+from softdraw._files.source import Place, Source, quoted
 from softdraw._files.vectors import Vectors
 
 T = TypeVar("T")
-Place = Callable[[int], str]
+# Of a repeated "token" the first is kept. A "cell" may be padded, and an "index" may just count the rows.
+IdKind: TypeAlias = Literal["exact", "token", "cell", "index"]
 
 
 class Batch(NamedTuple):
@@ -26,8 +26,7 @@ class Batch(NamedTuple):
     ids: Array | None = None
     bias: Array | None = None
     id_place: Place | None = None
-    # Of a repeated "token" the first is kept. A "cell" may be padded, and an "index" may just count the rows.
-    id_kind: Literal["exact", "token", "cell", "index"] = "exact"
+    id_kind: IdKind = "exact"
 
 
 def batched(rows: Iterator[T], width: int) -> Iterator[list[T]]:
@@ -41,17 +40,22 @@ def places(unit: str, numbers: Sequence[int]) -> Place:
     return lambda row: f"{unit} {kept[row]}"
 
 
-def text_ids(source: Source, ids: Sequence[str], place: Place) -> Array:
-    if max(map(len, ids), default=0) > limits.MAX_ID_LENGTH:
-        row = ids.index(max(ids, key=len))
-        raise source.error(f"the id is past the limit of {limits.MAX_ID_LENGTH:,} characters", place(row))
-    return np.array(ids, dtype=object)
+def joined_places(sizes: Sequence[int], parts: Sequence[Place]) -> Place:
+    """Return what names the rows of consecutive batches, given the size of each and what names its own rows."""
+    starts = [0, *itertools.accumulate(sizes)]
+
+    def place(row: int) -> str:
+        at = bisect.bisect_right(starts, row) - 1
+        return parts[at](row - starts[at])
+
+    return place
 
 
 def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     """Return all the rows. One batch that maps a whole float32 matrix is checked where it lies."""
-    features, count = np.empty((0, 0), np.float32), 0
-    starts, id_places, id_parts, biases = [], [], [], []
+    features = np.empty((0, 0), np.float32)
+    count = 0
+    sizes, id_places, id_parts, biases = [], [], [], []
     with progress(range(0), "Reading", unit="row", unit_scale=True) as bar:
         for batch in batches:
             values, stop, width = batch.values, count + len(batch.values), batch.values.shape[1]
@@ -70,17 +74,14 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
                 if features is not values:
                     features[count + rows.start : count + rows.stop] = finite
                 bar.update(len(finite))
-            starts.append(count)
+            sizes.append(len(values))
             id_places.append(batch.id_place or batch.place)
             id_parts += [] if batch.ids is None else [batch.ids]
             biases += [] if batch.bias is None else [_checked_bias(source, batch.bias, batch.place)]
             count = stop
     if not count:
         raise source.error("holds no vectors")
-
-    def place(row: int) -> str:
-        return id_places[at := bisect.bisect_right(starts, row) - 1](row - starts[at])
-
+    place = joined_places(sizes, id_places)
     ids = joined_ids(source, id_parts) if id_parts else np.arange(count, dtype=np.int64)
     repeats = repeated_rows(ids) if id_parts and not source.options.queries else {}
     for row, first in itertools.islice(repeats.items(), 1):
@@ -97,6 +98,7 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
         features.resize((len(ids), width), refcheck=False)
     ids = without_padding(ids) if batch.id_kind in ("cell", "index") else ids
     ids = np.arange(count, dtype=np.int64) if batch.id_kind == "index" and counts_rows(ids) else ids
+    features.flags.writeable = False  # nothing else refers to it, so a model can use it without a copy
     return Vectors(ids=ids, features=features, bias=np.concatenate(biases) if biases else None)
 
 

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
 
@@ -19,6 +19,8 @@ from softdraw._files.options import COLUMN_OPTIONS, ReadOptions
 from softdraw.plugin._registry import import_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# Names a row of a batch in a message, such as "line 7".
+Place: TypeAlias = Callable[[int], str]
 
 _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
@@ -33,6 +35,8 @@ class Source:
         # The number of rows, if the file states it, and whether the caller keeps only a batch at a time.
         self.n_rows: int | None = None
         self.is_streamed = False
+        # The names of the vector's columns, if it has a named column for each dimension.
+        self.dimensions: tuple[str, ...] | None = None
         self.closing = contextlib.ExitStack()
 
     @property
@@ -73,11 +77,12 @@ class Source:
         """Raise if an option other than `names` was set, since ignoring it would hide a misunderstanding."""
         for name in ("key", *COLUMN_OPTIONS, "header", "delimiter", "decimal", "encoding"):
             value = getattr(self.options, name)
-            if name not in names and value is not None and not (name == "id_column" and value is False):
+            if name not in names and value is not None and not (name in COLUMN_OPTIONS and value is False):
                 raise self.error(f"{self.options.spell(name)} does not apply to {kind}")
 
     def advice(self, *names: str) -> str:
-        return "set " + ", or ".join(map(self.options.spell, names))
+        """Return the words that ask for one of these options, leaving out those that this kind of file lacks."""
+        return "set " + ", or ".join(self.options.spell(name) for name in names if self.options.offers(name))
 
     def library(self, module: str, extra: str = "formats") -> Any:
         return import_extra(module, extra, f"reading {self.name}")
@@ -116,21 +121,20 @@ class Source:
 
 
 @contextlib.contextmanager
-def opened(path: PathLike, options: ReadOptions) -> Iterator[Source]:
-    """Give the source at `path`, turn the system's errors into ours, and issue its warnings at the end."""
+def opened(path: PathLike, options: ReadOptions, copy: Path | None = None) -> Iterator[Source]:
+    """Give the source at `path`, turn the system's errors into ours, and issue its warnings at the end.
+
+    If `copy` is given it is read instead, and `path` only names it.
+    """
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or "\0" in name:
         raise InputError(f"path must be the name of a file, not {path!r}")
-    source = Source(Path(name), name, options)
+    source = Source(copy or Path(name), name, options)
     try:
         with source.closing:
             if name.startswith("~") and not source.path.exists():
                 with contextlib.suppress(RuntimeError):
                     source.path = source.path.expanduser()
-            if source.path.is_fifo():  # readers look at the start twice, which a pipe does not allow
-                copy = Path(source.closing.enter_context(tempfile.TemporaryDirectory())) / "piped"
-                with source.path.open("rb") as pipe, copy.open("wb") as file:
-                    shutil.copyfileobj(pipe, file)
-                source.path = copy
+            source.path = source.closing.enter_context(copy_of_pipe(source.path)) or source.path
             source.path.stat()
             if not (source.path.is_file() or source.path.is_dir()):
                 raise source.error("is not a file, a folder or a pipe")
@@ -141,6 +145,19 @@ def opened(path: PathLike, options: ReadOptions) -> Iterator[Source]:
         raise source.error(f"cannot be read: {error.strerror or error}") from error
     for message in source.warnings.values():
         warnings.warn(message, stacklevel=4)
+
+
+@contextlib.contextmanager
+def copy_of_pipe(path: Path) -> Iterator[Path | None]:
+    """Give a temporary copy of a pipe, whose start could not be read twice, or None for any other file."""
+    if not path.is_fifo():
+        yield None
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "piped"
+        with path.open("rb") as pipe, copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
 
 
 def quoted(text: object) -> str:

@@ -15,10 +15,10 @@ class Vectors:
         Shape (N,), all distinct: an object array of str, or int64 (uint64 if the file needs it). Row numbers when
         the file has no ids.
     features
-        Shape (N, d), finite, C-ordered float32. A read-only memory map where the file stores exactly that; the file
+        Shape (N, d), finite, C-ordered float32, read-only. A memory map where the file stores exactly that; the file
         must then stay unchanged while the array is in use.
     bias
-        Shape (N,), float64, finite or −inf. None unless a bias column was chosen.
+        Shape (N,), float64, finite or −inf. None unless the file has a `bias`, or a column was chosen for it.
 
     Examples
     --------

@@ -9,9 +9,10 @@ import numpy as np
 
 from softdraw._base.types import Array
 from softdraw._files import limits
+from softdraw._files.ids import text_ids
 from softdraw._files.lines import numbered_lines
-from softdraw._files.rows import Batch, Place, batched, places, text_ids
-from softdraw._files.source import Source, quoted
+from softdraw._files.rows import Batch, batched, places
+from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.cells import decimal_mark, is_integer, is_number, parse_block, parse_cells
 
 HEADER = re.compile(r"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*", re.ASCII)
@@ -63,7 +64,7 @@ def read_word_binary(source: Source) -> Iterator[Batch]:
             # The format has no check for a lost or added byte, so watch for its signs.
             has_newlines = data[start] == 10 if count == 2 else has_newlines
             if count > 2 and has_newlines != (data[start] == 10):
-                source.warn("only some records end in a newline, so the file may be damaged", f"record {count}")
+                raise source.error("only some records end in a newline, so the file is damaged", f"record {count}")
             tokens.append(token := word.decode(encoding, "backslashreplace"))
             if "\\" in token and token.count("\\") > word.count(b"\\"):
                 source.warn(f"bytes that are not valid {encoding.upper()} stand as \\xNN", f"record {count}")

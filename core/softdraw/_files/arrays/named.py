@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
 from softdraw._base.validate import row_chunks
-from softdraw._files.columns import VECTOR_NAME, is_id_name, named_roles
+from softdraw._files.columns import named_roles
+from softdraw._files.ids import array_ids
+from softdraw._files.names import VECTOR_NAME, is_bias_name, is_id_name, is_sure_id_name, owner, side
 from softdraw._files.options import COLUMN_OPTIONS
-from softdraw._files.rows import Batch, Place, text_ids
-from softdraw._files.source import Source, listed, quoted
+from softdraw._files.rows import Batch
+from softdraw._files.source import Place, Source, listed, quoted
 
 
 class Stored(NamedTuple):
@@ -43,7 +44,8 @@ def read_arrays(source: Source, arrays: Arrays, key: str | None = None) -> Itera
     n_rows, n_columns = (1, *stored.shape)[-2:]
     source.check_shape(n_rows, n_columns, _key_place(key))
     source.n_rows = n_rows
-    id_key, bias_key = _id_key(source, arrays, key, n_rows), _sibling(source, arrays, "bias_column")
+    id_key = _id_key(source, arrays, key, n_rows)
+    bias_key = _bias_key(source, arrays, key, n_rows)
     # Whatever does not name another array is a column of this one.
     named: dict[str, Any] = {
         option: None for option, other in (("id_column", id_key), ("bias_column", bias_key)) if other
@@ -71,7 +73,7 @@ def read_arrays(source: Source, arrays: Arrays, key: str | None = None) -> Itera
             block[:, at].copy() if at is not None else None if other is None else other[rows]
             for at, other in ((id_at, ids), (bias_at, bias))
         )
-        own_ids = None if own_ids is None else checked_ids(source, own_ids, id_place)
+        own_ids = None if own_ids is None else array_ids(source, own_ids, id_place)
         yield Batch(block if is_whole else block[:, columns], _row_place(key, rows.start), own_ids, own_bias, id_place)
 
 
@@ -80,35 +82,11 @@ def read_id_array(source: Source, arrays: Arrays) -> Array:
     keys = [name for name, one in arrays.items() if len(arrays) == 1 or (one.is_column and one.dtype.kind in "USOTiu")]
     keys = [named] if (named := _sibling(source, arrays, "id_column")) else [*filter(is_id_name, keys)] or keys
     if len(keys) != 1:
-        raise source.error(f"it is unclear which array holds the ids: {_describe(arrays)}")
+        cause = f"it is unclear which array holds the ids: {_describe(arrays)}"
+        raise source.error(f"{cause}; {source.advice('id_column')}")
     if not (stored := arrays[key := keys[0]]).is_column:
         raise source.error(f"a list of ids has one dimension, not shape {stored.shape}", _key_place(key))
-    return checked_ids(source, _whole_array(source, key, stored).ravel(), _row_place(key))
-
-
-def checked_ids(source: Source, values: Array, place: Place) -> Array:
-    """Return stored ids as str or 64-bit integers. Floats pass only while they are whole and were stored exactly."""
-    if values.dtype.kind == "f":
-        with np.errstate(invalid="ignore"):
-            most = np.float64(2.0 ** min(63, np.finfo(values.dtype).nmant + 1))
-            for row in np.flatnonzero(~((values == np.floor(values)) & (np.abs(values) < most))).tolist():
-                cause = f"the id {values[row]} is not a whole number that {values.dtype} keeps exactly"
-                raise source.error(cause, place(row))
-        return values.astype(np.int64)
-    if values.dtype.kind in "iu":
-        return as_ids(values)
-    if values.dtype.kind == "U":  # NumPy builds broken strings from code points that do not exist
-        for at in np.flatnonzero(np.ascontiguousarray(values).view(values.dtype.byteorder + "u4") > 0x10FFFF):
-            raise source.error("the id is not valid Unicode", place(4 * int(at) // values.itemsize))
-    ids = values.tolist()
-    for row, one in enumerate(ids):
-        if not isinstance(one, str | bytes):
-            raise source.error(f"an id must be text or a whole number, not {type(one).__name__}", place(row))
-        try:
-            ids[row] = one if isinstance(one, str) else one.decode()
-        except UnicodeDecodeError:
-            raise source.error(f"the id {quoted(one[:40])} is not valid UTF-8", place(row)) from None
-    return text_ids(source, ids, place)
+    return array_ids(source, _whole_array(source, key, stored).ravel(), _row_place(key))
 
 
 def _choose_matrix(source: Source, arrays: Arrays) -> str:
@@ -120,6 +98,8 @@ def _choose_matrix(source: Source, arrays: Arrays) -> str:
         found = ([name for name, one in arrays.items() if len(one.shape) == rank and one.is_real] for rank in ranks)
         if not (keys := next(filter(None, found), [])):
             raise source.error(f"holds no matrix (a 2-D array of numbers); it holds {_describe(arrays) or 'nothing'}")
+        # A column of ids or biases is stored as a matrix by many programs.
+        keys = [one for one in keys if not (arrays[one].is_column and (is_bias_name(one) or is_id_name(one)))] or keys
         # Vectors that cannot be read are no reason to take another matrix.
         keys += [
             name
@@ -158,26 +138,75 @@ def _sibling(source: Source, arrays: Arrays, option: str) -> str | None:
 def _id_key(source: Source, arrays: Arrays, key: str, n_rows: int) -> str | None:
     if source.options.id_column is not None:
         return _sibling(source, arrays, "id_column")
-    # Beside several matrices, an array of another length belongs to another matrix.
-    is_shared = source.options.queries or sum(len(one.shape) == 2 for one in arrays.values()) > 1
-    others = {
-        name: (name.rpartition("/")[2], one.dtype.kind, one.shape[0] == n_rows)
+    beside = _beside(source, arrays, key, n_rows)
+    kinds = {name: arrays[name].dtype.kind for name in beside}
+    found = [name for name in beside if _own_name(name).lower() in ("id", "ids")]
+    found = found or [name for name in beside if is_id_name(_own_name(name)) and kinds[name] != "f"]
+    found = found or [name for name in beside if is_sure_id_name(_own_name(name))]
+    found = found or [name for name in beside if kinds[name] in "USOT" and arrays[name].shape[0] == n_rows]
+    return _belonging(source, arrays, key, found, "id_column")
+
+
+def _bias_key(source: Source, arrays: Arrays, key: str, n_rows: int) -> str | None:
+    if source.options.bias_column is not None or source.options.queries:
+        return _sibling(source, arrays, "bias_column")
+    found = [name for name in _beside(source, arrays, key, n_rows) if is_bias_name(_own_name(name))]
+    # One value for all the rows changes no probability.
+    found = [name for name in found if arrays[name].shape[0] > 1 or n_rows == 1]
+    return _belonging(source, arrays, key, found, "bias_column")
+
+
+def _beside(source: Source, arrays: Arrays, key: str, n_rows: int) -> list[str]:
+    """Return the arrays that may have a value for each row of the matrix `key`."""
+    rivals = _rivals(arrays, key)
+    taken = {key, source.options.id_column, source.options.bias_column}
+    # An array that is named after another matrix belongs to it, and so may one of another length.
+    foreign = {_owner(name) for name in rivals} - {_owner(key), ""}
+    is_shared = source.options.queries or bool(rivals)
+    return [
+        name
         for name, one in arrays.items()
-        if name not in (key, source.options.bias_column) and name.rpartition("/")[0] == key.rpartition("/")[0]
-        if one.is_column and (one.shape[0] == n_rows or not is_shared)
-    }
-    keys = [name for name, (own, _, _) in others.items() if own.lower() in ("id", "ids")]
-    keys = keys or [name for name, (own, kind, _) in others.items() if is_id_name(own) and kind != "f"]
-    keys = keys or [name for name, (_, kind, fits) in others.items() if kind in "USOT" and fits]
-    if len(keys) > 1:
-        advice = source.advice("id_column", "no_id_column")
-        raise source.error(f"any of the arrays {listed(map(quoted, keys))} may hold the ids; {advice}")
-    return keys[0] if keys else None
+        if one.is_column and name not in taken and name.rpartition("/")[0] == key.rpartition("/")[0]
+        if _owner(name) not in foreign and (one.shape[0] == n_rows or not is_shared)
+    ]
+
+
+def _belonging(source: Source, arrays: Arrays, key: str, found: list[str], option: str) -> str | None:
+    """Return the one of `found` that surely belongs to the matrix `key`, or None if there are none."""
+    if not found:
+        return None
+    namesakes = [name for name in found if _owner(name) == _owner(key)]
+    if len(namesakes) == 1 and _owner(key):
+        return namesakes[0]
+    n_rows = arrays[key].shape[0]
+    sides = {side(_own_name(name)) for name in (key, *found)}
+    # Ids with a plain name may be those of the users, in a file with as many users as items.
+    sides |= {side(_own_name(name)) for name in _rivals(arrays, key) if arrays[name].shape[0] == n_rows}
+    is_other_bias = option == "bias_column" and _owner(found[0]) not in ("", "item")
+    if len(found) > 1 or {"query", "item"} <= sides or is_other_bias:
+        what = "ids" if option == "id_column" else "bias"
+        cause = f"it is unclear whether {listed(map(quoted, found))} holds the {what} of {quoted(key)}"
+        raise source.error(f"{cause}; {source.advice(option, f'no_{option}')}")
+    return found[0]
+
+
+def _rivals(arrays: Arrays, key: str) -> list[str]:
+    return [name for name, one in arrays.items() if name != key and len(one.shape) == 2 and not one.is_column]
+
+
+def _own_name(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def _owner(key: str) -> str:
+    return owner(_own_name(key)).removesuffix("s")
 
 
 def _per_row(source: Source, arrays: Arrays, key: str, n_rows: int) -> Array:
     if arrays[key].shape not in ((n_rows,), (n_rows, 1)):
-        raise source.error(f"has shape {arrays[key].shape}, not one value for each of {n_rows:,} rows", _key_place(key))
+        cause = f"has shape {arrays[key].shape}, not one value for each of {n_rows:,} rows"
+        option = "no_bias_column" if is_bias_name(key) else "no_id_column"
+        raise source.error(f"{cause}; to leave it out, {source.advice(option)}", _key_place(key))
     return _whole_array(source, key, arrays[key]).ravel()
 
 

@@ -53,20 +53,27 @@ def fbin_arrays(source: Source) -> Arrays:
     }
 
 
-def npz_arrays(source: Source) -> Arrays:
-    archive = source.closing.enter_context(zipfile.ZipFile(source.closing.enter_context(source.open())))
-    names, arrays = archive.namelist(), {}
+def require_npz(source: Source) -> None:
+    """Say what a zip archive is, if it holds no NumPy arrays or is a sparse matrix."""
+    with source.library_errors("a zip archive"), source.open() as file, zipfile.ZipFile(file) as archive:
+        names = archive.namelist()
     for members, cause in _OTHER_ARCHIVES.items():
         if set(members) <= set(names):
             raise source.error(cause)
+    if names and not any(name.endswith(".npy") for name in names):
+        first = next((name for name in names if not name.endswith("/")), names[0])
+        raise source.error(f"is a zip archive; unzip it and read {quoted(first)}")
+
+
+def npz_arrays(source: Source) -> Arrays:
+    archive = source.closing.enter_context(zipfile.ZipFile(source.closing.enter_context(source.open())))
+    arrays = {}
     for member in archive.infolist():
         if (key := member.filename.removesuffix(".npy")) != member.filename:
             expansion = 1 if member.compress_type == zipfile.ZIP_STORED else limits.MAX_EXPANSION
             size, place = min(member.file_size, source.capacity * expansion), f"key {quoted(key)}"
             with source.library_errors("a .npz file", place):
                 arrays[key] = _stored(source, functools.partial(archive.open, member), _npy_header, size, place)
-    if names and not arrays:
-        raise source.error(f"is a zip archive, not a .npz file; unzip it and read {quoted(names[0])}")
     return arrays
 
 

@@ -1,7 +1,5 @@
-"""Parquet and Arrow: one file or a folder of parts, with a column of lists or a column for each dimension."""
+"""Parquet and Arrow as a table: one file or a folder of parts."""
 
-import contextlib
-import itertools
 import re
 import uuid
 from collections.abc import Iterator
@@ -11,116 +9,183 @@ import numpy as np
 
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array
-from softdraw._files.arrays.named import checked_ids
-from softdraw._files.columns import Kind, choose_roles, find_column, guess_id, is_id_name
+from softdraw._files.columns import Column, Kind
+from softdraw._files.ids import array_ids
+from softdraw._files.names import is_id_name
 from softdraw._files.options import COLUMN_OPTIONS
-from softdraw._files.rows import Batch, Place, joined_ids
-from softdraw._files.source import Source, listed, quoted
-from softdraw._files.tables.cells import list_items, parse_lists, typed_text_kind
+from softdraw._files.source import Place, Source, quoted
+from softdraw._files.tables.arrow_part import UNNAMED_INDEX, Part, open_part
+from softdraw._files.tables.cells import parse_lists, typed_text_kind
 from softdraw._files.tables.folders import part_files, partition_columns
 from softdraw._files.tables.spark import is_spark_vector, spark_vectors, spark_width
+from softdraw._files.tables.table import Block, Table
 
-_BATCH_VALUES, _BATCH_ROWS, _SAMPLE_ROWS = 1 << 19, 16_384, 8
-
-
-def read_arrow(source: Source) -> Iterator[Batch]:
-    source.allow_options("Parquet or Arrow", *COLUMN_OPTIONS)
-    table = Table(source)
-    id_at, vector, bias_at = choose_roles(source, table.names, table.kinds)
-    has_lists, width = [table.kinds[at] for at in vector] == ["list"], len(vector)
-    if has_lists:
-        ((_, columns, place),) = itertools.islice(table.batches(vector, _BATCH_VALUES), 1)
-        first = columns[vector[0]][0].as_py()
-        width = (
-            spark_width(first)
-            if isinstance(first, dict)
-            else len(list_items(first) if isinstance(first, str) else first)
-        )
-    source.check_shape(source.n_rows or 1, width)
-    for kind, columns, place in table.batches([at for at in (*vector, id_at, bias_at) if at is not None], width):
-        with source.library_errors(kind, place(0)):
-            if has_lists:
-                values = table.lists(columns[vector[0]], vector[0], width, place)
-            else:
-                values = np.column_stack([table.numbers(columns[at], at, place) for at in vector])
-        ids = None if id_at is None else table.ids(columns[id_at], place)
-        yield Batch(values, place, ids, None if bias_at is None else table.numbers(columns[bias_at], bias_at, place))
+_BATCH_VALUES = 1 << 19
+_BATCH_ROWS = 16_384
+_SAMPLE_ROWS = 16
 
 
-def read_arrow_ids(source: Source) -> Array:
-    table, at = Table(source), None
-    if source.options.id_column is not None:
-        at = find_column(source, table.names, source.options.id_column, "id_column")
-    elif (at := guess_id(source, table.names, table.kinds, range(len(table.names))) if table.names[1:] else 0) is None:
-        raise source.error(f"it is unclear which column holds the ids: {listed(map(quoted, table.names))}")
-    source.check_memory(8 * (source.n_rows or 0))
-    return joined_ids(source, [table.ids(columns[at], place) for _, columns, place in table.batches([at], 1)])
-
-
-class Table:
-    """The part files as one table, read in batches. Columns are given by their positions in `names`."""
+class ArrowTable(Table):
+    """The part files as one table."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._parts, self._arrow = source, part_files(source), source.library("pyarrow")
-        self._partitions, self._counts, sample = partition_columns(source, self._parts), [], None
-        for part in range(len(self._parts)):
-            with self._open(part) as (_, _, count, read):
-                self._counts.append(count)
-                sample = sample or next(filter(len, read(_SAMPLE_ROWS, None)), None)
-                if sample is not None and not hasattr(self, "names"):
-                    self.names: list[str] = sample.schema.names
-                    self.kinds = [self._kind(self._plain(column)) for column in sample.columns]
-        source.n_rows = None if None in self._counts else sum(filter(None, self._counts))
-        if sample is None:
+        source.allow_options("Parquet or Arrow", *COLUMN_OPTIONS)
+        self.source = source
+        self._paths = part_files(source)
+        self.arrow = source.library("pyarrow")
+        self._partitions = partition_columns(source, self._paths)
+        self.columns = []
+        self._n_read = 0
+        counts = []
+        for number, path in enumerate(self._paths):
+            with open_part(source, path, self._part_name(number)) as part:
+                counts.append(part.n_rows)
+                if not self.columns:
+                    self._add_columns(number, part)
+        if not self.columns:
             raise source.error("holds no rows")
-        if "list" in self.kinds:  # beside a column of lists, bytes are more likely an image than a packed vector
-            self.kinds = [
-                "other" if "binary" in str(one) and kind == "unreadable" else kind
-                for one, kind in zip(sample.schema.types, self.kinds, strict=True)
-            ]
-        # A partition is the id if its name says so and the files have none; it is never a value of the vector.
-        has_id = any(is_id_name(name) and name.lower().endswith("id") for name in self.names)
-        self.partitions = [name for name in self._partitions if name not in self.names]
-        self.kinds += [
-            "partition" if has_id or not name.lower().endswith("id") else "other" for name in self.partitions
-        ]
-        self.names += self.partitions
+        source.n_rows = None if None in counts else sum(filter(None, counts))
+        self._add_partitions()
 
-    def batches(self, wanted: list[int], width: int) -> Iterator[tuple[str, dict[int, Any], Place]]:
-        """Yield the format's name, the `wanted` columns, none of which holds a null, and what names their rows."""
-        source, size = self._source, max(1, min(_BATCH_ROWS, _BATCH_VALUES // width))
-        for part in (part for part, count in enumerate(self._counts) if count != 0):
-            with self._open(part) as (kind, present, count, read):
-                stored, start = [self.names[at] for at in wanted if self.names[at] not in self.partitions], 0
-                for name in (name for name in stored if present.count(name) != 1):
-                    raise source.error(
-                        f"has {present.count(name) or 'no'} columns called {quoted(name)}", self._place(part)
-                    )
-                if (more := sorted({*present} - {*self.names})) and source.options.vector_columns is None:
-                    source.warn(f"left out {listed(map(quoted, more))}, which the first part lacks", self._place(part))
-                for batch in filter(len, read(size, stored or present[:1])):
-                    columns, place = {}, self._places(part, start)
-                    for at in wanted:
-                        if (name := self.names[at]) in self.partitions:
-                            columns[at] = self._arrow.repeat(self._partitions[name][part], len(batch))
-                        else:
-                            columns[at] = self._plain(batch[name])
-                        for row in np.flatnonzero(_nulls(columns[at])) if columns[at].null_count else ():
-                            raise source.error(f"column {quoted(name)} is null", place(int(row)))
-                    yield kind, columns, place
-                    start += len(batch)
-                if count not in (None, start):
-                    raise ValueError("it holds another number of rows than its footer claims")
+    def blocks(self, id_columns: list[int], value_columns: list[int], width: int) -> Iterator[Block]:
+        size = max(1, min(_BATCH_ROWS, _BATCH_VALUES // width))
+        wanted = {at: self.columns[at].name for at in (*value_columns, *id_columns)}
+        for number, path in enumerate(self._paths):
+            if number:  # opened twice, since a stream of Arrow cannot go back
+                with open_part(self.source, path, self._part_name(number)) as part:
+                    self._add_columns(number, part)
+            with open_part(self.source, path, self._part_name(number)) as part:
+                yield from self._part_blocks(number, part, wanted, size)
 
-    def lists(self, column: Any, at: int, width: int, place: Place) -> Array:
-        source, name = self._source, quoted(self.names[at])
-        if "string" in str(column.type).partition("<")[0]:
-            return parse_lists(source, column.to_pylist(), width, place)
-        if is_spark_vector(column.type):
-            return spark_vectors(source, column, self.names[at], width, place)
-        if self._kind(column) != "list":
-            raise source.error(f"column {name} holds {column.type}, not lists of numbers", place(0))
-        lengths, values = column.value_lengths().to_numpy(), column.flatten()
+    def list_width(self, at: int) -> int:
+        first = next(iter(self.columns[at].sample), None)
+        if first is None:  # the reading stops at the first row, which is null
+            return 1
+        return spark_width(first) if isinstance(first, dict) else super().list_width(at)
+
+    def _add_columns(self, number: int, part: Part) -> None:
+        place = self._part_name(number)
+        known = set(self.names)
+        index = part.pandas_index()
+        numbers = index.get(UNNAMED_INDEX)
+        if numbers is not None and numbers.step == 1 and numbers.start in (0, self._n_read):
+            del index[UNNAMED_INDEX]  # it only counts the rows
+        has_new = not known.issuperset([*part.schema.names, *index])
+        batch = next(filter(len, part.read(_SAMPLE_ROWS, None)), None) if has_new else None
+        if batch is None:
+            return
+        arrays = [_plain(self.arrow, array) for array in batch.columns]
+        kinds = [_kind(self.arrow, array) for array in arrays]
+        for name, array, kind in zip(batch.schema.names, arrays, kinds, strict=True):
+            # Beside a column of lists, bytes are more likely an image than a packed vector.
+            is_image = kind == "unreadable" and "binary" in str(array.type) and "list" in kinds
+            if name not in known:
+                self.columns.append(Column(name, "other" if is_image else kind, _sample(array), name in index, place))
+        for name, values in index.items():
+            if values is not None and name not in known:
+                self.columns.append(Column(name, "integer", list(values[:_SAMPLE_ROWS]), is_index=True, place=place))
+
+    def _add_partitions(self) -> None:
+        """A partition is the id if its name says so and the files have none; it is never a value of the vector."""
+        stored = self.names
+        has_id = any(is_id_name(name) and name.lower().endswith("id") for name in stored)
+        self._partitions = {name: values for name, values in self._partitions.items() if name not in stored}
+        for name in self._partitions:
+            may_be_id = not has_id and name.lower().endswith("id")
+            self.columns.append(Column(name, "other" if may_be_id else "partition", []))
+
+    def _part_blocks(self, number: int, part: Part, wanted: dict[int, str], size: int) -> Iterator[Block]:
+        index = part.pandas_index()
+        ranges = {name: values for name in wanted.values() if (values := index.get(name)) is not None}
+        stored = [name for name in wanted.values() if name not in self._partitions and name not in ranges]
+        present = part.schema.names
+        start = 0
+        for batch in filter(len, part.read(size, [name for name in stored if name in present] or present[:1])):
+            if not start:
+                self._require_once(number, stored, present)
+            arrays = {}
+            for at, name in wanted.items():
+                if name in self._partitions:
+                    arrays[at] = self.arrow.repeat(self._partitions[name][number], len(batch))
+                elif name in ranges:
+                    arrays[at] = self.arrow.array(ranges[name][start : start + len(batch)])
+                    if len(arrays[at]) < len(batch):
+                        raise self._stale_index(number, name)
+                else:
+                    arrays[at] = _plain(self.arrow, batch[name])
+            yield _ArrowBlock(self, part.format, arrays, self._places(number, start))
+            start += len(batch)
+            self._n_read += len(batch)
+        if part.n_rows not in (None, start):
+            raise ValueError("it holds another number of rows than its footer claims")
+        for name, values in ranges.items():
+            if start and len(values) != start:
+                raise self._stale_index(number, name)
+
+    def _require_once(self, number: int, names: list[str], present: list[str]) -> None:
+        for name in names:
+            if present.count(name) != 1:
+                cause = f"has {present.count(name) or 'no'} columns called {quoted(name)}"
+                raise self.source.error(cause, self._part_name(number))
+
+    def _stale_index(self, number: int, name: str) -> Exception:
+        cause = f"pandas' index {quoted(name)} is kept as a range of another length than the table, so it is lost"
+        if not self.source.options.of_ids:
+            cause += f"; {self.source.advice('id_column', 'no_id_column')}"
+        return self.source.error(cause, self._part_name(number))
+
+    def _part_name(self, number: int) -> str | None:
+        return f"part {self._paths[number].relative_to(self.source.path)}" if self.source.path.is_dir() else None
+
+    def _places(self, number: int, start: int) -> Place:
+        return lambda row: ", ".join(filter(None, [self._part_name(number), f"row {start + row}"]))
+
+
+class _ArrowBlock(Block):
+    def __init__(self, table: ArrowTable, format: str, arrays: dict[int, Any], place: Place) -> None:
+        self._table = table
+        self._source = table.source
+        self._arrow = table.arrow
+        self._format = format
+        self._arrays = arrays
+        self.place = place
+
+    def values(self, at: int) -> list[Any]:
+        with self._source.library_errors(self._format, self.place(0)):
+            return list(self._arrays[at].to_pylist())
+
+    def ids(self, at: int) -> Array:
+        array = self._present(at)
+        with self._source.library_errors("a column of ids", self.place(0)):
+            ids: Array = array.to_numpy(zero_copy_only=False)
+        may_be_uuids = array.type == self._arrow.binary(16)
+        if may_be_uuids and not all(one.isascii() and one.decode().isprintable() for one in ids):
+            ids = np.array([str(uuid.UUID(bytes=one)) for one in ids], object)
+        elif self._arrow.types.is_decimal(array.type):
+            for row, one in enumerate(ids):
+                if one != int(one) or not -(2**63) <= one < 2**63:
+                    raise self._source.error(f"the id {one} is not a whole number of 64 bits", self.place(row))
+            ids = as_ids([int(one) for one in ids])
+        return array_ids(self._source, ids, self.place)
+
+    def numbers(self, columns: list[int]) -> Array:
+        with self._source.library_errors(self._format, self.place(0)):
+            return np.column_stack([self._as_numbers(at, self._present(at)) for at in columns])
+
+    def vectors(self, at: int, width: int) -> Array:
+        array = self._present(at)
+        with self._source.library_errors(self._format, self.place(0)):
+            if _is_text(array.type):
+                return parse_lists(self._source, array.to_pylist(), width, self.place)
+            if is_spark_vector(array.type):
+                return spark_vectors(self._source, array, self._table.columns[at].name, width, self.place)
+            if _kind(self._arrow, array) != "list":
+                raise self._error(at, f"holds {array.type}, not lists of numbers", 0)
+            return self._lists(at, array, width)
+
+    def _lists(self, at: int, array: Any, width: int) -> Array:
+        lengths = array.value_lengths().to_numpy()
+        values = array.flatten()
         has_null = np.zeros(len(lengths), bool)
         if values.null_count:
             has_null[np.repeat(np.arange(len(lengths)), lengths)[_nulls(values)]] = True
@@ -129,92 +194,64 @@ class Table:
                 f"is ragged ({lengths[row]:,} values here, {width:,} in the first row)": lengths[row] != width,
                 "holds a null": has_null[row],
             }
-            raise source.error(f"column {name} {' and '.join(filter(faults.get, faults))}", place(row))
-        return self.numbers(values, at, place).reshape(-1, width)
+            raise self._error(at, " and ".join(filter(faults.get, faults)), row)
+        return self._as_numbers(at, values).reshape(-1, width)
 
-    def numbers(self, column: Any, at: int, place: Place) -> Array:
-        if not self._is_number(column.type):
-            raise self._source.error(f"column {quoted(self.names[at])} holds {column.type}, not numbers", place(0))
-        values: Array = column.to_numpy(zero_copy_only=False)
+    def _as_numbers(self, at: int, array: Any) -> Array:
+        if not _is_number(self._arrow, array.type):
+            raise self._error(at, f"holds {array.type}, not numbers", 0)
+        values: Array = array.to_numpy(zero_copy_only=False)
         return values.astype(np.float64) if values.dtype == object else values  # decimals
 
-    def ids(self, column: Any, place: Place) -> Array:
-        with self._source.library_errors("a column of ids", place(0)):
-            ids: Array = column.to_numpy(zero_copy_only=False)
-        if column.type == self._arrow.binary(16) and not all(
-            one.isascii() and one.decode().isprintable() for one in ids
-        ):
-            ids = np.array([str(uuid.UUID(bytes=one)) for one in ids], object)
-        elif self._arrow.types.is_decimal(column.type):
-            for row in (row for row, one in enumerate(ids) if one != int(one) or not -(2**63) <= one < 2**63):
-                raise self._source.error(f"the id {ids[row]} is not a whole number of 64 bits", place(row))
-            ids = as_ids([int(one) for one in ids])
-        return checked_ids(self._source, ids, place)
+    def _present(self, at: int) -> Any:
+        array = self._arrays[at]
+        if array.null_count:
+            raise self._error(at, "is null", int(_nulls(array).argmax()))
+        return array
 
-    @contextlib.contextmanager
-    def _open(self, part: int) -> Iterator[tuple[str, list[str], int | None, Any]]:
-        """Give a part's format, its columns, its rows if it states them, and a function that reads it in batches."""
-        source, path = self._source, self._parts[part]
-        with source.library_errors("Parquet or Arrow", self._place(part)), path.open("rb") as file:
-            start = file.read(4)
-        if start not in (b"ARRO", b"\xff\xff\xff\xff") and path.suffix.lower() not in (".arrow", ".feather"):
-            # Without a buffer size, a row group is read whole, and one may be the entire file.
-            options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-            with (
-                source.library_errors("Parquet", self._place(part)),
-                source.library("pyarrow.parquet").ParquetFile(path, **options) as file,
-            ):
-                count, groups = file.metadata.num_rows, map(file.metadata.row_group, range(file.num_row_groups))
-                if count != sum(group.num_rows for group in groups) or count < 0:
-                    raise ValueError(f"the footer claims {count:,} rows, which its row groups do not hold")
-                yield (
-                    "Parquet",
-                    file.schema_arrow.names,
-                    count,
-                    lambda size, names: file.iter_batches(size, columns=names, use_threads=False),
-                )
-            return
-        with source.library_errors("Arrow", self._place(part)), self._arrow.OSFile(str(path)) as file:
-            reader = (self._arrow.ipc.open_file if start == b"ARRO" else self._arrow.ipc.open_stream)(file)
-
-            def read(size: int, _: object) -> Iterator[Any]:
-                for batch in map(reader.get_batch, range(reader.num_record_batches)) if start == b"ARRO" else reader:
-                    batch.validate(full=True)  # Arrow trusts the offsets in a file
-                    yield from (batch.slice(first, size) for first in range(0, len(batch), size))
-
-            yield "Arrow", reader.schema.names, None, read
-
-    def _place(self, part: int) -> str | None:
-        return f"part {self._parts[part].relative_to(self._source.path)}" if self._source.path.is_dir() else None
-
-    def _places(self, part: int, start: int) -> Place:
-        return lambda row: ", ".join(filter(None, [self._place(part), f"row {start + row}"]))
-
-    def _plain(self, column: Any) -> Any:
-        """Unwrap categories, and extension types such as tensors."""
-        return (
-            column.dictionary_decode()
-            if self._arrow.types.is_dictionary(column.type)
-            else getattr(column, "storage", column)
-        )
-
-    def _kind(self, column: Any) -> Kind:
-        types, kind, name = self._arrow.types, column.type, str(column.type).partition("<")[0]
-        if self._is_number(kind):
-            is_whole = types.is_integer(kind) or getattr(kind, "scale", None) == 0
-            return "integer" if is_whole else "other" if types.is_boolean(kind) else "number"
-        if "string" in name:
-            return typed_text_kind(column.drop_null().to_pylist())
-        if is_spark_vector(kind) or ("list" in name and self._is_number(kind.value_type)):
-            return "list"
-        if kind == self._arrow.binary(16):
-            return "text"
-        return "unreadable" if "binary" in name or re.search("list<.*(float|double)", str(kind)) else "other"
-
-    def _is_number(self, kind: Any) -> bool:
-        types = self._arrow.types
-        return any(test(kind) for test in (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean))
+    def _error(self, at: int, fault: str, row: int) -> Exception:
+        return self._source.error(f"column {quoted(self._table.columns[at].name)} {fault}", self.place(row))
 
 
-def _nulls(column: Any) -> Array:
-    return np.asarray(column.is_null().to_numpy(zero_copy_only=False))
+def _plain(arrow: Any, array: Any) -> Any:
+    """Unwrap categories, and extension types such as tensors."""
+    if not arrow.types.is_dictionary(array.type):
+        return getattr(array, "storage", array)
+    # polars keeps its categories as string views, from which Arrow cannot take.
+    is_view = str(array.dictionary.type) == "string_view"
+    return (array.dictionary.cast(arrow.large_string()) if is_view else array.dictionary).take(array.indices)
+
+
+def _sample(array: Any) -> list[Any]:
+    # Python has no type for every time that Arrow can hold, and no time is an id or a value.
+    if re.search(r"time|date|duration", re.sub(r"\w+:", "", str(array.type))):
+        return []
+    return [one for one in array.to_pylist() if one is not None]
+
+
+def _kind(arrow: Any, array: Any) -> Kind:
+    types = arrow.types
+    outer = str(array.type).partition("<")[0]
+    if _is_number(arrow, array.type):
+        is_whole = types.is_integer(array.type) or getattr(array.type, "scale", None) == 0
+        return "integer" if is_whole else "other" if types.is_boolean(array.type) else "number"
+    if _is_text(array.type):
+        return typed_text_kind(_sample(array))
+    if is_spark_vector(array.type) or ("list" in outer and _is_number(arrow, array.type.value_type)):
+        return "list"
+    if array.type == arrow.binary(16):
+        return "text"
+    return "unreadable" if "binary" in outer or re.search("list<.*(float|double)", str(array.type)) else "other"
+
+
+def _is_text(kind: Any) -> bool:
+    return "string" in str(kind).partition("<")[0]
+
+
+def _is_number(arrow: Any, kind: Any) -> bool:
+    types = arrow.types
+    return any(test(kind) for test in (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean))
+
+
+def _nulls(array: Any) -> Array:
+    return np.asarray(array.is_null().to_numpy(zero_copy_only=False))

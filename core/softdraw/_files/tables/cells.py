@@ -7,8 +7,7 @@ import numpy as np
 
 from softdraw._base.types import Float64
 from softdraw._files.columns import Kind
-from softdraw._files.rows import Place
-from softdraw._files.source import Source, quoted
+from softdraw._files.source import Place, Source, quoted
 
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 # Digits in groups of three, for each decimal mark.
@@ -23,6 +22,8 @@ _NUMPY_SCALAR = re.compile(r"np\.(?:float|int)\d+\(([^()]*)\)")
 _CODE = re.compile(r"0\d+|\d{16,}", re.ASCII)
 # Fractions with only a few marks between them, or a bracket before a number.
 _NEARLY_LIST = re.compile(r"(?<![\d.])\d*\.\d+(?:e[-+]?\d+)?[^\w.]{1,4}\d*\.\d+(?![\d.])|^\[[\[\s]*-?\d*\.\d")
+# A sparse vector, as pgvector or LIBSVM writes it.
+SPARSE = re.compile(r"\{(?:\d+:[-+\d.e]+,? ?)*\}/\d+|\{?\d+:[-+\d.e]+(?:[, ]+\d+:[-+\d.e]+)+\}?")
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-", "?"}
 
 
@@ -74,7 +75,8 @@ def kind_of(cells: Sequence[str], *, may_be_id: bool = True) -> Kind:
         return "integer" if all(map(is_integer, filled)) else "number"
     if 2 * sum(map(is_fraction, known)) > len(known) or (not may_be_id and 2 * n_numbers >= len(cells)):
         return "number"
-    return "unreadable" if 3 * sum(bool(_NEARLY_LIST.search(cell)) for cell in known) >= len(known) else "text"
+    n_unread = sum(bool(_NEARLY_LIST.search(cell) or SPARSE.fullmatch(cell)) for cell in known)
+    return "unreadable" if 3 * n_unread >= len(known) else "text"
 
 
 def decimal_mark(source: Source, cells: Sequence[tuple[int, str]], *, doubt_points: bool = False) -> str:

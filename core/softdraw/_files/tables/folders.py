@@ -9,7 +9,7 @@ from softdraw._files.source import Source, listed, quoted
 
 # In these, a log says which of the part files still count.
 _TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-_PART_NAME = re.compile(r"part[-_.]\d.*|.*\.(?:parquet|parq|pq|arrow|feather)(?:\..*)?", re.IGNORECASE)
+_PART_NAME = re.compile(r"part[-_.]\d[^.]*|.*\.(?:parquet|parq|pq|arrow|feather)(?:\..*)?", re.IGNORECASE)
 _NOTE_NAME = re.compile(r"readme.*|licen[cs]e.*|.*\.(?:md|crc)|dataset_info\.json|state\.json", re.IGNORECASE)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -38,11 +38,14 @@ def part_files(source: Source) -> list[Path]:
         folders[:] = [one for one in folders if one[0] not in "._" or "=" in one]
         for path in (folder / one for one in files if one[0] not in "._" and not _NOTE_NAME.fullmatch(one)):
             (parts if _PART_NAME.fullmatch(path.name) or _has_signature(path) else others).append(path)
-    if not parts:
-        raise source.error("is a folder with no Parquet files in it; name a file of vectors")
     if others:
-        names = sorted(quoted(str(path.relative_to(source.path))) for path in others)
-        source.warn(f"skipped files that are neither Parquet nor Arrow: {listed(names)}")
+        names = listed(sorted(quoted(str(path.relative_to(source.path))) for path in others), 3)
+        cause = f"is a folder with files that are neither Parquet nor Arrow: {names}"
+        if parts:
+            raise source.error(f"{cause}; they may hold rows, so convert them, or move them out")
+        raise source.error(f"{cause}; name one file, or join the parts into one")
+    if not parts:
+        raise source.error("is a folder with no Parquet files in it; name a file")
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(24), path.as_posix()))
 
 

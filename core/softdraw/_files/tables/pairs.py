@@ -1,125 +1,168 @@
-"""Tables that pair a query's id with an item's id."""
+"""Histories: tables that pair a query's id with an item's id, or with a list of them."""
 
-import itertools
+import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from softdraw._base.types import Array
-from softdraw._files.columns import is_id_name
-from softdraw._files.detect import binary_format
-from softdraw._files.lines import first_line, numbered_lines
-from softdraw._files.options import ReadOptions
-from softdraw._files.rows import batched, places, text_ids
-from softdraw._files.source import PathLike, Source, opened, quoted
-from softdraw._files.tables.arrow import Table
-from softdraw._files.tables.cells import is_integer
-from softdraw._files.tables.delimited import id_text
-from softdraw._files.tables.jsonl import json_rows
-from softdraw._files.tables.records import Record, find_delimiter, records
+from softdraw._files.columns import Column, describe, find_column
+from softdraw._files.ids import value_ids
+from softdraw._files.inert import unescaped
+from softdraw._files.names import INDEX_NAME, side, words
+from softdraw._files.rows import batched, places
+from softdraw._files.source import Place, Source, quoted
+from softdraw._files.tables.delimited import TextTable, id_text
+from softdraw._files.tables.table import Block, Table
 
-_QUERY_NAME = re.compile(r"(?:query|user|customer|session|q|u)[ _.-]?(?:id)?", re.IGNORECASE)
-_ITEM_NAME = re.compile(r"(?:item|product|movie|track|article|doc|document|i)[ _.-]?(?:id)?", re.IGNORECASE)
-_SAMPLE_ROWS, _MOST_TITLE_LINES = 100, 10
-
-
-def read_id_pairs(path: PathLike) -> Iterator[tuple[Array, Array]]:
-    """Yield batches of query ids and item ids: str from text, and str or integers from Parquet and Arrow.
-
-    The query's column is the first, unless only the second has a name such as "user_id". Among more columns, the two
-    must have names such as "user_id" and "item_id".
-    """
-    with opened(path, ReadOptions()) as source:
-        if (name := binary_format(source)) in ("parquet", "arrow"):
-            table = Table(source)
-            query, item = _order(source, table.names)
-            for _, columns, place in table.batches([query, item], 2):
-                yield table.ids(columns[query], place), table.ids(columns[item], place)
-            return
-        if name is not None:
-            raise source.error(f"is a {name} file; pairs of ids are read from Parquet, Arrow, CSV, TSV or JSON Lines")
-        is_json = source.suffix in (".jsonl", ".ndjson") or re.match(r'\{\s*"|\[\s*["\d]', first_line(source))
-        for rows in batched(_json_pairs(source) if is_json else _table_pairs(source), 2):
-            place = places("line", [number for number, _ in rows])
-            for row in (row for row, (_, cells) in enumerate(rows) if len(cells) != 2 or not all(cells)):
-                raise source.error("does not have exactly two cells, a query's id and an item's id", place(row))
-            yield (
-                text_ids(source, [one[0] for _, one in rows], place),
-                text_ids(source, [one[1] for _, one in rows], place),
-            )
+# These say something about a pair, and are never one of its ids.
+_DETAIL = re.compile(r"rating|score|weight|count|clicks?|plays?|quantity|label|time|timestamp|date|datetime|ts")
+_LIST_WORDS = {"items", "products", "movies", "books", "tracks", "ids", "list", "seq", "history"}
+_QUOTED_OR_BARE = re.compile(r"""(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,;'"()]+)\)?""")
+_BRACKETS = ("[]", "{}", "()")
+# Batches of lists are sized for histories of about this length.
+_ITEMS_A_LIST = 512
 
 
-def _named_columns(names: Sequence[str]) -> tuple[int, int] | None:
-    """Return the places of the query's and the item's column, if exactly one name stands for each."""
-    queries, items = (
-        [at for at, name in enumerate(names) if kind.fullmatch(name)] for kind in (_QUERY_NAME, _ITEM_NAME)
-    )
-    return (queries[0], items[0]) if len(queries) == len(items) == 1 else None
+class Pairs(NamedTuple):
+    """Two arrays of one length, each of text or of integers."""
+
+    queries: Array
+    items: Array
 
 
-def _order(source: Source, names: Sequence[str]) -> tuple[int, int]:
-    if len(names) == 2:
-        return (1, 0) if _QUERY_NAME.fullmatch(names[1]) and not _QUERY_NAME.fullmatch(names[0]) else (0, 1)
-    if (found := _named_columns(names)) is None:
-        raise source.error(f"has {len(names)} columns: keep two, or name the ids' columns 'query_id' and 'item_id'")
-    source.warn(f"did not use {', '.join(quoted(name) for at, name in enumerate(names) if at not in found)}")
+def table_pairs(source: Source, table: Table) -> Iterator[Pairs]:
+    chosen = source.options.pair_columns
+    if chosen and chosen[1].endswith(":") and isinstance(table, TextTable):
+        query, first_item = (find_column(source, table.names, one.removesuffix(":"), "columns") for one in chosen)
+        yield from _lines_of_items(source, table, query, first_item)
+        return
+    query, item = _find_columns(source, table)
+    has_lists = _holds_lists(table.columns[item])
+    is_escaped = isinstance(table, TextTable) and _is_own_output(table.names)
+    n_columns = len(table.columns)
+    for block in table.blocks([query, item], [], _ITEMS_A_LIST if has_lists else 2):
+        if len(table.columns) > n_columns:  # this raises if the new columns leave the choice in doubt
+            n_columns = len(table.columns)
+            if _find_columns(source, table) != (query, item):
+                raise _unclear(source, table, is_numbered=False)
+        if is_escaped:
+            yield Pairs(_unescaped(block.ids(query)), _unescaped(block.ids(item)))
+        elif has_lists:
+            yield _flattened(source, block.ids(query), _lists(source, block, item), block.place)
+        else:
+            yield Pairs(block.ids(query), block.ids(item))
+
+
+def _find_columns(source: Source, table: Table) -> tuple[int, int]:
+    """Return the positions of the queries' ids and of the items' ids."""
+    names = table.names
+    if source.options.pair_columns:
+        query, item = (find_column(source, names, one, "columns") for one in source.options.pair_columns)
+        if query == item:
+            raise source.error(f"{source.options.spell('columns')} chooses {describe(names, [item])} twice")
+        return query, item
+    if _is_own_output(names):
+        return names.index("query"), names.index("id")
+    kept = [at for at, name in enumerate(names) if not (table.has_header and INDEX_NAME.fullmatch(name))]
+    is_numbered = all(names[at] in ("", str(position)) for position, at in enumerate(kept))
+    found = _by_name(names, kept) if not is_numbered else (kept[0], kept[1]) if len(kept) == 2 else None
+    if found is None:
+        raise _unclear(source, table, is_numbered)
+    unused = [at for at in kept if at not in found]
+    if unused:
+        source.warn(f"did not use {describe(names, unused)}")
     return found
 
 
-def _json_pairs(source: Source) -> Iterator[Record]:
-    names: list[str] = []
-    keys: set[str] = set()
-    for number, row in json_rows(source, parse_int=str):
-        if isinstance(row, dict):
-            names, keys = names or [[*row][at] for at in _order(source, [*row])], keys or set(row)
-            row = [row.get(name) for name in names] if keys.issuperset(row) else None
-        if not isinstance(row, list) or not all(isinstance(one, str) for one in row):
-            raise source.error("is not a pair of ids, each text or a whole number", f"line {number}")
-        yield number, row
+def _by_name(names: list[str], kept: list[int]) -> tuple[int, int] | None:
+    queries = [at for at in kept if side(names[at]) == "query"]
+    items = [at for at in kept if side(names[at]) == "item"]
+    # One name is enough where only one other column can be its partner.
+    others = [at for at in kept if not side(names[at]) and not _DETAIL.fullmatch("".join(words(names[at])))]
+    if queries and not items:
+        items = others
+    elif items and not queries:
+        queries = others
+    return (queries[0], items[0]) if len(queries) == len(items) == 1 else None
 
 
-def _table_pairs(source: Source) -> Iterator[Record]:
-    """Yield the rows below the header, with the query's id first."""
-    # A header that names both columns settles the delimiter, and whatever stands above it is a title.
-    for delimiter in "\t;,| ":
-        for number, line in itertools.islice(numbered_lines(source), _MOST_TITLE_LINES):
-            names = [name.strip('" \ufeff\r\n') for name in line.rstrip(delimiter + "\r\n").split(delimiter)]
-            if _named_columns(names) and not (delimiter == " " and len(names) > 2):
-                return _below_header(source, delimiter, number, names)
-    return _guessed_pairs(source)
+def _unclear(source: Source, table: Table, is_numbered: bool) -> Exception:
+    n_columns = len(table.columns)
+    if n_columns < 2:
+        cause = "has one column, but pairs need a query's id and an item's id"
+        return source.error(f"{cause}; check the format, or {source.advice('delimiter')}")
+    if is_numbered:
+        cause = f"has {n_columns:,} columns and no names for them"
+        advice = "'0,1' if the query and the item come first, or to '0,1:' if each line is a query and then its items"
+    else:
+        cause = f"it is unclear which of {describe(table.names, range(n_columns))} are the query and the item"
+        advice = "their names or positions, as QUERY,ITEM"
+    return source.error(f"{cause}; {source.advice('columns')} to {advice}")
 
 
-def _below_header(source: Source, delimiter: str, header: int, names: list[str]) -> Iterator[Record]:
-    query, item = _order(source, names)
-    for number, cells in records(source, delimiter):
-        cells = [id_text(cell.strip(" ")) for cell in cells]
-        is_comment = cells[0].startswith("# ") and not any(cells[1:])
-        if number < header and len([*filter(None, cells)]) == len(names) and not cells[0].startswith("#"):
-            source.warn("took this line for a title, since it is above the header", f"line {number}")
-        if number > header and cells[: len(names)] != names and not is_comment:
-            fits = len(cells) > max(query, item) and not any(cells[len(names) :])
-            yield number, [cells[query], cells[item]] if fits else []
+def _is_own_output(names: list[str]) -> bool:
+    """Whether `softdraw sample` wrote these columns."""
+    return {"query", "id", "logit"} <= set(names) and not {"draw", "slot"}.isdisjoint(names)
 
 
-def _guessed_pairs(source: Source) -> Iterator[Record]:
-    # Two ids show no numbers to judge a delimiter by, so the first line must: a tab, a mark, or else blanks.
-    line = re.sub(r'"[^"]*"', "", first_line(source))
-    delimiter = next((mark for mark in "\t;,|" if mark in line), " " if " " in line else find_delimiter(source))
-    rest = ((n, [id_text(cell.strip(" ")) for cell in cells]) for n, cells in records(source, delimiter))
-    rest = ((n, cells if any(cells[2:]) else cells[:2]) for n, cells in rest)
-    if not (sample := list(itertools.islice(rest, _SAMPLE_ROWS))):
-        return
-    (number, names), below = sample[0], [cells for _, cells in sample[1:]]
-    step = -1 if _order(source, names) == (1, 0) else 1
-    # A name stands out if it is an id's usual name, or has no digit above a column of whole numbers.
-    is_named = [is_id_name(name) or bool(_QUERY_NAME.fullmatch(name)) for name in names]
-    is_odd = [bool(below) and all(is_integer("".join(cells[at : at + 1])) for cells in below) for at in range(2)]
-    has_digits = bool(re.search(r"\d", "".join(names)))
-    is_header = all(is_named) or (not has_digits and any(is_odd))
-    if not all(is_named) and not has_digits:
-        taken = "a header" if is_header else "ids"
-        source.warn(
-            f"took {quoted(delimiter.join(names))} for {taken}; 'query_id,item_id' leaves no doubt", f"line {number}"
-        )
-    for number, cells in itertools.chain(sample, rest):
-        if not (is_header and cells == names):
-            yield number, cells[::step] if is_header else cells
+def _unescaped(cells: Array) -> Array:
+    return np.array([unescaped(cell) for cell in cells], object)
+
+
+def _holds_lists(column: Column) -> bool:
+    """Whether a column's type, name or brackets say that it holds lists. "[PAD]" is an id, but "['a']" is a list."""
+    if any(isinstance(one, list) for one in column.sample):
+        return True
+    if not all(isinstance(one, str) for one in column.sample):
+        return False
+    is_named = column.name.lower().endswith("_seq") or not _LIST_WORDS.isdisjoint(words(column.name))
+    are_lists = [_is_bracketed(one) and re.match(r""".\s*(?:['"]|np\.|[-\d.,; ]*.$)""", one) for one in column.sample]
+    return is_named or (bool(are_lists) and all(are_lists))
+
+
+def _is_bracketed(text: str) -> bool:
+    return text[:1] + text[-1:] in _BRACKETS
+
+
+def _lists(source: Source, block: Block, at: int) -> list[list[Any]]:
+    lists = []
+    for row, value in enumerate(block.values(at)):
+        if isinstance(value, str):
+            lists.append(_split_list(source, value.strip(), block.place(row)))
+        else:  # a null is a query with no history
+            lists.append(value if isinstance(value, list) else [] if value is None else [value])
+    return lists
+
+
+def _split_list(source: Source, text: str, place: str) -> list[str]:
+    """Return the ids in a cell such as "1 2", "a|b", "[1, 2]" or "['a' 'b']"."""
+    if not _is_bracketed(text):
+        mark = next((mark for mark in ",;|" if mark in text), None)
+        return [one.strip() for one in text.split(mark) if one.strip()]
+    ids = _QUOTED_OR_BARE.findall(text[1:-1])
+    if "..." in ids:
+        raise source.error("the list was shortened with '...' when it was saved, so ids are lost", place)
+    try:
+        return [ast.literal_eval(one) if one[0] in "'\"" else one for one in ids]
+    except (SyntaxError, ValueError):
+        raise source.error(f"{quoted(text)} is not a list of ids", place) from None
+
+
+def _lines_of_items(source: Source, table: TextTable, query: int, first_item: int) -> Iterator[Pairs]:
+    """Read lines of any length, each a query and then its items, as LightGCN's files are."""
+    if query >= first_item:
+        raise source.error(f"in {source.options.spell('columns')}, the query must come before a range of items")
+    for rows in batched(table.rows(), _ITEMS_A_LIST):
+        place = places("line", [number for number, _ in rows])
+        queries = value_ids(source, [id_text("".join(cells[query : query + 1])) for _, cells in rows], place)
+        lists = [[id_text(cell) for cell in cells[first_item:] if cell.strip()] for _, cells in rows]
+        yield _flattened(source, queries, lists, place)
+
+
+def _flattened(source: Source, queries: Array, lists: list[list[Any]], place: Place) -> Pairs:
+    rows = np.repeat(np.arange(len(lists)), [len(items) for items in lists])
+    items = [one for items in lists for one in items]
+    return Pairs(queries[rows], value_ids(source, items, lambda at: place(int(rows[at])), as_text=True))

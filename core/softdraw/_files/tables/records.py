@@ -16,25 +16,35 @@ Record: TypeAlias = tuple[int, list[str]]
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _LIST_START = re.compile(r"\s*\[\s*[-+]?\.?\d[^\]]*")
+# Not a sparse vector such as {1:0.5,3:2}, whose colons part its indices from its values.
+_ID_AND_COLON = re.compile(r"[^:{]*:[\s\[]*[-+]?\d*\.\d[^:]*")
 _SAMPLE_LINES, _LEAST_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 4, 50_000
 
 
 def find_delimiter(source: Source) -> str:
     """Return the delimiter that turns the most text into values; a space stands for any run of blanks."""
-    if source.options.delimiter is not None:
-        return source.options.delimiter
-    lines, named = _sample_lines(source), source.options.format or source.suffix[1:]
-    if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])) and hint[1] in "\t;|,: ":
-        return hint[1]
+    lines = _sample_lines(source)
+    if stated := _stated_delimiter(source, lines):
+        return stated
+    named = source.options.format or source.suffix[1:]
     # A tab is hardly ever part of a cell. A colon often is, but not before a fraction. Ties go to the earlier mark.
     weights = {"\t": 1.5, ";": 1, "|": 1, ",": 1, " ": 0.4 if named in ("csv", "tsv") else 1}
-    weights[":"] = 2 * sum(bool(re.match(r"[^:]*:[\s\[]*[-+]?\d*\.\d", line)) for line in lines) >= len(lines)
+    weights[":"] = 2 * sum(bool(_ID_AND_COLON.fullmatch(line)) for line in lines) >= len(lines)
     scores = {mark: weight * sum(_score(line, mark) for line in lines) for mark, weight in weights.items()}
     if not any(scores.values()):  # one column, a table of ids, or text too long to see past
-        bare = [re.sub(r'"[^"]*"?|\[[^\]]*\]?', "", line) for line in lines]
-        scores = {mark: sum(mark in line for line in bare) for mark in "\t,;|"}
+        scores = {mark: _count_lines_with(mark, lines) for mark in "\t,;|"}
         scores["\t" if named == "tsv" else ","] += len(lines) + 1 if named == "tsv" else (len(lines) - 0.5) / 2
     return max(scores, key=scores.__getitem__)
+
+
+def find_id_delimiter(source: Source) -> str:
+    """Return the delimiter of a table with no vectors to judge by: the mark that the most lines have, or blanks."""
+    lines = _sample_lines(source)
+    if stated := _stated_delimiter(source, lines):
+        return stated
+    counts = {mark: _count_lines_with(mark, lines) for mark in ("\t", "::", ";", ",", "|")}  # ties go to the earlier
+    best = max(counts, key=counts.__getitem__)
+    return " " if _count_lines_with(" ", lines) > 2 * counts[best] else best if counts[best] else ","
 
 
 def records(source: Source, delimiter: str) -> Iterator[Record]:
@@ -46,11 +56,21 @@ def records(source: Source, delimiter: str) -> Iterator[Record]:
         if not line.lstrip(blanks) or (number == 1 and _EXCEL_HINT.fullmatch(line)):
             continue
         line = line.replace("\t", " ").strip(" ") if delimiter == " " else line
-        if '"' not in line:
+        if '"' not in line or delimiter == "::":  # MovieLens, whose delimiter that is, never quotes
             cells = list(filter(None, line.split(" "))) if delimiter == " " else line.split(delimiter)
         elif not any(map(str.strip, cells := _quoted_cells(source, number, line, lines, delimiter))):
             continue
         yield number, _join_lists(cells, delimiter) if "[" in line else cells
+
+
+def _stated_delimiter(source: Source, lines: list[str]) -> str | None:
+    hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
+    return source.options.delimiter or (hint[1] if hint and hint[1] in "\t;|,: " else None)
+
+
+def _count_lines_with(mark: str, lines: list[str]) -> int:
+    """Count the lines that have `mark` outside quotes and brackets."""
+    return sum(mark in re.sub(r'"[^"]*"?|\[[^\]]*\]?', "", line.strip(" ")) for line in lines)
 
 
 def _sample_lines(source: Source) -> list[str]:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.types import Array
-from softdraw._files.rows import Place
-from softdraw._files.source import Source, quoted
+from softdraw._files.source import Place, Source, quoted
 
 _SPARSE, _DENSE = 0, 1
 

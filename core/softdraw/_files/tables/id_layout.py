@@ -1,0 +1,80 @@
+"""Find the header of a text table of ids, which has no vectors to show where its data starts."""
+
+import re
+
+from softdraw._files.names import is_id_name, is_sure_id_name, side
+from softdraw._files.source import Source, quoted
+from softdraw._files.tables.cells import MISSING, is_number
+from softdraw._files.tables.layout import TOTAL, as_names, filled_length
+from softdraw._files.tables.records import Record
+
+_MOST_TITLE_LINES = 10
+
+
+def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tuple[list[str] | None, list[Record]]:
+    """Return the header, if any, and the rows of data."""
+    # The lines above the first with two cells hold no row, whatever else they are.
+    start = next((at for at, (_, cells) in enumerate(sample) if filled_length(cells) > 1 and not is_note(cells)), 0)
+    header_at = None if source.options.header is False or not sample else _find_header(source, sample, start, delimiter)
+    if header_at is None:
+        for number, cells in sample[:start]:
+            if not is_note(cells) and not is_number(cells[0]):
+                source.warn(f"skipped {quoted(cells[0])} as a title", f"line {number}")
+        return None, sample[start:]
+    data = sample[header_at + 1 :]
+    if data and all(cell.strip().lower() in MISSING for cell in data[0][1]):
+        source.warn(f"skipped {quoted(' '.join(data[0][1]))} as a row of units", f"line {data[0][0]}")
+        data = data[1:]
+    for number, cells in sample[start:header_at]:
+        if source.options.header is None and data and _has_digits(cells) == _has_digits(data[0][1]):
+            cause = f"this may be a row of data, or a title above a header on line {sample[header_at][0]}"
+            raise source.error(f"{cause}; {source.advice('header', 'no_header')}", f"line {number}")
+    return as_names(sample[header_at][1]), data
+
+
+def is_note(cells: list[str]) -> bool:
+    """Whether a row is a comment, or a spreadsheet's totals with no second id beside them."""
+    if len(cells) > 1 and cells[1].strip():
+        return False
+    return cells[0].startswith("# ") or bool(len(cells) > 1 and TOTAL.fullmatch(cells[0]))
+
+
+def _find_header(source: Source, sample: list[Record], start: int, delimiter: str) -> int | None:
+    lines = range(start, min(len(sample), start + _MOST_TITLE_LINES))
+    counts = {at: _count_names(source, as_names(sample[at][1])) for at in lines}
+    best = max(counts, key=counts.__getitem__)
+    if counts[best]:
+        return best
+    number, first = sample[start]
+    names = as_names(first[: filled_length(first)])
+    below = [cells for _, cells in sample[start + 1 :]]
+    numbers = [at for at in range(len(names)) if below and all(is_number("".join(row[at : at + 1])) for row in below)]
+    if source.options.header or (numbers and not any(map(is_number, names))):
+        return start
+    # pandas names columns 0, 1, 2, …, and leaves the name of its index empty.
+    counted = names if names[0] else names[1:]
+    if delimiter == " " or counted != [str(at) for at in range(len(counted))]:
+        return None
+    if names[0]:
+        cause = f"skipped {quoted(delimiter.join(names))} as pandas' header"
+        source.warn(f"{cause}; if it is a row, {source.advice('no_header')}", f"line {number}")
+    return start
+
+
+def _count_names(source: Source, names: list[str]) -> int:
+    """Count the cells that name a column of ids. A lone "book" after the first cell may be an item, so it is none."""
+    chosen = {str(one).casefold() for one in (*source.options.pair_columns, source.options.id_column or "")}
+    n_sure = n_possible = 0
+    for at, name in enumerate(names):
+        if not name or is_number(name):
+            continue
+        if name.casefold() in chosen or is_sure_id_name(name) or side(name) == "query":
+            n_sure += 1
+        elif is_id_name(name) or side(name) == "item":
+            n_sure += at == 0
+            n_possible += at > 0
+    return n_sure + n_possible if n_sure and filled_length(names) > 1 else 0
+
+
+def _has_digits(cells: list[str]) -> list[bool]:
+    return [bool(re.search(r"\d", cell)) for cell in cells[: filled_length(cells)]]
