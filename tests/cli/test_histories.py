@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.json
+import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -243,6 +243,19 @@ def test_escapes_are_explained_once_the_other_columns_are_gone():
     Path("items.csv").write_text("id,x\n-dQw4,0.5\ntea,0.5\n")
     flag = pairs_file("query,id\n1,'-dQw4\n1,tea\n")
     assert "without the escapes of softdraw's CSV" in refusal(f"{JOB} {flag} --unknown ignore")
+
+
+@pytest.mark.parametrize(
+    "command", ["sample --slate -n 3 -o out.jsonl", "sample --slate -n 3 --json", "partition --json"]
+)
+def test_a_column_of_json_has_one_type(command):
+    pq.write_table(pa.table({"id": [5, 6, 2**60], "v": [[1.0]] * 3}), "both.parquet")
+    name, flags = command.split(" ", 1)
+    if printed := run(f"{name} both.parquet --queries both.parquet {flags}").stdout:
+        Path("out.jsonl").write_text(printed)
+    table = arrow_json.read_json("out.jsonl")
+    for name in {"query", "id"} & set(table.column_names):
+        assert set(table[name].to_pylist()) == {"5", "6", str(2**60)}
 
 
 @pytest.mark.parametrize("layout", ["{0},{1}\n", '{{"user": {0}, "items": [{1}, {1}]}}\n'])

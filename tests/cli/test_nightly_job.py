@@ -110,13 +110,14 @@ def test_pairs_that_match_no_query_are_reported():
     assert "pairs of 2 of its query ids, which are not in --queries, such as 'U0'" in warning
 
 
-def test_query_ids_past_int64_are_kept_or_refused_but_never_wrapped():
+def test_query_ids_past_int64_are_kept_wherever_they_come():
     ids = np.array([2**64 - 2, *range(7)], np.uint64)
     pd.DataFrame({"user_id": ids, "vector": list(QUERIES)}).to_parquet("users.parquet")
     run(line := "sample index --queries users.parquet -o out.parquet")
     assert pd.read_parquet("out.parquet")["query"].tolist() == ids.tolist()
     pd.DataFrame({"user_id": ids[::-1], "vector": list(QUERIES)}).to_parquet("users.parquet")
-    assert "an id does not fit its column" in refusal(line)
+    run(line)
+    assert pd.read_parquet("out.parquet")["query"].tolist() == ids[::-1].tolist()
 
 
 @pytest.mark.parametrize("suffix", READERS)

@@ -10,7 +10,7 @@ from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_non_negative
 from softdraw._cli.file_options import IdFile, id_file_option
 from softdraw._cli.model_options import ListCommand, Model, ModelSource, id_list_option, model_options
-from softdraw._cli.output import Style, output_options, write_rows
+from softdraw._cli.output import Style, as_id_type, id_type, output_options, write_rows
 from softdraw._cli.query_options import listed_ids
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning import fitting
@@ -65,7 +65,8 @@ def fit(
             write_array(target, found.theta[None])
     best, chances, guarantee = _likeliest(model, found.theta, n_items, seed)
     seen = set(ids)
-    rows = ((at + 1, one, chances[at], one in seen, guarantee) for at, one in enumerate(best.tolist()))
+    shown = as_id_type(best, id_type([model.ids], style))
+    rows = ((at + 1, shown[at], chances[at], one in seen, guarantee) for at, one in enumerate(best.tolist()))
     write_rows(["rank", "id", "probability", "observed", "guarantee"], rows, style)
 
 

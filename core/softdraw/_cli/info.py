@@ -10,7 +10,7 @@ from softdraw._base.errors import InputError
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import FileOptions, file_options
 from softdraw._cli.model_options import is_saved_index
-from softdraw._cli.output import Style, output_options
+from softdraw._cli.output import Style, as_id_type, id_type, output_options
 from softdraw._files.vectors import Vectors
 from softdraw._loading import checked_record
 from softdraw._storage.atomic import read_contents
@@ -33,7 +33,7 @@ def info(file: str, verify: bool, style: Style, reading: FileOptions) -> None:
     elif verify:
         raise InputError(f"--verify is for a saved index, and {file} is not one")
     else:
-        write_facts(_describe_vectors(reading.read(file)), style)
+        write_facts(_describe_vectors(reading.read(file), style), style)
 
 
 def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
@@ -54,12 +54,12 @@ def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
     return read_contents(folder, describe)
 
 
-def _describe_vectors(vectors: Vectors) -> dict[str, Any]:
+def _describe_vectors(vectors: Vectors, style: Style) -> dict[str, Any]:
     ids, (n_rows, width) = vectors.ids, vectors.features.shape
     return {
         "n_items": n_rows,
         "width": width,
         "ids": "text" if ids.dtype.kind == "O" else "rows" if np.array_equal(ids, np.arange(n_rows)) else "integers",
-        "first_ids": ids[:5].tolist(),
+        "first_ids": as_id_type(ids[:5], id_type([ids], style)).tolist(),
         "has_bias": vectors.bias is not None,
     }

@@ -65,6 +65,29 @@ def write_blocks(blocks: Iterable[Block], style: Style, file: TextIO | None = No
     write_rows(list(first), rows, style, file)
 
 
+def id_type(batches: Iterable[Array], style: str) -> np.dtype[Any] | None:
+    """Return the type that all of a column's integer ids must be given, if one of them needs it.
+
+    That is text in JSON, past the integers that its parsers keep, and uint64 in Parquet, past those of int64.
+    """
+    for ids in batches if style in ("json", "parquet") else ():
+        if ids.dtype.kind == "O":
+            break
+        if style == "json" and max(int(ids.max()), -int(ids.min())) > _LARGEST_SAFE_INTEGER:
+            return np.dtype(object)
+        if style == "parquet" and ids.dtype.kind == "u":
+            return ids.dtype
+    return None
+
+
+def as_id_type(ids: Array, dtype: np.dtype[Any] | None) -> Array:
+    if dtype is None:
+        return ids
+    if dtype.kind == "u" and (ids < 0).any():
+        raise InputError(f"no column of Parquet holds both {ids.min()} and ids past 2^63; write .csv or .jsonl")
+    return ids.astype(str).astype(object) if dtype.kind == "O" else ids.astype(dtype)
+
+
 def json_line(record: Mapping[str, Any]) -> str:
     """Return strict, ASCII-only JSON: null for NaN and infinities, and a string for an integer past 2^53."""
     return json.dumps(_json_value(record), allow_nan=False)

@@ -34,6 +34,10 @@ class OutputFile:
         if not self._path.parent.is_dir():
             raise InputError(f"cannot write {name}: the folder {self._path.parent} does not exist")
 
+    @property
+    def style(self) -> str:
+        return _TEXT_STYLES.get(self._suffix, "parquet")
+
     def require_apart(self, inputs: Iterable[str | None]) -> None:
         """Refuse to replace an input, or to join a folder whose files are read as one."""
         for name in filter(None, inputs):

@@ -7,9 +7,10 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.ids import as_ids
 from softdraw._base.results import Estimate
 from softdraw._cli.model_options import ListCommand
-from softdraw._cli.output import Style, output_options, write_rows
+from softdraw._cli.output import Style, as_id_type, id_type, output_options, write_rows
 from softdraw._cli.query_options import QueryInputs, query_input_options
 from softdraw._gumbel.model import GumbelMIPS
 
@@ -37,6 +38,7 @@ def partition(ask: Callable[[], QueryInputs], rtol: float | None, seed: int | No
     constants: dict[str, object] = {"guarantee": estimate.guarantee}
     if style != "table":
         constants["version"] = estimate.version
-    columns = inputs.labels, np.asarray(estimate.value), np.asarray(estimate.stderr)
+    labels = as_ids(inputs.labels)
+    columns = as_id_type(labels, id_type([labels], style)), np.asarray(estimate.value), np.asarray(estimate.stderr)
     rows = ((*row, *constants.values()) for row in zip(*columns, strict=True))
     write_rows(["query", "log_partition", "stderr", *constants], rows, style)

@@ -88,7 +88,8 @@ def sample(
         file.require_apart([*inputs.paths, exclude_pairs.path if exclude_pairs else None])
     if propensities and rtol is None:
         rtol = _DEFAULT_RTOL
-    job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=bool(file) or style != "table")
+    written = file.style if file else style
+    job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=written != "table", style=written)
     with contextlib.ExitStack() as stack:
         model, histories = inputs.model, None
         if isinstance(model, GumbelMIPS):

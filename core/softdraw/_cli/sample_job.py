@@ -14,7 +14,7 @@ from softdraw._base.results import Draws
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
 from softdraw._cli.histories import Histories
-from softdraw._cli.output import Block
+from softdraw._cli.output import Block, as_id_type, id_type
 from softdraw._cli.query_options import QueryInputs
 from softdraw._gumbel.model import GumbelMIPS
 from softdraw._loglinear.filterable import View
@@ -36,7 +36,8 @@ class Batch(NamedTuple):
 class SampleJob:
     """The flags of `softdraw sample`, and counts of what has been drawn so far.
 
-    `rtol` is None for no propensities, and `with_origin` adds the columns that name the catalogue.
+    `rtol` is None for no propensities, and `with_origin` adds the columns that name the catalogue. `style` is that of
+    the output, or "parquet".
     """
 
     n_samples: int
@@ -45,6 +46,7 @@ class SampleJob:
     seed: int | None
     pad: bool
     with_origin: bool
+    style: str
     n_queries: int = 0
     n_rows: int = 0
     n_short: int = 0
@@ -52,6 +54,7 @@ class SampleJob:
     def blocks(self, inputs: QueryInputs, histories: Histories | None) -> Iterator[tuple[int, Block]]:
         """Yield each batch's number of queries and its rows."""
         model: LogLinear | View | GumbelMIPS = inputs.model
+        id_types = {"query": id_type(inputs.every_label(), self.style), "id": id_type([inputs.model.ids], self.style)}
         conditions = dict(inputs.conditions)
         has_filter = conditions.get("allow") is not None or conditions.get("exclude") is not None
         if isinstance(model, LogLinear) and has_filter and (histories or len(inputs.thetas) >= _QUERIES_A_VIEW):
@@ -61,6 +64,7 @@ class SampleJob:
             seed = derive_seed(self.seed, "batch", number) if number and self.seed is not None else self.seed
             own = conditions if batch.seen is None else conditions | {"exclude": batch.seen}
             block = self._block(model, batch, own | {"seed": seed})
+            block |= {name: as_id_type(block[name], dtype) for name, dtype in id_types.items()}
             self.n_queries, self.n_rows = self.n_queries + len(batch.labels), self.n_rows + len(block["id"])
             yield len(batch.labels), block
         if histories:
