@@ -16,7 +16,7 @@ def user_files(tmp_path_factory):
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     softdraw.LogLinear(FEATURES, bias=BIAS, ids=WORDS, backend="quantized", seed=4).save(folder / "index")
-    softdraw.GumbelMIPS(FEATURES, ids=WORDS, n_samples=20, pool_factor=2).save(folder / "gumbel")
+    softdraw.GumbelMIPS(FEATURES, ids=WORDS, n_samples=20, pool_factor=2, seed=0).save(folder / "gumbel")
     return folder
 
 

@@ -40,7 +40,8 @@ def test_building_from_an_index_compacts_it(tmp_path):
 
 def test_a_new_index_keeps_what_the_flags_do_not_change(tmp_path):
     run("build index --backend lsh --option bits=64 --typical-queries queries.npy -o", tmp_path)
-    assert_facts(records("info", tmp_path), backend="lsh", seed=4, has_bias=True)
+    assert_facts(records("info", tmp_path), backend="lsh", has_bias=True)
+    assert records("info", tmp_path)[0]["seed"] != 4
     again = records("build", tmp_path, "--index-seed", 0, "-o", tmp_path)
     assert_facts(again, backend="lsh", options={"bits": 64}, seed=0, n_typical_queries=8)
     assert_facts(records("build", tmp_path, "--backend", "auto", "-o", tmp_path), backend="naive", options={})
@@ -76,8 +77,8 @@ def test_damage_is_found_and_never_saved_again(tmp_path, monkeypatch):
 
 def test_audit_reports_the_librarys_errors():
     options = "--option bits=2 --option effort=0.1"
-    found = records(f"audit words.txt --backend lsh {options} --queries queries.npy --temperature 0.5")
-    model = softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 2, "effort": 0.1})
+    found = records(f"audit words.txt --backend lsh {options} --index-seed 0 --queries queries.npy --temperature 0.5")
+    model = softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 2, "effort": 0.1}, seed=0)
     due = model.audit(QUERIES, temperature=0.5).mean_tv
     assert due > 0.01
     assert_facts(found, backend="lsh", guarantee="approximate", n_queries=8, mean_tv=pytest.approx(due, abs=1e-6))

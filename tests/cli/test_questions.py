@@ -95,10 +95,45 @@ def test_a_slates_propensities_are_plackett_luce():
     assert column(found, "inverse_propensity") == pytest.approx(np.exp(-np.cumsum(due)), rel=1e-4)
 
 
-def test_an_approximate_backends_probabilities_are_marked():
-    result = run("sample words.txt --backend hskm --option leaf_size=16 --like w1 --propensities --json")
-    assert '"guarantee": "approximate", "served": false' in result.stdout
-    assert result.stderr.startswith("softdraw: warning: these draws are approximate")
+def test_approximate_draws_have_no_propensities(tmp_path):
+    line = "sample words.txt --backend hskm --option leaf_size=16 --like w1"
+    assert set(column(records(line), "guarantee")) == {"approximate"}
+    assert "--propensities needs exact or certified draws" in refusal(
+        line, "--propensities", "-o", tmp_path / "out.csv"
+    )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The keyword arguments of every LogLinear that is built."""
+    calls, build = [], softdraw.LogLinear.__init__
+
+    def noted(self, features, **given):
+        calls.append(given)
+        build(self, features, **given)
+
+    monkeypatch.setattr(softdraw.LogLinear, "__init__", noted)
+    return calls
+
+
+@pytest.mark.parametrize("line", ["sample {} --like w1 -n 9", "partition {} --like w1", "fit {} --observed w1 w2"])
+def test_a_seed_repeats_the_whole_run_and_seeds_only_a_new_index(line, builds):
+    new = line.format("words.txt --backend quantized")
+    assert records(new, "--seed", 1) == records(new, "--seed", 1)
+    for flags in ("--seed 2", "--seed 2 --index-seed 7", ""):
+        run(f"{new} {flags}")
+    run(line.format("index --seed 1"))
+    first, again, other, chosen, fresh = builds
+    assert first["seed"] == again["seed"] != other["seed"]
+    assert chosen["seed"] == 7
+    assert "seed" not in fresh
+    assert not any(build["copy"] for build in builds)
+
+
+def test_a_partition_that_a_gumbel_mips_cannot_hold_is_refused():
+    failed = run("partition gumbel --like w1 --keep-liked --temperature 1e-4", code=2)
+    assert (failed.stdout, "beyond float64 here" in failed.stderr) == ("", True)
 
 
 def test_partition_is_exact_or_within_its_error():

@@ -42,7 +42,7 @@ def loss(theta):
 )
 def test_fit_prints_the_likeliest_items_of_the_best_query(kind, within):
     if kind.startswith("saved"):
-        (softdraw.LogLinear if kind == "saved" else softdraw.GumbelMIPS)(FEATURES, ids=NAMES).save("index")
+        (softdraw.LogLinear if kind == "saved" else softdraw.GumbelMIPS)(FEATURES, ids=NAMES, seed=0).save("index")
     source = {"file": "words.txt", "quantized": "words.txt --backend quantized"}.get(kind, "index")
     found = records(f"fit {source} --observed w1 --observed-file seen.txt --l2 0.2 -n 6 --seed 0 --save-query q.npy")
     (theta,) = np.load("q.npy")
@@ -53,6 +53,11 @@ def test_fit_prints_the_likeliest_items_of_the_best_query(kind, within):
     assert [one["probability"] for one in found] == pytest.approx(law[best], rel=0.05)
     assert [one["observed"] for one in found] == [row in (1, 2, 3) for row in best]
     assert records("sample words.txt --queries q.npy --temperature 0")[0]["id"] == found[0]["id"]
+
+
+def test_the_default_prior_fades_with_the_number_of_observations():
+    line = "fit words.txt --observed w1 --observed-file seen.txt --seed 0"
+    assert records(line) == records(f"{line} --l2 0.25") != records(f"{line} --l2 0.1")
 
 
 def test_a_short_catalogue_with_row_numbers_lists_its_possible_items():

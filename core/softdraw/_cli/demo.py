@@ -41,7 +41,7 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
 
     click.echo("Indexing them. The very first run also compiles softdraw's kernels, which takes a while.")
     started = time.perf_counter()
-    model = LogLinear(features, backend=indexed_backend(), threads=threads, seed=seed)
+    model = LogLinear(features, backend=indexed_backend(), threads=threads, copy=False, seed=seed)
     click.echo(f"Indexed in {time.perf_counter() - started:.1f} s.\n")
 
     draws = model.sample(queries[0], 5, temperature=_TEMPERATURE, seed=seed)

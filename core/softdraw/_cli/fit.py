@@ -27,17 +27,19 @@ _PASSES_A_FIT = 30
 @click.command(cls=ListCommand)
 @id_list_option("--observed", "The observed items. An id counts as often as it appears.")
 @id_file_option("--observed-file", "observed_file", help="A list of ids of more observed items.")
-@click.option("--l2", type=float, default=0.1, show_default=True, help="The precision of the Gaussian prior.")
+@click.option("--l2", type=float, help="The precision of the Gaussian prior.  [default: 1/n, for n observed items]")
 @click.option("-n", "--n-items", type=click.IntRange(min=1), default=20, show_default=True, help="Items to print.")
 @click.option("--save-query", metavar="FILE.npy", help="Write the learned query here, for `sample --queries`.")
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the fit.  [default: fresh entropy]")
+@click.option(
+    "--seed", type=click.IntRange(min=0), metavar="N", help="Repeats the whole run.  [default: fresh entropy]"
+)
 @output_options
 @model_options
 def fit(
     source: ModelSource,
     observed: tuple[str, ...],
     observed_file: IdFile | None,
-    l2: float,
+    l2: float | None,
     n_items: int,
     save_query: str | None,
     seed: int | None,
@@ -52,13 +54,14 @@ def fit(
     """
     if not observed and observed_file is None:
         raise InputError("give --observed ID... or --observed-file FILE")
-    as_non_negative(l2, "--l2")
+    if l2 is not None:
+        as_non_negative(l2, "--l2")
     target = None if save_query is None else _new_file(save_query)
     model = source.open(n_passes=_PASSES_A_FIT)
     ids = listed_ids(model, "--observed", observed, observed_file)
     if not ids:
         raise InputError("--observed-file lists no ids")
-    found = fitting.fit(model, ids, l2, seed)
+    found = fitting.fit(model, ids, 1 / len(ids) if l2 is None else l2, seed)
     click.echo(f"log posterior {found.log_posterior:.2f} after {len(found.history) - 1} steps", err=True)
     if target is not None:
         with naming_failures(target):
@@ -84,7 +87,8 @@ def _new_file(name: str) -> Path:
 
 def _likeliest(model: Model, theta: Float64, count: int, seed: int | None) -> tuple[Array, Float64, str]:
     if isinstance(model, GumbelMIPS):  # which cannot rank
-        model = LogLinear(model.features, bias=pool_of(model).bias, ids=model.ids, backend=dense_backend())
+        bias = pool_of(model).bias
+        model = LogLinear(model.features, bias=bias, ids=model.ids, backend=dense_backend(), copy=False)
     best = model.top(theta, min(count, source_for(model, np.random.default_rng(0)).n_possible()))
     estimate = model.log_prob(theta, best.ids, seed=seed)
     return best.ids, np.exp(estimate.value), estimate.guarantee

@@ -12,6 +12,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.lazy import cached
+from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
 from softdraw._cli.file_options import Command, FileOptions, QueryOptions, file_options
 from softdraw._cli.item_finder import WHOLE_NUMBER
@@ -73,6 +74,8 @@ class ModelSource:
     backend: str | None
     options: dict[str, Any]
     index_seed: int | None
+    # The command's --seed, which must repeat the whole run and so seeds any new index too.
+    seed: int | None
     threads: int | None
     verify: bool
 
@@ -120,7 +123,7 @@ class ModelSource:
     def arguments(self, kind: type[Model], default_backend: str) -> dict[str, Any]:
         """Return the arguments for a new model of class `kind` over the rows.
 
-        A saved model of that class supplies whatever the flags leave out.
+        A saved model of that class supplies whatever the flags leave out, but for its seed.
         """
         content = self.content
         ids, bias = content.ids, pool_of(content).bias if isinstance(content, GumbelMIPS) else content.bias
@@ -132,11 +135,17 @@ class ModelSource:
             "backend": default_backend,
             "threads": self.threads,
         }
+        if kind is LogLinear:
+            arguments["copy"] = False  # the rows were read here, and nothing else can change them
         if isinstance(content, kind):
             arguments |= _built_with(content)
         if self.backend is not None:
             arguments |= {"backend": self.backend, "options": self.options}
-        return arguments | ({} if self.index_seed is None else {"seed": self.index_seed})
+        if self.index_seed is not None:
+            arguments["seed"] = self.index_seed
+        elif self.seed is not None:
+            arguments["seed"] = derive_seed(self.seed, "index")
+        return arguments
 
 
 def _built_with(model: Model) -> dict[str, Any]:
@@ -147,7 +156,7 @@ def _built_with(model: Model) -> dict[str, Any]:
     else:
         base = snapshot_of(model).catalogue.base
         own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
-    return own | {"options": context.options, "seed": context.seed}
+    return own | {"options": context.options}
 
 
 def is_saved_index(path: str, reading: FileOptions) -> bool:
@@ -164,7 +173,12 @@ def model_options(command: Command) -> Command:
     @click.argument("file")
     @click.option("--backend", metavar="NAME", help="Index the rows with this backend; see `softdraw backends`.")
     @click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated.")
-    @click.option("--index-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the index.  [default: 0]")
+    @click.option(
+        "--index-seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Seeds the index.  [default: from --seed if that is given, or else fresh entropy]",
+    )
     @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: all cores]")
     @click.option(
         "--verify/--no-verify",
@@ -177,7 +191,8 @@ def model_options(command: Command) -> Command:
         if option and values["backend"] in (None, "auto"):
             raise InputError("--option belongs to one backend: name it with --backend")
         flags = {name: values.pop(name) for name in ("backend", "index_seed", "threads", "verify")}
-        return command(*arguments, source=ModelSource(file, reading, options=_options(option), **flags), **values)
+        source = ModelSource(file, reading, options=_options(option), seed=values.get("seed"), **flags)
+        return command(*arguments, source=source, **values)
 
     return run
 

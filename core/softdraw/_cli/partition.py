@@ -17,7 +17,9 @@ from softdraw._gumbel.model import GumbelMIPS
 
 @click.command(cls=ListCommand)
 @click.option("--rtol", type=click.FloatRange(min=0), help="The relative error of Z; 0 is exact.  [default: 0.02]")
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the estimate.  [default: fresh entropy]")
+@click.option(
+    "--seed", type=click.IntRange(min=0), metavar="N", help="Repeats the whole run.  [default: fresh entropy]"
+)
 @output_options
 @query_input_options
 def partition(ask: Callable[[], QueryInputs], rtol: float | None, seed: int | None, style: Style) -> None:
@@ -30,8 +32,9 @@ def partition(ask: Callable[[], QueryInputs], rtol: float | None, seed: int | No
         if rtol is not None:
             raise InputError("--rtol does not apply to a GumbelMIPS, whose error was set when it was built")
         inverse = model.inverse_partition(inputs.thetas, seed, **inputs.conditions)
-        with np.errstate(divide="ignore", invalid="ignore"):  # it has warned of a 1/Z beyond float64
-            estimate = Estimate(-np.log(inverse.value), inverse.stderr / inverse.value, inverse.guarantee)
+        if not np.all((np.finfo(float).tiny <= inverse.value) & (inverse.value < np.inf)):
+            raise InputError("a GumbelMIPS estimates 1/Z, which is beyond float64 here; build without --gumbel")
+        estimate = Estimate(-np.log(inverse.value), inverse.stderr / inverse.value, inverse.guarantee)
     else:
         given: dict[str, Any] = inputs.conditions | ({} if rtol is None else {"rtol": rtol})
         estimate = model.log_partition(inputs.thetas, seed=seed, **given)

@@ -28,7 +28,9 @@ _DEFAULT_RTOL = 0.02
 @click.option("--slate", is_flag=True, help="Draw without replacement: an ordered Plackett-Luce slate.")
 @click.option("--propensities", is_flag=True, help="Add the probability of each draw.")
 @click.option("--rtol", type=click.FloatRange(min=0), help="Their relative error; 0 is exact.  [default: 0.02]")
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seeds the draws.  [default: fresh entropy]")
+@click.option(
+    "--seed", type=click.IntRange(min=0), metavar="N", help="Repeats the whole run.  [default: fresh entropy]"
+)
 @id_file_option(
     "--exclude-pairs", "exclude_pairs", holds="pairs", help="Query ids and the item ids to leave out for them."
 )
@@ -94,6 +96,9 @@ def sample(
         model, histories = inputs.model, None
         if isinstance(model, GumbelMIPS):
             _require_plain(model, job, exclude_pairs)
+        elif propensities and model.guarantee == "approximate":
+            cause = f"--propensities needs exact or certified draws, but this {model.backend!r} index is approximate"
+            raise InputError(f"{cause}; use one that is not tuned, or --backend auto")
         elif exclude_pairs is not None:
             finder = ItemFinder(model, exclude_pairs.path, unknown)
             numbered = not isinstance(inputs.labels[0], str)

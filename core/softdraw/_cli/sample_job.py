@@ -127,8 +127,6 @@ class SampleJob:
     ) -> dict[str, Array]:
         estimate = draws.log_prob
         assert estimate is not None
-        if not estimate.served and not self.n_queries:
-            warnings.warn("these draws are approximate: the probabilities are the softmax's, not theirs", stacklevel=1)
         columns: dict[str, Any] = {"probability": np.exp(estimate.value), "log_prob": estimate.value}
         columns["stderr"], whole = estimate.stderr, estimate.value
         if self.slate:
