@@ -59,6 +59,9 @@ NAMED = {
     "floats": "user_id,item_id\n1.0,2.0\n1.0,3.0\n2.0,0.0\n",
     "some floats": "user_id,item_id\n1,2.0\n1.00,3\n2,0\n",
     "savetxt": "".join(f"{user:.18e} {item:.18e}\n" for user, item in [(1, 2), (1, 3), (2, 0)]),
+    "exponents": "1E+00\t2E+00\n1E+00\t3.0E+00\n2E+00\t0\n",
+    "zeros in front of the queries": "001,2\n01,3\n2,0\n",
+    "a title and no header": "Seen\n1,2\n1,3\n2,0\n",
     "pandas' header": "0,1\n1,2\n1,3\n2,0\n",
     "pandas' index": ",0,1\n0,1,2\n1,1,3\n2,2,0\n",
     "index and names": ",user,item\n0,1,2\n1,1,3\n2,2,0\n",
@@ -134,6 +137,25 @@ def test_a_model_whose_ids_were_floats_matches_whole_numbers():
     assert set(column(records("sample index --queries users.csv --exclude 1 2 -n 9"), "id")) == {"2.5"}
 
 
+@pytest.mark.parametrize(("user", "item"), [("visitor", "tea"), ("u", "tea"), ("ann", "book"), ("Total", "tea")])
+def test_a_pair_is_kept_although_one_of_its_ids_could_be_a_name(user, item):
+    Path("items.csv").write_text(f"id,x\n{item},0.5\njam,0.5\n")
+    Path("users.csv").write_text(f"id,x\n{user},0.5\n")
+    flag = pairs_file(f"{user},{item}\nbob,jam\n")
+    assert column(records(f"{JOB} {flag}"), "id") == ["jam"]
+
+
+def test_queries_that_differ_in_their_zeros_stay_apart():
+    Path("users.csv").write_text("id,x\n01,0.5\n1,0.5\n")
+    flag = pairs_file("01,2\n")
+    assert column(records(f"{JOB} {flag} --allow 2"), "query") == ["1"]
+
+
+def test_a_list_of_ids_may_be_only_a_header():
+    Path("none.csv").write_text("item_id,reason\n")
+    assert left_out("--exclude-file none.csv")["0"] == set()
+
+
 def test_a_first_pair_of_0_and_1_can_be_kept():
     flag = pairs_file("0,1\n2,0\n")
     assert "as pandas' header; if it is a row, set --pairs-no-header" in run(f"{JOB} {flag}").stderr
@@ -178,6 +200,8 @@ def test_the_only_query_with_pairs_may_come_last_in_a_pipe():
         ("1,2\n1,3\n2,0,5\n", "", "line 3: has 3 cells, but the other rows have 2"),
         ("1 2\n1 3\n2 0 1\n", "--pairs-columns 0,1", "set --pairs-columns to '0,1:'"),
         ("1,2\n3,\n", "", "line 2: the id in column 1 is empty"),
+        ("3,\n1,2\n1,3\n", "", "line 1: the id in column 1 is empty"),
+        ("1,2\n1.23E+11,2\n", "", "holds '1.23E+11', but the ids of --queries are whole numbers"),
         ("1\n2\n", "", "has one column"),
         ("user_id,rating\n1,2\n", "", "set --pairs-columns"),
         ('{"user": 1, "item": null}', "", "line 1: the field 'item' is missing or null"),
@@ -284,6 +308,9 @@ def test_the_columns_of_queries_are_matched_by_name(command):
     assert records(line, "swapped.csv") == records(line, "others.csv") == due
     assert "set --queries-vector-columns" in refusal(line, "shifted.csv")
     assert records(line, "shifted.csv", "--queries-vector-columns", "y,z") == due
+    run("build items.csv -o index")
+    assert records(f"{command} index --queries same.csv") == due
+    assert "which have no names; set --queries-vector-columns" in refusal(f"{command} index --queries swapped.csv")
 
 
 @pytest.mark.parametrize("header", ["org_id remap_id\n", ""])

@@ -1,6 +1,7 @@
 """A reading that decides an id, a vector, a bias or whether a row exists is certain, or an error names the option."""
 
 import io
+import json
 import zipfile
 
 import numpy as np
@@ -16,13 +17,15 @@ from softdraw import LogLinear, read_vectors
 MATRIX = np.float32([[0.5, -1.25], [1.5, 2.25], [0.25, 3.5]])
 BIAS = [0.0, -np.inf, 0.5]
 IDS = ["a", "b", "c"]
-FRAME_WRITERS = {"parquet": pd.DataFrame.to_parquet, "feather": lambda frame, path: write_feather(frame, path)}
 
 
 def write_feather(frame, path):
     table = pa.Table.from_pandas(frame)
     with pa.ipc.new_file(path, table.schema) as file:
         file.write_table(table, 2)
+
+
+FRAME_WRITERS = {"parquet": pd.DataFrame.to_parquet, "feather": write_feather}
 
 
 def frame(**more):
@@ -125,6 +128,8 @@ def saved_text(matrix, **options):
         (saved_text(np.c_[[17, 42, 5], MATRIX]), ["17", "42", "5"], MATRIX),
         (saved_text(np.c_[[17, 42], MATRIX[:2]], delimiter=","), ["17", "42"], MATRIX[:2]),
         ("17,3,-7\n42,100,8\n5,-1,0\n", ["17", "42", "5"], [[3, -7], [100, 8], [-1, 0]]),
+        ("1,3,-7\n5,100,8\n", ["1", "5"], [[3, -7], [100, 8]]),
+        ("0.5,-1.25,17\n1.5,2.25,42\n0.25,3.5,5\n", ["17", "42", "5"], MATRIX),
         ("1001,3,-7\n2002,100,8\n", ["1001", "2002"], [[3, -7], [100, 8]]),
         ("x,y,code\n0.5,-1.25,17\n1.5,2.25,42\n0.25,3.5,5\n", ["17", "42", "5"], MATRIX),
         ("d0,d1,code\n0.5,-1.25,17\n1.5,2.25,42\n0.25,3.5,5\n", ["17", "42", "5"], MATRIX),
@@ -134,8 +139,9 @@ def saved_text(matrix, **options):
 )
 def test_whole_numbers_that_may_be_ids_need_the_option(write, refusal, content, ids, features):
     path = write(content, "table.txt")
-    assert "may be ids or values; set id_column" in refusal(path)
-    vectors = read_vectors(path, id_column="code" if "code" in content else 0)
+    message = refusal(path)
+    assert "may be ids or values; set id_column" in message
+    vectors = read_vectors(path, id_column="code" if "code" in content else -1 if "to -1" in message else 0)
     assert vectors.ids.tolist() == ids
     assert np.array_equal(vectors.features, features)
 
@@ -156,6 +162,7 @@ def test_ids_that_are_not_all_whole_stay_as_typed(write):
 @pytest.mark.parametrize(
     ("content", "cause", "options", "features"),
     [
+        ("id,x,y,ean\na,0.5,1.5,9780306406157\n", "codes or values", {"vector_columns": "x,y"}, [[0.5, 1.5]]),
         ("id,d0,d1,d3\na,1,2,3\n", "have gaps", {"vector_columns": "d*"}, [[1, 2, 3]]),
         ('id,price,v\na,9.5,"{1:0.5,3:2}/5"\n', "'v' may hold the vectors", {"vector_columns": "price"}, [[9.5]]),
         ("0,1\n0.5,1.5\n2.5,3.5\n4.5,5.5\n", "names or values", {"header": True}, [[0.5, 1.5], [2.5, 3.5], [4.5, 5.5]]),
@@ -188,9 +195,7 @@ def test_a_column_that_only_later_rows_have_is_refused(tmp_path, write, refusal,
     (folder := tmp_path / "parts").mkdir()
     frame().to_parquet(folder / "part-0.parquet")
     frame().assign(**late).to_parquet(folder / "part-1.parquet")
-    lines = '{"d0": 0.5, "d1": 1.5}\n' * 50 + frame().assign(**late).fillna(0).replace(-np.inf, 0)[:1].to_json(
-        orient="records", lines=True
-    )
+    lines = '{"d0": 0.5, "d1": 1.5}\n' * 50 + json.dumps({"d0": 0.5, "d1": 1.5} | late)
     for path, place, n_rows in [(folder, "part part-1.parquet", 6), (write(lines, "rows.jsonl"), "line 51", 51)]:
         assert f"{place}: has {next(iter(late))!r}" in refusal(path)
         settled = read_vectors(path, vector_columns="d0,d1", id_column=False, bias_column=False)

@@ -62,6 +62,8 @@ def test_one_record_is_told_from_a_mapping(write, content, ids):
         ('{"d0": {"a": 0.5}, "d1": {"a": 1.5}}', "JSON must be a list of records"),
         ('{"id": [1, 2], "x": [0.5, 1.5]}', "the key 'id' seems to be a column"),
         ('{"a": [0.5], "b": [0.5, 1]}', "record 2: the field 'vector' has 2 values, not 1"),
+        ('{"a": ["0.5"]}', "record 1: the field 'vector' holds \"0.5\", not a number"),
+        ('// saved\n{"a": [0.5]}', "line 1: is not valid JSON (Expecting value: '// saved')"),
         ('{"a": [0.5], "a": [1.5]}', "record 2: repeats the id 'a' of record 1"),
         ('{"a": [0.5],\n "b": [NaN]}', "record 2: value 1 of 1 is NaN"),
         ('{"a": [0.5],\n "b": [1.5]', "line 2: is not valid JSON (Expecting ',', not the end of the file)"),

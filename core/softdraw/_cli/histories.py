@@ -14,20 +14,24 @@ from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.types import Array
 from softdraw._cli.file_options import IdFile
-from softdraw._cli.item_finder import ItemFinder, tidy, whole_number
+from softdraw._cli.item_finder import WHOLE_NUMBER, ItemFinder, tidy, whole_number
 from softdraw._files.read import read_pairs
+from softdraw._files.tables.cells import is_number
 
 _CHECK_COLUMNS = "if the wrong columns were read, set --pairs-columns"
 
 
 class Histories:
-    """The pairs of a file, by query. If the queries' ids are `numbered`, "007" and 7 are one query."""
+    """The pairs of a file, by query. `labels` are the ids of the first queries, which show how all are written."""
 
-    def __init__(self, database: sqlite3.Connection, file: IdFile, finder: ItemFinder, numbered: bool) -> None:
+    def __init__(self, database: sqlite3.Connection, file: IdFile, finder: ItemFinder, labels: list[Any]) -> None:
         self._database = database
         self._path = file.path
         self._finder = finder
-        self._numbered = numbered
+        self._are_integers = not isinstance(labels[0], str)
+        # Then "007" and 7 are one query. Not so if the queries themselves have both.
+        numbers = {int(one) for one in labels if WHOLE_NUMBER.fullmatch(str(one))}
+        self._are_numbers = len(numbers) == len(set(labels))
         database.execute("PRAGMA journal_mode = OFF")
         # The row of an item that the model lacks is −1.
         database.execute("CREATE TABLE pairs (query BLOB, row INTEGER)")
@@ -35,7 +39,7 @@ class Histories:
         with progress(range(0), "Reading pairs", unit="pair", unit_scale=True) as bar:
             for pairs in read_pairs(file.path, file.options):
                 queries = pairs.queries.tolist()
-                keys = {query: self._key(query) for query in dict.fromkeys(queries)}
+                keys = {query: self._key(self._checked(query)) for query in dict.fromkeys(queries)}
                 rows = finder.rows(pairs.items).tolist()
                 database.executemany("INSERT INTO pairs VALUES (?, ?)", zip(map(keys.get, queries), rows, strict=True))
                 bar.update(len(rows))
@@ -82,19 +86,28 @@ class Histories:
         found = self._database.execute("SELECT DISTINCT row FROM pairs WHERE query = ?", [self._key(query)])
         return [row for (row,) in found]
 
+    def _checked(self, query: Any) -> Any:
+        """Refuse a query of the pairs that seems a spoilt form of an id, such as a spreadsheet's 1.23E+11."""
+        if isinstance(query, str) and self._are_numbers:
+            seems_a_number = query.isdigit() or is_number(query)
+            if self._are_integers or seems_a_number:
+                whole_number(query, self._path, "the ids of --queries")
+        return query
+
     def _key(self, query: Any) -> bytes:
         """Return one spelling for 7, "7", "7.0" and " 7", and one for the ways to write an accent."""
-        if isinstance(query, str) and self._numbered:
-            query = whole_number(query, self._path, "the ids of --queries")
-        return unicodedata.normalize("NFC", tidy(str(query))).encode(errors="surrogatepass")
+        text = tidy(str(query))
+        if self._are_numbers and WHOLE_NUMBER.fullmatch(text):
+            text = str(int(text))
+        return unicodedata.normalize("NFC", text).encode(errors="surrogatepass")
 
 
 @contextlib.contextmanager
-def grouped_pairs(file: IdFile, finder: ItemFinder, numbered: bool) -> Iterator[Histories]:
+def grouped_pairs(file: IdFile, finder: ItemFinder, labels: list[Any]) -> Iterator[Histories]:
     """Group the pairs in a temporary file that has no name, and so does not outlive even a killed job."""
     try:
         with contextlib.closing(sqlite3.connect("")) as database:
-            yield Histories(database, file, finder, numbered)
+            yield Histories(database, file, finder, labels)
     except sqlite3.OperationalError as error:
         folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"  # SQLite's own order
         cause = f"cannot group the pairs of {file.path} in {folder}: {error}"

@@ -22,6 +22,7 @@ WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,20}")
 _LOOK_ALIKES: dict[str, Callable[[str], str]] = {
     "with composed accents (Unicode NFC); normalise both": functools.partial(unicodedata.normalize, "NFC"),
     "with decomposed accents (Unicode NFD); normalise both": functools.partial(unicodedata.normalize, "NFD"),
+    "with an ordinary space for the no-break one": lambda text: text.replace("\xa0", " "),
     "without the escapes of softdraw's CSV, which are undone only in a file with all its columns": unescaped,
 }
 

@@ -101,8 +101,7 @@ def sample(
             raise InputError(f"{cause}; use one that is not tuned, or --backend auto")
         elif exclude_pairs is not None:
             finder = ItemFinder(model, exclude_pairs.path, unknown)
-            numbered = not isinstance(inputs.labels[0], str)
-            histories = stack.enter_context(grouped_pairs(exclude_pairs, finder, numbered))
+            histories = stack.enter_context(grouped_pairs(exclude_pairs, finder, inputs.labels))
             histories.require_matches(inputs.every_label())
         # A bar would garble rows that go to the same terminal.
         blocks = _counted(job.blocks(inputs, histories), shown=bool(file) or not sys.stdout.isatty())

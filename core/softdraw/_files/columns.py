@@ -25,6 +25,7 @@ Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "unreada
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?", re.ASCII)
 _NUMERIC = ("integer", "number")
+_LONG_NUMBER = re.compile(r"\d{9,}")
 _COORDINATES = ("x", "y", "z", "w")
 # This many numbered columns are the vector, whatever stands beside them.
 _SURE_FAMILY = 8
@@ -87,12 +88,15 @@ def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
     biases = [at for at in free if is_bias_name(names[at]) and kinds[at] in (*_NUMERIC, "list", "empty")]
     free = [at for at in free if at not in biases]
     if source.options.id_column is None:
+        # Text under a name such as "embedding" is no id.
         id_at = find_id(source, columns, [at for at in free if kinds[at] == columns[at].kind])
     is_index = [columns[at].is_index or INDEX_NAME.fullmatch(names[at]) for at in range(len(names))]
     rest = [at for at in free if at != id_at and not (is_index[at] and kinds[at] in ("integer", "text"))]
     vector = vector or _find_vector(source, names, kinds, rest)
     if id_at is None and source.options.id_column is None:
         id_at = _whole_number_id(source, columns, rest, vector)
+    if source.options.vector_columns is None and not _is_consecutive(names, vector):
+        _refuse_codes(source, [columns[at] for at in vector])
     if source.options.bias_column is None and not source.options.queries:
         bias_at = _find_bias(source, names, biases, id_at)
     return Roles(id_at, vector, bias_at)
@@ -149,13 +153,18 @@ def in_model_order(source: Source, names: Sequence[str], vector: list[int]) -> l
     own = [names[at].casefold() for at in vector]
     due = [name.casefold() for name in options.dimensions or ()]
     is_listed = len(options.vector_column_list) > 1 or "," in str(options.vector_columns)
-    if is_listed or len(own) != len(due) or own == due:
+    if is_listed or len(own) != options.width or own == due:
         return vector
     if sorted(own) == sorted(due):
         return [vector[own.index(name)] for name in due]
-    is_moved = any(name in due and name != due[at] for at, name in enumerate(own))
-    if is_moved and not (_is_consecutive(own, list(range(len(own)))) and _is_consecutive(due, list(range(len(due))))):
-        cause = f"its columns {describe(names, vector)} do not line up with the model's, {listed(map(quoted, due))}"
+    if due:
+        are_numbered = all(_is_consecutive(these, list(range(len(these)))) for these in (own, due))
+        is_in_doubt = not are_numbered and any(name in due and name != due[at] for at, name in enumerate(own))
+    else:  # an array or a saved index has no names, but y before x is hardly its order
+        is_in_doubt = set(own) <= set("xyz") and own != sorted(own)
+    if is_in_doubt:
+        theirs = listed(map(quoted, due)) or "which have no names"
+        cause = f"its columns {describe(names, vector)} may not line up with the model's dimensions, {theirs}"
         raise source.error(f"{cause}; {source.advice('vector_columns')} to their names in the model's order")
     return vector
 
@@ -171,20 +180,32 @@ def _whole_number_id(source: Source, columns: Sequence[Column], free: list[int],
     spare = [at for at in numeric if at not in vector]
     if spare and spare[0] == free[0] and columns[spare[0]].kind == "integer":
         return spare[0]
-    doubtful = [] if source.options.vector_columns is not None else spare
-    is_sure = _is_consecutive(names, vector) or len(vector) in (1, source.options.width)
-    if not is_sure:
-        has_fractions = any(columns[at].kind == "number" for at in vector)
-        # Among whole numbers alone, only the first column is suspect.
-        doubtful += [at for at in numeric if at in vector and (has_fractions or at == vector[0])]
-    for at in doubtful:
-        column = columns[at]
-        stands_out = column.kind == "integer" and all(columns[one].kind == "number" for one in vector if one != at)
-        is_suspect = could_be_ids(column.sample) and (len(column.sample) > 2 or (stands_out and at in vector))
-        if (is_suspect or (stands_out and at == free[0] == vector[0])) and column.name.lower() not in _COORDINATES:
-            advice = source.advice("id_column", "no_id_column")
-            raise source.error(f"the whole numbers in column {quoted(column.name)} may be ids or values; {advice}")
+    left_out = spare if source.options.vector_columns is None else []
+    suspects = [at for at in left_out if look_like_ids(columns[at])]
+    if not _is_consecutive(names, vector) and len(vector) not in (1, source.options.width):
+        values = [at for at in numeric if at in vector and names[at].lower() not in _COORDINATES]
+        whole = [at for at in vector if columns[at].kind == "integer"]
+        for at in values:
+            stands_out = whole == [at] and (at == free[0] or could_be_ids(columns[at].sample))
+            # Among whole numbers alone, only the first column is suspect.
+            if stands_out or (look_like_ids(columns[at]) and (whole != vector or at == vector[0])):
+                suspects.append(at)
+    if suspects:
+        advice = source.advice("id_column", "no_id_column")
+        raise source.error(f"the whole numbers in column {quoted(names[suspects[0]])} may be ids or values; {advice}")
     return None
+
+
+def look_like_ids(column: Column) -> bool:
+    return len(column.sample) > 2 and could_be_ids(column.sample)
+
+
+def _refuse_codes(source: Source, vector: list[Column]) -> None:
+    """Refuse whole numbers that are too long for float32, such as barcodes or times, among the values of a vector."""
+    for column in vector:
+        if column.kind == "integer" and any(_LONG_NUMBER.fullmatch(str(one)) for one in column.sample):
+            cause = f"the long whole numbers in column {quoted(column.name)} may be codes or values"
+            raise source.error(f"{cause}; {source.advice('vector_columns')}")
 
 
 def _find_bias(source: Source, names: Sequence[str], biases: list[int], id_at: int | None) -> int | None:

@@ -15,7 +15,7 @@ from softdraw._files.source import Place, Source, quoted
 
 # Not 7.000, which may be seven thousand.
 _WITH_ZEROS = re.compile(r"(-?\d{1,15})[.,](?!000$)0+", re.ASCII)
-_WITH_EXPONENT = re.compile(r"-?\d\.(\d+)e\+?(\d\d?)", re.ASCII | re.IGNORECASE)
+_WITH_EXPONENT = re.compile(r"-?\d(?:\.(\d+))?e\+(\d\d?)", re.ASCII | re.IGNORECASE)
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -27,7 +27,7 @@ def plain_number(text: str) -> str:
     if match := _WITH_ZEROS.fullmatch(text):
         return match[1]
     match = _WITH_EXPONENT.fullmatch(text)
-    if match and len(match[1]) >= int(match[2]) and _is_exactly_whole(float(text)):
+    if match and len(match[1] or "") >= int(match[2]) and _is_exactly_whole(float(text)):
         return str(int(float(text)))
     return text
 

@@ -18,8 +18,8 @@ from softdraw._files.options import COLUMN_OPTIONS
 from softdraw._files.rows import batched, places
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.cells import decimal_mark, kind_of, parse_block, parse_cells, parse_lists
-from softdraw._files.tables.id_layout import is_note, split_id_header
-from softdraw._files.tables.layout import filled_length, is_header_again, split_header
+from softdraw._files.tables.id_layout import is_comment, split_id_header
+from softdraw._files.tables.layout import TOTAL, filled_length, is_header_again, split_header
 from softdraw._files.tables.records import Record, find_delimiter, find_id_delimiter, records
 from softdraw._files.tables.table import Block, Table
 
@@ -61,13 +61,16 @@ class TextTable(Table):
             is_padded=any(cells[at] != cells[at].strip() for _, cells in sample for at in value_columns),
             float_ids={at for at in id_columns if _are_whole_floats(self.columns[at].sample)},
         )
-        for rows in batched(self._even(self.rows(), wanted), max(width, len(self.columns))):
-            yield _TextBlock(self, spelling, rows)
+        rows = self._even(self.rows(), wanted)
+        if self._of_ids:
+            rows = ((number, cells) for number, cells in rows if not _is_total(cells, id_columns))
+        for batch in batched(rows, max(width, len(self.columns))):
+            yield _TextBlock(self, spelling, batch)
 
     def _find_columns(self) -> list[Column]:
         header = self._header
         data = [cells for _, cells in self._data(self._sample)]
-        if not data:
+        if not data and not (header and self.source.options.of_ids == "list"):
             raise self.source.error("holds no rows, only a header" if header else "is empty")
         n_columns = filled_length(header) if header else statistics.mode(map(filled_length, data))
         data = [cells for cells in data if filled_length(cells) <= n_columns] or data
@@ -85,7 +88,7 @@ class TextTable(Table):
         for number, cells in rows:
             if is_header_again(cells, self._header):
                 self.source.warn("skipped this and any later repeat of the header", f"line {number}")
-            elif not (self._of_ids and is_note(cells)):
+            elif not (self._of_ids and is_comment(cells)):
                 yield number, cells
 
     def _even(self, rows: Iterable[Record], wanted: set[int]) -> Iterator[Record]:
@@ -173,6 +176,11 @@ def _first_rows(source: Source, rows: Iterator[Record]) -> list[Record]:
         if len(sample) >= max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS / len(cells)):
             break
     return sample
+
+
+def _is_total(cells: list[str], id_columns: list[int]) -> bool:
+    """Whether a row of a table of ids is a spreadsheet's totals, which lack an id."""
+    return bool(TOTAL.fullmatch(cells[0])) and not all(cells[at].strip() for at in id_columns)
 
 
 def _are_whole_floats(cells: list[str]) -> bool:

@@ -5,7 +5,7 @@ import re
 from softdraw._files.names import is_id_name, is_sure_id_name, side
 from softdraw._files.source import Source, quoted
 from softdraw._files.tables.cells import MISSING, is_number
-from softdraw._files.tables.layout import TOTAL, as_names, filled_length
+from softdraw._files.tables.layout import as_names, filled_length
 from softdraw._files.tables.records import Record
 
 _MOST_TITLE_LINES = 10
@@ -13,14 +13,11 @@ _MOST_TITLE_LINES = 10
 
 def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tuple[list[str] | None, list[Record]]:
     """Return the header, if any, and the rows of data."""
-    # The lines above the first with two cells hold no row, whatever else they are.
-    start = next((at for at, (_, cells) in enumerate(sample) if filled_length(cells) > 1 and not is_note(cells)), 0)
-    header_at = None if source.options.header is False or not sample else _find_header(source, sample, start, delimiter)
+    start = next((at for at, (_, cells) in enumerate(sample) if filled_length(cells) > 1 and cells[0][:2] != "# "), 0)
+    may_have_header = sample and source.options.header is not False
+    header_at = _find_header(source, sample, start, delimiter) if may_have_header else None
     if header_at is None:
-        for number, cells in sample[:start]:
-            if not is_note(cells) and not is_number(cells[0]):
-                source.warn(f"skipped {quoted(cells[0])} as a title", f"line {number}")
-        return None, sample[start:]
+        return None, _below_titles(source, sample)
     data = sample[header_at + 1 :]
     if data and all(cell.strip().lower() in MISSING for cell in data[0][1]):
         source.warn(f"skipped {quoted(' '.join(data[0][1]))} as a row of units", f"line {data[0][0]}")
@@ -32,11 +29,18 @@ def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tup
     return as_names(sample[header_at][1]), data
 
 
-def is_note(cells: list[str]) -> bool:
-    """Whether a row is a comment, or a spreadsheet's totals with no second id beside them."""
-    if len(cells) > 1 and cells[1].strip():
-        return False
-    return cells[0].startswith("# ") or bool(len(cells) > 1 and TOTAL.fullmatch(cells[0]))
+def is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("# ") and filled_length(cells) == 1
+
+
+def _below_titles(source: Source, sample: list[Record]) -> list[Record]:
+    """Skip the first lines of pairs while they are one cell of text, which holds no pair whatever else it is."""
+    for at, (number, cells) in enumerate(sample):
+        if source.options.of_ids != "pairs" or filled_length(cells) > 1 or is_number(cells[0]):
+            return sample[at:]
+        if not is_comment(cells):
+            source.warn(f"skipped {quoted(cells[0])} as a title", f"line {number}")
+    return sample
 
 
 def _find_header(source: Source, sample: list[Record], start: int, delimiter: str) -> int | None:
@@ -62,18 +66,14 @@ def _find_header(source: Source, sample: list[Record], start: int, delimiter: st
 
 
 def _count_names(source: Source, names: list[str]) -> int:
-    """Count the cells that name a column of ids. A lone "book" after the first cell may be an item, so it is none."""
-    chosen = {str(one).casefold() for one in (*source.options.pair_columns, source.options.id_column or "")}
-    n_sure = n_possible = 0
-    for at, name in enumerate(names):
-        if not name or is_number(name):
-            continue
-        if name.casefold() in chosen or is_sure_id_name(name) or side(name) == "query":
-            n_sure += 1
-        elif is_id_name(name) or side(name) == "item":
-            n_sure += at == 0
-            n_possible += at > 0
-    return n_sure + n_possible if n_sure and filled_length(names) > 1 else 0
+    """Count the cells that name a column of ids. In pairs, one word such as "book" or "visitor" may itself be an id."""
+    options = source.options
+    chosen = {str(one).casefold() for one in (*options.pair_columns, options.id_column or "")}
+    words = [name for name in names if name and not is_number(name)]
+    sure = {name for name in words if name.casefold() in chosen or is_sure_id_name(name)}
+    count = len(sure | {name for name in words if is_id_name(name) or side(name)})
+    is_enough = sure or count > 1 or (options.of_ids == "list" and is_id_name(names[0]))
+    return count if is_enough and filled_length(names) > 1 else 0
 
 
 def _has_digits(cells: list[str]) -> list[bool]:

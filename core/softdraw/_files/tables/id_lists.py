@@ -3,6 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from softdraw._base.types import Array
 from softdraw._files.columns import describe, find_column, find_id
 from softdraw._files.ids import text_ids, value_ids
@@ -31,7 +33,7 @@ def table_ids(source: Source, table: Table) -> IdList:
     for block in table.blocks([at], [], 1):
         parts.append(block.ids(at))
         places.append(block.place)
-    ids = joined_ids(source, parts)
+    ids = joined_ids(source, parts) if parts else np.empty(0, object)
     place = joined_places([len(part) for part in parts], places)
     return IdList(without_padding(ids) if isinstance(table, TextTable) else ids, place)
 

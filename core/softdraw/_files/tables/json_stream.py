@@ -47,7 +47,8 @@ class JsonStream:
                 if may_be_cut and self._read_more():
                     continue
                 self._move_to(min(error.pos, len(self._text.rstrip())))
-                raise self._error(error.msg) from None
+                found = self._text[self._at : self._at + 20].partition("\n")[0]
+                raise self._error(f"{error.msg}: {quoted(found)}" if found else error.msg) from None
             except (ValueError, RecursionError) as error:
                 raise self._error(str(error)) from None
             if not (self._is_near_end(end) and self._read_more()):

@@ -16,7 +16,7 @@ from softdraw._files.names import VECTOR_NAME, is_id_name, is_sure_id_name, side
 from softdraw._files.options import COLUMN_OPTIONS
 from softdraw._files.rows import batched, places
 from softdraw._files.source import Place, Source, quoted
-from softdraw._files.tables.cells import parse_lists, typed_text_kind
+from softdraw._files.tables.cells import is_fraction, parse_lists, typed_text_kind
 from softdraw._files.tables.json_stream import JsonStream
 from softdraw._files.tables.table import Block, Table
 
@@ -57,7 +57,7 @@ class JsonTable(Table):
             yield _JsonBlock(self, rows)
 
     def _lines(self) -> Iterator[_Record]:
-        stream = JsonStream(self.source, "JSON Lines")
+        stream = JsonStream(self.source, "JSON" if self.source.suffix == ".json" else "JSON Lines")
         while stream.peek():
             yield self._record(stream.line, stream.value())
 
@@ -167,13 +167,17 @@ def _is_mapping(source: Source) -> bool:
 def _kind(values: list[Any]) -> Kind:
     """Judge a field from a sample. One value that fits is enough, so that the others are reported as faults."""
     types = set(map(type, values))
-    if any(isinstance(one, list) and _NUMBERS & set(map(type, one)) for one in values):
+    if any(isinstance(one, list) and any(map(_is_value, one)) for one in values):
         return "list"
     if types & _NUMBERS:
         return "number" if float in types else "integer"
     if types == {str}:
         return typed_text_kind(values)
     return "unreadable" if any(map(_holds_vector, values)) else "other" if values else "empty"
+
+
+def _is_value(item: Any) -> bool:
+    return type(item) in _NUMBERS or (isinstance(item, str) and is_fraction(item))
 
 
 def _holds_vector(value: Any, depth: int = 0) -> bool:

@@ -27,7 +27,10 @@ def split_header(source: Source, sample: list[Record]) -> tuple[list[str] | None
 
 def is_header_again(cells: list[str], header: list[str] | None) -> bool:
     """Whether a row repeats the header, as it does where files were joined. A header of numbers alone may be data."""
-    if header is None or not cells[0].strip().endswith(header[0]):  # a quick test, since every row comes here
+    if header is None:
+        return False
+    # Every row comes here, so try one cell first. Not the first, whose name is often empty or has a "#" before it.
+    if len(cells) > 1 and len(header) > 1 and cells[1].strip() != header[1]:
         return False
     return as_names(cells) == header and not all(map(is_value, header))
 

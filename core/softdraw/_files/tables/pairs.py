@@ -21,6 +21,8 @@ from softdraw._files.tables.table import Block, Table
 _DETAIL = re.compile(r"rating|score|weight|count|clicks?|plays?|quantity|label|time|timestamp|date|datetime|ts")
 _LIST_WORDS = {"items", "products", "movies", "books", "tracks", "ids", "list", "seq", "history"}
 _QUOTED_OR_BARE = re.compile(r"""(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,;'"()]+)\)?""")
+# What Python, NumPy, JSON and PostgreSQL print between the brackets of a list: quoted text, or only numbers.
+_PRINTED_LIST = re.compile(r"""\s*(?:['"]|np\.).*|[-\d.,;\s]*""", re.DOTALL)
 _BRACKETS = ("[]", "{}", "()")
 # Batches of lists are sized for histories of about this length.
 _ITEMS_A_LIST = 512
@@ -68,7 +70,9 @@ def _find_columns(source: Source, table: Table) -> tuple[int, int]:
         return names.index("query"), names.index("id")
     kept = [at for at, name in enumerate(names) if not (table.has_header and INDEX_NAME.fullmatch(name))]
     is_numbered = all(names[at] in ("", str(position)) for position, at in enumerate(kept))
-    found = _by_name(names, kept) if not is_numbered else (kept[0], kept[1]) if len(kept) == 2 else None
+    if is_numbered and len(kept) == 2:
+        return kept[0], kept[1]
+    found = _by_name(names, kept)
     if found is None:
         raise _unclear(source, table, is_numbered)
     unused = [at for at in kept if at not in found]
@@ -119,7 +123,7 @@ def _holds_lists(column: Column) -> bool:
     if not all(isinstance(one, str) for one in column.sample):
         return False
     is_named = column.name.lower().endswith("_seq") or not _LIST_WORDS.isdisjoint(words(column.name))
-    are_lists = [_is_bracketed(one) and re.match(r""".\s*(?:['"]|np\.|[-\d.,; ]*.$)""", one) for one in column.sample]
+    are_lists = [_is_bracketed(one) and _PRINTED_LIST.fullmatch(one[1:-1]) for one in column.sample]
     return is_named or (bool(are_lists) and all(are_lists))
 
 
@@ -132,8 +136,10 @@ def _lists(source: Source, block: Block, at: int) -> list[list[Any]]:
     for row, value in enumerate(block.values(at)):
         if isinstance(value, str):
             lists.append(_split_list(source, value.strip(), block.place(row)))
-        else:  # a null is a query with no history
-            lists.append(value if isinstance(value, list) else [] if value is None else [value])
+        elif value is None:  # a query with no history
+            lists.append([])
+        else:
+            lists.append(value if isinstance(value, list) else [value])
     return lists
 
 

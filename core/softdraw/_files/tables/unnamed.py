@@ -1,8 +1,8 @@
-"""The roles of the columns in a text table without a header: only the first can be the ids."""
+"""The roles of the columns in a text table without a header: only the first is ever taken for the ids."""
 
 import itertools
 
-from softdraw._files.columns import Column, Roles, named_roles
+from softdraw._files.columns import Column, Roles, look_like_ids, named_roles
 from softdraw._files.ids import could_be_ids
 from softdraw._files.source import Source, quoted
 from softdraw._files.tables.cells import is_value, to_number
@@ -23,6 +23,9 @@ def unnamed_roles(source: Source, columns: list[Column], delimiter: str) -> Role
             id_at = first if kinds[first] == "integer" or could_be_ids(columns[first].sample) else None
         elif _numbers_are_ids(source, columns[first:], delimiter):
             id_at = first
+        elif _ends_in_ids(columns[first:]) and len(free) != source.options.width:
+            advice = f"{source.advice('id_column')} to -1, or {source.options.spell('no_id_column')}"
+            raise source.error(f"the whole numbers in the last column may be ids or values; {advice}")
     rest = [at for at in free if at != id_at]
     lists = [at for at in rest if kinds[at] == "list"]
     # A list with no id before it, beside other fractions, may be a vector that was split in the wrong places.
@@ -60,6 +63,10 @@ def _numbers_are_ids(source: Source, columns: list[Column], delimiter: str) -> b
     return False
 
 
+def _ends_in_ids(columns: list[Column]) -> bool:
+    return look_like_ids(columns[-1]) and all(column.kind == "number" for column in columns[:-1])
+
+
 def _resemble_ids(first: list[str], others: list[str]) -> bool:
     """Two whole numbers differ by chance too often, so they must also count up or be unlike the other values."""
     if len(first) < 2 or not could_be_ids(first):
@@ -67,6 +74,7 @@ def _resemble_ids(first: list[str], others: list[str]) -> bool:
     if len(first) > 2:
         return True
     one, two = (to_number(cell) or 0 for cell in first)
-    values = [abs(to_number(cell) or 0) for cell in others]
+    values = [to_number(cell) or 0 for cell in others] or [0]
     n_fractions = sum(value % 1 > 0 for value in values)
-    return two == one + 1 or min(one, two) > max(values, default=0) or 2 * n_fractions > len(values)
+    is_unlike = min(one, two) > max(values) or min(values) < 0 or 2 * n_fractions > len(values)
+    return two == one + 1 or is_unlike
