@@ -145,6 +145,11 @@ def test_a_pair_is_kept_although_one_of_its_ids_could_be_a_name(user, item):
     assert column(records(f"{JOB} {flag}"), "id") == ["jam"]
 
 
+def test_a_query_id_that_ends_like_a_name_is_read_from_a_mapping():
+    seen = {f"u{row}": [0] for row in range(20)} | {"dQwId": [0], "1": [2]}
+    assert left_out(pairs_file(json.dumps(seen)))["1"] == {"2"}
+
+
 def test_queries_that_differ_in_their_zeros_stay_apart():
     Path("users.csv").write_text("id,x\n01,0.5\n1,0.5\n")
     flag = pairs_file("01,2\n")

@@ -194,7 +194,7 @@ def _with_flags(command: Command, owner: str, defaults: ReadOptions, shown: Mapp
     """Add the flags that one kind of file offers. Only those with a line in `shown` appear in the help."""
     for name in reversed(_FLAGS):
         if defaults.offers(name):
-            settings = _FLAGS[name] | {"help": shown.get(name), "hidden": name not in shown}
+            settings: dict[str, Any] = _FLAGS[name] | {"help": shown.get(name), "hidden": name not in shown}
             command = click.option(defaults.spell(name), f"{owner}_{name}", **settings)(command)
     return command
 

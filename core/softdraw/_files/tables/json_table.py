@@ -72,7 +72,8 @@ class JsonTable(Table):
         names = ("query", "items") if self.of_ids else ("id", "vector")
         for number, (key, value) in enumerate(stream.members(), 1):
             # {"id": [1, 2], "x": [0.5, 1.5]} is a table by columns, and {"id": [0.5, 1.5]} the vector of a word.
-            is_column = isinstance(value, list) and is_sure_id_name(key) and float not in map(type, value)
+            names_ids = number <= _SAMPLE_ROWS and is_sure_id_name(key)  # among many random ids, some end in "Id"
+            is_column = names_ids and isinstance(value, list) and float not in map(type, value)
             if is_column or not isinstance(value, list):
                 fault = "seems to be a column" if is_column else "has no list as its value"
                 raise self.source.error(f"the key {quoted(key)} {fault}; JSON must be {_FORMS}", f"record {number}")
