@@ -99,6 +99,7 @@ def test_id_lists_keep_repeats_and_integer_types(write, tmp_path):
     options = ReadOptions(of_ids="list", id_column="item_id")
     assert read_id_list(write("user_id,item_id\n1,a\n2,a\n"), options).tolist() == ["a", "a"]
     assert read_id_list(write("")).tolist() == []
+    assert read_id_list(write("id,note\nNA,\nDE,\n", "countries.csv")).tolist() == ["NA", "DE"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 from softdraw._files.names import is_id_name, is_sure_id_name, side
 from softdraw._files.source import Source, quoted
-from softdraw._files.tables.cells import MISSING, is_number
+from softdraw._files.tables.cells import is_number
 from softdraw._files.tables.layout import as_names, filled_length
 from softdraw._files.tables.records import Record
 
@@ -13,13 +13,14 @@ _MOST_TITLE_LINES = 10
 
 def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tuple[list[str] | None, list[Record]]:
     """Return the header, if any, and the rows of data."""
+    # A header has two cells or more, so the lines before the first that does are titles.
     start = next((at for at, (_, cells) in enumerate(sample) if filled_length(cells) > 1 and cells[0][:2] != "# "), 0)
     may_have_header = sample and source.options.header is not False
     header_at = _find_header(source, sample, start, delimiter) if may_have_header else None
     if header_at is None:
         return None, _below_titles(source, sample)
     data = sample[header_at + 1 :]
-    if data and all(cell.strip().lower() in MISSING for cell in data[0][1]):
+    if data and all(cell.strip() in ("", "-") for cell in data[0][1]):
         source.warn(f"skipped {quoted(' '.join(data[0][1]))} as a row of units", f"line {data[0][0]}")
         data = data[1:]
     for number, cells in sample[start:header_at]:
