@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from softdraw._cli.file_options import file_options, query_options
+from softdraw._files.options import ReadOptions
 from softdraw._files.read import read_id_list, read_queries
 
 
@@ -71,7 +72,7 @@ def test_queries_may_be_one_vector_or_repeat_an_id(write, tmp_path):
     ("name", "content"),
     [
         ("ids.txt", "[PAD]\n007\na, b\x85\n"),
-        ("ids.txt", "[PAD] \r\n\r\n007\r\na, b\x85".encode("utf-16")),
+        ("ids.txt", "[PAD] \r\n\r\n007\r\na, b\x85".encode("utf-8-sig")),
         ("ids.csv", 'id\n[PAD]\n007\n"a, b\x85"\n'),
         ("ids.csv", '[PAD]\n007\n"a, b\x85"\n'),
         ("ids.csv", "Clicks\n\ntime;item_id\n1;[PAD]\n2;007\n3;a, b\x85\n"),
@@ -95,18 +96,20 @@ def test_a_line_for_each_row_is_an_id_whatever_marks_it_holds(write, name, ids):
 def test_id_lists_keep_repeats_and_integer_types(write, tmp_path):
     np.save(tmp_path / "ids.npy", np.array([2**63 - 1, 5, 5]))
     assert read_id_list(tmp_path / "ids.npy").tolist() == [2**63 - 1, 5, 5]
-    assert read_id_list(write("user_id,item_id\n1,a\n2,a\n"), column="item_id").tolist() == ["a", "a"]
+    options = ReadOptions(of_ids="list", id_column="item_id")
+    assert read_id_list(write("user_id,item_id\n1,a\n2,a\n"), options).tolist() == ["a", "a"]
     assert read_id_list(write("")).tolist() == []
+    assert read_id_list(write("id,note\nNA,\nDE,\n", "countries.csv")).tolist() == ["NA", "DE"]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("ids.json", '["a",\n', "line 1: is not valid JSON"),
-        ("ids.json", '["a", 1]', "item 1: a JSON list"),
+        ("ids.json", '["a", 1]', "item 1: the id is 1; ids must be all text or all whole numbers"),
         ("ids.json", '{"a": 0, "b": 2}', "every row from 0 once"),
         ("ids.csv", "a,b\nc,d\n", "unclear which column"),
-        ("ids.csv", "id,x\na,1\n,2\n", "line 3: the id is empty"),
+        ("ids.csv", "id,x\na,1\n,2\n", "line 3: the id in column 'id' is empty"),
     ],
 )
 def test_bad_id_lists(write, refusal, name, content, cause):

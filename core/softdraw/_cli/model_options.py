@@ -1,9 +1,8 @@
-"""What commands share: opening a model from a vector file or a saved index, and naming its items."""
+"""What commands share: opening a model from a vector file or a saved index, and flags that take lists of ids."""
 
 import functools
 import json
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,12 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.ids import as_ids
 from softdraw._base.lazy import cached
+from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
-from softdraw._cli.file_options import Command, FileOptions, file_options
+from softdraw._cli.file_options import Command, FileOptions, QueryOptions, file_options
+from softdraw._cli.item_finder import WHOLE_NUMBER
+from softdraw._files.read import NamedVectors
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._loading import load
@@ -28,7 +29,6 @@ Model = LogLinear | GumbelMIPS
 
 # Roughly what a build costs, in dense passes over the features.
 _PASSES_A_BUILD = 300
-_INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 
 
 class ListOption(click.Option):
@@ -44,7 +44,7 @@ class ListCommand(click.Command):
         for at, word in enumerate(args):
             if word == "--":
                 return super().parse_args(ctx, spread + args[at:])
-            if word.startswith("-") and word != "-" and not _INTEGER.fullmatch(word):
+            if word.startswith("-") and word != "-" and not WHOLE_NUMBER.fullmatch(word):
                 if at and args[at - 1] in flags:
                     raise click.UsageError(f"{args[at - 1]} needs at least one id", ctx)
                 current = word if word in flags else None
@@ -74,16 +74,27 @@ class ModelSource:
     backend: str | None
     options: dict[str, Any]
     index_seed: int | None
+    # The command's --seed, which must repeat the whole run and so seeds any new index too.
+    seed: int | None
     threads: int | None
     verify: bool
 
-    @cached
+    @property
     def content(self) -> Vectors | Model:
+        return self._read.vectors if isinstance(self._read, NamedVectors) else self._read
+
+    @property
+    def dimensions(self) -> tuple[str, ...] | None:
+        """The names of the vector's columns, if FILE is a table with a named column for each dimension."""
+        return self._read.dimensions if isinstance(self._read, NamedVectors) else None
+
+    @cached
+    def _read(self) -> NamedVectors | Model:
         as_options(self.options, self.backend or "auto")
         if self.backend not in (None, "auto"):
             load_index(str(self.backend))  # before a long read
         if not is_saved_index(self.path, self.reading):
-            return self.reading.read(self.path)
+            return self.reading.read_named(self.path)
         saved: Model = load(self.path, threads=self.threads, verify=self.verify)
         return saved
 
@@ -91,6 +102,10 @@ class ModelSource:
     def width(self) -> int:
         content = self.content
         return content.width if isinstance(content, LogLinear) else int(content.features.shape[1])
+
+    def queries(self, file: QueryOptions) -> Array:
+        """Return all the queries in a file, with their dimensions in the order of the rows'."""
+        return file.named(self.dimensions).read(self.width).features
 
     def open(self, *, n_passes: float = np.inf) -> Model:
         """Return the saved model, or index the rows if they come from a file or the flags ask for another index.
@@ -108,7 +123,7 @@ class ModelSource:
     def arguments(self, kind: type[Model], default_backend: str) -> dict[str, Any]:
         """Return the arguments for a new model of class `kind` over the rows.
 
-        A saved model of that class supplies whatever the flags leave out.
+        A saved model of that class supplies whatever the flags leave out, but for its seed.
         """
         content = self.content
         ids, bias = content.ids, pool_of(content).bias if isinstance(content, GumbelMIPS) else content.bias
@@ -120,11 +135,17 @@ class ModelSource:
             "backend": default_backend,
             "threads": self.threads,
         }
+        if kind is LogLinear:
+            arguments["copy"] = False  # the rows were read here, and nothing else can change them
         if isinstance(content, kind):
             arguments |= _built_with(content)
         if self.backend is not None:
             arguments |= {"backend": self.backend, "options": self.options}
-        return arguments | ({} if self.index_seed is None else {"seed": self.index_seed})
+        if self.index_seed is not None:
+            arguments["seed"] = self.index_seed
+        elif self.seed is not None:
+            arguments["seed"] = derive_seed(self.seed, "index")
+        return arguments
 
 
 def _built_with(model: Model) -> dict[str, Any]:
@@ -135,7 +156,7 @@ def _built_with(model: Model) -> dict[str, Any]:
     else:
         base = snapshot_of(model).catalogue.base
         own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
-    return own | {"options": context.options, "seed": context.seed}
+    return own | {"options": context.options}
 
 
 def is_saved_index(path: str, reading: FileOptions) -> bool:
@@ -152,7 +173,12 @@ def model_options(command: Command) -> Command:
     @click.argument("file")
     @click.option("--backend", metavar="NAME", help="Index the rows with this backend; see `softdraw backends`.")
     @click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated.")
-    @click.option("--index-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the index.  [default: 0]")
+    @click.option(
+        "--index-seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Seeds the index.  [default: from --seed if that is given, or else fresh entropy]",
+    )
     @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: all cores]")
     @click.option(
         "--verify/--no-verify",
@@ -165,26 +191,10 @@ def model_options(command: Command) -> Command:
         if option and values["backend"] in (None, "auto"):
             raise InputError("--option belongs to one backend: name it with --backend")
         flags = {name: values.pop(name) for name in ("backend", "index_seed", "threads", "verify")}
-        return command(*arguments, source=ModelSource(file, reading, options=_options(option), **flags), **values)
+        source = ModelSource(file, reading, options=_options(option), seed=values.get("seed"), **flags)
+        return command(*arguments, source=source, **values)
 
     return run
-
-
-def model_ids(model: Model, words: Iterable[Any], flag: str) -> Array:
-    """Return words from the command line or a list as ids of the model. An unknown one is an error."""
-    given = words.tolist() if isinstance(words, np.ndarray) else list(words)
-    table = pool_of(model).ids if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.base.ids
-    if not table.is_text and (bad := [one for one in given if not _INTEGER.fullmatch(str(one))]):
-        raise InputError(f"{flag} holds {bad[0]!r}, but the model's ids are whole numbers")
-    ids = as_ids([str(one) if table.is_text else int(one) for one in given], flag)
-    model_rows(model, ids, flag)
-    return ids
-
-
-def model_rows(model: Model, ids: Array, flag: str) -> Array:
-    if isinstance(model, GumbelMIPS):
-        return pool_of(model).ids.rows(ids, flag)
-    return snapshot_of(model).catalogue.rows_of(ids, flag)
 
 
 def _options(pairs: tuple[str, ...]) -> dict[str, Any]:
