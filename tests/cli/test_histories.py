@@ -314,7 +314,8 @@ def test_the_columns_of_queries_are_matched_by_name(command):
     assert "set --queries-vector-columns" in refusal(line, "shifted.csv")
     assert records(line, "shifted.csv", "--queries-vector-columns", "y,z") == due
     run("build items.csv -o index")
-    assert records(f"{command} index --queries same.csv") == due
+    assert records(f"{command} index --queries same.csv") == records(f"{command} index --queries swapped.csv") == due
+    softdraw.LogLinear([[1, 0], [0, 2]], ids=["a", "b"]).save("index")
     assert "which have no names; set --queries-vector-columns" in refusal(f"{command} index --queries swapped.csv")
 
 

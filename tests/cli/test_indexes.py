@@ -17,7 +17,7 @@ def assert_facts(found, **due):
 
 def test_build_saves_what_the_library_would(tmp_path):
     found = records("build words.txt --backend quantized --index-seed 3 --typical-queries queries.npy -o", tmp_path)
-    assert_facts(found, n_items=600, width=16, ids="text", guarantee="certified", seed=3, n_typical_queries=8, format=2)
+    assert_facts(found, n_items=600, width=16, ids="text", guarantee="certified", seed=3, n_typical_queries=8, format=3)
     assert found == records("info", tmp_path)
     assert found[0]["bytes"] == sum(path.stat().st_size for path in tmp_path.glob("data-*/**/*.*"))
     model = softdraw.LogLinear(FEATURES, ids=WORDS, backend="quantized", typical_queries=QUERIES, seed=3)

@@ -8,6 +8,7 @@ from scipy import special
 
 import softdraw
 from cli.running import BIAS, FEATURES, QUERIES, column, records, refusal, run
+from softdraw._base.ownership import can_change
 from support.models import logits_of, require_law
 
 
@@ -128,12 +129,12 @@ def test_a_seed_repeats_the_whole_run_and_seeds_only_a_new_index(line, builds):
     assert first["seed"] == again["seed"] != other["seed"]
     assert chosen["seed"] == 7
     assert "seed" not in fresh
-    assert not any(build["copy"] for build in builds)
+    assert not any(can_change(build["features"]) for build in builds), "the model would copy them"
 
 
 def test_a_partition_that_a_gumbel_mips_cannot_hold_is_refused():
     failed = run("partition gumbel --like w1 --keep-liked --temperature 1e-4", code=2)
-    assert (failed.stdout, "beyond float64 here" in failed.stderr) == ("", True)
+    assert (failed.stdout, "beyond float64" in failed.stderr) == ("", True)
 
 
 def test_partition_is_exact_or_within_its_error():

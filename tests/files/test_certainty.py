@@ -231,7 +231,7 @@ def test_a_missing_integer_id_is_called_missing(tmp_path, npz, refusal):
     assert "key 'ids', row 1: the id is missing" in refusal(npz(x=MATRIX, ids=items["id"].to_numpy(float)))
 
 
-def test_features_are_read_only_and_own_their_memory(write):
+def test_features_are_read_only_and_a_model_borrows_them(write):
     features = read_vectors(write("a 0.5 1.5\n")).features
     assert not features.flags.writeable
-    assert features.flags.owndata
+    assert np.shares_memory(LogLinear(features).features, features)

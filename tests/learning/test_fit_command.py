@@ -85,3 +85,8 @@ def test_bad_input_gets_one_line(flags, message, tmp_path):
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
     assert (tmp_path / "taken.npy").read_text() == "kept"
+
+
+def test_a_fit_on_stored_noise_is_called_approximate():
+    softdraw.GumbelMIPS(np.eye(3), seed=0).save("noise")
+    assert {one["guarantee"] for one in records("fit noise --seed 0 --observed 0 1 1")} == {"approximate"}

@@ -160,13 +160,14 @@ def test_a_quantile_allows_the_exceptions_that_the_binomial_law_does():
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
-def test_too_few_queries_and_bad_limits_are_errors():
+def test_too_few_queries_never_give_an_approximate_model_and_bad_limits_are_errors():
     features, _, queries = catalogue("flat", 1000)
     model = build(features)
-    with pytest.raises(softdraw.SoftdrawError, match=r"8 queries are too few.*max_tv=0.005.*at least 100"):
-        model.tuned(queries)
+    with pytest.warns(UserWarning, match="kept the certified.*8 queries are too few.*0.005.*at least 100") as caught:
+        assert model.tuned(queries).guarantee == "certified"
+    assert caught[0].filename == __file__
     with pytest.raises(softdraw.SoftdrawError, match="at least 230"):
-        model.tuned(queries, 0.1, max_quantile_tv=0.1, quantile=0.99)
+        build(features, "hskm").tuned(queries, 0.1, max_quantile_tv=0.1, quantile=0.99)
     with warnings.catch_warnings(action="error"):
         model.tuned(queries, 0.1)
         build(features, "naive").tuned(queries)

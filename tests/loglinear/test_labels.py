@@ -138,3 +138,21 @@ def test_every_argument_with_an_entry_for_each_query_goes_by_label():
     perplexities = pd.Series([2.0, 3.0], theta.index)
     found, due = (model.temperature_for(theta, one, rtol=0) for one in (perplexities.sort_index(), [2.0, 3.0]))
     assert np.array_equal(found, due)
+
+
+def test_dimensions_go_by_the_names_of_a_frames_columns(tmp_path):
+    model = softdraw.LogLinear(pd.DataFrame({"price": [1.0, 0], "rating": [0.0, 1]}))
+    model.add([2], pd.DataFrame({"rating": [0.25], "price": [0.5]}))
+    model.compact()
+    model.save(tmp_path)
+    theta = pd.DataFrame({"rating": [4.0], "price": [0.0]})
+    for one in (model, softdraw.load(tmp_path)):
+        assert one.top(theta, 3).logits.tolist() == [one.top(theta.iloc[0], 3).logits.tolist()] == [[4, 1, 0]]
+        assert one.top(theta.set_axis(["u", "v"], axis=1), 1).ids == [[0]]
+        with pytest.raises(ValueError, match="theta has 'rating' where the model's features had 'price'"):
+            one.top(theta.set_axis(["rating", "age"], axis=1), 1)
+
+
+def test_a_null_among_integer_ids_is_named():
+    with pytest.raises(ValueError, match="row 1"):
+        softdraw.LogLinear(np.eye(3), ids=pd.Series([1, None, 3], dtype="Int64"))

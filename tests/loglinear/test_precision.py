@@ -1,6 +1,7 @@
 """Features that float32 would blur are refused, and all others are taken."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -65,3 +66,20 @@ def test_ordinary_embeddings_are_never_refused(n_rows, width, exponent, seed):
     model = softdraw.LogLinear(features[:-2])
     model.add([-1, -2], features[-2:])
     assert len(model) == n_rows + 2
+
+
+@pytest.mark.parametrize("name", ["items.csv", "items.npy", "items.parquet"])
+def test_a_file_is_judged_in_the_same_way(name, tmp_path):
+    def saved(column):
+        table = pd.DataFrame(with_column(column), columns=["x", "y"])
+        if name.endswith(".npy"):
+            np.save(tmp_path / name, table.to_numpy())
+        else:
+            getattr(table, f"to_{name.partition('.')[2]}")(tmp_path / name, index=False)
+        return tmp_path / name
+
+    with pytest.raises(softdraw.SoftdrawError, match=rf"{name}: the vectors' column 1 .* centre the column"):
+        softdraw.read_vectors(saved(SECONDS))
+    # In a sorted column the first rows lie close together, but they are no fair sample of it.
+    features = softdraw.read_vectors(saved(np.sort(HARMLESS["years"]))).features
+    assert np.shares_memory(softdraw.LogLinear(features).features, features)

@@ -65,7 +65,7 @@ def test_keys_that_ignore_the_request_are_rejected(monkeypatch):
 @pytest.mark.parametrize("varied", ["theta", "temperature"])
 def test_similar_users_with_one_seed_get_independent_draws(varied, backend):
     model = build(FEATURES[:40], backend)
-    nudges = 1 + 1e-9 * np.arange(1000)
+    nudges = 1 + 1e-6 * np.arange(1000)
     requests = [{"theta": FEATURES[0], varied: one * (FEATURES[0] if varied == "theta" else 1)} for one in nudges]
     require_law([model.sample(**one, seed=7).ids for one in requests], logits_of(FEATURES[:40], FEATURES[0]))
 

@@ -93,9 +93,11 @@ def test_what_needs_little_memory_is_not_refused(monkeypatch):
 def test_the_stated_need_is_close_to_the_true_one(sampler, method, monkeypatch):
     scores = random_scores(sampler, 12 if sampler.score_ndim == 2 else 600)
     traces = sampler.sample(scores, 2000, seed=0).trace
+    # Enough that the results dwarf whatever the process's other threads allocate meanwhile.
+    n_samples = max(2000, 100_000 // traces.shape[-1])
 
     def call():
-        return getattr(sampler, method)(scores, 2000 if method == "sample" else traces, 0)
+        return getattr(sampler, method)(scores, n_samples if method == "sample" else traces, 0)
 
     def set_limit(n_bytes):
         monkeypatch.setattr(memory, "available_bytes", lambda: n_bytes - tracemalloc.get_traced_memory()[0])

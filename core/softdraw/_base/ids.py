@@ -34,6 +34,8 @@ def as_ids(values: Any, name: str = "ids", *, padded: bool = False) -> Array:
         return ids.astype(object)
     if kind == "O":
         return _with_padding(ids, name) if padded and None in ids.ravel().tolist() else _narrow(ids, name)
+    if kind == "f" and np.isnan(ids).any():  # as NumPy shows a null among integers
+        raise InputError(f"{name} has a missing value in row {int(np.isnan(ids).argmax())}")
     if kind not in "iu":
         raise InputError(f"{name} must hold strings or integers, not {ids.dtype}")
     return ids.astype(np.uint64 if kind == "u" and int(ids.max()) >= 2**63 else np.int64, copy=False)

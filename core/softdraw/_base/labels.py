@@ -159,6 +159,32 @@ def in_query_order(values: Any, name: str, n_queries: int, queries: Labels, *, m
     return [None if place < 0 else values.iloc[place] for place in places]
 
 
+def dimension_names(features: Any, width: int) -> tuple[str, ...] | None:
+    """Return the names of a DataFrame's columns, if it has a different one for each dimension."""
+    if labels_of(features) is None or features.ndim != 2:
+        return None
+    names = tuple(features.columns)
+    return names if len(set(names)) == len(names) == width and all(type(name) is str for name in names) else None
+
+
+def in_dimension_order(values: Any, name: str, names: tuple[str, ...] | None) -> Any:
+    """Return vectors in a DataFrame, or one in a Series, with their dimensions in the order of the model's `names`."""
+    if names is None or labels_of(values) is None:
+        return values
+    own = list(values.columns if values.ndim == 2 else values.index)
+    if len(own) != len(names) or (values.ndim == 1 and values.dtype == object and np.ndim(values.iloc[0])):
+        return values
+    if set(own) == set(names):
+        return values[list(names)]
+    for given, due in zip(own, names, strict=True):
+        if given != due and given in names:
+            raise InputError(
+                f"{name} has {given!r} where the model's features had {due!r}: give it the same columns, or pass "
+                f"{name}.to_numpy() to go by place"
+            )
+    return values
+
+
 def may_be_row_numbers(labels: Labels) -> bool:
     return labels.name is None and labels.dtype.kind in "iu"
 

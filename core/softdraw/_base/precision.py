@@ -21,6 +21,24 @@ _WHOLE_UNIT_ROUNDING = 1.0
 _FLOAT64_NOISE = 1e-14
 
 
+class SpacedSample:
+    """Evenly spaced rows, in their own type, from blocks that arrive one after another."""
+
+    def __init__(self) -> None:
+        self.rows: Array = np.empty((0, 0), np.float32)
+        self._n_seen = 0
+        self._step = 1
+
+    def add(self, block: Array) -> None:
+        while (self._n_seen + len(block)) // self._step >= _SAMPLE_ROWS:
+            self._step *= 2
+            self.rows = self.rows[::2]
+        taken = np.array(block[-self._n_seen % self._step :: self._step])
+        if len(taken):
+            self.rows = np.concatenate([self.rows, taken]) if len(self.rows) else taken
+        self._n_seen += len(block)
+
+
 def require_float32_precision(source: Array, name: str, others: Float32 | None = None) -> None:
     """Check a sample of the finite rows `source`, shape (N, d). They will be compared with `others`, if given."""
     if np.can_cast(source.dtype, np.float32):

@@ -13,7 +13,7 @@ from softdraw._cli.model_options import Model, ModelSource, model_options
 from softdraw._cli.output import Style, output_options
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS
-from softdraw._loglinear.model import LogLinear
+from softdraw._loglinear.model import LogLinear, with_dimension_names
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
 from softdraw.plugin._registry import dense_backend
@@ -68,7 +68,7 @@ def _built(source: ModelSource, typical_queries: QueryOptions) -> Model:
         raise InputError(f"{source.path} holds a GumbelMIPS: say --gumbel to index it again")
     if is_new or isinstance(saved, Vectors):
         given: dict[str, Any] = {} if typical is None else {"typical_queries": typical}
-        return LogLinear(**source.arguments(LogLinear, "auto") | given)
+        return with_dimension_names(LogLinear(**source.arguments(LogLinear, "auto") | given), source.dimensions)
     if isinstance(saved, LogLinear):
         saved.compact()
     return saved

@@ -27,7 +27,7 @@ _FALSE_ALARM_RATE = 1e-9
 
 @click.command()
 @click.option("--rows", type=click.IntRange(min=100), default=300_000, show_default=True, help="The number of items.")
-@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="For both sides.  [default: all cores]")
+@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="For both sides.  [default: usable cores]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the catalogue and the draws.")
 def demo(rows: int, threads: int | None, seed: int) -> None:
     """Build a seeded catalogue, draw from it, time that against NumPy, and check the draws. Exits 1 if they fail."""

@@ -61,12 +61,14 @@ def fit(
     ids = listed_ids(model, "--observed", observed, observed_file)
     if not ids:
         raise InputError("--observed-file lists no ids")
-    found = fitting.fit(model, ids, 1 / len(ids) if l2 is None else l2, seed)
+    found = fitting.fit(model, ids, l2, seed)
     click.echo(f"log posterior {found.log_posterior:.2f} after {len(found.history) - 1} steps", err=True)
     if target is not None:
         with naming_failures(target):
             write_array(target, found.theta[None])
     best, chances, guarantee = _likeliest(model, found.theta, n_items, seed)
+    if found.approximate:
+        guarantee = "approximate"
     seen = set(ids)
     shown = as_id_type(best, id_type([model.ids], style))
     rows = ((at + 1, shown[at], chances[at], one in seen, guarantee) for at, one in enumerate(best.tolist()))
@@ -88,7 +90,7 @@ def _new_file(name: str) -> Path:
 def _likeliest(model: Model, theta: Float64, count: int, seed: int | None) -> tuple[Array, Float64, str]:
     if isinstance(model, GumbelMIPS):  # which cannot rank
         bias = pool_of(model).bias
-        model = LogLinear(model.features, bias=bias, ids=model.ids, backend=dense_backend(), copy=False)
+        model = LogLinear(model.features, bias=bias, ids=model.ids, backend=dense_backend())
     best = model.top(theta, min(count, source_for(model, np.random.default_rng(0)).n_possible()))
     estimate = model.log_prob(theta, best.ids, seed=seed)
     return best.ids, np.exp(estimate.value), estimate.guarantee

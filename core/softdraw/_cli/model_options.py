@@ -85,7 +85,9 @@ class ModelSource:
 
     @property
     def dimensions(self) -> tuple[str, ...] | None:
-        """The names of the vector's columns, if FILE is a table with a named column for each dimension."""
+        """The names of the vector's columns, if FILE is or was built from a table with one for each dimension."""
+        if isinstance(self._read, LogLinear):
+            return snapshot_of(self._read).catalogue.dimension_names
         return self._read.dimensions if isinstance(self._read, NamedVectors) else None
 
     @cached
@@ -135,8 +137,6 @@ class ModelSource:
             "backend": default_backend,
             "threads": self.threads,
         }
-        if kind is LogLinear:
-            arguments["copy"] = False  # the rows were read here, and nothing else can change them
         if isinstance(content, kind):
             arguments |= _built_with(content)
         if self.backend is not None:
@@ -179,7 +179,9 @@ def model_options(command: Command) -> Command:
         metavar="N",
         help="Seeds the index.  [default: from --seed if that is given, or else fresh entropy]",
     )
-    @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: all cores]")
+    @click.option(
+        "--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: usable cores]"
+    )
     @click.option(
         "--verify/--no-verify",
         default=True,

@@ -135,8 +135,11 @@ def _question(
     conditions: dict[str, Any] = {"temperature": temperature}
     left_out = () if keep_liked else like
     if not isinstance(model, GumbelMIPS):
-        conditions["allow"] = listed_ids(model, "--allow", allow, allow_file, unknown)
-        conditions["exclude"] = listed_ids(model, "--exclude", (*exclude, *left_out), exclude_file, unknown)
+        allowed = listed_ids(model, "--allow", allow, allow_file, unknown)
+        excluded = listed_ids(model, "--exclude", (*exclude, *left_out), exclude_file, unknown)
+        # As sets, since a list with repeats may look like a row of ratings.
+        conditions["allow"] = None if allowed is None else set(allowed)
+        conditions["exclude"] = None if excluded is None else set(excluded)
     elif exclude or exclude_file or allow or allow_file:
         raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
     elif left_out:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
-from softdraw._base.labels import Labels, in_query_order, labels_of
+from softdraw._base.labels import Labels, in_dimension_order, in_query_order, labels_of
 from softdraw._base.seeds import is_per_query, stream_keys
 from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
@@ -125,6 +125,8 @@ class Arguments:
         if not conditions.keys() <= _DEFAULTS.keys():
             unknown = next(name for name in conditions if name not in _DEFAULTS)
             raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
+        if type(theta) is not np.ndarray:
+            theta = in_dimension_order(theta, "theta", space.dimension_names)
         thetas, single = as_queries(theta, space.width)
         labels = None if single else labels_of(theta)
         seeded = seed is not None

@@ -102,6 +102,13 @@ class Catalogue:
         return self.base.digest + (0 if self.changes is None else self.changes.digest)
 
     @property
+    def dimension_names(self) -> tuple[str, ...] | None:
+        return self.base.dimension_names
+
+    def with_dimension_names(self, names: tuple[str, ...] | None) -> "Catalogue":
+        return replace(self, base=replace(self.base, dimension_names=names))
+
+    @property
     def columns_moved(self) -> bool:
         return len(self) in self.stale_sizes
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids, join_ids
-from softdraw._base.labels import rows_in_id_order
+from softdraw._base.labels import in_dimension_order, rows_in_id_order
 from softdraw._base.memory import require_memory
 from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
@@ -84,7 +84,8 @@ def compact(catalogue: Catalogue) -> Catalogue:
     own_bias = read_only(bias) if bias.any() else None
     base = IndexedRows.build(checked, own_bias, ids, norm, old.requested, old.context, old.query_moments)
     base.remember_digest(catalogue.digest)
-    return Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
+    compacted = Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
+    return compacted.with_dimension_names(old.dimension_names)
 
 
 def with_rows(
@@ -164,7 +165,7 @@ def _unchanged(catalogue: Catalogue, features: Any) -> Catalogue:
 
 
 def _features(catalogue: Catalogue, features: Any, n_ids: int, single: bool) -> tuple[Float32, float]:
-    given = as_real(features, "features")
+    given = as_real(in_dimension_order(features, "features", catalogue.dimension_names), "features")
     given = np.atleast_2d(given) if single else given
     rows, norm = checked_features(given, "features", width=catalogue.width, others=catalogue.base.features)
     if len(rows) != n_ids:

@@ -41,6 +41,9 @@ class ItemSpace(Protocol):
     def width(self) -> int: ...
 
     @property
+    def dimension_names(self) -> tuple[str, ...] | None: ...
+
+    @property
     def columns_moved(self) -> bool:
         """Whether the model once had this many items in another order, for which a mask may have been made."""
 

@@ -52,6 +52,8 @@ class IndexedRows:
         Those of the typical queries, if any were given. `context` has stand-ins for the queries themselves.
     shift
         The engine takes this from every bias.
+    dimension_names
+        Those of the features' columns, if they came as a table. Queries in a table are matched to them.
     """
 
     features: Float32
@@ -66,6 +68,7 @@ class IndexedRows:
     bounds: Bounds
     shift: float
     build_seconds: float
+    dimension_names: tuple[str, ...] | None = None
     _solvers: dict[str, Solver] = field(default_factory=dict)
     _digest: list[int] = field(default_factory=list)
 

@@ -1,5 +1,6 @@
 """`LogLinear`, the softmax model over an indexed catalogue."""
 
+import dataclasses
 import functools
 import os
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.ids import IdTable
-from softdraw._base.labels import rows_in_id_order
+from softdraw._base.labels import dimension_names, in_dimension_order, rows_in_id_order
 from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
@@ -111,16 +112,19 @@ class LogLinear(FilterableModel):
         features, bias = rows_in_id_order(ids, features, bias)
         matrix, max_norm = checked_features(features, "features", copy=as_copy(copy))
         n_rows, width = matrix.shape
+        names = dimension_names(features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)
         table = IdTable.checked(ids, n_rows)
         moments = None
         if typical_queries is not None:
+            typical_queries = in_dimension_order(typical_queries, "typical_queries", names)
             typical = as_queries(typical_queries, width, "typical_queries")[0].astype(np.float32)
             moments = QueryMoments.of(as_features(typical, "typical_queries"))
         context = BuildContext(
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
         catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments))
+        catalogue = catalogue.with_dimension_names(names)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
         self._start(Snapshot.of(catalogue, None, context.threads))
 
@@ -211,7 +215,8 @@ class LogLinear(FilterableModel):
         Parameters
         ----------
         queries
-            Shape (B, d). A few hundred suit the default limits, and too few to check the limits are an error.
+            Shape (B, d). A few hundred suit the default limits, and too few to check the limits leave the model
+            untuned, with a warning. On an approximate backend they are an error.
         max_tv
             The limit on the mean total variation from the softmax. If no settings keep to the limits, that is an error.
         temperature
@@ -334,6 +339,12 @@ class LogLinear(FilterableModel):
 def snapshot_of(model: LogLinear) -> Snapshot:
     """Return a model's present state, which its later changes do not reach."""
     return Snapshot(model._shared.catalogue, model._settings, model._execution)
+
+
+def with_dimension_names(model: LogLinear, names: tuple[str, ...] | None) -> LogLinear:
+    """Return a copy of a model that knows the names of its features' columns, as one built from a DataFrame does."""
+    snapshot = snapshot_of(model)
+    return model_of(dataclasses.replace(snapshot, catalogue=snapshot.catalogue.with_dimension_names(names)))
 
 
 def model_of(snapshot: Snapshot, kind: type[LogLinear] = LogLinear) -> LogLinear:

@@ -34,6 +34,7 @@ _FIELDS = {
 _OPTIONAL_FIELDS = (
     {"settings": Field(dict)},
     {"fingerprint": Field(str)},
+    {"dimension_names": Field(list)},
     {"earlier_sizes": Field(list), "stale_sizes": Field(list)},
     {"columns_moved": Field(bool)},  # format 2
     {"n_added": Field(int), "added_max_norm": Field(float)},
@@ -68,6 +69,7 @@ def parts_of(catalogue: Catalogue, settings: dict[str, Any] | None) -> Parts:
         "fingerprint": catalogue.fingerprint,
         "earlier_sizes": sorted(catalogue.earlier_sizes),
         "stale_sizes": sorted(catalogue.stale_sizes),
+        **({"dimension_names": list(base.dimension_names)} if base.dimension_names else {}),
         **({"settings": settings} if settings else {}),
     }
     if moments is not None:
@@ -109,6 +111,7 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         bounds=bounds,
         shift=shift,
         build_seconds=record["build_seconds"],
+        dimension_names=_dimension_names(record, arrays.folder / RECORD),
     )
     try:
         base.bounds_for(record.get("settings"))
@@ -136,6 +139,13 @@ def _typical_queries(record: Record, arrays: StoredArrays) -> tuple[QueryMoments
         return QueryMoments.of(rows), rows
     moments = QueryMoments(n_queries, rows)
     return moments, moments.stand_ins()
+
+
+def _dimension_names(record: Record, path: Path) -> tuple[str, ...] | None:
+    names = record.get("dimension_names")
+    if names is not None and (len(names) != record["width"] or not all(type(name) is str for name in names)):
+        raise wrong_field("dimension_names", path)
+    return None if names is None else tuple(names)
 
 
 def _sizes(record: Record, path: Path) -> tuple[frozenset[int], frozenset[int]]:

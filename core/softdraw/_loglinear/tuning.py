@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,10 +41,14 @@ def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temper
     candidates = [snapshot.with_settings(one) for one in (None, *base.bounds.settings())]
     bounds = [base.bounds.with_settings(one.settings) if one.settings else base.bounds for one in candidates]
     if len(thetas) < limits.queries_needed and any(one.guarantee == "approximate" for one in bounds):
-        raise InputError(
+        shortage = (
             f"{len(thetas)} queries are too few to be sure of {limits} on others: give at least "
             f"{limits.queries_needed:,}, or allow more"
         )
+        if base.bounds.guarantee == "approximate":
+            raise InputError(shortage)
+        warnings.warn(f"kept the {base.bounds.guarantee} settings, since {shortage}", stacklevel=3)
+        return None
     judge = _Judge(requests_for(candidates[:1], thetas, temperature)[0], limits)
     draws = [functools.partial(candidate.sample, temperature=temperature) for candidate in candidates]
     errors, seconds, n_slower = dict[int, float](), dict[int, float](), 0

@@ -25,6 +25,7 @@ class ShardedCatalogue:
     """
 
     columns_moved = False  # the items never change
+    dimension_names = None
 
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)
