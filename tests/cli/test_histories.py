@@ -26,6 +26,8 @@ from softdraw._files.read import read_pairs
 JOB = "sample items.csv --queries users.csv --slate -n 4 --short pad"
 # Users and items share their ids, so that reading the columns backwards gives another answer and no error.
 SEEN = {"0": set(), "1": {"2", "3"}, "2": {"0"}, "3": set()}
+SERIES = ",0\n1,2\n1,3\n2,0\n"
+ONE_PAIR = "user_id,item_id\n1,2\n"
 
 
 @pytest.fixture(autouse=True)
@@ -264,7 +266,7 @@ def test_our_own_output_is_read_back_with_the_same_ids(suffix):
 def test_any_ids_survive_csv(ids):
     with Path("log.csv").open("w", encoding="utf-8") as file:
         write_rows(["query", "slot", "id", "logit"], [(f"q{one}", 0, one, 0.5) for one in ids], "csv", file)
-    (pairs,) = read_pairs("log.csv", ReadOptions(of_ids="pairs"))
+    (pairs,) = read_pairs("log.csv", ReadOptions(of_ids="pairs"), lambda texts: np.zeros(len(texts), bool))
     assert (pairs.queries.tolist(), pairs.items.tolist()) == ([f"q{one}" for one in ids], ids)
 
 
@@ -341,3 +343,58 @@ def test_a_doubtful_list_of_ids_names_a_flag_that_settles_it(flag, name, content
     Path(name).write_bytes(content)
     assert option.split()[0] in refusal(f"{JOB} {flag} {name}")
     assert set(column(records(f"{JOB} {flag} {name} {option}"), "id")) == due
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# item_id,user_id\n2,1\n3,1\n0,2\n",
+        "# item_id user_id\n2 1\n3 1\n0 2\n",
+        'user_id,seen\n1,"2,3"\n2,0\n',
+        "user_id,purchases\n1,2|3|99\n2,0\n",
+        "1\t2 3\n2\t0\n",
+        'user_id,array_agg\n1,"{2,3}"\n2,{0}\n3,{}\n',
+    ],
+)
+def test_no_seen_item_is_lost_among_the_unknown_ones(content):
+    assert left_out(f"{pairs_file(content)} --unknown ignore") == SEEN
+
+
+def test_a_cell_is_one_item_if_the_model_has_it_and_otherwise_a_list():
+    Path("items.csv").write_text("id,x\ngreen tea,0.5\ngreen,0.5\ntea,0.5\njam,0.5\n")
+    for content, served in [
+        ("user_id,products\n1,green tea\n", {"green", "tea", "jam"}),
+        ('user_id,seen\n1,"[tea, jam]"\n', {"green tea", "green"}),
+    ]:
+        rows = records(f"{JOB} {pairs_file(content)}")
+        assert {row["id"] for row in rows if row["query"] == "1"} == served
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("order_id,product_id,quantity\n1,2,1\n", "--pairs-columns"),
+        ("id,product_id,rating\n1,2,5\n", "--pairs-columns"),
+        ("user_id,n_items\n1,2\n", "--pairs-columns"),
+        ("user_id,age\n1,2\n", "--pairs-columns"),
+        ('{"user_id":1,"items":2,"history":[2,3]}\n', "--pairs-columns"),
+        ('user_id,items\n1,"{2: 1, 3: 0}"\n', "is a dict"),
+    ],
+)
+def test_a_column_that_may_not_hold_the_ids_is_not_taken_for_them(content, cause):
+    assert cause in refusal(f"{JOB} --unknown ignore {pairs_file(content)}")
+
+
+def test_positions_choose_the_columns_of_a_series():
+    assert left_out(f"{pairs_file(SERIES)} --pairs-columns 0,1") == SEEN
+
+
+@pytest.mark.parametrize("flag", ["--exclude-pairs", "--exclude-file", "--queries"])
+def test_a_second_file_does_not_replace_the_first(flag):
+    assert f"{flag} takes one file" in refusal(f"{JOB} {flag} users.csv {flag} items.csv")
+
+
+def test_a_query_matches_without_its_leading_zeros_beside_others_that_are_words():
+    Path("users.csv").write_text("id,x\n001,0.5\nguest,0.5\n")
+    rows = records(f"{JOB} {pairs_file(ONE_PAIR)}")
+    assert {row["id"] for row in rows if row["query"] == "001"} == {"0", "1", "3"}

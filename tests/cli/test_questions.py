@@ -107,11 +107,11 @@ def test_approximate_draws_have_no_propensities(tmp_path):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """The keyword arguments of every LogLinear that is built."""
+    """The arguments of every LogLinear that is built."""
     calls, build = [], softdraw.LogLinear.__init__
 
     def noted(self, features, **given):
-        calls.append(given)
+        calls.append(given | {"features": features})
         build(self, features, **given)
 
     monkeypatch.setattr(softdraw.LogLinear, "__init__", noted)

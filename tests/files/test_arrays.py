@@ -80,7 +80,8 @@ def test_other_arrays_give_ids_and_bias(write):
     vectors = read_vectors(path, "items", bias_column="prior")
     assert vectors.ids.tolist() == WORDS.tolist()
     assert vectors.bias.tolist() == [0, 0.1, 0.2, 0.3, 0.4]
-    assert read_vectors(path, "items", id_column="codes").ids[-1] == 2**62 + 4
+    with pytest.warns(UserWarning, match="did not use 'prior'"):
+        assert read_vectors(path, "items", id_column="codes").ids[-1] == 2**62 + 4
     assert read_vectors(path, "users").ids.tolist() == [0, 1]
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save_file
 
-from softdraw import LogLinear, read_vectors
+from softdraw import LogLinear, SoftdrawError, read_vectors
 
 MATRIX = np.float32([[0.5, -1.25], [1.5, 2.25], [0.25, 3.5]])
 BIAS = [0.0, -np.inf, 0.5]
@@ -235,3 +235,32 @@ def test_features_are_read_only_and_a_model_borrows_them(write):
     features = read_vectors(write("a 0.5 1.5\n")).features
     assert not features.flags.writeable
     assert np.shares_memory(LogLinear(features).features, features)
+
+
+def test_unused_arrays_with_a_value_for_each_row_are_accounted_for(tmp_path):
+    path = tmp_path / "factors.npz"
+    np.savez(path, X=np.eye(3), movies=[7, 8, 9], bi=[0.5, 0, 0])
+    with pytest.raises(SoftdrawError, match="'movies' may be the ids of 'X'; set id_column"):
+        read_vectors(path)
+    with pytest.warns(UserWarning, match="did not use 'bi'; for a bias, set bias_column"):
+        assert read_vectors(path, id_column="movies").ids.tolist() == [7, 8, 9]
+    np.savez(path, X=np.eye(3), itembias=[0.5, 0, 0])
+    assert read_vectors(path).bias.tolist() == [0.5, 0, 0]
+
+
+@pytest.mark.parametrize("header", ["sku,brand_id", "user,segment_id"])
+def test_another_things_id_does_not_displace_the_rows_own(header, write):
+    with pytest.raises(SoftdrawError, match="may hold the ids; set id_column"):
+        read_vectors(write(f"{header},f0,f1\n7,1,0.5,1.5\n8,2,0.5,2.5\n", "items.csv"))
+
+
+def test_a_warning_names_the_ids_and_an_index_that_was_passed_over(tmp_path):
+    table = pd.DataFrame({"embedding": [[0.5], [1.5], [2.5]], "title": list("abc")}, index=[101, 205, 310])
+    table.to_parquet(tmp_path / "items.parquet")
+    with pytest.warns(UserWarning, match="left out of the vector: '__index_level_0__'.*the ids are 'title'"):
+        read_vectors(tmp_path / "items.parquet")
+
+
+def test_a_bias_stored_as_text_is_not_dropped(write):
+    with pytest.raises(SoftdrawError, match="'bias' holds its numbers as text"):
+        read_vectors(write('{"id": "a", "vector": [0.5], "bias": "-1.5"}\n', "items.jsonl"))

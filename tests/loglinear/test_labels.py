@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -156,3 +157,52 @@ def test_dimensions_go_by_the_names_of_a_frames_columns(tmp_path):
 def test_a_null_among_integer_ids_is_named():
     with pytest.raises(ValueError, match="row 1"):
         softdraw.LogLinear(np.eye(3), ids=pd.Series([1, None, 3], dtype="Int64"))
+
+
+@pytest.mark.parametrize("ids", [TEXT, [3, 1, 0, 2]], ids=str)
+def test_a_mask_goes_by_place_only_in_the_order_of_the_models_own_frame(ids, tmp_path):
+    items = pd.DataFrame({"id": ids, "in_stock": FLAGS}, index=[2, 0, 3, 1])
+    softdraw.LogLinear(np.eye(4), ids=items["id"]).save(tmp_path)
+    model = softdraw.load(tmp_path)
+    assert possible(model, allow=items["in_stock"]) == sorted(ids[2:])
+    with pytest.raises(ValueError, match=r"to_numpy\(\) to go by place"):
+        possible(model, allow=items["in_stock"].iloc[::-1])
+
+
+@pytest.mark.parametrize("index", [["40", "30", "20", "10"], pd.MultiIndex.from_product([[0], NUMBERS[::-1]])], ids=str)
+def test_keys_that_are_no_ids_are_not_taken_by_place(index):
+    with pytest.raises(ValueError, match="neither the items' ids nor the index of the frame"):
+        possible(four(NUMBERS), allow=pd.Series(FLAGS, index))
+    with pytest.raises(ValueError, match="neither the items' ids nor the index of the frame"):
+        four(NUMBERS).update(NUMBERS, bias=pd.Series(1.0, index))
+
+
+def test_ids_that_a_join_made_floats_are_still_ids():
+    assert possible(four(NUMBERS), allow=pd.Series(FLAGS, [40.0, 30.0, 20.0, 10.0])) == [10, 20]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(pd.Index([1, 0], name="user"), [0, 1]), ([7, 3], [3, 9])], ids=str)
+def test_histories_whose_labels_and_places_disagree_are_refused(queries, keys):
+    with pytest.raises(ValueError, match="same labels in different orders"):
+        possible(four(TEXT), pd.DataFrame(np.zeros((2, 4)), queries), exclude=pd.Series([["a"], ["b"]], keys))
+
+
+def test_a_batch_of_new_users_has_no_exclusions_and_ungrouped_pairs_are_refused():
+    theta = pd.DataFrame(np.zeros((2, 4)), pd.Index(["new", "newer"], name="user"))
+    clicks = pd.Series(["a", "b"], pd.Index(["ann", "zoe"], name="user"))
+    assert possible(four(TEXT), theta, exclude=clicks.groupby(level=0).agg(list)) == [TEXT, TEXT]
+    with pytest.raises(ValueError, match=r"groupby\(level=0\)"):
+        possible(four(TEXT), theta.set_axis(clicks.index), allow=clicks)
+
+
+@pytest.mark.parametrize("built_from", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("asked_with", [pd.DataFrame, pl.DataFrame])
+def test_dimensions_go_by_name_in_any_library(built_from, asked_with):
+    model = softdraw.LogLinear(built_from({"x": [1.0, 0], "y": [0.0, 1]}))
+    assert model.top(asked_with({"y": [9.0], "x": [0.0]}), 1).ids == [[1]]
+
+
+def test_an_off_policy_log_in_two_orders_is_refused():
+    log = pd.DataFrame({"reward": np.arange(200) % 2, "logged": 0.5, "target": 0.1 + 0.8 * (np.arange(200) % 2)})
+    with pytest.raises(ValueError, match="rewards and target_prob have the same labels in different orders"):
+        softdraw.off_policy_value(log["reward"], log["logged"], log["target"].sort_values())

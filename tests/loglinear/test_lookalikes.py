@@ -30,6 +30,8 @@ def four(ids="abcd", **arguments):
         ("abcd", {"exclude": ["['a' 'b']", None]}, "literal_eval"),
         ("abcd", {"exclude": ["{a,b}", "c"]}, "literal_eval"),
         ("abcd", {"exclude": ["a|b", "c"]}, "str.split"),
+        ("abcd", {"exclude": [["a|b|gone"], ["c"]]}, "str.split"),
+        (None, {"exclude": pd.Series([2, 3, 3]).value_counts()}, "the ids are its index"),
         ("abcd", {"exclude": ["c", "a b d"]}, "str.split"),
         (None, {"exclude": pd.DataFrame(PAIRS)}, "groupby"),
         (None, {"exclude": pl.DataFrame(PAIRS)}, "groupby"),
@@ -118,3 +120,11 @@ def test_an_approximate_model_gives_no_propensities(kind):
         with pytest.raises(softdraw.SoftdrawError, match="inverse_propensity needs exact or certified draws"):
             one.inverse_propensity(rows[0], [1])
         assert not one.log_prob(rows[0], [1]).served
+
+
+@pytest.mark.parametrize("ids", [{0: True, 1: False}, pd.DataFrame(PAIRS), pd.Series([2, 3, 3]).value_counts()])
+def test_a_lookalike_removes_nothing(ids):
+    model = four(None)
+    with pytest.raises(softdraw.SoftdrawError, match=r"ids (is a dict|is a table|holds counts)"):
+        model.remove(ids)
+    assert len(model) == 4

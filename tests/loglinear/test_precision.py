@@ -16,6 +16,8 @@ BLURRED = {
     "whole seconds": SECONDS.astype(np.int64),
     "five years in seconds": 1.6e9 + 1.5e8 * UNIFORM,
     "some dates missing": np.where(np.arange(5000) % 3, 0.0, SECONDS),
+    "nearly all dates missing": np.where(np.arange(5000) % 500 == 7, SECONDS, 0.0),
+    "recent dates among old ones": np.where(np.arange(5000) % 3, 1.7e9 * UNIFORM, SECONDS),
     "latitudes on one street": 40.7 + 0.002 * UNIFORM,
     "three items": SECONDS[:3],
 }

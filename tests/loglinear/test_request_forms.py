@@ -113,7 +113,7 @@ def test_columns_name_a_matrix_from_before_a_change(tmp_path):
     model.compact()
     model.save(tmp_path)
     for one in (model, softdraw.load(tmp_path)):
-        with pytest.raises(ValueError, match=r"more than one order.*columns="):
+        with pytest.raises(ValueError, match=r"an earlier order.*columns="):
             left(one, exclude=seen)
 
 

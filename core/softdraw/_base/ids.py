@@ -1,6 +1,6 @@
 """The ids of a catalogue's rows, and the way back from an id to its row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ def as_ids(values: Any, name: str = "ids", *, padded: bool = False) -> Array:
     """
     if type(values) is np.ndarray and values.dtype == np.int64:
         return values
+    if isinstance(values, Mapping):  # iterating over it gives its keys, whatever their values say
+        raise InputError(f"{name} is a dict, whose values would be ignored: give a list of the ids that you mean")
+    refuse_counts(values, name)
     if isinstance(values, str):
         ids = np.empty((), object)
         ids[()] = values
@@ -39,6 +42,12 @@ def as_ids(values: Any, name: str = "ids", *, padded: bool = False) -> Array:
     if kind not in "iu":
         raise InputError(f"{name} must hold strings or integers, not {ids.dtype}")
     return ids.astype(np.uint64 if kind == "u" and int(ids.max()) >= 2**63 else np.int64, copy=False)
+
+
+def refuse_counts(values: Any, name: str) -> None:
+    """Refuse what pandas' `value_counts` gives, whose numbers would be taken for ids."""
+    if hasattr(values, "value_counts") and getattr(values, "name", None) == "count":
+        raise InputError(f"{name} holds counts, as from value_counts(): the ids are its index")
 
 
 def padding(id_type: np.dtype[Any]) -> int | None:

@@ -1,13 +1,16 @@
 """Decide whether the entries of a pandas Series or DataFrame go by their labels or by their places.
 
-An index of text, or one with a name, was set on purpose. Unnamed integers may be ids too, but they may also be the row
-numbers that pandas gives a frame, and keeps through sorting and filtering. Where both readings are possible and they
-disagree, the answer is an error. pandas is never imported here: without it, nothing has labels.
+There are two kinds of labels. *Keys* are text, or have a name: someone set them on purpose. *Plain integers* have no
+name. They may be ids too, but they may also be the row numbers that pandas gives a frame, and keeps through sorting and
+filtering. Where two readings are possible and they disagree, the answer is an error.
+
+pandas is never imported here: without it, nothing has labels.
 """
 
+import hashlib
 import sys
 from collections.abc import Callable, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +24,49 @@ FindPositions = Callable[[Array], Int64]
 """Gives the position of each id among some items, or −1."""
 
 
+class SourceFrame(NamedTuple):
+    """What a model remembers of the table that it was built from.
+
+    Attributes
+    ----------
+    index_digest
+        A hash of the table's pandas index, by which its other columns are recognised.
+    dimension_names
+        The names of the features' columns, if there was one for each dimension.
+    """
+
+    index_digest: str | None = None
+    dimension_names: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, ids: Any, features: Any, width: int) -> "SourceFrame":
+        labels = labels_of(features) if labels_of(ids) is None else labels_of(ids)
+        names = _column_names(features)
+        are_dimensions = names is not None and len(set(names)) == len(names) == width
+        return cls(None if labels is None else _digest(labels), names if are_dimensions else None)
+
+    def has_index(self, labels: Labels) -> bool:
+        return self.index_digest is not None and self.index_digest == _digest(labels)
+
+
 def labels_of(values: Any) -> Labels:
     pandas = sys.modules.get("pandas")
     return values.index if pandas is not None and isinstance(values, pandas.Series | pandas.DataFrame) else None
 
 
+def are_plain_integers(labels: Labels) -> bool:
+    return labels.name is None and labels.dtype.kind in "iu"
+
+
+def is_default_index(labels: Labels) -> bool:
+    """Say whether the labels are the 0, 1, 2, … that pandas gives a new Series."""
+    return _are_row_numbers(labels) and labels.is_monotonic_increasing
+
+
 def label_ids(labels: Labels) -> Array | None:
     """Return the labels as `as_ids` would; None if they cannot be ids, as dates cannot."""
+    if labels.dtype.kind == "f" and (labels % 1 == 0).all():  # integers become floats in a join
+        labels = labels.astype(np.int64)
     try:
         return as_ids(labels)
     except InputError:
@@ -35,25 +74,24 @@ def label_ids(labels: Labels) -> Array | None:
 
 
 def item_positions(labels: Labels, name: str, n_items: int, find: FindPositions) -> Int64 | None:
-    """Return the position of the item that each label names, or −1. None means that the entries go by place."""
-    ids = None if labels is None else label_ids(labels)
+    """Return the position of the item that each label names, or −1; None if the labels are not these items' ids."""
+    ids = label_ids(labels)
     if ids is None or not len(ids):
         return None
-    is_whole = len(ids) == n_items
-    is_numbering = _is_numbering(labels)
-    # Row numbers can also be the ids only if those run from 0 to n − 1, which two lookups usually rule out.
-    if is_numbering and (not is_whole or find(np.array([0, n_items - 1])).min() < 0):
+    has_one_for_each = len(ids) == n_items
+    are_row_numbers = _are_row_numbers(labels)
+    # Row numbers can be the ids only if those too run from 0 to n − 1, which two lookups usually rule out.
+    if are_row_numbers and (not has_one_for_each or find(np.array([0, n_items - 1])).min() < 0):
         return None
     positions = find(ids)
     is_id = positions >= 0
-    if not is_id.any() or (is_numbering and not is_id.all()):
+    if not is_id.any() or (are_row_numbers and not is_id.all()):
         return None
-    if np.array_equal(positions, np.arange(n_items)):  # labels and places agree
-        return None if is_numbering else positions
-    if may_be_row_numbers(labels):
-        if is_whole:
-            is_ambiguous = is_numbering or not is_id.all()
-        else:
+    agrees_with_places = np.array_equal(positions, np.arange(n_items))
+    if are_plain_integers(labels) and not agrees_with_places:
+        if has_one_for_each:
+            is_ambiguous = are_row_numbers or not is_id.all()
+        else:  # perhaps the rows that a filter left of a frame with one for each item
             is_ambiguous = ids.min() >= 0 and ids.max() < n_items and not np.array_equal(positions, ids)
         if is_ambiguous:
             raise InputError(
@@ -64,25 +102,12 @@ def item_positions(labels: Labels, name: str, n_items: int, find: FindPositions)
     return positions
 
 
-def places_beside(labels: Labels, name: str, reference: Labels, reference_name: str) -> Int64 | None:
-    """Return the place in `labels` of each row of another argument, or −1. None means that the entries go by place."""
-    if labels is None or reference is None:
-        return None
-    if labels.equals(reference):
-        return None
-    if _is_numbering(labels) and labels.is_monotonic_increasing and not may_be_row_numbers(reference):
-        return None
-    if may_be_row_numbers(labels) and may_be_row_numbers(reference):
-        if len(labels) == len(reference) and labels.isin(reference).all():
-            raise InputError(
-                f"{name} and {reference_name} have the same labels in different orders: pass "
-                f"{name}.reindex({reference_name}.index) to go by label, or {name}.to_numpy() to go by place"
-            )
-        return None
-    if may_be_row_numbers(reference) or not reference.isin(labels).any():
-        return None
-    _require_distinct(labels, name)
-    return np.asarray(labels.get_indexer(reference), np.int64)
+def not_ids(labels: Labels, name: str) -> InputError:
+    """Return the error for labels that are no ids, and that give cause to doubt the order of their entries."""
+    return InputError(
+        f"{name} has labels, such as {labels[:1].tolist()[0]!r}, that are neither the items' ids nor the index of the "
+        f"frame that they came from: give it the ids as its index, or pass {name}.to_numpy() to go by place"
+    )
 
 
 def rows_in_id_order(ids: Any, features: Any, bias: Any) -> tuple[Any, Any]:
@@ -95,37 +120,12 @@ def rows_in_id_order(ids: Any, features: Any, bias: Any) -> tuple[Any, Any]:
     else:
         values = np.atleast_1d(as_ids(ids))
         table = IdTable.checked(values, len(values))
-    # The features define the rows, so labels of theirs that may just count the rows say nothing.
-    if ids is not None and feature_labels is not None and not _may_count(feature_labels, table):
+    # The features define the rows, so they are reordered only if their labels are surely the ids.
+    if ids is not None and feature_labels is not None and _are_surely_ids(feature_labels, table):
         features = _in_table_order(features, "features", table, labels_of(ids), "ids")
     if labels_of(ids) is not None:
         return features, _in_table_order(bias, "bias", table, labels_of(ids), "ids")
     return features, _in_table_order(bias, "bias", table, labels_of(features), "features")
-
-
-def _may_count(labels: Labels, table: IdTable) -> bool:
-    if not may_be_row_numbers(labels):
-        return False
-    return _is_numbering(labels) or bool(np.count_nonzero(table.find(as_ids(labels)) >= 0) < table.n_rows)
-
-
-def _in_table_order(values: Any, name: str, table: IdTable, reference: Labels, reference_name: str) -> Any:
-    """Order an argument like the ids in `table`. `reference` are the labels of an argument that is in that order."""
-    labels = labels_of(values)
-    if labels is None or (reference is not None and labels.equals(reference)):  # the columns of one frame
-        return values
-    positions = item_positions(labels, name, table.n_rows, table.find)
-    if positions is None:
-        places = places_beside(labels, name, reference, reference_name)
-    else:
-        places = np.full(table.n_rows, -1)
-        places[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
-    if places is None or np.array_equal(places, np.arange(len(labels))):
-        return values
-    if places.min(initial=0) < 0:
-        missing = table.take(np.flatnonzero(places < 0)).item(0)
-        raise InputError(f"{name} goes by its labels, but has no entry for the item {missing!r}")
-    return values.iloc[places]
 
 
 def in_query_order(values: Any, name: str, n_queries: int, queries: Labels, *, may_lack: bool = False) -> Any:
@@ -137,21 +137,19 @@ def in_query_order(values: Any, name: str, n_queries: int, queries: Labels, *, m
     if labels is None or (queries is None and n_queries == 1):
         return values
     if queries is None:
-        # The only labels that an array's rows have are their numbers.
-        is_matched = np.array_equal(labels, np.arange(n_queries))
-        is_matched |= may_be_row_numbers(labels) and not _is_numbering(labels)
-        places = None
-    else:
-        places = places_beside(labels, name, queries, "theta")
-        is_same_frame = labels.equals(queries) and not may_be_row_numbers(queries)
-        is_matched = places is not None or is_same_frame or may_be_row_numbers(labels)
-    if not is_matched:
-        raise InputError(
-            f"{name} has labels, such as {labels[:1].tolist()}, but theta does not have those labels: give theta the "
-            f"same index, or put {name} in theta's order and pass {name}.to_numpy()"
-        )
+        # An array's rows have no labels but their numbers. A slice of a frame has others, and goes by place.
+        is_slice = are_plain_integers(labels) and not _are_row_numbers(labels)
+        if is_slice or np.array_equal(labels, np.arange(n_queries)):
+            return values
+        raise _unmatched(labels, name)
+    places = places_beside(labels, name, queries, "theta")
     if places is None:
-        return values
+        has_same_keys = labels.equals(queries) and not are_plain_integers(queries)
+        if has_same_keys or are_plain_integers(labels):
+            return values
+        if labels.name is None or labels.name != queries.name or labels.dtype.kind != queries.dtype.kind:
+            raise _unmatched(labels, name)
+        places = np.full(n_queries, -1)  # the same kind of key, but none of these queries has an entry
     if places.min(initial=0) >= 0:
         return values.iloc[places]
     if not may_lack or values.ndim > 1:
@@ -159,39 +157,105 @@ def in_query_order(values: Any, name: str, n_queries: int, queries: Labels, *, m
     return [None if place < 0 else values.iloc[place] for place in places]
 
 
-def dimension_names(features: Any, width: int) -> tuple[str, ...] | None:
-    """Return the names of a DataFrame's columns, if it has a different one for each dimension."""
-    if labels_of(features) is None or features.ndim != 2:
+def places_beside(labels: Labels, name: str, other: Labels, other_name: str) -> Int64 | None:
+    """Match one argument's labels to another's. Return the place in `labels` of each of `other`, or −1.
+
+    Return None if there is nothing to reorder: the labels are the same, or have nothing to do with each other.
+    """
+    if other is None or labels.equals(other) or not other.isin(labels).any():
         return None
-    names = tuple(features.columns)
-    return names if len(set(names)) == len(names) == width and all(type(name) is str for name in names) else None
+    if is_default_index(labels) and not (len(labels) == len(other) and other.isin(labels).all()):
+        return None
+    if are_plain_integers(labels) and (are_plain_integers(other) or is_default_index(labels)):
+        raise InputError(
+            f"{name} and {other_name} have the same labels in different orders: pass "
+            f"{name}.reindex({other_name}.index).to_numpy() to go by label, or {name}.to_numpy() to go by place"
+        )
+    if are_plain_integers(other):
+        return None
+    _require_distinct(labels, name)
+    return np.asarray(labels.get_indexer(other), np.int64)
 
 
 def in_dimension_order(values: Any, name: str, names: tuple[str, ...] | None) -> Any:
-    """Return vectors in a DataFrame, or one in a Series, with their dimensions in the order of the model's `names`."""
-    if names is None or labels_of(values) is None:
+    """Return vectors in a table, or one in a Series, with their dimensions in the order of the model's `names`."""
+    if names is None:
         return values
-    own = list(values.columns if values.ndim == 2 else values.index)
-    if len(own) != len(names) or (values.ndim == 1 and values.dtype == object and np.ndim(values.iloc[0])):
+    own = _column_names(values)
+    is_series = labels_of(values) is not None and values.ndim == 1
+    if is_series and len(values) and np.ndim(values.iloc[0]) == 0:  # one vector, and not a column of them
+        own = tuple(values.index)
+    if own is None or len(own) != len(names):
         return values
     if set(own) == set(names):
-        return values[list(names)]
+        return values.select(list(names)) if labels_of(values) is None else values[list(names)]
     for given, due in zip(own, names, strict=True):
         if given != due and given in names:
             raise InputError(
                 f"{name} has {given!r} where the model's features had {due!r}: give it the same columns, or pass "
-                f"{name}.to_numpy() to go by place"
+                f"np.asarray({name}) to go by place"
             )
     return values
 
 
-def may_be_row_numbers(labels: Labels) -> bool:
-    return labels.name is None and labels.dtype.kind in "iu"
+def _in_table_order(values: Any, name: str, table: IdTable, other: Labels, other_name: str) -> Any:
+    """Order an argument like the ids in `table`. `other` are the labels of an argument that is in that order."""
+    labels = labels_of(values)
+    if labels is None or (other is not None and labels.equals(other)):  # columns of one frame
+        return values
+    positions = item_positions(labels, name, table.n_rows, table.find)
+    if positions is not None:
+        places = np.full(table.n_rows, -1)
+        places[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+    elif (matched := places_beside(labels, name, other, other_name)) is not None:
+        places = matched
+    elif are_plain_integers(labels) or table.values is None:
+        return values
+    else:
+        raise not_ids(labels, name)
+    if np.array_equal(places, np.arange(len(labels))):
+        return values
+    if places.min(initial=0) < 0:
+        missing = table.take(np.flatnonzero(places < 0)).item(0)
+        raise InputError(f"{name} goes by its labels, but has no entry for the item {missing!r}")
+    return values.iloc[places]
 
 
-def _is_numbering(labels: Labels) -> bool:
-    """Say whether unnamed labels are 0 to n − 1, in any order."""
-    return may_be_row_numbers(labels) and labels.is_unique and labels.min() == 0 and labels.max() == len(labels) - 1
+def _are_surely_ids(labels: Labels, table: IdTable) -> bool:
+    ids = label_ids(labels)
+    if ids is None or _are_row_numbers(labels):
+        return False
+    n_found = np.count_nonzero(table.find(ids) >= 0)
+    # Some keys that are ids show that all are meant to be, and a missing one is then reported.
+    return bool(n_found >= table.n_rows if are_plain_integers(labels) else n_found)
+
+
+def _are_row_numbers(labels: Labels) -> bool:
+    """Say whether the labels are the plain integers 0 to n − 1, in any order."""
+    return are_plain_integers(labels) and labels.is_unique and labels.min() == 0 and labels.max() == len(labels) - 1
+
+
+def _column_names(table: Any) -> tuple[str, ...] | None:
+    """Return the names of the columns of a pandas, polars or Arrow table, if they are text."""
+    if not hasattr(type(table), "columns"):  # not the table itself: a Series has its labels as attributes
+        return None
+    names = table.column_names if hasattr(type(table), "column_names") else table.columns
+    return tuple(names) if all(type(name) is str for name in names) else None
+
+
+def _digest(labels: Labels) -> str:
+    if is_default_index(labels):
+        return "default"
+    hashes = sys.modules["pandas"].util.hash_pandas_object(labels).to_numpy()
+    return hashlib.blake2b(hashes.tobytes(), digest_size=8).hexdigest()
+
+
+def _unmatched(labels: Labels, name: str) -> InputError:
+    return InputError(
+        f"{name} has labels, such as {labels[:1].tolist()[0]!r}, but theta does not have an index of such keys: give "
+        f'it one, as theta.set_axis(pd.Index(user_ids, name="user_id")) does, or put {name} in its order and pass '
+        f"{name}.to_numpy()"
+    )
 
 
 def _require_distinct(labels: Labels, name: str) -> None:

@@ -24,7 +24,10 @@ def sealed(array: Array) -> Array:
 
 
 def can_change(array: Array) -> bool:
-    """Say whether an array's memory is anything but `sealed` or a read-only map of a file."""
+    """Say whether an array's memory is anything but `sealed` or a read-only map of a file.
+
+    A mapped file can be overwritten, but it may be too large to copy, so its owner must leave it alone.
+    """
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj

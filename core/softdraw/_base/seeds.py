@@ -49,7 +49,7 @@ def query_key(key: int, theta: Float64, distribution: bytes) -> int:
 
     With the same noise, two queries would favour the same items, and a second page would be skewed by the first.
     """
-    # In float32, so that a θ which was logged in that type replays its draw. Adding 0 turns −0.0 into 0.0.
+    # In float32, so that the noise does not depend on θ's type. Adding 0 turns −0.0 into 0.0.
     content = (theta.astype(np.float32) + np.float32(0)).tobytes() + distribution
     return int.from_bytes(hashlib.blake2b(content, key=key.to_bytes(8, "little"), digest_size=8).digest(), "little")
 

@@ -11,7 +11,7 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.memory import require_memory
 from softdraw._base.ownership import must_copy, sealed
-from softdraw._base.precision import require_float32_precision
+from softdraw._base.precision import PrecisionCheck
 from softdraw._base.types import Array, Float32, Float64
 
 # Beyond this a float32 inner product can overflow, which ends the process in some search libraries.
@@ -100,7 +100,9 @@ def checked_features(
                 row = rows.start + int(np.argmin(squares <= MAX_NORM**2))
                 raise InputError(f"{name} row {row} {_fault(source[row])}")
             longest = max(longest, float(squares.max()))
-    require_float32_precision(source, name, others)
+    precision = PrecisionCheck()
+    precision.add(source)
+    precision.require_precision(name, others)
     if longest < 1e-30:  # the squares may have underflowed
         longest = max(float(matrix.max()), -float(matrix.min())) ** 2 * matrix.shape[1]
     return read_only(matrix), math.sqrt(longest) * 1.001

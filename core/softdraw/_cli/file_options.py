@@ -39,6 +39,16 @@ _FLAGS: dict[str, dict[str, Any]] = {
 _VECTORS = ReadOptions(flag_prefix="--")
 
 
+def _only_file(_: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    """Refuse a flag that names two files. Click alone would keep the last, and drop the other in silence."""
+    if len(paths) > 1:
+        raise InputError(f"{parameter.opts[0]} takes one file, but was given {len(paths)}: join them first")
+    return paths[0] if paths else None
+
+
+_ONCE: dict[str, Any] = {"multiple": True, "callback": _only_file}
+
+
 @dataclasses.dataclass(frozen=True)
 class IdFile:
     """A list of ids or a table of pairs, and how to read it."""
@@ -163,7 +173,7 @@ def query_options(
         # One line of help stands for them all.
         shown = {"key": f"As --key, for this file. The other reading flags take the prefix --{flag}- too."}
         decorated = _with_flags(run, parameter, defaults, shown)
-        return click.option(f"--{flag}", parameter, metavar="FILE", required=required, help=help)(decorated)
+        return click.option(f"--{flag}", parameter, metavar="FILE", required=required, help=help, **_ONCE)(decorated)
 
     return decorate
 
@@ -185,7 +195,8 @@ def id_file_option(
             values[parameter] = None if values[parameter] is None else IdFile(values[parameter], options)
             return command(*arguments, **values)
 
-        return click.option(flag, parameter, metavar="FILE", help=help)(_with_flags(run, parameter, defaults, shown))
+        decorated = _with_flags(run, parameter, defaults, shown)
+        return click.option(flag, parameter, metavar="FILE", help=help, **_ONCE)(decorated)
 
     return decorate
 

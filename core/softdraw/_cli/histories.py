@@ -22,22 +22,23 @@ _CHECK_COLUMNS = "if the wrong columns were read, set --pairs-columns"
 
 
 class Histories:
-    """The pairs of a file, by query. `labels` are the ids of the first queries, which show how all are written."""
+    """The pairs of a file, by query. `labels` are the ids of the first batch of queries."""
 
     def __init__(self, database: sqlite3.Connection, file: IdFile, finder: ItemFinder, labels: list[Any]) -> None:
         self._database = database
         self._path = file.path
         self._finder = finder
         self._are_integers = not isinstance(labels[0], str)
-        # Then "007" and 7 are one query. Not so if the queries themselves have both.
-        numbers = {int(one) for one in labels if WHOLE_NUMBER.fullmatch(str(one))}
-        self._are_numbers = len(numbers) == len(set(labels))
+        # "007" and 7 are one query, unless the queries themselves have two spellings of one number.
+        spellings = {str(one) for one in labels if WHOLE_NUMBER.fullmatch(str(one))}
+        self._drops_zeros = len({int(one) for one in spellings}) == len(spellings)
+        self._are_numbers = len(spellings) == len(set(labels)) and self._drops_zeros
         database.execute("PRAGMA journal_mode = OFF")
         # The row of an item that the model lacks is −1.
         database.execute("CREATE TABLE pairs (query BLOB, row INTEGER)")
         database.execute("CREATE TABLE asked (query BLOB PRIMARY KEY, spelling TEXT) WITHOUT ROWID")
         with progress(range(0), "Reading pairs", unit="pair", unit_scale=True) as bar:
-            for pairs in read_pairs(file.path, file.options):
+            for pairs in read_pairs(file.path, file.options, finder.are_items):
                 queries = pairs.queries.tolist()
                 keys = {query: self._key(self._checked(query)) for query in dict.fromkeys(queries)}
                 rows = finder.rows(pairs.items).tolist()
@@ -46,7 +47,7 @@ class Histories:
             bar.set_description("Grouping pairs")
             database.execute("CREATE INDEX by_query ON pairs (query, row)")
 
-    def require_matches(self, labels: Iterable[Array]) -> None:
+    def require_matches(self, label_batches: Iterable[Array]) -> None:
         """Refuse pairs that would leave out nothing, given the ids of all the queries: that is a failed export."""
         finder = self._finder
         if not finder.n_given:
@@ -54,14 +55,14 @@ class Histories:
         if finder.n_unknown == finder.n_given:
             cause = f"none of its items is in the model, such as {finder.first_unknown!r}"
             raise InputError(f"{self._path}: {cause}; {_CHECK_COLUMNS}")
-        if not any(self._rows(query) for batch in labels for query in batch.tolist()):
+        if not any(self._rows(query) for batch in label_batches for query in batch.tolist()):
             (first,) = self._database.execute("SELECT query FROM pairs").fetchone()
             cause = f"none of its query ids is in --queries, such as {_shown(first)}"
             raise InputError(f"{self._path}: {cause}; {_CHECK_COLUMNS}")
         finder.warn()
 
     def of(self, query: Any) -> Array:
-        """Return the ids of a query's items, each once."""
+        """Return the ids of a query's items, each once, and note that the query was asked about."""
         rows = np.array(self._rows(query), np.int64)
         if len(rows):
             key = self._key(query)
@@ -97,7 +98,7 @@ class Histories:
     def _key(self, query: Any) -> bytes:
         """Return one spelling for 7, "7", "7.0" and " 7", and one for the ways to write an accent."""
         text = tidy(str(query))
-        if self._are_numbers and WHOLE_NUMBER.fullmatch(text):
+        if self._drops_zeros and WHOLE_NUMBER.fullmatch(text):
             text = str(int(text))
         return unicodedata.normalize("NFC", text).encode(errors="surrogatepass")
 

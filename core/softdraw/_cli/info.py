@@ -42,7 +42,11 @@ def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
         if verify:
             verify_contents(manifest, everything=True)
         sizes = {name: described["bytes"] for name, described in manifest.files.items()}
-        facts = {name: value for name, value in record.items() if not name.endswith(("max_norm", "_sizes", "_names"))}
+        facts = {
+            name: value
+            for name, value in record.items()
+            if not name.endswith(("max_norm", "_sizes", "_names", "_digest"))
+        }
         return facts | {
             "guarantee": record.get("guarantee", "approximate"),
             "format": manifest.format,

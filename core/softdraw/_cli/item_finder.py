@@ -71,6 +71,14 @@ class ItemFinder:
             self._note_unknown(ids[rows < 0])
         return rows
 
+    def are_items(self, texts: list[str]) -> Array:
+        """Mark the texts that name items, without counting or refusing the others."""
+        tidied = [tidy(text) for text in texts]
+        if self._is_text:
+            return np.asarray((self._find_as(str, as_ids(texts)) >= 0) | (self._find_as(str, as_ids(tidied)) >= 0))
+        # Among integer ids, any whole number names an item, if only one that is gone.
+        return np.array([bool(WHOLE_NUMBER.fullmatch(one)) for one in tidied], bool)
+
     def known(self, given: Array) -> Array:
         """Return a whole list as the model spells it, and warn of any ids that are ignored."""
         rows = self.rows(given)

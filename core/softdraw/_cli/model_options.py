@@ -87,7 +87,7 @@ class ModelSource:
     def dimensions(self) -> tuple[str, ...] | None:
         """The names of the vector's columns, if FILE is or was built from a table with one for each dimension."""
         if isinstance(self._read, LogLinear):
-            return snapshot_of(self._read).catalogue.dimension_names
+            return snapshot_of(self._read).catalogue.source.dimension_names
         return self._read.dimensions if isinstance(self._read, NamedVectors) else None
 
     @cached

@@ -16,6 +16,7 @@ from softdraw._files.names import (
     is_bias_name,
     is_id_name,
     owner,
+    side,
 )
 from softdraw._files.options import ColumnKey
 from softdraw._files.source import Source, listed, quoted
@@ -26,6 +27,7 @@ Kind: TypeAlias = Literal["integer", "number", "list", "text", "empty", "unreada
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?", re.ASCII)
 _NUMERIC = ("integer", "number")
 _LONG_NUMBER = re.compile(r"\d{9,}")
+_DECIMAL = re.compile(r"[-+]?(?:[\d.]+(?:e[-+]?\d+)?|inf)", re.IGNORECASE)
 _COORDINATES = ("x", "y", "z", "w")
 # This many numbered columns are the vector, whatever stands beside them.
 _SURE_FAMILY = 8
@@ -86,6 +88,8 @@ def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
     taken = {id_at, bias_at, *vector}
     free = [at for at, name in enumerate(names) if at not in taken and (name or kinds[at] != "empty")]
     biases = [at for at in free if is_bias_name(names[at]) and kinds[at] in (*_NUMERIC, "list", "empty")]
+    if source.options.bias_column is None and not source.options.queries:
+        _refuse_bias_as_text(source, [columns[at] for at in free])
     free = [at for at in free if at not in biases]
     if source.options.id_column is None:
         # Text under a name such as "embedding" is no id.
@@ -109,14 +113,19 @@ def account_for(source: Source, columns: Sequence[Column], roles: Roles) -> None
     for at, column in enumerate(columns):
         is_row_label = INDEX_NAME.fullmatch(column.name)
         is_id = is_id_name(column.name) or column.is_index or (is_row_label and not at)
-        if (column.is_index and is_row_label) or (is_id and options.id_column is False):
+        # pandas' unnamed index is mere row numbers if a column is clearly the ids. Beside "title" it may be more.
+        has_clear_id = roles.id is None or is_id_name(columns[roles.id].name) or options.id_column is not None
+        if (column.is_index and is_row_label and has_clear_id) or (is_id and options.id_column is False):
             used.add(at)
         if is_bias_name(column.name) and options.bias_column is False:
             used.add(at)
     left = [at for at in range(len(columns)) if at not in used]
     if left and options.vector_columns is None:
         names = describe([column.name for column in columns], left, len(left))
-        source.warn(f"left out of the vector: {names} (to choose, {source.advice('vector_columns', 'bias_column')})")
+        cause = f"left out of the vector: {names} (to choose, {source.advice('vector_columns', 'bias_column')})"
+        if roles.id is not None and options.id_column is None and any(columns[at].kind != "number" for at in left):
+            cause += f"; the ids are {describe([column.name for column in columns], [roles.id])}"
+        source.warn(cause)
 
 
 def find_id(source: Source, columns: Sequence[Column], free: Sequence[int]) -> int | None:
@@ -128,17 +137,25 @@ def find_id(source: Source, columns: Sequence[Column], free: Sequence[int]) -> i
     texts = [at for at in scalars if kinds[at] == "text" and at not in numbered]
     labels = [at for at in scalars if kinds[at] != "number"]
     named_index = [at for at in labels if columns[at].is_index and not INDEX_NAME.fullmatch(names[at])]
-    for candidates in (
-        [at for at in scalars if PLAIN_ID.fullmatch(names[at])],
-        [at for at in scalars if SUFFIXED_ID.fullmatch(names[at]) or at in named_index],
-        [at for at in labels if ID_WORD.fullmatch(names[at])],
-        [at for at in texts if INDEX_NAME.fullmatch(names[at])],
-        [at for at in labels if names[at].lower() == "name"],
-        [at for at in texts if at == free[0]],
-        [at for at in labels if names[at].lower() == "label"],
-        texts,
-        [at for at in scalars if INDEX_NAME.fullmatch(names[at]) and kinds[at] == "integer"][-1:],
-    ):
+    # "sku" or "product", but not "i" or "u", which may be a dimension.
+    id_words = [at for at in labels if ID_WORD.fullmatch(names[at]) or (side(names[at]) and len(names[at]) > 1)]
+    suffixed = [at for at in scalars if SUFFIXED_ID.fullmatch(names[at]) or at in named_index]
+    if not any(side(names[at]) or at in named_index for at in suffixed):  # brand_id is no surer than sku
+        suffixed += [at for at in id_words if suffixed and at not in suffixed]
+    surest_first = {
+        "id": [at for at in scalars if PLAIN_ID.fullmatch(names[at])],
+        "item_id": suffixed,
+        "sku": id_words,
+        "an index of text": [at for at in texts if INDEX_NAME.fullmatch(names[at])],
+        "name": [at for at in labels if names[at].lower() == "name"],
+        "a first column of text": [at for at in texts if at == free[0]],
+        "label": [at for at in labels if names[at].lower() == "label"],
+        "any text": texts,
+        "an index of numbers": [at for at in scalars if INDEX_NAME.fullmatch(names[at]) and kinds[at] == "integer"][
+            -1:
+        ],
+    }
+    for candidates in surest_first.values():
         if len(candidates) > 1:
             advice = source.advice("id_column", "no_id_column")
             raise source.error(f"any of the columns {describe(names, candidates)} may hold the ids; {advice}")
@@ -160,7 +177,7 @@ def in_model_order(source: Source, names: Sequence[str], vector: list[int]) -> l
     if due:
         are_numbered = all(_is_consecutive(these, list(range(len(these)))) for these in (own, due))
         is_in_doubt = not are_numbered and any(name in due and name != due[at] for at, name in enumerate(own))
-    else:  # an array or a saved index has no names, but y before x is hardly its order
+    else:  # the model has no names, but its own order is hardly y before x
         is_in_doubt = set(own) <= set("xyz") and own != sorted(own)
     if is_in_doubt:
         theirs = listed(map(quoted, due)) or "which have no names"
@@ -186,9 +203,10 @@ def _whole_number_id(source: Source, columns: Sequence[Column], free: list[int],
         values = [at for at in numeric if at in vector and names[at].lower() not in _COORDINATES]
         whole = [at for at in vector if columns[at].kind == "integer"]
         for at in values:
-            stands_out = whole == [at] and (at == free[0] or could_be_ids(columns[at].sample))
-            # Among whole numbers alone, only the first column is suspect.
-            if stands_out or (look_like_ids(columns[at]) and (whole != vector or at == vector[0])):
+            is_only_whole_column = whole == [at]
+            if (is_only_whole_column and (at == free[0] or could_be_ids(columns[at].sample))) or (
+                look_like_ids(columns[at]) and (whole != vector or at == vector[0])
+            ):
                 suspects.append(at)
     if suspects:
         advice = source.advice("id_column", "no_id_column")
@@ -206,6 +224,14 @@ def _refuse_codes(source: Source, vector: list[Column]) -> None:
         if column.kind == "integer" and any(_LONG_NUMBER.fullmatch(str(one)) for one in column.sample):
             cause = f"the long whole numbers in column {quoted(column.name)} may be codes or values"
             raise source.error(f"{cause}; {source.advice('vector_columns')}")
+
+
+def _refuse_bias_as_text(source: Source, columns: list[Column]) -> None:
+    for column in columns:
+        are_numbers = all(_DECIMAL.fullmatch(str(one)) for one in column.sample)
+        if column.kind == "text" and is_bias_name(column.name) and are_numbers:
+            cause = f"column {quoted(column.name)} holds its numbers as text"
+            raise source.error(f"{cause}; save them as numbers, or {source.advice('no_bias_column')}")
 
 
 def _find_bias(source: Source, names: Sequence[str], biases: list[int], id_at: int | None) -> int | None:

@@ -25,12 +25,12 @@ def is_id_name(name: str) -> bool:
 
 
 def is_sure_id_name(name: str) -> bool:
-    """Whether a name ends in "id", so that unlike "word" or "item" it is hardly an id itself."""
+    """Whether a name ends in "id". Such a cell is surely a header, whereas "word" or "item" may be data."""
     return bool(PLAIN_ID.fullmatch(name) or SUFFIXED_ID.fullmatch(name))
 
 
 def is_bias_name(name: str) -> bool:
-    return not {"bias", "biases"}.isdisjoint(words(name))
+    return not {"bias", "biases", "itembias", "userbias"}.isdisjoint(words(name))
 
 
 def words(name: str) -> list[str]:
@@ -41,7 +41,7 @@ def words(name: str) -> list[str]:
 
 def owner(name: str) -> str:
     """Return what a name is about: "user" for user_ids, userId and user_factors, and "" for ids or weight."""
-    return "".join(word for word in words(name) if not _ROLE_WORD.fullmatch(word))
+    return "".join(word.removesuffix("bias") for word in words(name) if not _ROLE_WORD.fullmatch(word))
 
 
 def side(name: str) -> Side | None:

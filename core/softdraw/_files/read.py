@@ -23,7 +23,7 @@ from softdraw._files.tables.arrow import ArrowTable
 from softdraw._files.tables.delimited import TextTable
 from softdraw._files.tables.id_lists import IdList, table_ids, text_id_list
 from softdraw._files.tables.json_table import JsonTable
-from softdraw._files.tables.pairs import Pairs, table_pairs
+from softdraw._files.tables.pairs import AreItems, Pairs, table_pairs
 from softdraw._files.tables.table import Table
 from softdraw._files.tables.vectors import table_vectors
 from softdraw._files.vectors import Vectors
@@ -164,13 +164,13 @@ def read_queries(path: PathLike, key: str | None = None, **options: Any) -> Vect
     return read_file(path, ReadOptions(key=key, queries=True, **options)).vectors
 
 
-def read_pairs(path: PathLike, options: ReadOptions) -> Iterator[Pairs]:
+def read_pairs(path: PathLike, options: ReadOptions, are_items: AreItems) -> Iterator[Pairs]:
     """Yield batches of query ids and item ids, as text or as integers."""
     with opened(path, options) as source:
         name = binary_format(source) or ("json" if is_json(source) else "csv")
         if name not in _TABLES:
             raise source.error(f"is a {name} file; pairs are read from delimited text, JSON, Parquet or Arrow")
-        yield from table_pairs(source, _TABLES[name](source))
+        yield from table_pairs(source, _TABLES[name](source), are_items)
 
 
 def read_id_list(path: PathLike, options: ReadOptions = _ID_LIST) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from softdraw._base.ownership import sealed
-from softdraw._base.precision import SpacedSample, require_float32_precision
+from softdraw._base.precision import PrecisionCheck
 from softdraw._base.progress import progress
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._base.validate import row_chunks
@@ -57,7 +57,7 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     """Return all the rows. One batch that maps a whole float32 matrix is checked where it lies."""
     features = np.empty((0, 0), np.float32)
     count = 0
-    sample = SpacedSample()
+    precision = PrecisionCheck()
     sizes, id_places, id_parts, biases = [], [], [], []
     with progress(range(0), "Reading", unit="row", unit_scale=True) as bar:
         for batch in batches:
@@ -77,7 +77,7 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
                 if features is not values:
                     features[count + rows.start : count + rows.stop] = finite
                 bar.update(len(finite))
-            sample.add(values)
+            precision.add(values)
             sizes.append(len(values))
             id_places.append(batch.id_place or batch.place)
             id_parts += [] if batch.ids is None else [batch.ids]
@@ -103,7 +103,7 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     ids = without_padding(ids) if batch.id_kind in ("cell", "index") else ids
     ids = np.arange(count, dtype=np.int64) if batch.id_kind == "index" and counts_rows(ids) else ids
     if not source.options.queries:
-        require_float32_precision(sample.rows, f"{source.name}: the vectors'")
+        precision.require_precision(f"{source.name}: the vectors'")
     features = sealed(features)  # so that a model can use it without a copy
     return Vectors(ids=ids, features=features, bias=np.concatenate(biases) if biases else None)
 

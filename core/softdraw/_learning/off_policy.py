@@ -1,5 +1,6 @@
 """The value of one policy, estimated from the log of another."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
+from softdraw._base.labels import labels_of
 from softdraw._base.results import Estimate
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_non_negative, as_real
@@ -83,7 +85,8 @@ def off_policy_value(
     clip
         The largest weight, at least 1. It lowers the error, and adds a bias that `stderr` does not show.
     check_weights
-        False skips both checks, and gives the plain formulas, whose value and standard error may then be far off.
+        False skips both checks and the widening of `stderr`. It gives the plain formulas, whose value and standard
+        error may then be far off.
 
     Examples
     --------
@@ -96,6 +99,7 @@ def off_policy_value(
         raise InputError(f'estimator must be "snips" or "ips", not {estimator!r}')
     if clip is not None and as_non_negative(clip, "clip") < 1:
         raise InputError(f"clip is the largest weight, and must be at least 1, not {clip!r}")
+    _require_one_order({"rewards": rewards, "logged_prob": logged_prob, "target_prob": target_prob})
     earned = _finite(rewards, "rewards")
     if len(earned) < 2 or not earned.size:
         raise InputError(f"rewards has shape {earned.shape}, but a standard error needs at least 2 requests and 1 slot")
@@ -110,24 +114,36 @@ def off_policy_value(
     by_slot = len(earned), -1
     earned = earned.reshape(by_slot)
     weights = weights.reshape(by_slot)
-    random = ((logged < 1) | (target < 1)).reshape(by_slot)
-    normalised = _normalised(weights, random)
-    terms = weights * earned if estimator == "ips" else _linearised(earned, normalised, random)
+    # False for padding, and wherever else both policies were sure to show what was shown.
+    by_chance = ((logged < 1) | (target < 1)).reshape(by_slot)
+    normalised = _normalised(weights, by_chance)
+    terms = weights * earned if estimator == "ips" else _linearised(earned, normalised, by_chance)
     totals = terms.sum(axis=1)
     stderr = float(totals.std(ddof=1) / np.sqrt(len(totals)))
     if check_weights:
-        bias = _bias_from_imbalance(np.minimum(unclipped, _LARGEST_WEIGHT).reshape(by_slot), earned, random)
-        _require_effective_sample(normalised, random)
+        bias = _checked_imbalance(np.minimum(unclipped, _LARGEST_WEIGHT).reshape(by_slot), earned, by_chance)
+        _require_effective_sample(normalised, by_chance)
         stderr = math.hypot(stderr, bias / 2)
     return OffPolicyValue(float(totals.mean()), stderr, float(_effective_sizes(normalised).min()))
 
 
-def _bias_from_imbalance(weights: Float64, rewards: Float64, random: Array) -> float:
+def _require_one_order(columns: dict[str, object]) -> None:
+    """The arguments go by place, so pandas objects must not have their shared labels in different orders."""
+    labelled = [(name, labels_of(values)) for name, values in columns.items() if labels_of(values) is not None]
+    for (first, first_labels), (second, labels) in itertools.combinations(labelled, 2):
+        if not labels.equals(first_labels) and labels.isin(first_labels).all():
+            raise InputError(
+                f"{first} and {second} have the same labels in different orders: take them from one frame, or pass "
+                f"{second}.reindex({first}.index)"
+            )
+
+
+def _checked_imbalance(weights: Float64, rewards: Float64, by_chance: Array) -> float:
     """Return how far the value may be off because mean weights are not 1. Refuse one that is clearly far from it."""
     n_requests, n_slots = weights.shape
     bias = 0.0
     for slot in range(n_slots):
-        own = weights[random[:, slot], slot]
+        own = weights[by_chance[:, slot], slot]
         if len(own) < 2:
             continue
         mean = own.mean()
@@ -160,17 +176,18 @@ def _chance_deviation(weights: Float64, rate: float) -> float:
     return from_spread + from_range
 
 
-def _require_effective_sample(normalised: Float64, random: Array) -> None:
+def _require_effective_sample(normalised: Float64, by_chance: Array) -> None:
     """Refuse a slot whose error rests on a few weights. Padding must neither hide that, nor be mistaken for it."""
-    weights = np.where(random, normalised, 0)
+    weights = np.where(by_chance, normalised, 0)
     sizes = _effective_sizes(weights)
     # A slot that is seldom filled has few weights too, but they count for less than the requests that left it empty.
-    weights_matter = np.square(weights).sum(axis=0) >= (~random).sum(axis=0)
+    weights_matter = np.square(weights).sum(axis=0) >= (~by_chance).sum(axis=0)
     too_few = weights_matter & (sizes < _FEW_EFFECTIVE)
     if too_few.any():
         slot = int(np.where(too_few, sizes, np.inf).argmin())
+        n_filled = by_chance[:, slot].sum()
         raise InputError(
-            f"the effective sample size{_in_slot(slot, len(sizes))} is {sizes[slot]:.1f} of {random[:, slot].sum():,} "
+            f"the effective sample size{_in_slot(slot, len(sizes))} is {sizes[slot]:.1f} of {n_filled:,} "
             f"requests, and a sound standard error needs {_FEW_EFFECTIVE}: log more, explore more, or weight slates by "
             f"position_prob; {_TO_GO_ON}"
         )
@@ -185,18 +202,18 @@ def _in_slot(slot: int, n_slots: int) -> str:
     return f" in slot {slot}" if n_slots > 1 else ""
 
 
-def _normalised(weights: Float64, random: Array) -> Float64:
-    """Scale each slot's `random` weights to a mean of 1, unless all are 0. The others are 1 already."""
-    sums = weights.sum(axis=0, where=random)
-    return np.where(random, weights / np.where(sums > 0, sums, 1) * random.sum(axis=0), 1.0)
+def _normalised(weights: Float64, by_chance: Array) -> Float64:
+    """Scale each slot's `by_chance` weights to a mean of 1, unless all are 0. The others are 1 already."""
+    sums = weights.sum(axis=0, where=by_chance)
+    return np.where(by_chance, weights / np.where(sums > 0, sums, 1) * by_chance.sum(axis=0), 1.0)
 
 
-def _linearised(rewards: Float64, normalised: Float64, random: Array) -> Float64:
+def _linearised(rewards: Float64, normalised: Float64, by_chance: Array) -> Float64:
     """Return terms whose mean is the self-normalised value, and whose spread is its error by the delta method."""
-    if (unseen := random.any(axis=0) & ~normalised.any(axis=0, where=random)).any():
+    if (unseen := by_chance.any(axis=0) & ~normalised.any(axis=0, where=by_chance)).any():
         where = _in_slot(int(unseen.argmax()), rewards.shape[1])
         raise InputError(f"target_prob is 0 for all that was shown{where}, so the log says nothing about the target")
-    means = (normalised * rewards).sum(axis=0, where=random) / np.maximum(random.sum(axis=0), 1)
+    means = (normalised * rewards).sum(axis=0, where=by_chance) / np.maximum(by_chance.sum(axis=0), 1)
     return np.asarray(means + normalised * (rewards - means))
 
 

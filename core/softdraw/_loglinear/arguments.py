@@ -126,7 +126,7 @@ class Arguments:
             unknown = next(name for name in conditions if name not in _DEFAULTS)
             raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
         if type(theta) is not np.ndarray:
-            theta = in_dimension_order(theta, "theta", space.dimension_names)
+            theta = in_dimension_order(theta, "theta", space.source.dimension_names)
         thetas, single = as_queries(theta, space.width)
         labels = None if single else labels_of(theta)
         seeded = seed is not None

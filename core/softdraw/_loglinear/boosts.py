@@ -7,7 +7,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
-from softdraw._base.labels import Labels, in_query_order, item_positions, labels_of, may_be_row_numbers
+from softdraw._base.labels import Labels, are_plain_integers, in_query_order, item_positions, labels_of
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_real
 from softdraw._loglinear.filters import ItemSpace, is_collection
@@ -34,8 +34,8 @@ def as_boosts(values: Any, n_queries: int, query_labels: Labels, space: ItemSpac
 
 def _boost(mapping: Any, name: str, space: ItemSpace) -> ItemBoost:
     labels = labels_of(mapping)
-    is_column = labels is not None and may_be_row_numbers(labels) and len(labels) == len(space)
-    if is_column and not _are_ids(labels, name, space):
+    may_be_a_column = labels is not None and are_plain_integers(labels) and len(labels) == len(space)
+    if may_be_a_column and item_positions(labels, name, len(space), space.positions_of) is None:
         raise InputError(
             f"{name} has row numbers for labels, but must map ids to numbers: give it the ids as its index"
         )
@@ -50,15 +50,8 @@ def _boost(mapping: Any, name: str, space: ItemSpace) -> ItemBoost:
     amounts = as_real([value for _, value in pairs], name).astype(float)
     if ids.ndim != 1 or amounts.shape != ids.shape or len(set(ids.tolist())) < len(ids):
         raise InputError(f"{name} must map each id, once, to one number")
-    is_too_large = ~(amounts < 1e100)
-    if is_too_large.any():
-        at = int(is_too_large.argmax())
+    is_invalid = ~(amounts < 1e100)  # NaN too
+    if is_invalid.any():
+        at = int(is_invalid.argmax())
         raise InputError(f"{name} gives {amounts[at]} for {ids.item(at)!r}; use -inf or a number under 1e100")
     return ItemBoost(ids, amounts)
-
-
-def _are_ids(labels: Labels, name: str, space: ItemSpace) -> bool:
-    """Say whether unnamed integer labels, one for each item, can only be read as ids."""
-    if item_positions(labels, name, len(space), space.positions_of) is not None:
-        return True
-    return bool(np.array_equal(space.positions_of(as_ids(labels)), np.arange(len(space))))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.ids import IdTable, as_ids, require_known
+from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
 from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
@@ -102,11 +103,11 @@ class Catalogue:
         return self.base.digest + (0 if self.changes is None else self.changes.digest)
 
     @property
-    def dimension_names(self) -> tuple[str, ...] | None:
-        return self.base.dimension_names
+    def source(self) -> SourceFrame:
+        return self.base.source
 
-    def with_dimension_names(self, names: tuple[str, ...] | None) -> "Catalogue":
-        return replace(self, base=replace(self.base, dimension_names=names))
+    def with_source(self, source: SourceFrame) -> "Catalogue":
+        return replace(self, base=replace(self.base, source=source))
 
     @property
     def columns_moved(self) -> bool:

@@ -15,6 +15,7 @@ from softdraw._base.validate import as_bias, as_real, checked_features, read_onl
 from softdraw._engine.job import is_among
 from softdraw._loglinear.catalogue import Catalogue, Changes
 from softdraw._loglinear.indexed_rows import IndexedRows
+from softdraw._loglinear.lookalikes import refuse_table
 from softdraw._storage.fingerprints import digest
 
 # Every query reads every added row, so those since removed are dropped once they are this share of them.
@@ -47,6 +48,7 @@ def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
 
 
 def remove(catalogue: Catalogue, ids: Any) -> Catalogue:
+    refuse_table(ids, "ids")
     gone = np.unique(catalogue.rows_of(ids, "ids"))
     return _next(catalogue, without_rows(catalogue, gone)) if len(gone) else catalogue
 
@@ -85,7 +87,7 @@ def compact(catalogue: Catalogue) -> Catalogue:
     base = IndexedRows.build(checked, own_bias, ids, norm, old.requested, old.context, old.query_moments)
     base.remember_digest(catalogue.digest)
     compacted = Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
-    return compacted.with_dimension_names(old.dimension_names)
+    return compacted.with_source(old.source)
 
 
 def with_rows(
@@ -165,7 +167,7 @@ def _unchanged(catalogue: Catalogue, features: Any) -> Catalogue:
 
 
 def _features(catalogue: Catalogue, features: Any, n_ids: int, single: bool) -> tuple[Float32, float]:
-    given = as_real(in_dimension_order(features, "features", catalogue.dimension_names), "features")
+    given = as_real(in_dimension_order(features, "features", catalogue.source.dimension_names), "features")
     given = np.atleast_2d(given) if single else given
     rows, norm = checked_features(given, "features", width=catalogue.width, others=catalogue.base.features)
     if len(rows) != n_ids:

@@ -1,7 +1,8 @@
 """Leave removed items out of what is saved, without renumbering the rows.
 
 The index refers to rows by number, so a removed row keeps its place. It is saved with a copy of a current item's
-features, which keeps the features' statistics as they were, and with an id that names nothing. No request reads either.
+features, which keeps the spread of each column about as it was, and with an id that no item has.
+No draw depends on either.
 """
 
 import itertools

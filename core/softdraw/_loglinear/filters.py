@@ -7,8 +7,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.ids import as_ids
-from softdraw._base.labels import Labels, in_query_order, item_positions, labels_of
+from softdraw._base.ids import as_ids, refuse_counts
+from softdraw._base.labels import (
+    Labels,
+    SourceFrame,
+    are_plain_integers,
+    in_query_order,
+    is_default_index,
+    item_positions,
+    label_ids,
+    labels_of,
+    not_ids,
+)
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_array
 from softdraw._loglinear.lookalikes import (
@@ -16,6 +26,7 @@ from softdraw._loglinear.lookalikes import (
     refuse_dense_row,
     refuse_joined_ids,
     refuse_mapping,
+    refuse_rows_by_query,
     refuse_table,
 )
 
@@ -41,7 +52,7 @@ class ItemSpace(Protocol):
     def width(self) -> int: ...
 
     @property
-    def dimension_names(self) -> tuple[str, ...] | None: ...
+    def source(self) -> SourceFrame: ...
 
     @property
     def columns_moved(self) -> bool:
@@ -77,7 +88,7 @@ class FilterReader(NamedTuple):
         if hasattr(values, "tocsr"):  # SciPy's sparse types, recognised without importing SciPy
             return self._sparse_selection(values, name)
         refuse_mapping(values, name)
-        if hasattr(values, "columns"):
+        if hasattr(type(values), "columns"):
             return self._table_selection(values, name)
         entries: Any
         if hasattr(values, "__array__"):
@@ -89,6 +100,7 @@ class FilterReader(NamedTuple):
         else:
             is_nested = False
         if not is_nested:
+            refuse_rows_by_query(labels_of(values), name, self.query_labels)
             group = self._group(values, name)
             if group.items.dtype == object and len(group.items) in (1, self.n_queries):
                 refuse_joined_ids(group.items, name, self.space.positions_of)
@@ -96,7 +108,7 @@ class FilterReader(NamedTuple):
         if labels_of(values) is not None:
             entries = list(in_query_order(values, name, self.n_queries, self.query_labels, may_lack=name == "exclude"))
         self._require_one_for_each_query(entries, name)
-        return [self._query_group(one, f"{name} for query {at}") for at, one in enumerate(entries)]
+        return [self._query_group(one, name, at) for at, one in enumerate(entries)]
 
     def _is_nested(self, entries: Any) -> bool:
         examples = {type(one): one for one in entries}
@@ -111,13 +123,17 @@ class FilterReader(NamedTuple):
                 f"{name} has shape {shape} for {self.n_queries} queries: give one flat collection, or {PER_QUERY}"
             )
 
-    def _query_group(self, values: Any, name: str) -> Group | None:
+    def _query_group(self, values: Any, argument: str, at: int) -> Group | None:
         # A join leaves NaN for a user with no history. For `allow` that could mean everything or nothing.
-        if values is None or (name.startswith("exclude") and isinstance(values, float) and math.isnan(values)):
+        if values is None or (argument == "exclude" and isinstance(values, float) and math.isnan(values)):
             return None
+        name = f"{argument} for query {at}"
         if not is_collection(values):
             raise InputError(f"{name} is {values!r}, but other queries have a collection: {PER_QUERY}")
-        return self._group(values, name)
+        group = self._group(values, name)
+        if group.items.dtype == object and len(group.items) == 1:
+            refuse_joined_ids(group.items, name, self.space.positions_of)
+        return group
 
     def _group(self, values: Any, name: str) -> Group:
         """Read one flat collection of ids, or one mask."""
@@ -127,6 +143,7 @@ class FilterReader(NamedTuple):
         refuse_mapping(values, name)
         refuse_table(values, name)
         labels = labels_of(values)
+        refuse_counts(values, name)
         if hasattr(values, "__array__"):
             values = as_array(values, name)
         elif is_collection(values):
@@ -168,12 +185,21 @@ class FilterReader(NamedTuple):
 
     def _mask_ids(self, size: int, labels: Labels, name: str) -> Array | None:
         """Return the id of each entry of a mask, which is its label if those are ids; None for the model's order."""
-        are_named = self.columns is not None and labels is not None and np.array_equal(labels, np.arange(size))
-        if labels is not None and not are_named:
+        if labels is not None and not self._goes_by_place(labels):
             positions = item_positions(labels, name, len(self.space), self.space.positions_of)
             if positions is not None:
-                return None if np.array_equal(positions, np.arange(len(self.space))) else as_ids(labels, name)
+                return None if np.array_equal(positions, np.arange(len(self.space))) else label_ids(labels)
+            # A filtered frame keeps its order. A sorted one, or one with other keys, may well not have the model's.
+            is_in_order = are_plain_integers(labels) and labels.is_monotonic_increasing
+            if not (is_in_order or self.columns is not None or self.space.source.has_index(labels)):
+                raise not_ids(labels, name)
         return self._column_ids(size, name, f"a boolean mask of shape ({size},)")
+
+    def _goes_by_place(self, labels: Labels) -> bool:
+        """Say whether a mask's labels are surely row numbers: of the model's own frame, or of the named `columns`."""
+        if self.columns is not None and is_default_index(labels):
+            return True
+        return are_plain_integers(labels) and self.space.source.has_index(labels)
 
     def _column_ids(self, n_columns: int, name: str, what: str) -> Array | None:
         """Return the id of each column of a positional filter; None if they are the model's ids in order."""
@@ -191,8 +217,9 @@ class FilterReader(NamedTuple):
             )
         if self.space.columns_moved:
             raise InputError(
-                f"{name} goes by place, but the model has had {n_columns} items in more than one order: name the ids "
-                "that it was made for with columns=, which is columns=model.ids if it was made just now"
+                f"{name} goes by place, but items have been removed since the model first had {n_columns}, so it may "
+                "be for an earlier order: name the ids that it was made for with columns=, which is columns=model.ids "
+                "if it was made just now"
             )
         return None
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.ids import IdTable
+from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._engine.biases import shifted_bias, usual_shift
@@ -27,6 +28,7 @@ _MIN_INDEXED_ROWS = 16_384
 # Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
 _OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
 _MIN_ROWS_PER_COLUMN, _MAX_INDEXED_WIDTH = 10, 16_384
+_NO_FRAME = SourceFrame()
 
 OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
 
@@ -52,8 +54,8 @@ class IndexedRows:
         Those of the typical queries, if any were given. `context` has stand-ins for the queries themselves.
     shift
         The engine takes this from every bias.
-    dimension_names
-        Those of the features' columns, if they came as a table. Queries in a table are matched to them.
+    source
+        The labels of the table that the rows came from, if any.
     """
 
     features: Float32
@@ -68,7 +70,7 @@ class IndexedRows:
     bounds: Bounds
     shift: float
     build_seconds: float
-    dimension_names: tuple[str, ...] | None = None
+    source: SourceFrame = _NO_FRAME
     _solvers: dict[str, Solver] = field(default_factory=dict)
     _digest: list[int] = field(default_factory=list)
 

@@ -30,9 +30,9 @@ from softdraw._loglinear.plans import (
 )
 from softdraw._loglinear.probabilities import first_places
 from softdraw._loglinear.request import Request
+from softdraw._loglinear.request_keys import request_keys
 from softdraw._loglinear.row_filters import NO_FILTER, RowFilters
 from softdraw._loglinear.scope import Scope
-from softdraw._loglinear.streams import request_keys
 from softdraw._loglinear.truncation import kept_places
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, is_padding
-from softdraw._base.labels import FindPositions
+from softdraw._base.labels import FindPositions, Labels, are_plain_integers
 from softdraw._base.types import Array
 
 PER_QUERY = "give a list with one collection of ids for each query, in the queries' order, such as [[3], [4, 7]]"
@@ -16,7 +16,7 @@ PER_QUERY = "give a list with one collection of ids for each query, in the queri
 # A list as Python, NumPy, JSON or a database prints it: empty, of quoted text, of numbers, or with commas.
 _PRINTED_LIST = re.compile(r"""\[[\d\s]*\]|\{\}|[\[({]\s*['"].*['"],?\s*[\])}]|[\[{].*,.*[\]}]""", re.DOTALL)
 _SEPARATORS = re.compile(r"\s*[,;|\t]\s*")
-# One name can be made of two others, as "new york" is, so blanks alone must part at least this many ids.
+# Text is a list if two of its parts are ids. Between blanks it takes three, since "new york" is no list.
 _MIN_WORDS = 3
 
 
@@ -34,10 +34,21 @@ def refuse_mapping(values: Any, name: str) -> None:
 
 def refuse_table(values: Any, name: str) -> None:
     """A frame of (user, item) pairs would be taken for a row of ids for each query."""
-    if hasattr(values, "columns"):
+    if hasattr(type(values), "columns"):
         raise InputError(
             f'{name} is a table: give one column of ids, such as table["item_id"], or for pairs {PER_QUERY}, as '
             'table.groupby("user_id")["item_id"].agg(list).reindex(user_ids).to_numpy() does'
+        )
+
+
+def refuse_rows_by_query(labels: Labels, name: str, query_labels: Labels) -> None:
+    """A column of item ids that is indexed by the queries' keys holds pairs, but would apply to every query."""
+    if labels is None or query_labels is None or are_plain_integers(labels) or are_plain_integers(query_labels):
+        return
+    if labels.name is not None and labels.name == query_labels.name and labels.isin(query_labels).any():
+        raise InputError(
+            f"{name} is indexed by {labels.name!r} as theta is, but holds single values, which would apply to every "
+            f"query: pass {name}.groupby(level=0).agg(list) for each query's own"
         )
 
 
@@ -65,11 +76,16 @@ def refuse_joined_ids(texts: Array, name: str, find: FindPositions) -> None:
     if not suspects:
         return
     for text, position in zip(suspects, find(as_ids(suspects)), strict=True):
-        if position < 0 and (_PRINTED_LIST.fullmatch(text) or find(as_ids(_parts(text))).min() >= 0):
+        if position < 0 and (_PRINTED_LIST.fullmatch(text) or _joins_ids(text, find)):
             raise InputError(
                 f"{name} holds the text {text[:80]!r}, which is not an id but a list of them: turn it into a list "
                 f"first, with ast.literal_eval or str.split, and {PER_QUERY}"
             )
+
+
+def _joins_ids(text: str, find: FindPositions) -> bool:
+    n_ids = np.count_nonzero(find(as_ids(_parts(text))) >= 0)
+    return bool(n_ids >= (2 if _SEPARATORS.search(text) else _MIN_WORDS))
 
 
 def _parts(text: str) -> list[str]:

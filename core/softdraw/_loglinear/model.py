@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.ids import IdTable
-from softdraw._base.labels import dimension_names, in_dimension_order, rows_in_id_order
+from softdraw._base.labels import SourceFrame, in_dimension_order, rows_in_id_order
 from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
@@ -112,19 +112,19 @@ class LogLinear(FilterableModel):
         features, bias = rows_in_id_order(ids, features, bias)
         matrix, max_norm = checked_features(features, "features", copy=as_copy(copy))
         n_rows, width = matrix.shape
-        names = dimension_names(features, width)
+        source = SourceFrame.of(ids, features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)
         table = IdTable.checked(ids, n_rows)
         moments = None
         if typical_queries is not None:
-            typical_queries = in_dimension_order(typical_queries, "typical_queries", names)
+            typical_queries = in_dimension_order(typical_queries, "typical_queries", source.dimension_names)
             typical = as_queries(typical_queries, width, "typical_queries")[0].astype(np.float32)
             moments = QueryMoments.of(as_features(typical, "typical_queries"))
         context = BuildContext(
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
         catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments))
-        catalogue = catalogue.with_dimension_names(names)
+        catalogue = catalogue.with_source(source)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
         self._start(Snapshot.of(catalogue, None, context.threads))
 
@@ -344,7 +344,7 @@ def snapshot_of(model: LogLinear) -> Snapshot:
 def with_dimension_names(model: LogLinear, names: tuple[str, ...] | None) -> LogLinear:
     """Return a copy of a model that knows the names of its features' columns, as one built from a DataFrame does."""
     snapshot = snapshot_of(model)
-    return model_of(dataclasses.replace(snapshot, catalogue=snapshot.catalogue.with_dimension_names(names)))
+    return model_of(dataclasses.replace(snapshot, catalogue=snapshot.catalogue.with_source(SourceFrame(None, names))))
 
 
 def model_of(snapshot: Snapshot, kind: type[LogLinear] = LogLinear) -> LogLinear:

@@ -9,7 +9,7 @@ from softdraw._base.threads import blas_threads
 from softdraw._base.types import Array, Float32
 from softdraw._base.validate import read_only
 
-# The moments of one or two queries would give them away.
+# From the moments of one or two queries, each could be worked out exactly.
 _MIN_DISTINCT_QUERIES = 3
 # More stand-ins than this would tell a backend nothing more.
 _ENOUGH_STAND_INS = 1024

@@ -10,8 +10,8 @@ from softdraw._engine.job import RowFilter
 from softdraw._loglinear.arguments import Arguments
 from softdraw._loglinear.filters import NO_SELECTION, Selection
 from softdraw._loglinear.plans import NO_BOOST, RowBoost, allowed_from
+from softdraw._loglinear.request_keys import digest, set_digest
 from softdraw._loglinear.scope import Scope
-from softdraw._loglinear.streams import digest, set_digest
 
 NO_FILTER = RowFilter()
 _NO_ROWS: list[Array | None] = [None]

@@ -10,6 +10,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids
+from softdraw._base.labels import SourceFrame
 from softdraw._base.types import Float32
 from softdraw._loglinear.catalogue import Catalogue, Changes
 from softdraw._loglinear.changes import compact, with_rows, without_rows
@@ -35,6 +36,7 @@ _OPTIONAL_FIELDS = (
     {"settings": Field(dict)},
     {"fingerprint": Field(str)},
     {"dimension_names": Field(list)},
+    {"index_digest": Field(str)},
     {"earlier_sizes": Field(list), "stale_sizes": Field(list)},
     {"columns_moved": Field(bool)},  # format 2
     {"n_added": Field(int), "added_max_norm": Field(float)},
@@ -50,6 +52,7 @@ def parts_of(catalogue: Catalogue, settings: dict[str, Any] | None) -> Parts:
     base = catalogue.base
     changes = catalogue.changes
     moments = base.query_moments
+    names = base.source.dimension_names
     rows, arrays = row_parts(
         erased_features(catalogue, base.features, 0), base.bias, erased_ids(catalogue, base.ids, 0)
     )
@@ -69,7 +72,8 @@ def parts_of(catalogue: Catalogue, settings: dict[str, Any] | None) -> Parts:
         "fingerprint": catalogue.fingerprint,
         "earlier_sizes": sorted(catalogue.earlier_sizes),
         "stale_sizes": sorted(catalogue.stale_sizes),
-        **({"dimension_names": list(base.dimension_names)} if base.dimension_names else {}),
+        **({"dimension_names": list(names)} if names else {}),
+        **({"index_digest": base.source.index_digest} if base.source.index_digest else {}),
         **({"settings": settings} if settings else {}),
     }
     if moments is not None:
@@ -111,7 +115,7 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         bounds=bounds,
         shift=shift,
         build_seconds=record["build_seconds"],
-        dimension_names=_dimension_names(record, arrays.folder / RECORD),
+        source=SourceFrame(record.get("index_digest"), _dimension_names(record, arrays.folder / RECORD)),
     )
     try:
         base.bounds_for(record.get("settings"))

@@ -17,8 +17,8 @@ from softdraw._engine.solver import Solver
 from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.indexed_rows import IndexedRows
+from softdraw._loglinear.request_keys import digest, set_digest
 from softdraw._loglinear.scope import Scope
-from softdraw._loglinear.streams import digest, set_digest
 
 # Up to this size a copy of the features is read sooner than an index's fixed costs are paid.
 MOST_COPIED_BYTES = 12 << 20

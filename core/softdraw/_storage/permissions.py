@@ -9,6 +9,9 @@ from pathlib import Path
 
 from softdraw._storage.manifest import DATA_NAME, MANIFEST
 
+# Paths are relative to the data folder, so this is the folder itself.
+_DATA_FOLDER = Path()
+
 
 class Permissions:
     """The modes and groups of a saved index's files. With no index in `folder`, the user's umask decides."""
@@ -27,21 +30,21 @@ class Permissions:
     def make_folder(self, data: Path) -> None:
         """Make the new data folder, closed to all who could not read the old files."""
         data.mkdir()
-        if Path() in self._old:
+        if _DATA_FOLDER in self._old:
             file_mode = self._strictest_mode(of_folders=False)
             closed = (0 if file_mode & stat.S_IRGRP else stat.S_IRWXG) | (
                 0 if file_mode & stat.S_IROTH else stat.S_IRWXO
             )
-            self._set(data, stat.S_IMODE(self._old[Path()].st_mode) & ~closed, self._old[Path()].st_gid)
+            self._set(data, stat.S_IMODE(self._old[_DATA_FOLDER].st_mode) & ~closed, self._old[_DATA_FOLDER].st_gid)
 
     def apply(self, data: Path) -> None:
         """Give each file its predecessor's permissions. One with a new name gets the strictest of them all."""
-        if Path() not in self._old:
+        if _DATA_FOLDER not in self._old:
             return
         for path in (*data.rglob("*"), data):  # the folder itself opens last
             old = self._old.get(path.relative_to(data))
             if old is None:
-                self._set(path, self._strictest_mode(of_folders=path.is_dir()), self._old[Path()].st_gid)
+                self._set(path, self._strictest_mode(of_folders=path.is_dir()), self._old[_DATA_FOLDER].st_gid)
             else:
                 self._set(path, stat.S_IMODE(old.st_mode), old.st_gid)
 
@@ -55,8 +58,9 @@ class Permissions:
         if now.st_gid != group:
             try:
                 os.chown(path, -1, group)
-            except PermissionError:  # the group's rights must not pass to another group
-                mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+            except PermissionError:  # the file is now another group's, which gets only what everyone gets
+                everyone = mode & stat.S_IRWXO
+                mode = (mode & ~stat.S_IRWXG) | (mode & (everyone << 3))
         if stat.S_ISDIR(now.st_mode):  # the next save must be able to delete it
             mode |= stat.S_IRWXU
         if stat.S_IMODE(now.st_mode) != mode:

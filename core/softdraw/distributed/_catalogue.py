@@ -8,6 +8,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
+from softdraw._base.labels import SourceFrame
 from softdraw._base.results import weakest
 from softdraw._base.types import Array, Int64
 from softdraw._engine.biases import BIAS_HEADROOM
@@ -25,7 +26,7 @@ class ShardedCatalogue:
     """
 
     columns_moved = False  # the items never change
-    dimension_names = None
+    source = SourceFrame()
 
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)

@@ -12,7 +12,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, join_ids
-from softdraw._base.labels import labels_of, may_be_row_numbers, rows_in_id_order
+from softdraw._base.labels import are_plain_integers, labels_of, rows_in_id_order
 from softdraw._base.ownership import must_copy, sealed
 from softdraw._base.validate import as_array, as_real
 from softdraw._files.vectors import Vectors
@@ -100,7 +100,7 @@ def _bias_in_id_order(bias: Any, ids: Sequence[Any]) -> Any:
     if all(not hasattr(one, "dask") and np.iterable(one) for one in ids):  # not None, a path or a Dask block
         joined = ids[0] if len(ids) == 1 else functools.reduce(join_ids, map(as_ids, ids))
         return rows_in_id_order(joined, None, bias)[1]
-    if not (may_be_row_numbers(labels) and labels.is_monotonic_increasing):
+    if not (are_plain_integers(labels) and labels.is_monotonic_increasing):
         raise InputError(
             "bias has labels, but the client has no ids to match them to: give ids too, or pass bias.to_numpy() to go "
             "by place"

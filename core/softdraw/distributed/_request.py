@@ -17,7 +17,7 @@ from softdraw._loglinear.arrivals import Arrivals, earliest
 from softdraw._loglinear.filters import Group
 from softdraw._loglinear.masses import Mass, MassSpec, merged
 from softdraw._loglinear.request import Request
-from softdraw._loglinear.streams import digest, request_keys, set_digest
+from softdraw._loglinear.request_keys import digest, request_keys, set_digest
 from softdraw.distributed import _calls
 from softdraw.distributed._calls import Found, ShardCall, ViewRef
 from softdraw.distributed._catalogue import ShardedCatalogue

@@ -15,7 +15,7 @@ from softdraw._kernels.scoring import RowTable
 from softdraw._loglinear.model import LogLinear, snapshot_of
 
 _MAX_SLACK_NATS = 0.25
-# Once more rows than this have moved, scoring them all is cheaper than gathering these and searching the rest.
+# Once over this share of the rows have moved, the dense product is cheaper than gathering them and searching the rest.
 _MAX_MOVED_SHARE = 0.5
 
 

@@ -6,7 +6,7 @@ the mass, and nothing in the sample would show it. The index proposes among the 
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch.nn import functional
 from softdraw._base.errors import InputError
 from softdraw._base.jit import kernel
 from softdraw._base.types import Array, Float64, Int64
+from softdraw._engine.estimates import WeightedSample
 from softdraw._kernels.scoring import score
 from softdraw._loglinear.arguments import Conditions
 from softdraw._loglinear.model import snapshot_of
@@ -24,7 +25,8 @@ from softdraw.torch._parameters import Parameters
 
 _QUERIES_AT_ONCE = 256
 _LOGITS_AT_ONCE = 1 << 24
-_ALWAYS_WHOLE = 2048
+# A sample that lists every row is thinned only if it has more rows than this.
+_MAX_UNTHINNED = 2048
 
 
 class SparseSoftmax(NamedTuple):
@@ -164,17 +166,18 @@ def _systematic_sample(weights: Array, unit: float, start: float, places: Int64,
     return count
 
 
-def _thinned(sample: Any, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64]:
+def _thinned(sample: WeightedSample, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64]:
     """Return rows of the index's sample, and the log of how many rows each stands for.
 
     Most proposals weigh next to nothing. Thinning them saves reading their current rows, and adds at most rtol² / 16
     to the relative variance. A sample that lists every row has no variance of its own, so can afford more.
     """
     weights, n_exact = sample.weights, sample.n_exact
-    whole = sample.unit == 0 and n_exact > _ALWAYS_WHOLE
-    least = rtol**2 / (2 if whole else 16) * weights.sum(dtype=np.float64)
+    lists_every_row = sample.unit == 0
+    thins_exact_rows = lists_every_row and n_exact > _MAX_UNTHINNED
+    least = rtol**2 / (2 if thins_exact_rows else 16) * weights.sum(dtype=np.float64)
     chances = np.minimum(weights / max(least, np.float64(1e-300)), 1.0)
-    if not whole:
+    if not thins_exact_rows:
         chances[:n_exact] = sample.logits[:n_exact] > -np.inf
     kept = np.flatnonzero(random.random(len(chances)) < chances)
     logits, log_counts = sample.logits[kept].astype(np.float64), -np.log(chances[kept])

@@ -1,6 +1,7 @@
 """Rows that the model has removed: a scan passes over their codes, and a save leaves the codes out.
 
-Since no bound depends on them, a model and its saved copy give the same seeded draws.
+Since no bound depends on them, a model and its saved copy give the same seeded draws. `codes.py` describes how rows lie
+in slots and tiles, and how a tile's signs lie in lines.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 from softdraw.plugin import Array, Int64
 from softdraw.plugin.provisional import read_only
 from softdraw.plugin.provisional.envelopes import TILE
-from softdraw_plugins.quantized.codes import LINE, PADDING, Codes, record_size, runs_of
+from softdraw_plugins.quantized.codes import LINE, PADDING, Codes, place_in_line, record_size, runs_of
 from softdraw_plugins.quantized.state import TOP_BIAS, USUAL_BIAS, Setup, probed_rows
 
 
@@ -48,7 +49,7 @@ def setup_without(setup: Setup, codes: Codes, slots: RowSlots, rows: Int64) -> S
 def codes_without(codes: Codes, slots: RowSlots, rows: Int64) -> Codes:
     """Return a copy in which the slots of `rows` are blank, as is the centre of any cluster that held only those."""
     tiles, lanes = np.divmod(slots.of_rows[rows], TILE)
-    places = 2 * (lanes % 16) + lanes // 16  # as in `place_in_line`
+    places = place_in_line.py_func(lanes)  # type: ignore[attr-defined]
     signs = codes.signs.copy()
     for runs in runs_of(signs, codes.lengths):
         runs.view(np.uint16)[tiles, places] = PADDING

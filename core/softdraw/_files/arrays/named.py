@@ -56,6 +56,10 @@ def read_arrays(source: Source, arrays: Arrays, key: str | None = None) -> Itera
     left = [quoted(name) for name in arrays if name not in (key, id_key, bias_key)]
     if left and source.options.key is None and source.head.startswith(b"\x93NUMPY"):  # fields of one table
         source.warn(f"left out of the vector: {listed(left, len(left))} (to choose, {source.advice('key')})")
+    else:
+        _account_for_neighbours(
+            source, arrays, key, {id_key, bias_key}, has_ids=id_key is not None or id_at is not None
+        )
     is_whole = columns == list(range(n_columns))
     if bias_key:
         _require_real(source, bias_key, arrays[bias_key])
@@ -145,6 +149,21 @@ def _id_key(source: Source, arrays: Arrays, key: str, n_rows: int) -> str | None
     found = found or [name for name in beside if is_sure_id_name(_own_name(name))]
     found = found or [name for name in beside if kinds[name] in "USOT" and arrays[name].shape[0] == n_rows]
     return _belonging(source, arrays, key, found, "id_column")
+
+
+def _account_for_neighbours(source: Source, arrays: Arrays, key: str, used: set[str | None], has_ids: bool) -> None:
+    """Deal with the unused arrays that have a value for each row. Distinct whole numbers may be the missing ids."""
+    n_rows = (1, *arrays[key].shape)[-2]
+    beside = _beside(source, arrays, key, n_rows)
+    unused = [name for name in beside if name not in used and arrays[name].shape[0] == n_rows > 1]
+    if not has_ids and source.options.id_column is None:
+        for name in unused:
+            if arrays[name].dtype.kind in "iu" and len(np.unique(_per_row(source, arrays, name, n_rows))) == n_rows:
+                cause = f"the whole numbers in {quoted(name)} may be the ids of {quoted(key)}"
+                raise source.error(f"{cause}; {source.advice('id_column', 'no_id_column')}")
+    numbers = [name for name in unused if arrays[name].dtype.kind == "f"]
+    if numbers and source.options.bias_column is None and not source.options.queries:
+        source.warn(f"did not use {listed(map(quoted, numbers))}; for a bias, {source.advice('bias_column')}")
 
 
 def _bias_key(source: Source, arrays: Arrays, key: str, n_rows: int) -> str | None:

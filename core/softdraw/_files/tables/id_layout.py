@@ -13,6 +13,7 @@ _MOST_TITLE_LINES = 10
 
 def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tuple[list[str] | None, list[Record]]:
     """Return the header, if any, and the rows of data."""
+    sample = [(number, _uncommented(source, cells, delimiter)) for number, cells in sample]
     # A header has two cells or more, so the lines before the first that does are titles.
     start = next((at for at, (_, cells) in enumerate(sample) if filled_length(cells) > 1 and cells[0][:2] != "# "), 0)
     may_have_header = sample and source.options.header is not False
@@ -32,6 +33,13 @@ def split_id_header(source: Source, sample: list[Record], delimiter: str) -> tup
 
 def is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") and filled_length(cells) == 1
+
+
+def _uncommented(source: Source, cells: list[str], delimiter: str) -> list[str]:
+    """Return a header that `numpy.savetxt` wrote behind "# " without that mark, and any other line as it is."""
+    names = cells[1:] if cells[0] == "#" else as_names(cells)
+    is_marked = cells[0].startswith("# ") or (cells[0] == "#" and delimiter == " ")
+    return names if is_marked and len(names) > 1 and _count_names(source, names) > 1 else cells
 
 
 def _below_titles(source: Source, sample: list[Record]) -> list[Record]:

@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 12
 _MOST_LISTS_A_RECORD = 12
 _NUMBERS = {int, float}
 _LIST_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
-_FORMS = "a list of records, a record on each line, or a mapping from ids to lists"
+_FORMS = "a list of records, a record on each line, or a mapping from ids to lists; pandas needs orient='records'"
 
 
 class JsonTable(Table):

@@ -1,8 +1,9 @@
 """Histories: tables that pair a query's id with an item's id, or with a list of them."""
 
 import ast
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,21 +12,31 @@ from softdraw._base.types import Array
 from softdraw._files.columns import Column, describe, find_column
 from softdraw._files.ids import value_ids
 from softdraw._files.inert import unescaped
-from softdraw._files.names import INDEX_NAME, side, words
+from softdraw._files.names import INDEX_NAME, PLAIN_ID, is_id_name, owner, side, words
 from softdraw._files.rows import batched, places
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.delimited import TextTable, id_text
 from softdraw._files.tables.table import Block, Table
 
 # These say something about a pair, and are never one of its ids.
-_DETAIL = re.compile(r"rating|score|weight|count|clicks?|plays?|quantity|label|time|timestamp|date|datetime|ts")
+_DETAIL = re.compile(r"rating|score|count|clicks?|plays?|quantity|label|time|timestamp|date|datetime|ts")
+# Ids such as order_id may only number the events.
+_EVENT = re.compile(r"order|transaction|invoice|event|interaction|review")
+_COUNT_WORDS = {"n", "num", "number", "count"}
+_NUMBER = re.compile(r"[-+]?[\d.]+")
 _LIST_WORDS = {"items", "products", "movies", "books", "tracks", "ids", "list", "seq", "history"}
 _QUOTED_OR_BARE = re.compile(r"""(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,;'"()]+)\)?""")
-# What Python, NumPy, JSON and PostgreSQL print between the brackets of a list: quoted text, or only numbers.
+# What Python, NumPy and JSON print between the brackets of a list: quoted text, or only numbers.
 _PRINTED_LIST = re.compile(r"""\s*(?:['"]|np\.).*|[-\d.,;\s]*""", re.DOTALL)
+_SEPARATOR = re.compile(r"[,;|]")
+_MAY_BE_LIST = re.compile(r"[,;|\[{]|\S\s+\S")
+_THOUSANDS = re.compile(r"\d{1,3}(?:[, ]\d{3})+")
 _BRACKETS = ("[]", "{}", "()")
 # Batches of lists are sized for histories of about this length.
 _ITEMS_A_LIST = 512
+
+AreItems = Callable[[list[str]], Array]
+"""Marks the texts that are ids of the model's items."""
 
 
 class Pairs(NamedTuple):
@@ -35,7 +46,8 @@ class Pairs(NamedTuple):
     items: Array
 
 
-def table_pairs(source: Source, table: Table) -> Iterator[Pairs]:
+def table_pairs(source: Source, table: Table, are_items: AreItems) -> Iterator[Pairs]:
+    """Yield the table's pairs. `are_items` settles whether a cell such as "green tea" is one id or a list."""
     chosen = source.options.pair_columns
     if chosen and chosen[1].endswith(":") and isinstance(table, TextTable):
         query, first_item = (find_column(source, table.names, one.removesuffix(":"), "columns") for one in chosen)
@@ -53,16 +65,19 @@ def table_pairs(source: Source, table: Table) -> Iterator[Pairs]:
         if is_escaped:
             yield Pairs(_unescaped(block.ids(query)), _unescaped(block.ids(item)))
         elif has_lists:
-            yield _flattened(source, block.ids(query), _lists(source, block, item), block.place)
+            yield _flattened(source, block.ids(query), _lists(source, block, item, are_items), block.place)
         else:
-            yield Pairs(block.ids(query), block.ids(item))
+            yield _with_hidden_lists(source, Pairs(block.ids(query), block.ids(item)), block.place, are_items)
 
 
 def _find_columns(source: Source, table: Table) -> tuple[int, int]:
     """Return the positions of the queries' ids and of the items' ids."""
     names = table.names
-    if source.options.pair_columns:
-        query, item = (find_column(source, names, one, "columns") for one in source.options.pair_columns)
+    chosen = source.options.pair_columns
+    if chosen:
+        query, item = (find_column(source, names, one, "columns") for one in chosen)
+        if query == item and all(one.isdecimal() for one in chosen):  # a column called "0" is not at position 0
+            query, item = (find_column(source, names, int(one), "columns") for one in chosen)
         if query == item:
             raise source.error(f"{source.options.spell('columns')} chooses {describe(names, [item])} twice")
         return query, item
@@ -72,7 +87,7 @@ def _find_columns(source: Source, table: Table) -> tuple[int, int]:
     is_numbered = all(names[at] in ("", str(position)) for position, at in enumerate(kept))
     if is_numbered and len(kept) == 2:
         return kept[0], kept[1]
-    found = _by_name(names, kept)
+    found = _by_name(table.columns, kept)
     if found is None:
         raise _unclear(source, table, is_numbered)
     unused = [at for at in kept if at not in found]
@@ -81,16 +96,31 @@ def _find_columns(source: Source, table: Table) -> tuple[int, int]:
     return found
 
 
-def _by_name(names: list[str], kept: list[int]) -> tuple[int, int] | None:
-    queries = [at for at in kept if side(names[at]) == "query"]
-    items = [at for at in kept if side(names[at]) == "item"]
+def _by_name(columns: list[Column], kept: list[int]) -> tuple[int, int] | None:
+    queries = [at for at in kept if side(columns[at].name) == "query"]
+    items = [at for at in kept if side(columns[at].name) == "item"]
+    others = [at for at in kept if not side(columns[at].name) and _may_be_ids(columns[at])]
     # One name is enough where only one other column can be its partner.
-    others = [at for at in kept if not side(names[at]) and not _DETAIL.fullmatch("".join(words(names[at])))]
+    if not (queries and items) and len(others) == 1:
+        name = columns[others[0]].name
+        is_items_id = bool(queries) and len(kept) == 2  # as in "query,id"
+        if _EVENT.fullmatch(owner(name)) or (PLAIN_ID.fullmatch(name) and not is_items_id):
+            return None
     if queries and not items:
         items = others
     elif items and not queries:
         queries = others
+    elif items and columns[items[0]].name.lower() in _LIST_WORDS:  # "items" may count those in "history"
+        items += [at for at in others if _holds_lists(columns[at])]
     return (queries[0], items[0]) if len(queries) == len(items) == 1 else None
+
+
+def _may_be_ids(column: Column) -> bool:
+    """Whether a column that is named neither for queries nor for items can be either. A bare number may be an age."""
+    if _DETAIL.fullmatch(owner(column.name)) or not _COUNT_WORDS.isdisjoint(words(column.name)):
+        return False
+    are_numbers = all(_NUMBER.fullmatch(str(one)) for one in column.sample)
+    return not are_numbers or is_id_name(column.name) or _holds_lists(column)
 
 
 def _unclear(source: Source, table: Table, is_numbered: bool) -> Exception:
@@ -131,10 +161,13 @@ def _is_bracketed(text: str) -> bool:
     return text[:1] + text[-1:] in _BRACKETS
 
 
-def _lists(source: Source, block: Block, at: int) -> list[list[Any]]:
+def _lists(source: Source, block: Block, at: int, are_items: AreItems) -> list[list[Any]]:
+    values = block.values(at)
+    texts = [value for value in values if isinstance(value, str)]
+    whole_ids = set(itertools.compress(texts, are_items(texts)))
     lists = []
-    for row, value in enumerate(block.values(at)):
-        if isinstance(value, str):
+    for row, value in enumerate(values):
+        if isinstance(value, str) and value not in whole_ids:
             lists.append(_split_list(source, value.strip(), block.place(row)))
         elif value is None:  # a query with no history
             lists.append([])
@@ -143,12 +176,41 @@ def _lists(source: Source, block: Block, at: int) -> list[list[Any]]:
     return lists
 
 
+def _with_hidden_lists(source: Source, pairs: Pairs, place: Place, are_items: AreItems) -> Pairs:
+    """Split the cells that are no item but join several, in a column whose name does not say that it holds lists."""
+    cells = pairs.items.tolist() if pairs.items.dtype == object else []
+    suspects = [row for row, cell in enumerate(cells) if _MAY_BE_LIST.search(cell)]
+    found = {}
+    for row, is_item in zip(suspects, are_items([cells[row] for row in suspects]), strict=True):
+        if not is_item and _joins_items(cells[row].strip(), are_items):
+            found[row] = _split_list(source, cells[row].strip(), place(row))
+    if not found:
+        return pairs
+    return _flattened(source, pairs.queries, [found.get(row, [cell]) for row, cell in enumerate(cells)], place)
+
+
+def _joins_items(text: str, are_items: AreItems) -> bool:
+    """One part may be an item by chance, as in "Godfather, The", and two between blanks, as in "green tea"."""
+    parts = [part for part in re.split(r"""[,;|:\s'"\[\]{}]+""", text) if part]
+    if _is_bracketed(text):
+        return not parts or bool(are_items(parts).any())
+    if _SEPARATOR.search(text):
+        parts = [part.strip() for part in _SEPARATOR.split(text)]
+    are_numbers = all(part.isdecimal() for part in parts)
+    if _THOUSANDS.fullmatch(text):  # one number, perhaps
+        return False
+    n_items = np.count_nonzero(are_items(parts))
+    return bool(n_items >= 3 or (n_items == 2 and _SEPARATOR.search(text)) or (n_items and are_numbers))
+
+
 def _split_list(source: Source, text: str, place: str) -> list[str]:
     """Return the ids in a cell such as "1 2", "a|b", "[1, 2]" or "['a' 'b']"."""
     if not _is_bracketed(text):
         mark = next((mark for mark in ",;|" if mark in text), None)
         return [one.strip() for one in text.split(mark) if one.strip()]
     ids = _QUOTED_OR_BARE.findall(text[1:-1])
+    if text[0] == "{" and any(one.endswith(":") for one in ids):
+        raise source.error(f"{quoted(text)} is a dict, not a list of ids; save just its keys", place)
     if "..." in ids:
         raise source.error("the list was shortened with '...' when it was saved, so ids are lost", place)
     try:

@@ -23,7 +23,7 @@ def request_keys(arguments: Arguments, items: bytes, conditions: Sequence[Sequen
     `items` describes the model or the view. Each of `conditions` has a digest for every query, or one for all.
     """
     shared = digest(items, repr(arguments.truncation).encode())
-    temperatures = [np.float64(one + 0.0).tobytes() for one in arguments.temperatures]
+    temperatures = [np.float64(one + 0.0).tobytes() for one in arguments.temperatures]  # no −0.0
     keys = []
     for at, (key, theta) in enumerate(zip(arguments.keys, arguments.thetas, strict=True)):
         own = [entries[at % len(entries)] for entries in (temperatures, *conditions)]
