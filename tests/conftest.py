@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def index_only(monkeypatch):
     """Fail if a model with an index of its own turns to the dense product."""
-    from softdraw._engine.solver import Solver
+    from softdraw._race.solver import Solver
 
     solve_densely = Solver._solve_densely
 
@@ -33,5 +33,5 @@ def index_only(monkeypatch):
 def indexed_views():
     """Make even a small view gather the index's codes, where it would copy the features."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("softdraw._loglinear.subsets.MOST_COPIED_BYTES", 0)
+        patch.setattr("softdraw._catalogue.subsets.MOST_COPIED_BYTES", 0)
         yield

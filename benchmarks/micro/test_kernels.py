@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._kernels import masses, moments, scoring
 from softdraw._loglinear.model import snapshot_of
+from softdraw._race.kernels import masses, moments, scoring
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
 

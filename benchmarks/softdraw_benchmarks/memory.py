@@ -15,7 +15,7 @@ import click
 
 import softdraw
 from softdraw._base.types import Float32
-from softdraw._engine.solver import index_only
+from softdraw._race.solver import index_only
 from softdraw_benchmarks.synthetic import clustered
 
 _TARGET = 1.5

@@ -8,18 +8,18 @@ from softdraw._base.memory import within_memory
 from softdraw._base.threads import thread_count
 from softdraw._gumbel import saving as gumbel_saving
 from softdraw._gumbel.model import GumbelMIPS, model_of_pool
+from softdraw._indexes.index import Capabilities
 from softdraw._loglinear import saving as loglinear_saving
 from softdraw._loglinear.model import LogLinear, model_of
 from softdraw._loglinear.snapshot import Snapshot
+from softdraw._registry.descriptors import IndexPlugin
+from softdraw._registry.discovery import descriptors
 from softdraw._storage.atomic import read_contents
 from softdraw._storage.folder import as_folder, restore
 from softdraw._storage.manifest import SHARDS, Manifest
 from softdraw._storage.parts import Reader
 from softdraw._storage.record import RECORD, Record
 from softdraw._storage.verification import read_record, verify_contents
-from softdraw.plugin._descriptors import IndexPlugin
-from softdraw.plugin._index import Capabilities
-from softdraw.plugin._registry import descriptors
 
 _READERS: dict[str, Reader[Any]] = {"LogLinear": loglinear_saving.READER, "GumbelMIPS": gumbel_saving.READER}
 

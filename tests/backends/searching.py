@@ -3,7 +3,7 @@
 import numpy as np
 
 from softdraw import BuildContext
-from softdraw.plugin._registry import load_index
+from softdraw._registry.discovery import load_index
 
 BACKENDS = {
     "faiss": ("faiss", {}),

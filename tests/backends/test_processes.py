@@ -22,7 +22,7 @@ def test_backends_are_quiet_and_survive_a_fork():
 
 def test_the_papers_backends_import_no_extra():
     program = (
-        "import sys; from softdraw.plugin._registry import load_index; load_index('hskm'); load_index('lsh');"
+        "import sys; from softdraw._registry.discovery import load_index; load_index('hskm'); load_index('lsh');"
         "print(sorted({'faiss', 'scann', 'nmslib', 'usearch', 'torch'} & set(sys.modules)))"
     )
     assert run_python("-c", program).stdout == "[]\n"

@@ -68,7 +68,9 @@ def test_a_batch_is_bounded_by_its_histories_and_is_written_before_the_next_is_d
 
     monkeypatch.setattr(softdraw.LogLinear, "sample", counted)
     monkeypatch.setattr(sample_job, "_ITEMS_A_BATCH", 40)
-    monkeypatch.setattr("softdraw._cli.sample.write_blocks", lambda blocks, _: [sizes.append("out") for _ in blocks])
+    monkeypatch.setattr(
+        "softdraw._cli.commands.sample.write_blocks", lambda blocks, _: [sizes.append("out") for _ in blocks]
+    )
     run(JOB)
     assert sizes == [2, "out", 1, "out", 2, "out", 1, "out", 2, "out"]
 

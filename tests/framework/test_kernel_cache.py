@@ -13,11 +13,11 @@ import pytest
 from click.testing import CliRunner
 
 from softdraw import SoftdrawError
-from softdraw._base import kernel_cache
-from softdraw._cli import warmup as command
+from softdraw._cli.commands import warmup as command
+from softdraw._jit import kernel_cache
 
 SOURCE = """
-from softdraw._base.jit import kernel
+from softdraw._jit.decorators import kernel
 
 @kernel
 def double(x):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw.plugin._registry import Registry
+from softdraw._registry.discovery import Registry
 
 
 @pytest.fixture

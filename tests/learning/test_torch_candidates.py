@@ -8,7 +8,9 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from softdraw.torch import IndexedLinear, _proposal, _softmax_gradients, cross_entropy
+from softdraw.torch import IndexedLinear, cross_entropy
+from softdraw.torch._softmax import gradients as _softmax_gradients
+from softdraw.torch._softmax import proposal as _proposal
 from softdraw_benchmarks.training.runs import sampled_softmax
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from softdraw import SoftdrawError
-from softdraw.torch import IndexedLinear, _drift, _stale_index, cross_entropy, log_partition
+from softdraw.torch import IndexedLinear, cross_entropy, log_partition
+from softdraw.torch._softmax import drift as _drift
+from softdraw.torch._softmax import stale_index as _stale_index
 from softdraw_conformance._check import Violation, require
 from softdraw_conformance._statistics import require_mean
 from support.layers import assert_same_gradients, dense_logits, dense_loss, problem

@@ -57,6 +57,11 @@ def test_a_layer_made_on_meta_is_initialised_as_a_linear_one_is():
     assert layer._snapshot is layer._masses is None
 
 
+def test_a_critic_that_the_release_saved_still_loads():
+    saved = torch.load(FIXTURES / "critic-0.1.0.pt", weights_only=False)
+    torch.testing.assert_close(saved["critic"](saved["noise"]), saved["loss"])
+
+
 @pytest.mark.parametrize("whole", [True, False])
 def test_what_the_release_saved_still_loads(whole):
     saved, layer = torch.load(FIXTURES / "state-0.1.0.pt", weights_only=True), IndexedLinear(4, 12)

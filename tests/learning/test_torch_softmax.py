@@ -11,7 +11,8 @@ from torch.nn import functional
 
 import softdraw
 from softdraw._loglinear.model import snapshot_of
-from softdraw.torch import IndexedLinear, _stale_index, cross_entropy, log_partition
+from softdraw.torch import IndexedLinear, cross_entropy, log_partition
+from softdraw.torch._softmax import stale_index as _stale_index
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.layers import dense_logits, gradients, problem

@@ -7,13 +7,13 @@ import pytest
 from scipy import special
 
 import softdraw
-from softdraw._engine.inspection import bounds_by_depth
+from softdraw._indexes.dense_search import dense_search
 from softdraw._loglinear import tuning
 from softdraw._loglinear.audit import ExactLogits, dense_drawer, measure_errors, requests_for
 from softdraw._loglinear.model import snapshot_of
 from softdraw._loglinear.sketches import Sketches
 from softdraw._loglinear.tuning_limits import Limits
-from softdraw.plugin._dense_search import dense_search
+from softdraw._race.inspection import bounds_by_depth
 from softdraw_conformance._check import Violation
 from support.models import build, catalogue, logits_of, require_law
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import softdraw
-from softdraw._engine.draws import DrawJob
-from softdraw._engine.job import RowFilter
+from softdraw._race.draws import DrawJob
+from softdraw._race.job import RowFilter
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
@@ -111,7 +111,7 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
 
 
 def test_the_forced_uniforms_are_extreme_and_still_inside_the_interval():
-    from softdraw._kernels.streams import uniform
+    from softdraw._race.kernels.streams import uniform
 
     for bits, due in ((0, 2.0**-53), (2**64 - 1, 1 - 2.0**-53)):
         with np.errstate(over="ignore"):

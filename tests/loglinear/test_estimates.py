@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 from softdraw._base.validate import read_only
-from softdraw._kernels.moments import weighted_mean
-from softdraw._kernels.scoring import RowTable
+from softdraw._race.kernels.moments import weighted_mean
+from softdraw._race.kernels.scoring import RowTable
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of
@@ -35,7 +35,7 @@ def test_the_test_rejects_an_estimate_that_drops_the_sampled_tail(monkeypatch):
     def truncated(self, stream, rtol, known):
         return self.play_at(stream, 0, special.logsumexp(logits_of(features, queries[0])) + 2 * np.log(rtol)).log_z, 0.0
 
-    monkeypatch.setattr("softdraw._engine.scheduler.RoundScheduler.estimate_mass", truncated)
+    monkeypatch.setattr("softdraw._race.scheduler.RoundScheduler.estimate_mass", truncated)
     estimate = build(features).log_partition(np.tile(queries[0], (125, 1)), seed=0)
     with pytest.raises(Violation):
         require_mean(np.exp(estimate.value - special.logsumexp(logits_of(features, queries[0]))), 1.0, "Ẑ / Z")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._engine import scheduler
-from softdraw._engine.solver import Solver
-from softdraw._kernels import ledger
+from softdraw._race import scheduler
+from softdraw._race.kernels import ledger
+from softdraw._race.solver import Solver
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
 
@@ -62,7 +62,7 @@ def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
         return race(*given)
 
     monkeypatch.setattr(scheduler, "race", one_round)
-    monkeypatch.setattr("softdraw._engine.solver._TRIAL_QUERIES", 10**6)
+    monkeypatch.setattr("softdraw._race.solver._TRIAL_QUERIES", 10**6)
     require_law(model.sample(np.tile(theta, (1500, 1)), 10, seed=0).ids, logits)
     assert max(dense_jobs) > 0
     dense_jobs.clear()

@@ -113,8 +113,8 @@ def test_asking_for_propensities_does_not_change_the_draws(backend):
 
 
 def test_a_slates_inverse_propensity_is_unbiased_at_the_cost_of_one_estimate(monkeypatch):
-    from softdraw._engine import scheduler
-    from softdraw._kernels.ledger import LOOKED_AT
+    from softdraw._race import scheduler
+    from softdraw._race.kernels.ledger import LOOKED_AT
 
     features, _, queries = catalogue("flat", n_rows=30_000)
     model, slate, thetas, scored = build(features), np.arange(10), np.tile(8 * queries[0], (400, 1)), []

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import softdraw
-from softdraw._engine.solver import Solver
+from softdraw._race.solver import Solver
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 from softdraw_conformance._statistics import require_fit, require_mean

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from softdraw._loglinear.masses import Entropy
 from softdraw._loglinear.temperatures import _Search
+from softdraw._queries.masses import Entropy
 
 ERROR = 0.03
 

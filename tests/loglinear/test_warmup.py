@@ -9,7 +9,7 @@ SCRIPT = """
 import sys
 import numpy as np
 import softdraw
-from softdraw._base.kernel_cache import KernelCache
+from softdraw._jit.kernel_cache import KernelCache
 from softdraw._loglinear.warmup import warmup
 from softdraw_benchmarks.synthetic import clustered
 

@@ -14,10 +14,10 @@ from scipy import special, stats
 
 from softdraw import BuildContext
 from softdraw._base.validate import checked_features, read_only
-from softdraw._engine.added import AddedRows
-from softdraw._engine.envelope import Need, Query, Scratch
-from softdraw._engine.inspection import bounds_by_depth, slot_bounds
-from softdraw._kernels.screen import ERROR_BITS, TRAILER
+from softdraw._race.added import AddedRows
+from softdraw._race.bounds import Need, Query, Scratch
+from softdraw._race.inspection import bounds_by_depth, slot_bounds
+from softdraw._race.kernels.screen import ERROR_BITS, TRAILER
 from softdraw_plugins.quantized import lengths
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
@@ -226,7 +226,7 @@ def test_a_scan_spread_over_threads_gives_the_same_draws(monkeypatch):
     spread, wake = [], module.wake_helpers
     monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
     monkeypatch.setattr(module, "wake_helpers", lambda count, *call: spread.append(count) or wake(count, *call))
-    monkeypatch.setattr("softdraw._engine.solver._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("softdraw._race.solver._WORTH_A_THREAD", 0)
     for seed, theta in enumerate(queries):
         first, second = (model.sample(theta, 20, propensities=True, seed=seed) for model in (one, several))
         assert np.array_equal(first.ids, second.ids)

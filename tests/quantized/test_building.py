@@ -78,7 +78,7 @@ def test_a_damaged_array_never_reaches_a_kernel(tmp_path):
 
 LOOKUP = """
 import numba, numpy as np
-from softdraw._kernels import lanes
+from softdraw._jit import lanes
 
 @numba.njit
 def look(table, indices, found):

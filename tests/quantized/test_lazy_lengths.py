@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from softdraw._engine.envelope import Need, Scratch
 from softdraw._loglinear.model import snapshot_of
+from softdraw._race.bounds import Need, Scratch
 from softdraw_plugins.quantized import bounds as module
 from softdraw_plugins.quantized.state import SLACK
 from support.models import build, logits_of

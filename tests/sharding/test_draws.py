@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from softdraw import SoftdrawError
-from softdraw._loglinear.arrivals import Arrivals, earliest
+from softdraw._queries.arrivals import Arrivals, earliest
 from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals

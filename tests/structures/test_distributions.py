@@ -31,7 +31,9 @@ def test_sample_axes_come_first_and_agree_with_numpy(sampler):
 def test_gradients_match_finite_differences(sampler, scale, monkeypatch):
     if scale > 1 and isinstance(sampler, type(make("arborescence"))):
         # These traces are so unlikely that no float64 noise gives them back, but its formula must still be smooth.
-        monkeypatch.setattr("softdraw.torch._replay.round_keeping_traces", lambda sampler, batch, noise, *_: noise)
+        monkeypatch.setattr(
+            "softdraw.torch._structures.replay.round_keeping_traces", lambda sampler, batch, noise, *_: noise
+        )
     scores = torch.tensor(scale * random_scores(sampler, 6, 2))
     scores[0].view(-1)[3] = -torch.inf
     trace = Structure(sampler, scores / scale, lengths=[6, 4]).draw((2,), seed=0).trace

@@ -9,7 +9,7 @@ import torch
 
 import softdraw
 from softdraw._base.errors import InputError
-from softdraw._structured.estimators import ESTIMATORS
+from softdraw._structures.estimators import ESTIMATORS
 from softdraw.torch import Permutation, RelaxCritic, Structure, surrogate_loss
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean

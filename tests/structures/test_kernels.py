@@ -12,9 +12,9 @@ from scipy.special import logsumexp
 
 import softdraw
 from softdraw import SoftdrawError, StructuredSampler
-from softdraw._engine.traces.leaders import noisy_top_k
-from softdraw._engine.traces.likelihood import Likelihood
-from softdraw._kernels import elementary
+from softdraw._jit import elementary
+from softdraw._structures.traces.leaders import noisy_top_k
+from softdraw._structures.traces.likelihood import Likelihood
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import softdraw
-from softdraw._engine.traces import marginals
+from softdraw._structures.traces import marginals
 from softdraw.torch import Structure
 from softdraw_plugins.structures.spanning_tree import SpanningTree
 from structures.catalogue import enumerate_traces, every_sampler, make, random_scores

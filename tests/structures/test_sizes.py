@@ -103,7 +103,7 @@ def test_the_stated_need_is_close_to_the_true_one(sampler, method, monkeypatch):
         monkeypatch.setattr(memory, "available_bytes", lambda: n_bytes - tracemalloc.get_traced_memory()[0])
 
     call()
-    monkeypatch.setattr("softdraw._engine.traces.room.UNCHECKED_BYTES", 0)
+    monkeypatch.setattr("softdraw._base.room.UNCHECKED_BYTES", 0)
     monkeypatch.setattr(memory, "UNCHECKED_BYTES", 0)
     tracemalloc.start()
     try:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw.plugin._registry import registry
+from softdraw._registry.discovery import registry
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_fit
 from structures.catalogue import enumerate_traces

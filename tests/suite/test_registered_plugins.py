@@ -3,7 +3,7 @@
 import re
 
 from softdraw import IndexPlugin
-from softdraw.plugin._registry import registry
+from softdraw._registry.discovery import registry
 from softdraw_conformance import parametrize_with_checks
 
 

@@ -15,7 +15,7 @@ from softdraw._base.ids import IdTable
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Int64
 from softdraw._cli.file_options import FileOptions, file_options
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 from softdraw_benchmarks.experiments.report import write_report
 
 CATEGORIES = (

@@ -7,8 +7,8 @@ from unittest import mock
 
 import numpy as np
 
-from softdraw._engine.job import Job
-from softdraw._engine.solver import Solver
+from softdraw._race.job import Job
+from softdraw._race.solver import Solver
 
 
 class Fallbacks:

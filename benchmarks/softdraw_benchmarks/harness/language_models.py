@@ -7,7 +7,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 from softdraw_benchmarks.synthetic import N_QUERIES
 from softdraw_benchmarks.workload import Workload
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from softdraw._base.errors import InputError
-from softdraw.plugin._index import as_options
+from softdraw._indexes.index import as_options
 
 
 def by_backend(flags: Iterable[str], backends: Collection[str]) -> dict[str, dict[str, Any]]:

@@ -3,7 +3,7 @@
 import click
 
 from softdraw import SoftdrawError
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 
 
 @click.command()

@@ -12,6 +12,10 @@ from softdraw._base.types import Float64, Seed
 from softdraw._base.validate import as_array, as_count
 
 
+class OneCallSeed(int):
+    """A seed that was drawn for one call, so that no call with other scores shares it."""
+
+
 def is_per_query(seed: Seed) -> bool:
     """Say whether `seed` is a sequence, with one int for each query."""
     return (

@@ -9,8 +9,8 @@ import click
 
 from softdraw._base.errors import SoftdrawError
 from softdraw._base.version import __version__
-from softdraw.plugin._descriptors import CommandPlugin
-from softdraw.plugin._registry import load_target, registry
+from softdraw._registry.descriptors import CommandPlugin
+from softdraw._registry.discovery import load_target, registry
 
 _SUMMARIES = {
     "audit": "Measure a backend's error and speed against the dense model.",
@@ -26,7 +26,10 @@ _SUMMARIES = {
 
 
 def _commands() -> dict[str, CommandPlugin]:
-    own = {name: CommandPlugin(name, f"softdraw._cli.{name}:{name}", summary=text) for name, text in _SUMMARIES.items()}
+    own = {
+        name: CommandPlugin(name, f"softdraw._cli.commands.{name}:{name}", summary=text)
+        for name, text in _SUMMARIES.items()
+    }
     return registry().of_kind(CommandPlugin) | own
 
 

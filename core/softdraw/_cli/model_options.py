@@ -19,11 +19,11 @@ from softdraw._cli.item_finder import WHOLE_NUMBER
 from softdraw._files.read import NamedVectors
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS, pool_of
+from softdraw._indexes.index import as_options
 from softdraw._loading import load
 from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._registry.discovery import dense_backend, load_index
 from softdraw._storage.atomic import holds_index
-from softdraw.plugin._index import as_options
-from softdraw.plugin._registry import dense_backend, load_index
 
 Model = LogLinear | GumbelMIPS
 

@@ -16,7 +16,7 @@ from softdraw._base.lazy import cached
 from softdraw._base.memory import available_bytes
 from softdraw._files import limits
 from softdraw._files.options import COLUMN_OPTIONS, ReadOptions
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Names a row of a batch in a message, such as "line 7".

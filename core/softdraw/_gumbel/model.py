@@ -19,10 +19,10 @@ from softdraw._base.types import Array, Float32, Float64, Ids, Seed
 from softdraw._base.validate import as_bias, as_copy, as_count, as_non_negative, as_queries, checked_features, read_only
 from softdraw._gumbel import saving
 from softdraw._gumbel.noise_pool import NoisePool, augmented_rows, possible_rows
+from softdraw._indexes.index import BuildContext, Capabilities, as_options
+from softdraw._registry.discovery import load_index
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
-from softdraw.plugin._index import BuildContext, Capabilities, as_options
-from softdraw.plugin._registry import load_index
 
 # While it builds, a search library holds the rows, a centred copy to read from, and a copy of its own.
 _COPIES_IN_A_LIBRARY = 3

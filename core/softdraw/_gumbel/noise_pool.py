@@ -13,9 +13,9 @@ from softdraw._base.seeds import generator, is_per_query, query_key, stream_keys
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Float32, Float64, Int64, Seed
 from softdraw._base.validate import MAX_NORM, as_non_negative, read_only, row_chunks
+from softdraw._indexes.dense_search import dense_search
+from softdraw._indexes.index import BuildContext, MIPSIndex
 from softdraw._storage.fingerprints import as_fingerprint, digest
-from softdraw.plugin._dense_search import dense_search
-from softdraw.plugin._index import BuildContext, MIPSIndex
 
 # A query whose entries exceed this is scaled down, which keeps its winner and keeps float32 products finite.
 _LARGEST_ENTRY = 1e9

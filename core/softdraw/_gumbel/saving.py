@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from softdraw._gumbel.noise_pool import NoisePool, possible_rows
+from softdraw._indexes.index import BuildContext
+from softdraw._registry.discovery import load_index
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.parts import Parts, Reader, row_parts, stored_rows
 from softdraw._storage.record import Field, Record
-from softdraw.plugin._index import BuildContext
-from softdraw.plugin._registry import load_index
 
 
 def parts_of(pool: NoisePool) -> Parts:

@@ -9,10 +9,10 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._engine.estimates import WeightedSample
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning.ascent import normalised
 from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._race.estimates import WeightedSample
 
 FIRST_RTOL = 0.2
 _ALWAYS_WHOLE = 2048

@@ -10,12 +10,12 @@ from softdraw._base.ids import as_ids, is_padding, padding, require_kind, requir
 from softdraw._base.memory import require_memory
 from softdraw._base.results import Draws, Estimate, weakest
 from softdraw._base.types import Array, Float64, Ids
-from softdraw._loglinear import positions
-from softdraw._loglinear.arrivals import Arrivals
-from softdraw._loglinear.masses import Mass, MassSpec, Scored
-from softdraw._loglinear.probabilities import ItemProbabilities
-from softdraw._loglinear.request import Request
 from softdraw._loglinear.temperatures import temperatures_for
+from softdraw._queries import positions
+from softdraw._queries.arrivals import Arrivals
+from softdraw._queries.masses import Mass, MassSpec, Scored
+from softdraw._queries.probabilities import ItemProbabilities
+from softdraw._queries.request import Request
 
 _BYTES_A_DRAW = 96
 # Up to this many draws a call neither checks the memory, nor refuses a long slate before counting the possible items.

@@ -14,17 +14,17 @@ from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads, wait_until_idle
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
-from softdraw._engine.draws import TopJob
-from softdraw._engine.envelope import Bounds, Query
-from softdraw._engine.inspection import lowest_bounds
-from softdraw._engine.job import RowFilter
-from softdraw._engine.solver import Solver
-from softdraw._kernels.masses import TILE
-from softdraw._kernels.scoring import score_all
-from softdraw._kernels.shortfall import uncovered
-from softdraw._loglinear.catalogue import Catalogue
-from softdraw._loglinear.local_request import LocalRequest
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.local_request import LocalRequest
 from softdraw._loglinear.snapshot import Snapshot
+from softdraw._race.bounds import Bounds, Query
+from softdraw._race.draws import TopJob
+from softdraw._race.inspection import lowest_bounds
+from softdraw._race.job import RowFilter
+from softdraw._race.kernels.masses import TILE
+from softdraw._race.kernels.scoring import score_all
+from softdraw._race.kernels.shortfall import uncovered
+from softdraw._race.solver import Solver
 
 _RECALL_AT = 100
 _TIMED_QUERIES = 24

@@ -5,8 +5,8 @@ from typing import Literal
 
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Filter, Ids
-from softdraw._loglinear.arguments import is_chosen
 from softdraw._loglinear.methods import SoftmaxModel
+from softdraw._queries.arguments import is_chosen
 
 
 class FilterableModel(SoftmaxModel):

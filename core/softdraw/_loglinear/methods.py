@@ -9,8 +9,8 @@ from softdraw._base.results import Draws, Estimate
 from softdraw._base.types import Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_flag, as_non_negative
 from softdraw._loglinear import answers
-from softdraw._loglinear.arguments import Conditions, lists_conditions
-from softdraw._loglinear.request import Request
+from softdraw._queries.arguments import Conditions, lists_conditions
+from softdraw._queries.request import Request
 
 
 class SoftmaxModel(ABC):

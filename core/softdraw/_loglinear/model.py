@@ -19,21 +19,22 @@ from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Filter, Float32, Float64, Ids, Seed
 from softdraw._base.validate import as_bias, as_copy, as_features, as_queries, checked_features
-from softdraw._loglinear import changes, saving
-from softdraw._loglinear.arguments import Conditions
+from softdraw._catalogue import changes
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.indexed_rows import IndexedRows
+from softdraw._catalogue.local_request import LocalRequest
+from softdraw._catalogue.query_moments import QueryMoments
+from softdraw._indexes.index import BuildContext, as_options
+from softdraw._loglinear import saving
 from softdraw._loglinear.audit import AuditReport, audit
-from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.filterable import FilterableModel, View
-from softdraw._loglinear.indexed_rows import IndexedRows
-from softdraw._loglinear.local_request import LocalRequest
-from softdraw._loglinear.query_moments import QueryMoments
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.tuning import best_settings
 from softdraw._loglinear.tuning_limits import Limits
 from softdraw._loglinear.view import LocalView
+from softdraw._queries.arguments import Conditions
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
-from softdraw.plugin._index import BuildContext, as_options
 
 
 class _CurrentCatalogue:

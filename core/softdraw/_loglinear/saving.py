@@ -12,16 +12,16 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids
 from softdraw._base.labels import SourceFrame
 from softdraw._base.types import Float32
-from softdraw._loglinear.catalogue import Catalogue, Changes
-from softdraw._loglinear.changes import compact, with_rows, without_rows
-from softdraw._loglinear.erasure import erased_features, erased_ids
-from softdraw._loglinear.indexed_rows import IndexedRows, open_index
-from softdraw._loglinear.query_moments import QueryMoments
+from softdraw._catalogue.catalogue import Catalogue, Changes
+from softdraw._catalogue.changes import compact, with_rows, without_rows
+from softdraw._catalogue.erasure import erased_features, erased_ids
+from softdraw._catalogue.indexed_rows import IndexedRows, open_index
+from softdraw._catalogue.query_moments import QueryMoments
+from softdraw._indexes.index import BuildContext
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.parts import Parts, Reader, row_parts, stored_rows
 from softdraw._storage.record import RECORD, Field, Record, wrong_field
 from softdraw._storage.stored_ids import id_arrays, stored_ids
-from softdraw.plugin._index import BuildContext
 
 _FIELDS = {
     "requested_backend": Field(str),

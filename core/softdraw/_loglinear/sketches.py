@@ -12,12 +12,12 @@ import numpy as np
 from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._engine.envelope import Query
-from softdraw._engine.solver import Solver
-from softdraw._kernels.masses import TILE
-from softdraw._kernels.scoring import score
-from softdraw._kernels.shortfall import uncovered
-from softdraw._loglinear.local_request import LocalRequest
+from softdraw._catalogue.local_request import LocalRequest
+from softdraw._race.bounds import Query
+from softdraw._race.kernels.masses import TILE
+from softdraw._race.kernels.scoring import score
+from softdraw._race.kernels.shortfall import uncovered
+from softdraw._race.solver import Solver
 
 _QUERIES_A_PASS, _ROWS_AT_ONCE = 256, 4096
 # Up to this size of logit, float32 products give the rows' chances to within about 1%.

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Seed
-from softdraw._engine.solver import Execution, Solver
-from softdraw._loglinear.arguments import Arguments, Conditions
-from softdraw._loglinear.catalogue import Catalogue
-from softdraw._loglinear.local_request import LocalRequest
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.local_request import LocalRequest
+from softdraw._catalogue.scope import Scope
 from softdraw._loglinear.methods import SoftmaxModel
-from softdraw._loglinear.scope import Scope
+from softdraw._queries.arguments import Arguments, Conditions
+from softdraw._race.solver import Execution, Solver
 
 
 @dataclass(eq=False)  # not frozen, which would slow every call

@@ -7,8 +7,8 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Float64
-from softdraw._loglinear.masses import Entropy, MassSpec
-from softdraw._loglinear.request import Request
+from softdraw._queries.masses import Entropy, MassSpec
+from softdraw._queries.request import Request
 
 _MAX_STEPS = 80
 _MAX_LOG_TEMPERATURE = 100.0

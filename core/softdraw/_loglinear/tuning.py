@@ -15,13 +15,13 @@ from softdraw._base.lazy import cached
 from softdraw._base.progress import progress
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
-from softdraw._engine.envelope import Bounds
-from softdraw._engine.solver import Solver
+from softdraw._catalogue.local_request import LocalRequest
 from softdraw._loglinear.audit import requests_for, seconds_per_call
-from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.sketches import Sketches
 from softdraw._loglinear.snapshot import Snapshot
 from softdraw._loglinear.tuning_limits import Limits
+from softdraw._race.bounds import Bounds
+from softdraw._race.solver import Solver
 
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from softdraw._base.ids import require_kind, require_known
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Filter, Ids, Seed
-from softdraw._loglinear.arguments import Arguments, Conditions
+from softdraw._catalogue.local_request import LocalRequest
+from softdraw._catalogue.subsets import IdSet, ViewCache, ViewScope, standing_filter
 from softdraw._loglinear.filterable import View
-from softdraw._loglinear.filters import standing_groups
-from softdraw._loglinear.local_request import LocalRequest
 from softdraw._loglinear.snapshot import Snapshot
-from softdraw._loglinear.subsets import IdSet, ViewCache, ViewScope, standing_filter
+from softdraw._queries.arguments import Arguments, Conditions
+from softdraw._queries.filters import standing_groups
 
 
 class LocalView(View):

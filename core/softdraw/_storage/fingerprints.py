@@ -8,7 +8,7 @@ import numpy as np
 from softdraw._base.ids import IdTable
 from softdraw._base.types import Float32, Float64
 from softdraw._base.validate import read_only, row_chunks
-from softdraw._kernels.digests import sum_of_hashes, text_hashes
+from softdraw._storage.digests import sum_of_hashes, text_hashes
 from softdraw._storage.stored_ids import id_arrays
 
 

@@ -1,6 +1,6 @@
 """Catalogues larger than one machine, sharded on Dask. It needs the extra `dask`."""
 
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 
 import_extra("distributed", "dask", "softdraw.distributed")
 

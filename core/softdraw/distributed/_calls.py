@@ -10,18 +10,18 @@ from softdraw._base.ids import IdTable
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import row_chunks
-from softdraw._engine.envelope import NO_ROWS
-from softdraw._engine.job import RowFilter
-from softdraw._kernels.slots import slot_log_probs
-from softdraw._loglinear.arguments import Arguments
-from softdraw._loglinear.arrivals import Arrivals
-from softdraw._loglinear.filters import Group
-from softdraw._loglinear.local_request import LocalRequest
-from softdraw._loglinear.masses import Mass, MassSpec
-from softdraw._loglinear.plans import LARGEST_TIMED_LOGIT
-from softdraw._loglinear.probabilities import first_places
-from softdraw._loglinear.scope import Scope
-from softdraw._loglinear.subsets import IdSet, ViewCache
+from softdraw._catalogue.local_request import LocalRequest
+from softdraw._catalogue.plans import LARGEST_TIMED_LOGIT
+from softdraw._catalogue.scope import Scope
+from softdraw._catalogue.subsets import IdSet, ViewCache
+from softdraw._queries.arguments import Arguments
+from softdraw._queries.arrivals import Arrivals
+from softdraw._queries.filters import Group
+from softdraw._queries.masses import Mass, MassSpec
+from softdraw._queries.probabilities import first_places
+from softdraw._queries.slot_kernels import slot_log_probs
+from softdraw._race.bounds import NO_ROWS
+from softdraw._race.job import RowFilter
 from softdraw._storage.fingerprints import digest
 from softdraw.distributed._shard import OpenShard, Shard, Summary, require_same
 

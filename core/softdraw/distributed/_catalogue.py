@@ -11,7 +11,7 @@ from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame
 from softdraw._base.results import weakest
 from softdraw._base.types import Array, Int64
-from softdraw._engine.biases import BIAS_HEADROOM
+from softdraw._race.biases import BIAS_HEADROOM
 from softdraw._storage.fingerprints import as_fingerprint
 from softdraw.distributed._calls import LocalShard, ShardInfo, shard_digest
 from softdraw.distributed._placement import Placement

@@ -16,10 +16,11 @@ from softdraw._base.types import Filter, Ids, Seed
 from softdraw._base.validate import as_copy, as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
 from softdraw._files.vectors import Vectors
+from softdraw._indexes.index import as_options
 from softdraw._learning.sources import source_for
-from softdraw._loglinear.arguments import Arguments, Conditions
 from softdraw._loglinear.filterable import FilterableModel, View
-from softdraw._loglinear.filters import standing_groups
+from softdraw._queries.arguments import Arguments, Conditions
+from softdraw._queries.filters import standing_groups
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
 from softdraw._storage.manifest import Manifest
@@ -30,7 +31,6 @@ from softdraw.distributed._recipes import Recipe, Settings, is_dask_array, recip
 from softdraw.distributed._request import ShardedRequest
 from softdraw.distributed._source import ShardSource
 from softdraw.distributed._view import ShardedView
-from softdraw.plugin._index import as_options
 
 
 class ShardedLogLinear(FilterableModel):

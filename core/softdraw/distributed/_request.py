@@ -11,13 +11,13 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import require_kind, require_known
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
-from softdraw._engine.envelope import NO_ROWS
-from softdraw._loglinear.arguments import Arguments
-from softdraw._loglinear.arrivals import Arrivals, earliest
-from softdraw._loglinear.filters import Group
-from softdraw._loglinear.masses import Mass, MassSpec, merged
-from softdraw._loglinear.request import Request
-from softdraw._loglinear.request_keys import digest, request_keys, set_digest
+from softdraw._queries.arguments import Arguments
+from softdraw._queries.arrivals import Arrivals, earliest
+from softdraw._queries.filters import Group
+from softdraw._queries.masses import Mass, MassSpec, merged
+from softdraw._queries.request import Request
+from softdraw._queries.request_keys import digest, request_keys, set_digest
+from softdraw._race.bounds import NO_ROWS
 from softdraw.distributed import _calls
 from softdraw.distributed._calls import Found, ShardCall, ViewRef
 from softdraw.distributed._catalogue import ShardedCatalogue

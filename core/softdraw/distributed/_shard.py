@@ -12,16 +12,16 @@ from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, row_chunks
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.subsets import ViewCache
 from softdraw._files.read import read_row_ids, read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._loading import load
-from softdraw._loglinear.catalogue import Catalogue
 from softdraw._loglinear.model import LogLinear, snapshot_of
 from softdraw._loglinear.snapshot import Snapshot
-from softdraw._loglinear.subsets import ViewCache
+from softdraw._registry.discovery import dense_backend
 from softdraw._storage.manifest import MANIFEST
 from softdraw.distributed._recipes import Settings
-from softdraw.plugin._registry import dense_backend
 
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
 

@@ -11,7 +11,7 @@ from softdraw._base.seeds import derive_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._learning.sources import FIRST_RTOL, RowSample, sample_of
-from softdraw._loglinear.arguments import Arguments
+from softdraw._queries.arguments import Arguments
 from softdraw.distributed._calls import LocalShard, ShardInfo, ShardRequest
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._request import ShardedRequest

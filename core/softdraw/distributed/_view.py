@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Filter, Ids, Seed
-from softdraw._loglinear.arguments import Arguments, Conditions
 from softdraw._loglinear.filterable import View
-from softdraw._loglinear.filters import Group, standing_groups
+from softdraw._queries.arguments import Arguments, Conditions
+from softdraw._queries.filters import Group, standing_groups
 from softdraw.distributed import _calls
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._request import ShardedRequest, StandingFilters

@@ -13,26 +13,26 @@ from softdraw._base.seeds import derive_seed, generator
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Array, Float32, Float64, Int64, Seed
 from softdraw._base.validate import as_count, as_features
+from softdraw._indexes.dense_search import dense_search
+from softdraw._indexes.index import BuildContext, Capabilities, MIPSIndex, Neighbors
+from softdraw._registry.descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
+from softdraw._registry.discovery import descriptors, find_descriptor, import_extra, load_target, register, unregister
 from softdraw._storage.arrays import map_array
-from softdraw.plugin._dense_search import dense_search
-from softdraw.plugin._descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
-from softdraw.plugin._index import BuildContext, Capabilities, MIPSIndex, Neighbors
-from softdraw.plugin._registry import descriptors, find_descriptor, import_extra, load_target, register, unregister
 
 if TYPE_CHECKING:
-    from softdraw.plugin._bounded_index import BoundedIndex
-    from softdraw.plugin._candidate_index import CandidateIndex
-    from softdraw.plugin._recursion import RecursiveSampler
-    from softdraw.plugin._sampler import Key, StructuredSampler
+    from softdraw._indexes.bounded_index import BoundedIndex
+    from softdraw._indexes.candidate_index import CandidateIndex
+    from softdraw._structures.recursion import RecursiveSampler
+    from softdraw._structures.sampler import Key, StructuredSampler
 else:
     __getattr__ = lazy_attributes(
         globals(),
         {
-            "BoundedIndex": "plugin._bounded_index",
-            "CandidateIndex": "plugin._candidate_index",
-            "Key": "plugin._sampler",
-            "RecursiveSampler": "plugin._recursion",
-            "StructuredSampler": "plugin._sampler",
+            "BoundedIndex": "_indexes.bounded_index",
+            "CandidateIndex": "_indexes.candidate_index",
+            "Key": "_structures.sampler",
+            "RecursiveSampler": "_structures.recursion",
+            "StructuredSampler": "_structures.sampler",
         },
     )
 

@@ -1,14 +1,12 @@
 """softdraw for PyTorch. It needs the extra `torch`."""
 
-from softdraw.plugin._registry import import_extra
+from softdraw._registry.discovery import import_extra
 
 import_extra("torch", "torch", "softdraw.torch")
 
-from softdraw.torch._critic import RelaxCritic  # noqa: E402
-from softdraw.torch._estimators import surrogate_loss  # noqa: E402
-from softdraw.torch._layer import IndexedLinear  # noqa: E402
-from softdraw.torch._softmax import cross_entropy, log_partition  # noqa: E402
-from softdraw.torch._structures import (  # noqa: E402
+from softdraw.torch._softmax.layer import IndexedLinear  # noqa: E402
+from softdraw.torch._softmax.losses import cross_entropy, log_partition  # noqa: E402
+from softdraw.torch._structures.built_in import (  # noqa: E402
     Arborescence,
     BinaryTree,
     Matching,
@@ -18,6 +16,8 @@ from softdraw.torch._structures import (  # noqa: E402
     TensorDraws,
     TopK,
 )
+from softdraw.torch._structures.critic import RelaxCritic  # noqa: E402
+from softdraw.torch._structures.estimators import surrogate_loss  # noqa: E402
 
 __all__ = [
     "Arborescence",
@@ -34,3 +34,7 @@ __all__ = [
     "log_partition",
     "surrogate_loss",
 ]
+
+# `torch.save` writes a module's class by its path, and the public one will not move.
+IndexedLinear.__module__ = __name__
+RelaxCritic.__module__ = __name__

@@ -8,8 +8,8 @@ import numpy as np
 
 from softdraw import IndexPlugin
 from softdraw._base.errors import InputError
-from softdraw.plugin._descriptors import Plugin
-from softdraw.plugin._registry import _missing, install_hint, load_target, registry
+from softdraw._registry.descriptors import Plugin
+from softdraw._registry.discovery import _missing, install_hint, load_target, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant
 from softdraw_benchmarks.workload import Workload
 

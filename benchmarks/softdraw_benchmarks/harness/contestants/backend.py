@@ -11,7 +11,7 @@ from softdraw._base.types import Array
 from softdraw._loglinear.audit import ExactLogits, best_logits, requests_for
 from softdraw._loglinear.model import snapshot_of
 from softdraw._loglinear.snapshot import Snapshot
-from softdraw.plugin._registry import is_dense, registry
+from softdraw._registry.discovery import is_dense, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.meters import cycled, seconds_for
 from softdraw_benchmarks.harness.reference import Reference

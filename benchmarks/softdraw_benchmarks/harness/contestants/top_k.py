@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from softdraw._base.types import Array, Float32
-from softdraw._engine.search_bounds import SearchMatrix
+from softdraw._race.search_bounds import SearchMatrix
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload

@@ -4,16 +4,16 @@ This module holds helpers for builds and for Numba kernels. `envelopes` is for a
 own, and `structures` for a structure's batched hooks.
 """
 
-from softdraw._base.bundles import Bundle
-from softdraw._base.jit import bare, bare_inline, inline, kernel
 from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
 from softdraw._base.parallel import wake_helpers
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
-from softdraw._kernels import lanes, sharing
-from softdraw._kernels.scoring import dot, fetch_ahead, four_dots, score_rows
+from softdraw._jit import lanes, sharing
+from softdraw._jit.bundles import Bundle
+from softdraw._jit.decorators import bare, bare_inline, inline, kernel
+from softdraw._race.kernels.scoring import dot, fetch_ahead, four_dots, score_rows
 
 __all__ = [
     "Bundle",

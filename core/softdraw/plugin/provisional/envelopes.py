@@ -1,15 +1,14 @@
 """For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
 
-from softdraw._engine.envelope import NO_ROWS, Bounds, DenseBounds, Layout, Need, Query, Scratch, bias_above
-from softdraw._engine.inspection import bounds_by_depth
-from softdraw._engine.scheduler import screen_cost
-from softdraw._engine.solver import index_only
-from softdraw._kernels import screen
-from softdraw._kernels.byte_rows import ByteRows, padded_width, products_above
-from softdraw._kernels.ledger import LIKELY_LOG_Z, TIGHT_TO
-from softdraw._kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
-from softdraw._kernels.scoring import RowTable, score_all
-from softdraw._kernels.weighing import (
+from softdraw._indexes.bounds_search import BoundsSearch
+from softdraw._race.bounds import NO_ROWS, Bounds, DenseBounds, Layout, Need, Query, Scratch, bias_above
+from softdraw._race.inspection import bounds_by_depth
+from softdraw._race.kernels import screen
+from softdraw._race.kernels.byte_rows import ByteRows, padded_width, products_above
+from softdraw._race.kernels.ledger import LIKELY_LOG_Z, TIGHT_TO
+from softdraw._race.kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
+from softdraw._race.kernels.scoring import RowTable, score_all
+from softdraw._race.kernels.weighing import (
     COARSE_STEPS,
     coarse_step,
     lower_coarse_block,
@@ -17,7 +16,8 @@ from softdraw._kernels.weighing import (
     weigh_coarse_block,
     write_coarse_tile,
 )
-from softdraw.plugin._bounds_search import BoundsSearch
+from softdraw._race.scheduler import screen_cost
+from softdraw._race.solver import index_only
 
 __all__ = [
     "COARSE_STEPS",

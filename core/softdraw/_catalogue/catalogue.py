@@ -1,0 +1,222 @@
+"""One version of a model's items: an indexed base and the changes made since. Immutable, so readers need no lock.
+
+A *row* is a place in the base's features or, after those, in `added`. A *position* is a place in `model.ids`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.ids import IdTable, as_ids, require_known
+from softdraw._base.labels import SourceFrame
+from softdraw._base.lazy import cached
+from softdraw._base.ownership import sealed
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import read_only
+from softdraw._catalogue.indexed_rows import IndexedRows, count_biased
+from softdraw._race.added import AddedRows
+from softdraw._race.bounds import NO_ROWS
+from softdraw._race.columns import ColumnScales
+from softdraw._race.job import is_among
+from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.solver import Solver
+from softdraw._storage.fingerprints import as_fingerprint
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """All that differs from the base. Its size is that of the changes, not of the catalogue.
+
+    Attributes
+    ----------
+    newest_first
+        The added rows' ids, in reverse, so that a lookup finds an id's latest row.
+    places
+        Where each added row sorts among the base's row numbers, in `model.ids`.
+    removed
+        The rows, base or added, that were removed or updated, in order.
+    digest
+        What the changes add to the base's sum of hashes.
+    id_type
+        The type that holds all ids.
+    """
+
+    added: AddedRows
+    newest_first: IdTable
+    places: Float64
+    removed: Int64
+    max_norm: float
+    digest: int
+    id_type: np.dtype[Any]
+
+    @classmethod
+    def none(cls, base: IndexedRows) -> "Changes":
+        no_ids = base.ids.take(NO_ROWS)
+        return cls(AddedRows.none(base.features[:1]), IdTable(0, no_ids), np.empty(0), NO_ROWS, 0.0, 0, no_ids.dtype)
+
+    @property
+    def ids(self) -> Array:
+        return self.newest_first.take(np.arange(len(self.added))[::-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The items at one version.
+
+    Attributes
+    ----------
+    earlier_sizes, stale_sizes
+        The numbers of items that it has had, and those that it had before its latest removal. A mask of a stale size
+        may have been made for another order of the items.
+    """
+
+    base: IndexedRows
+    changes: Changes | None = None
+    version: int = 0
+    earlier_sizes: frozenset[int] = frozenset()
+    stale_sizes: frozenset[int] = frozenset()
+    _solvers: dict[str, Solver] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.n_rows - len(self.removed)
+
+    @cached
+    def width(self) -> int:
+        return int(self.base.features.shape[1])
+
+    @cached
+    def n_rows(self) -> int:
+        return len(self.base.features) + (0 if self.changes is None else len(self.changes.added))
+
+    @property
+    def removed(self) -> Int64:
+        return NO_ROWS if self.changes is None else self.changes.removed
+
+    @property
+    def max_norm(self) -> float:
+        return max(self.base.max_norm, 0.0 if self.changes is None else self.changes.max_norm)
+
+    @property
+    def digest(self) -> int:
+        return self.base.digest + (0 if self.changes is None else self.changes.digest)
+
+    @property
+    def source(self) -> SourceFrame:
+        return self.base.source
+
+    def with_source(self, source: SourceFrame) -> "Catalogue":
+        return replace(self, base=replace(self.base, source=source))
+
+    @property
+    def columns_moved(self) -> bool:
+        return len(self) in self.stale_sizes
+
+    @cached
+    def fingerprint(self) -> str:
+        return as_fingerprint(self.digest)
+
+    @cached
+    def table(self) -> RowTable:
+        if self.changes is None:
+            return self.base.table
+        return replace(
+            self.base.table, added=self.changes.added.features, added_bias=read_only(self.changes.added.bias)
+        )
+
+    @cached
+    def columns(self) -> ColumnScales:
+        return self.base.columns.with_rows(self.table.added)
+
+    def solver(self, settings: Mapping[str, Any] | None = None) -> Solver:
+        if (changes := self.changes) is None:
+            return self.base.solver(settings)
+        if (key := repr(settings)) not in self._solvers:
+            self._solvers[key] = self.base.solver(settings).changed(changes.added, changes.removed, changes.max_norm)
+        return self._solvers[key]
+
+    @cached
+    def order(self) -> Int64:
+        """The row at each position."""
+        if self.changes is None:
+            return np.arange(self.n_rows)
+        n_base, removed = len(self.base.features), self.changes.removed
+        base, added = np.split(np.delete(np.arange(self.n_rows), removed), [n_base - removed.searchsorted(n_base)])
+        added = added[np.argsort(self.changes.places[added - n_base], kind="stable")]
+        return np.insert(base, base.searchsorted(np.ceil(self.changes.places[added - n_base]).astype(np.int64)), added)
+
+    @cached
+    def ids(self) -> Array:
+        return read_only(self.ids_of(self.rows_at(np.arange(len(self)))))
+
+    @property
+    def features(self) -> Float32:
+        return self.base.features if self.changes is None else sealed(self.features_of(self.order))
+
+    @property
+    def bias(self) -> Float64:
+        return read_only(self.bias_of(self.rows_at(np.arange(len(self)))))
+
+    def n_possible(self) -> int:
+        """Return the number of items whose bias is above −inf."""
+        added, gone = self.table.added_bias, self.bias_of(self.removed)
+        return self.base.n_possible + int(np.count_nonzero(added > -np.inf) - np.count_nonzero(gone > -np.inf))
+
+    def n_biased(self) -> int:
+        """Return the number of items whose bias is neither 0 nor −inf."""
+        return self.base.n_biased + count_biased(self.table.added_bias) - count_biased(self.bias_of(self.removed))
+
+    def rows_at(self, positions: Int64) -> Int64:
+        return positions if self.changes is None else self.order[positions]
+
+    def positions_of(self, ids: Array) -> Int64:
+        """Return each id's position, or −1."""
+        rows = self.find(ids)
+        return rows if self.changes is None else np.where(rows >= 0, self._positions[rows], -1)
+
+    def is_own_ids(self, ids: Any) -> bool:
+        return ids is vars(self).get("ids")  # not `self.ids`, which would decode them all
+
+    @cached
+    def _positions(self) -> Int64:
+        """The position of each row that has one."""
+        positions = np.full(self.n_rows, -1)
+        positions[self.order] = np.arange(len(self))
+        return positions
+
+    def row_mask(self, marks: Array) -> Array:
+        """Turn a boolean mask over positions into one over rows."""
+        if self.changes is None:
+            return marks
+        by_row = np.zeros(self.n_rows, bool)
+        by_row[self.order] = marks
+        return by_row
+
+    def ids_of(self, rows: Int64) -> Array:
+        if self.changes is None or not len(self.changes.added):
+            return self.base.ids.take(rows)
+        in_base = np.minimum(rows, len(self.base.features) - 1)
+        ids = self.base.ids.take(in_base).astype(self.changes.id_type)
+        ids[rows > in_base] = self.changes.newest_first.take(self.n_rows - 1 - rows[rows > in_base])
+        return ids
+
+    def features_of(self, rows: Int64) -> Float32:
+        return self.table.features_of(rows)
+
+    def bias_of(self, rows: Int64) -> Float64:
+        return self.table.bias_of(rows)
+
+    def find(self, ids: Array) -> Int64:
+        """Return the row of each of `ids`, which come from `as_ids`; −1 for one that is not in this version."""
+        rows = self.base.ids.find(ids)
+        if self.changes is None:
+            return rows
+        added = self.changes.newest_first.find(ids)
+        rows = np.where(added >= 0, self.n_rows - 1 - added, rows)
+        return np.where(is_among(rows, self.changes.removed), -1, rows)
+
+    def rows_of(self, ids: Any, name: str) -> Int64:
+        """Return the row of each id in a user's argument. An unknown id is an error."""
+        wanted = as_ids(ids, name)
+        return require_known(self.find(wanted), wanted, name)

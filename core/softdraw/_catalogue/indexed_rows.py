@@ -1,0 +1,178 @@
+"""The rows that an index was built on, with that index. Immutable."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.ids import IdTable
+from softdraw._base.labels import SourceFrame
+from softdraw._base.lazy import cached
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._catalogue.query_moments import QueryMoments
+from softdraw._indexes.index import BuildContext, MIPSIndex
+from softdraw._race.biases import shifted_bias, usual_shift
+from softdraw._race.bounds import Bounds, require_guarantee
+from softdraw._race.columns import ColumnScales
+from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.search_bounds import SearchBounds, SearchMatrix
+from softdraw._race.solver import Solver
+from softdraw._registry.discovery import dense_backend, indexed_backend, load_index
+from softdraw._storage.fingerprints import digest
+
+# Below these, the dense product is over before the index's fixed costs are paid.
+_MIN_INDEXED_ROWS = 16_384
+# Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
+_OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
+_MIN_ROWS_PER_COLUMN, _MAX_INDEXED_WIDTH = 10, 16_384
+_NO_FRAME = SourceFrame()
+
+OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
+
+
+def choose_backend(n_rows: int, width: int) -> str:
+    """Return what "auto" means for a catalogue of this shape."""
+    tall = n_rows >= max(_MIN_INDEXED_ROWS, _MIN_ROWS_PER_COLUMN * width)
+    pays = tall and width <= _MAX_INDEXED_WIDTH and n_rows * (width - _OVERHEAD_COLUMNS) >= _OVERHEAD_VALUES
+    return indexed_backend() if pays else dense_backend()
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedRows:
+    """Checked rows and their index.
+
+    Attributes
+    ----------
+    requested, backend
+        The backend as the user named it, which may be "auto", and the one in use.
+    max_norm
+        At least the length of the longest row.
+    query_moments
+        Those of the typical queries, if any were given. `context` has stand-ins for the queries themselves.
+    shift
+        The engine takes this from every bias.
+    source
+        The labels of the table that the rows came from, if any.
+    """
+
+    features: Float32
+    bias: Float64 | None
+    ids: IdTable
+    max_norm: float
+    requested: str
+    backend: str
+    context: BuildContext
+    query_moments: QueryMoments | None
+    index: MIPSIndex
+    bounds: Bounds
+    shift: float
+    build_seconds: float
+    source: SourceFrame = _NO_FRAME
+    _solvers: dict[str, Solver] = field(default_factory=dict)
+    _digest: list[int] = field(default_factory=list)
+
+    @classmethod
+    def build(
+        cls,
+        features: Float32,
+        bias: Float64 | None,
+        ids: IdTable,
+        max_norm: float,
+        requested: str,
+        context: BuildContext,
+        query_moments: QueryMoments | None,
+    ) -> "IndexedRows":
+        backend = choose_backend(*features.shape) if requested == "auto" else requested
+        started = time.perf_counter()
+        stand_ins = None if query_moments is None else query_moments.stand_ins()
+        context = dataclasses.replace(context, typical_queries=stand_ins)
+        index, bounds, shift = open_index(backend, features, bias, context, lambda kind, *given: kind.build(*given))
+        return cls(
+            features=features,
+            bias=bias,
+            ids=ids,
+            max_norm=max_norm,
+            requested=requested,
+            backend=backend,
+            context=context,
+            query_moments=query_moments,
+            index=index,
+            bounds=bounds,
+            shift=shift,
+            build_seconds=time.perf_counter() - started,
+        )
+
+    @cached
+    def table(self) -> RowTable:
+        return RowTable.of(self.features, self.bias, self.shift)
+
+    @cached
+    def columns(self) -> ColumnScales:
+        return ColumnScales.of(self.features)
+
+    @cached
+    def n_possible(self) -> int:
+        return len(self.features) if self.bias is None else int(np.count_nonzero(self.bias > -np.inf))
+
+    @cached
+    def n_biased(self) -> int:
+        return 0 if self.bias is None else count_biased(self.bias)
+
+    @property
+    def digest(self) -> int:
+        """The sum of the rows' hashes, which takes a pass over them unless it has been remembered."""
+        if not self._digest:
+            self.remember_digest(digest(self.features, self.bias, self.ids))
+        return self._digest[0]
+
+    def remember_digest(self, total: int) -> None:
+        self._digest.append(total)
+
+    def index_without(self, rows: Int64) -> MIPSIndex | None:
+        """Return the index to save once `rows` have been removed; None if it must be built again."""
+        if not len(rows):
+            return self.index
+        source = self.bounds.index_without if isinstance(self.bounds, SearchBounds) else self.index.without
+        index: MIPSIndex | None = source(rows)
+        return index
+
+    def solver(self, settings: Mapping[str, Any] | None) -> Solver:
+        key = repr(settings) if settings else ""
+        if key not in self._solvers:
+            bounds = self.bounds.with_settings(settings) if settings else self.bounds
+            self._solvers[key] = Solver(self.table, bounds, self.max_norm)
+        return self._solvers[key]
+
+    def bounds_for(self, settings: Mapping[str, Any] | None) -> Bounds:
+        return self.solver(settings).bounds if settings else self.bounds
+
+
+def count_biased(bias: Float64) -> int:
+    return int(np.count_nonzero(np.isfinite(bias) & (bias != 0)))
+
+
+def open_index(
+    backend: str, features: Float32, bias: Float64 | None, context: BuildContext, make: OpenIndex
+) -> tuple[MIPSIndex, Bounds, float]:
+    """Return an index, which `make` builds or loads, the source of its envelopes, and the shift of its biases."""
+    plugin, kind = load_index(backend)
+    shift, shifted = 0.0, None
+    if bias is not None:
+        # A search index holds the shifted bias among its rows, so saved ones fix the rule for their shift.
+        shift = usual_shift(bias) if plugin.capabilities.bounds else float(bias.max())
+        shifted = shifted_bias(bias, shift)
+    if plugin.capabilities.bounds:
+        index = make(kind, features, context)
+        bounds = index.bounds(shifted)
+        require_guarantee(bounds, backend)
+    else:
+        searched = SearchMatrix.of(features, shifted)
+        if context.typical_queries is not None:
+            context = dataclasses.replace(context, typical_queries=searched.widen(context.typical_queries))
+        index = make(kind, searched.matrix, context)
+        bounds = SearchBounds(index, searched, len(features), plugin.capabilities.exact)
+    bounds.backend = backend
+    return index, bounds, shift

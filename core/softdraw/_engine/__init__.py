@@ -1,1 +1,0 @@
-"""One sampler for every backend: envelopes, and the draws and estimates made from them."""

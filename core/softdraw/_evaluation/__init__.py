@@ -1,0 +1,1 @@
+"""Measure a model or a policy: audits, tuning and off-policy values."""

@@ -1,0 +1,1 @@
+"""`MIPSIndex`, and the base classes that supply most of a backend."""

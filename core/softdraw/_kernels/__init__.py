@@ -1,1 +1,0 @@
-"""Numba kernels over plain arrays. Checking input is their callers' job."""

@@ -1,0 +1,59 @@
+"""Tie the random keys of a seeded call to everything that shapes its distribution.
+
+One seed then gives the same result for the same request, and independent noise for any other: a second page, another
+user, or a changed catalogue. Filters count by the items that they name, not by their order or their container.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from softdraw._base.seeds import query_key
+from softdraw._base.types import Array
+from softdraw._queries.arguments import Arguments
+
+# A set of more than this share of all items is quicker to describe by a bit for each item than by a list.
+_MOST_LISTED_SHARE = 1 / 64
+
+
+def request_keys(arguments: Arguments, items: bytes, conditions: Sequence[Sequence[bytes]]) -> list[int]:
+    """Return a key for each query.
+
+    `items` describes the model or the view. Each of `conditions` has a digest for every query, or one for all.
+    """
+    shared = digest(items, repr(arguments.truncation).encode())
+    temperatures = [np.float64(one + 0.0).tobytes() for one in arguments.temperatures]  # no −0.0
+    keys = []
+    for at, (key, theta) in enumerate(zip(arguments.keys, arguments.thetas, strict=True)):
+        own = [entries[at % len(entries)] for entries in (temperatures, *conditions)]
+        keys.append(query_key(key, theta, digest(shared, *own)))
+    return keys
+
+
+def set_digest(items: Array, n_items: int) -> bytes:
+    """Describe a set, given as a mask of length `n_items`, or as numbers or text in any order and with repeats."""
+    if items.dtype == object:
+        return digest(*sorted({one.encode("utf-8", "surrogatepass") for one in items.tolist() if one is not None}))
+    if items.dtype != bool:
+        ordered = np.sort(items)
+        items = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    size = np.count_nonzero(items) if items.dtype == bool else len(items)
+    if size <= _MOST_LISTED_SHARE * n_items:
+        return digest((np.flatnonzero(items) if items.dtype == bool else items).tobytes())
+    if items.dtype != bool:
+        if items[0] < 0 or items[-1] >= n_items:
+            return digest(items.tobytes())
+        marks = np.zeros(n_items, bool)
+        marks[items] = True
+        items = marks
+    return digest(np.packbits(items).tobytes())
+
+
+def digest(*parts: bytes) -> bytes:
+    """Hash a sequence of byte strings. Each is preceded by its length, so that none can run into the next."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(len(part).to_bytes(8, "little"))
+        hashed.update(part)
+    return hashed.digest()

@@ -1,0 +1,1 @@
+"""The race's loops, compiled by Numba."""

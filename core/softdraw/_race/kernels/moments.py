@@ -1,0 +1,87 @@
+"""The weighted mean of sampled rows and its variance, in one pass over them."""
+
+import numpy as np
+
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._jit import lanes
+from softdraw._jit.decorators import bare, kernel
+from softdraw._race.kernels.scoring import RowTable, fetch_row, locate
+
+
+@bare
+def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64) -> None:
+    matrix, place = locate(table, row)
+    values = matrix[place]
+    for column in range(len(values)):
+        sums[column] += weight * (values[column] - origin[column])
+
+
+@bare
+def _add_pair(
+    table: RowTable, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
+) -> None:
+    """Row −1, whose weight is 0, reads the last row."""
+    sums, squares, crossed = parts[0], parts[1], parts[2]
+    (one_matrix, one_place), (other_matrix, other_place) = locate(table, rows[0]), locate(table, rows[1])
+    one, other = one_matrix[one_place], other_matrix[other_place]
+    rise, n_whole = weights[0] - weights[1], len(origin) // 8 * 8
+    for column in range(0, n_whole, 8):
+        centre = lanes.load(origin, column, 8)
+        firsts = (lanes.convert(lanes.load(one, column, 8), np.float64) - centre) * weights[0]
+        seconds = (lanes.convert(lanes.load(other, column, 8), np.float64) - centre) * weights[1]
+        steps = firsts - seconds
+        lanes.store(sums, column, lanes.load(sums, column, 8) + (firsts + seconds))
+        lanes.store(squares, column, lanes.multiply_add(steps, steps, lanes.load(squares, column, 8)))
+        lanes.store(crossed, column, lanes.multiply_add(steps, rise, lanes.load(crossed, column, 8)))
+    for column in range(n_whole, len(origin)):
+        first, second = weights[0] * (one[column] - origin[column]), weights[1] * (other[column] - origin[column])
+        sums[column] += first + second
+        squares[column] += (first - second) ** 2
+        crossed[column] += (first - second) * rise
+
+
+@kernel
+def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) -> tuple[Float64, Float64]:
+    """Return m = Σ w x / Σ w, and by column the variance of Σ w (x − m) over the rows after the first `n_exact`.
+
+    Each of those is the one sample of its stratum, so the variance is the sum of squared differences within pairs.
+    Rows are measured from the heaviest one, which is near m, so that little cancels when m is taken off at the end.
+    """
+    width = table.features.shape[1]
+    mean, variance, parts = np.zeros(width), np.zeros(width), np.zeros((3, width))
+    heaviest, total, squares = 0, 0.0, 0.0
+    for at in range(len(rows)):
+        heaviest, total = at if weights[at] > weights[heaviest] else heaviest, total + weights[at]
+    if total == 0:
+        return mean, variance
+    _add_one(table, rows[heaviest], 1.0, variance, mean)
+    for at in range(n_exact):
+        fetch_row(table, rows[min(at + 3, len(rows) - 1)])
+        if weights[at] != 0:
+            _add_one(table, rows[at], weights[at], mean, parts[0])
+    for at in range(n_exact, len(rows), 2):
+        for ahead in range(at + 4, min(at + 6, len(rows))):
+            fetch_row(table, rows[ahead])
+        other = min(at + 1, len(rows) - 1)
+        both = weights[at], weights[other] if other > at else 0.0
+        _add_pair(table, (rows[at], rows[other]), both, mean, parts)
+        squares += (both[0] - both[1]) ** 2
+    for column in range(width):
+        offset = parts[0, column] / total
+        mean[column] += offset
+        variance[column] = max(parts[1, column] - offset * (2 * parts[2, column] - offset * squares), 0.0)
+    return mean, variance
+
+
+@kernel
+def column_powers(features: Float32, origin: Float64) -> Float64:
+    """Return Σ (x − origin)^p over the rows, for p = 1, 2 and 4: shape (3, d)."""
+    sums = np.zeros((3, features.shape[1]))
+    firsts, seconds, fourths = sums[0], sums[1], sums[2]
+    for row in range(len(features)):
+        for column in range(features.shape[1]):
+            gap = features[row, column] - origin[column]
+            firsts[column] += gap
+            seconds[column] += gap * gap
+            fourths[column] += (gap * gap) * (gap * gap)
+    return sums

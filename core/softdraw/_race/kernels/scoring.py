@@ -1,0 +1,245 @@
+"""Exact logits of stored rows, in float64."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.validate import read_only
+from softdraw._jit import lanes
+from softdraw._jit.bundles import Bundle
+from softdraw._jit.decorators import bare, bare_inline, kernel
+from softdraw._race.kernels.masses import TILE, Envelope, round_up, update_block_mass, update_tile_mass
+
+_LINE = 16  # float32 values in a cache line
+_LINES_AHEAD = 64
+_GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class RowTable(Bundle):
+    """A catalogue's rows: first the base rows, which an index covers, and then those of `added`."""
+
+    features: Float32
+    stored: Int64  # where in `features` each base row is; empty if base row i is features[i]
+    bias: Float64  # of the base rows; empty if there is none
+    added: Float32
+    added_bias: Float64
+    shift: float  # taken from every bias, so that a large common part costs no precision
+
+    @classmethod
+    def of(cls, features: Float32, bias: Float64 | None = None, shift: float = 0.0) -> "RowTable":
+        """Return the table of rows that have had no changes."""
+        features, none = read_only(features), read_only(np.empty(0))
+        own_bias = none if bias is None else read_only(bias)
+        return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, float(shift))
+
+    @property
+    def n_base(self) -> int:
+        return len(self.stored) or len(self.features)
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_base + len(self.added)
+
+    def base_chunks(self, size: int) -> Iterator[tuple[slice, Float32]]:
+        """Yield runs of at most `size` base rows, each with its features as one array."""
+        size = min(size, 1 + _GATHERED_VALUES // self.features.shape[1]) if len(self.stored) else size
+        for start in range(0, self.n_base, size):
+            rows = slice(start, min(start + size, self.n_base))
+            yield rows, read_only(self.features[self.stored[rows] if len(self.stored) else rows])
+
+    def features_of(self, rows: Int64) -> Float32:
+        base = np.minimum(rows, self.n_base - 1)
+        found = self.features[self.stored[base] if len(self.stored) else base]
+        if len(self.added):
+            found[rows > base] = self.added[rows[rows > base] - self.n_base]
+        return found
+
+    def bias_of(self, rows: Int64) -> Float64:
+        base = np.minimum(rows, self.n_base - 1)
+        found = self.bias[base] if len(self.bias) else np.zeros(rows.shape)
+        if len(self.added):
+            found[rows > base] = self.added_bias[rows[rows > base] - self.n_base]
+        return found
+
+
+@bare_inline
+def locate(table: RowTable, row: int) -> tuple[Float32, int]:
+    """Return the matrix that holds a row, and its place there."""
+    n_base = len(table.stored) if len(table.stored) else len(table.features)
+    if row >= n_base:
+        return table.added, row - n_base
+    return table.features, table.stored[row] if len(table.stored) else row
+
+
+@bare_inline
+def _bias(table: RowTable, row: int) -> float:
+    n_base = len(table.stored) if len(table.stored) else len(table.features)
+    if row >= n_base:
+        return float(table.added_bias[row - n_base])
+    return float(table.bias[row]) if len(table.bias) else 0.0
+
+
+@bare_inline
+def dot(matrix: Float32, row: int, vector: Float64) -> float:
+    """Return matrix[row] · vector, summed in float64 in an order that depends on the width alone."""
+    width, wide = matrix.shape[1], lanes.splat(0.0, 16)
+    for column in range(0, width - 15, 16):
+        values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
+        wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
+    return _finish_dot(matrix, row, vector, lanes.total(wide))
+
+
+@bare_inline
+def four_dots(matrix: Float32, row: int, vectors: Float64, first: int, found: Float64) -> None:
+    """Write `dot` with four of `vectors`, from `first` on, to column `row` of `found`. The row is converted once."""
+    width = matrix.shape[1]
+    one = two = three = four = lanes.splat(0.0, 16)
+    for column in range(0, width - 15, 16):
+        values, at = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64), first * width + column
+        one = lanes.multiply_add(values, lanes.load(vectors, at, 16), one)
+        two = lanes.multiply_add(values, lanes.load(vectors, at + width, 16), two)
+        three = lanes.multiply_add(values, lanes.load(vectors, at + 2 * width, 16), three)
+        four = lanes.multiply_add(values, lanes.load(vectors, at + 3 * width, 16), four)
+    for number, total in enumerate((lanes.total(one), lanes.total(two), lanes.total(three), lanes.total(four))):
+        found[first + number, row] = _finish_dot(matrix, row, vectors[first + number], total)
+
+
+@bare_inline
+def _finish_dot(matrix: Float32, row: int, vector: Float64, result: float) -> float:
+    """Add the columns after the last whole 16."""
+    width = matrix.shape[1]
+    start, column = row * width, width // 16 * 16
+    if column + 4 <= width:
+        narrow = lanes.splat(0.0, 4)
+        while column + 4 <= width:
+            values4 = lanes.convert(lanes.load(matrix, start + column, 4), np.float64)
+            narrow = lanes.multiply_add(values4, lanes.load(vector, column, 4), narrow)
+            column += 4
+        result += lanes.total(narrow)
+    while column < width:
+        result += matrix[row, column] * vector[column]
+        column += 1
+    return result
+
+
+@bare_inline
+def _fetch(matrix: Float32, row: int) -> None:
+    for column in range(0, matrix.shape[1] + _LINE - 1, _LINE):
+        lanes.prefetch(matrix, row * matrix.shape[1] + column)
+
+
+@bare_inline
+def fetch_row(table: RowTable, row: int) -> None:
+    if row >= 0:
+        matrix, place = locate(table, row)
+        _fetch(matrix, place)
+        if row < len(table.bias):
+            lanes.prefetch(table.bias, row)
+
+
+@bare_inline
+def fetch_ahead(matrix: Float32, row: int) -> None:
+    """Fetch a row's worth of what a pass in order will soon read. The hardware alone stops at each page."""
+    width = matrix.shape[1]
+    for column in range(0, width, _LINE):
+        lanes.prefetch(matrix, row * width + column + _LINES_AHEAD * _LINE)
+
+
+@bare
+def products_into(table: RowTable, rows: Int64, theta: Float64, found: Float64) -> None:
+    """Write θ·x for each row but −1. Rows are fetched well ahead, since waiting for them is the main cost."""
+    ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
+    for at in range(-ahead, len(rows)):
+        if at + ahead < len(rows):
+            fetch_row(table, rows[at + ahead])
+        if at >= 0 and rows[at] >= 0:
+            matrix, place = locate(table, rows[at])
+            found[at] = dot(matrix, place, theta)
+
+
+@bare
+def score_into(table: RowTable, rows: Int64, theta: Float64, scale: float, logits: Float64) -> None:
+    """Write each row's logit, or −inf for row −1."""
+    products_into(table, rows, theta, logits)
+    for at in range(len(rows)):
+        logits[at] = (logits[at] + (_bias(table, rows[at]) - table.shift)) * scale if rows[at] >= 0 else -np.inf
+
+
+@kernel
+def score(table: RowTable, rows: Int64, theta: Float64, scale: float) -> Float64:
+    """Return (θ·x + b − shift) · scale for each of `rows`."""
+    logits = np.empty(len(rows))
+    score_into(table, rows, theta, scale, logits)
+    return logits
+
+
+@kernel
+def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> tuple[Float64, Float64]:
+    """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
+    products, biases = np.empty(len(rows)), np.empty(len(rows))
+    products_into(table, rows, theta, products)
+    for at in range(len(rows)):
+        products[at], biases[at] = (products[at] * scale, _bias(table, rows[at])) if rows[at] >= 0 else (0.0, -np.inf)
+    return products, biases
+
+
+@kernel
+def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
+    """Return `features[rows] @ query`, without copying the rows."""
+    scores = np.empty(len(rows))
+    ahead = 1 + _LINES_AHEAD // (1 + features.shape[1] // _LINE)
+    for at in range(-ahead, len(rows)):
+        if at + ahead < len(rows):
+            _fetch(features, rows[at + ahead])
+        if at >= 0:
+            scores[at] = dot(features, rows[at], query)
+    return scores
+
+
+def score_all(table: RowTable, theta: Float64, scale: float) -> Float64:
+    """Return `score` for every row."""
+    return score(table, np.arange(table.n_rows), theta, scale)
+
+
+@kernel
+def products(features: Float32, theta: Float64, scale: float) -> Float32:
+    """Return features · θ · scale in float32.
+
+    Unlike BLAS, this rounds the same way whatever the batch and the threads, and is quick on narrow rows.
+    """
+    n_rows, width = features.shape
+    found, weights = np.empty(n_rows, np.float32), np.zeros(width + 8, np.float32)
+    for column in range(width):
+        weights[column] = theta[column] * scale
+    # A load may run on into the next rows, where it meets weights of 0. The last rows have none after them.
+    n_quick = max(n_rows - 8, 0) // 4 * 4
+    for row in range(0, n_quick, 4):
+        first = second = third = fourth = lanes.splat(np.float32(0), 8)
+        for column in range(0, width, 8):
+            at, some = row * width + column, lanes.load(weights, column, 8)
+            for line in (0, _LINE):
+                lanes.prefetch(features, (row + 4) * width + 4 * column + line + _LINES_AHEAD * _LINE)
+            first = lanes.multiply_add(lanes.load(features, at, 8), some, first)
+            second = lanes.multiply_add(lanes.load(features, at + width, 8), some, second)
+            third = lanes.multiply_add(lanes.load(features, at + 2 * width, 8), some, third)
+            fourth = lanes.multiply_add(lanes.load(features, at + 3 * width, 8), some, fourth)
+        sums = lanes.concatenate(lanes.concatenate(first, second), lanes.concatenate(third, fourth))
+        lanes.store(found, row, lanes.pair_sums(lanes.pair_sums(lanes.pair_sums(sums))))
+    for row in range(n_quick, n_rows):
+        found[row] = dot(features, row, theta) * scale
+    return found
+
+
+@kernel
+def list_rows(envelope: Envelope, first_block: int, rows: Int64, bounds: Float64) -> None:
+    """Fill the listed slots, from `first_block` on, with these rows and their bounds."""
+    for at in range(len(envelope.listed_rows)):
+        envelope.listed_rows[at] = rows[at] if at < len(rows) else -1
+        envelope.upper[envelope.first_listed + at] = round_up(bounds[at] if at < len(rows) else -np.inf)
+    for tile in range(envelope.first_listed // TILE, envelope.block_tiles[-1]):
+        update_tile_mass(envelope, tile)
+    for block in range(first_block, len(envelope.block_flat)):
+        update_block_mass(envelope, block)

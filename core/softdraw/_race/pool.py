@@ -1,0 +1,60 @@
+"""A pool of envelopes. Allocating one takes longer than a query does, so each query borrows one."""
+
+import math
+
+import numpy as np
+
+from softdraw._base.types import Int64
+from softdraw._race.bounds import NO_ROWS, Bounds, Scratch
+from softdraw._race.job import RowFilter
+from softdraw._race.kernels.ledger import TIGHT_TO
+from softdraw._race.kernels.masks import change_bits
+from softdraw._race.kernels.masses import EXCLUDED, HIDDEN
+
+_ALL_BITS = 0xFF
+_Free = tuple[Scratch, Int64]
+"""A spare envelope, and the rows that are marked HIDDEN in its mask."""
+
+
+class EnvelopePool:
+    """Serves every version of a catalogue, so that a change allocates nothing as long as the catalogue."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds, self._free = bounds, list[_Free]()
+
+    def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
+        """Lend an unfilled envelope, with the rows masked that the query may not return."""
+        scratch, was_hidden = self._with_room(n_added)
+        mask, allowed, scratch.envelope.forecast[TIGHT_TO] = scratch.envelope.mask, row_filter.allowed, math.inf
+        if was_hidden is not hidden:
+            mask[was_hidden], mask[hidden] = 0, HIDDEN
+        if allowed is not None and allowed.dtype == bool:
+            mask[: len(allowed)] |= (~allowed).view(np.uint8)  # EXCLUDED is 1
+        elif allowed is not None:
+            mask |= EXCLUDED
+            change_bits(mask, allowed, HIDDEN, 0)
+        if len(barred):
+            change_bits(mask, barred, _ALL_BITS, EXCLUDED)
+        return scratch
+
+    def give_back(self, scratch: Scratch, hidden: Int64, row_filter: RowFilter, *masked: Int64) -> None:
+        """Clear the query's marks and keep the envelope. One that an error interrupted is never given back."""
+        mask = scratch.envelope.mask
+        if row_filter.allowed is not None:
+            mask &= HIDDEN
+        for rows in masked:
+            if len(rows):
+                change_bits(mask, rows, HIDDEN, 0)
+        self._free.append((scratch, hidden))
+
+    def _with_room(self, n_added: int) -> _Free:
+        n_rows = self.bounds.layout.n_rows
+        try:
+            free = self._free.pop()
+            if n_added <= len(free[0].envelope.mask) - n_rows <= 2 * n_added + 1024:
+                return free
+        except IndexError:
+            pass
+        room = n_added + n_added // 4 + 256 if n_added else 0
+        envelope = self.bounds.layout.envelope(self.bounds.n_listed + room, np.zeros(n_rows + room, np.uint8))
+        return Scratch(envelope, self.bounds.workspace()), NO_ROWS

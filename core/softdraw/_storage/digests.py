@@ -1,0 +1,44 @@
+"""64-bit hashes of items. Saved folders and users' logs hold their sums, so these functions must never change."""
+
+import numpy as np
+
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._jit.decorators import inline, kernel
+
+
+@inline
+def _mix(bits: np.uint64) -> np.uint64:
+    """The finaliser of SplitMix64."""
+    bits += np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def sum_of_hashes(features: Float32, bias: Float64, ids: Array) -> int:
+    """Return the sum, modulo 2^64, of a hash of each row with its bias and its uint64 id. −0.0 counts as 0.0."""
+    n_rows, width = features.shape
+    flips, factors, total = np.empty(width, np.uint32), np.empty(width, np.uint32), np.uint64(0)
+    for column in range(width):
+        key = _mix(np.uint64(column))
+        flips[column], factors[column] = np.uint32(key >> np.uint64(32)), np.uint32(key | np.uint64(1))
+    for row in range(n_rows):
+        combined = np.uint64(0)
+        for column in range(width):
+            bits = np.float32(features[row, column] + np.float32(0)).view(np.uint32)
+            combined += np.uint64(np.uint32(bits ^ flips[column])) * np.uint64(factors[column])
+        total += _mix(_mix(_mix(combined) ^ np.float64(bias[row] + 0.0).view(np.uint64)) ^ ids[row])
+    return total  # type: ignore[return-value]
+
+
+@kernel
+def text_hashes(text: Array, offsets: Int64) -> Array:
+    """Return a uint64 hash of each run of bytes `text[offsets[i]:offsets[i + 1]]`."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for row in range(len(hashes)):
+        state = np.uint64(0xCBF29CE484222325)
+        for at in range(offsets[row], offsets[row + 1]):
+            state = _mix(state ^ np.uint64(text[at]))
+        hashes[row] = state
+    return hashes

@@ -1,1 +1,0 @@
-"""Combinatorial structures drawn by the recursive Gumbel-max trick."""

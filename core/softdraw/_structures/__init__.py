@@ -1,0 +1,1 @@
+"""Combinatorial structures: their samplers, traces and gradient estimators."""

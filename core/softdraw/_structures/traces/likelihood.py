@@ -1,0 +1,143 @@
+"""The log-probability of a trace, and its gradient, from its races."""
+
+import math
+
+import numpy as np
+
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._jit import lanes
+from softdraw._jit.decorators import inline, kernel
+from softdraw._jit.elementary import vector_exp
+from softdraw._structures.traces.batch import Batch
+from softdraw._structures.traces.races import Races
+from softdraw._structures.traces.weights import Weights, sum_over_races
+
+# Scores within this range can share one scale: no rate, and no ratio of rates, comes near underflow.
+_ONE_SCALE_SPAN = 500.0
+_RUN = 16
+
+
+class Likelihood:
+    """log p(T) = Σ_s (θ_winner − logsumexp of race s), for R traces.
+
+    Attributes
+    ----------
+    log_prob
+        Shape (R,), never positive.
+    chances
+        W[s, k] = λ_k / Λ_s, the chance that key k had in race s.
+    """
+
+    def __init__(self, batch: Batch, races: Races) -> None:
+        self.batch, self.races = batch, races
+        self.log_prob = np.empty(len(races.winners))
+        self.chances = Weights.blank(races)
+        # Λ_s = total · exp(scale)
+        self._total, self._scale = np.zeros(races.winners.shape), np.empty(races.winners.shape)
+        scratch = np.empty((2, races.parent.shape[1]))
+        outputs = (*self.chances, self._total, self._scale, self.log_prob)
+        _weigh(batch.scores, batch.top, batch.span, *races, scratch[0], scratch[1], *outputs)
+
+    def gradient(self, *, out: Array | None = None) -> Array:
+        """Return ∂ log p(T) / ∂θ, of shape (R, K), in `out` or else in float64."""
+        return sum_over_races(self.races, self.chances, np.ones(self.races.winners.shape), centred=True, out=out)
+
+    def log_totals(self) -> Float64:
+        """Return log Λ_s, of shape (R, T), with 0 after the last race."""
+        ran = self.races.winners >= 0
+        return np.log(np.where(ran, self._total, 1.0)) + np.where(ran, self._scale, 0.0)
+
+
+@inline
+def _ratio(low: float, high: float) -> float:
+    return 1.0 if low == high else math.exp(low - high)
+
+
+@kernel
+def _weigh(
+    scores: Float64,
+    top: Float64,
+    span: Float64,
+    winners: Int64,
+    key_node: Array,
+    parent: Array,
+    race: Array,
+    n_nodes: Int64,
+    mass: Float64,
+    scale: Float64,
+    key_weight: Float64,
+    edge_weight: Float64,
+    node_weight: Float64,
+    race_total: Float64,
+    race_scale: Float64,
+    log_prob: Float64,
+) -> None:
+    """Sum rates up the forest, never subtracting. The keys under a node have the total rate mass · exp(scale).
+
+    Ordinary scores share one scale, and cost one exp a key. Over a wider range, each node takes its best key's.
+    """
+    n_rows, n_keys = key_node.shape
+    for row in range(n_rows):
+        index, count = row // (n_rows // len(scores)), n_nodes[row]
+        shared, best = span[index] <= _ONE_SCALE_SPAN, top[index]
+        for node in range(count):
+            mass[node], scale[node] = 0.0, best if shared else -np.inf
+        for step in range(winners.shape[1]):
+            race_scale[row, step] = best if shared else -np.inf
+
+        if shared:
+            for k in range(n_keys):
+                key_weight[row, k] = vector_exp(scores[index, k] - best)
+        else:
+            for k in range(n_keys):
+                node = key_node[row, k]
+                if node >= 0:
+                    scale[node] = max(scale[node], scores[index, k])
+            for node in range(count - 1, -1, -1):
+                race_scale[row, race[row, node]] = max(race_scale[row, race[row, node]], scale[node])
+                above = parent[row, node]
+                if above >= 0:
+                    scale[above] = max(scale[above], scale[node])
+            for k in range(n_keys):
+                ran = key_node[row, k] >= 0 and scores[index, k] > -np.inf
+                key_weight[row, k] = _ratio(scores[index, k], scale[key_node[row, k]]) if ran else 0.0
+
+        # The last node may hold nearly every key, so its keys are summed in registers, a run at a time if they can be.
+        last, runs = 0.0, lanes.splat(0.0, _RUN)
+        for start in range(0, n_keys, _RUN):
+            at, whole = row * n_keys + start, start + _RUN <= n_keys and _RUN * count < n_keys < 2**24
+            if whole and lanes.largest(lanes.convert(lanes.load(key_node, at, _RUN), np.float32) * -1.0) == 1 - count:
+                runs = runs + lanes.load(key_weight, at, _RUN)
+                continue
+            for k in range(start, min(start + _RUN, n_keys)):
+                node = key_node[row, k]
+                if node == count - 1:
+                    last += key_weight[row, k]
+                elif node >= 0:
+                    mass[node] += key_weight[row, k]
+        if count:
+            mass[count - 1] = last + lanes.total(runs)
+
+        for node in range(count - 1, -1, -1):
+            above, step = parent[row, node], race[row, node]
+            edge_weight[row, node] = _ratio(scale[node], scale[above]) if above >= 0 else 0.0
+            if above >= 0:
+                mass[above] += mass[node] * edge_weight[row, node]
+            node_weight[row, node] = _ratio(scale[node], race_scale[row, step])
+            race_total[row, step] += mass[node] * node_weight[row, node]
+        for node in range(count):
+            node_weight[row, node] /= race_total[row, race[row, node]]
+
+        logs, product = 0.0, 1.0
+        for step in range(winners.shape[1]):
+            winner = winners[row, step]
+            if winner < 0:
+                break
+            if shared:
+                product *= key_weight[row, winner] / race_total[row, step]
+            else:
+                logs += scores[index, winner] - race_scale[row, step]
+                product /= race_total[row, step]
+            if product < 1e-60:
+                logs, product = logs + math.log(product), 1.0
+        log_prob[row] = logs + math.log(product)

@@ -1,0 +1,1 @@
+"""The large softmax: `IndexedLinear` and its losses."""

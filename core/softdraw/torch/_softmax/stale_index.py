@@ -1,0 +1,208 @@
+"""Unbiased sums over the current softmax, from an index of earlier parameters.
+
+Rows that have moved are all scored, in one product for the batch: a sample of them could miss the few that now hold
+the mass, and nothing in the sample would show it. The index proposes among the rest, which have hardly changed.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from softdraw._base.errors import InputError
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._jit.decorators import kernel
+from softdraw._loglinear.model import snapshot_of
+from softdraw._queries.arguments import Conditions
+from softdraw._race.estimates import WeightedSample
+from softdraw._race.kernels.scoring import score
+from softdraw.torch._softmax.drift import Drift
+from softdraw.torch._softmax.parameters import Parameters
+
+_QUERIES_AT_ONCE = 256
+_LOGITS_AT_ONCE = 1 << 24
+# A sample that lists every row is thinned only if it has more rows than this.
+_MAX_UNTHINNED = 2048
+
+
+class SparseSoftmax(NamedTuple):
+    """Each query's log Ẑ less its target's logit, and the gradient in the logits: (B, N) by rows, with repeats."""
+
+    values: Float64
+    starts: Int64
+    rows: Int64
+    shares: Float64
+
+
+class _Terms(NamedTuple):
+    """A part of one query's Ẑ, which is Σ exp(logs)."""
+
+    rows: Int64
+    logs: Float64
+
+    def without(self, row: int) -> "_Terms":
+        others = self.rows != row
+        return _Terms(self.rows[others], self.logs[others])
+
+
+def sampled_terms(
+    drift: Drift,
+    parameters: Parameters,
+    queries: Tensor,
+    thetas: Float64,
+    targets: Int64 | None,
+    rtol: float,
+    random: np.random.Generator,
+) -> SparseSoftmax:
+    """Estimate each query's current softmax. A target's own term is exact, and comes first.
+
+    `queries` are in the dtype to compute in, and `thetas` are the same in float64.
+    """
+    sources = []
+    if targets is not None:
+        sources.append(_target_terms(drift, thetas, targets))
+    if _has_possible_unmoved_row(drift, parameters):
+        sources.append(_index_terms(drift, thetas, targets, rtol, random))
+    if len(drift.moved):
+        sources.append(_moved_terms(drift.moved, parameters, queries, targets, rtol, random))
+    found = []
+    for parts in zip(*sources, strict=True):
+        rows = np.concatenate([part.rows for part in parts])
+        logs = np.concatenate([part.logs for part in parts])
+        found.append(_Terms(rows, logs))
+    return _normalised(found, rtol, targets is not None, random)
+
+
+def _has_possible_unmoved_row(drift: Drift, parameters: Parameters) -> bool:
+    if parameters.bias is None:
+        return len(drift.moved) < len(parameters.weight)
+    is_possible = (parameters.bias > -torch.inf).numpy()
+    return bool(is_possible.sum() > is_possible[drift.moved].sum())
+
+
+def _target_terms(drift: Drift, thetas: Float64, targets: Int64) -> Iterator[_Terms]:
+    for at, theta in enumerate(thetas):
+        own = targets[at : at + 1]
+        yield _Terms(own, score(drift.now, own, theta, 1.0))
+
+
+def _index_terms(
+    drift: Drift, thetas: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
+) -> Iterator[_Terms]:
+    """Yield each query's sample of the rows that have not moved, at their current logits."""
+    snapshot = snapshot_of(drift.model)
+    conditions: Conditions = {"exclude": drift.moved} if len(drift.moved) else {}
+    # At worst the sampled rows have all risen by the slack, and those that hold the mass have all fallen by it.
+    rtol *= math.exp(-2 * drift.slack)
+    for first in range(0, len(thetas), _QUERIES_AT_ONCE):
+        request = snapshot.request(thetas[first : first + _QUERIES_AT_ONCE], conditions, random, "torch")
+        for at, sample in enumerate(request.weighted_samples(rtol, lambda sample: sample), first):
+            rows, log_counts = _thinned(sample, rtol, random)
+            terms = _Terms(rows, score(drift.now, rows, thetas[at], 1.0) + log_counts)
+            yield terms if targets is None else terms.without(targets[at])
+
+
+def _moved_terms(
+    moved: Int64,
+    parameters: Parameters,
+    queries: Tensor,
+    targets: Int64 | None,
+    rtol: float,
+    random: np.random.Generator,
+) -> Iterator[_Terms]:
+    """Yield each query's terms for the moved rows. All are scored, and about 1 / rtol² are kept for the gradient."""
+    kept_places = np.empty(len(moved), np.int64)
+    kept_weights = np.empty(len(moved))
+    for at, logits in enumerate(_logits(moved, parameters, queries)):
+        if targets is not None:
+            place = int(np.searchsorted(moved, targets[at]))
+            if place < len(moved) and moved[place] == targets[at]:
+                logits[place] = -torch.inf
+        peak = float(logits.max())
+        if not peak < math.inf:
+            raise InputError(f"a logit overflows {logits.dtype}: the layer's weights or the queries are too large")
+        count = 0
+        if peak > -math.inf:
+            weights = logits.sub_(peak).exp_()
+            unit = rtol**2 * float(weights.sum())
+            count = _systematic_sample(weights.numpy(), unit, random.random(), kept_places, kept_weights)
+        yield _Terms(moved[kept_places[:count]], np.log(kept_weights[:count]) + peak)
+
+
+def _logits(rows: Int64, parameters: Parameters, queries: Tensor) -> Iterator[Tensor]:
+    """Yield each query's logits for these rows, from a few matrix products on PyTorch's threads."""
+    chosen = slice(None) if len(rows) == len(parameters.weight) else torch.from_numpy(rows)
+    weight = parameters.weight.detach()[chosen].to(queries.dtype)
+    bias = None if parameters.bias is None else parameters.bias.detach()[chosen].to(queries.dtype)
+    for some in torch.split(queries, max(_LOGITS_AT_ONCE // len(rows), 1)):
+        with torch.autocast("cpu", enabled=False):
+            block = functional.linear(some, weight, bias)
+        yield from block
+
+
+@kernel
+def _systematic_sample(weights: Array, unit: float, start: float, places: Int64, kept: Float64) -> int:
+    """Keep each weight above `unit`, and a lighter one as `unit` with chance weight / unit. Return how many are kept.
+
+    With `start` uniform on [0, 1), their sum is unbiased, and it is always within one unit of the whole sum.
+    """
+    count = 0
+    to_next = start * unit
+    for place in range(len(weights)):
+        weight = float(weights[place])
+        if weight <= unit:
+            to_next -= weight
+            if to_next >= 0:
+                continue
+            to_next += unit
+            weight = unit
+        places[count] = place
+        kept[count] = weight
+        count += 1
+    return count
+
+
+def _thinned(sample: WeightedSample, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64]:
+    """Return rows of the index's sample, and the log of how many rows each stands for.
+
+    Most proposals weigh next to nothing. Thinning them saves reading their current rows, and adds at most rtol² / 16
+    to the relative variance. A sample that lists every row has no variance of its own, so can afford more.
+    """
+    weights, n_exact = sample.weights, sample.n_exact
+    lists_every_row = sample.unit == 0
+    thins_exact_rows = lists_every_row and n_exact > _MAX_UNTHINNED
+    least = rtol**2 / (2 if thins_exact_rows else 16) * weights.sum(dtype=np.float64)
+    chances = np.minimum(weights / max(least, np.float64(1e-300)), 1.0)
+    if not thins_exact_rows:
+        chances[:n_exact] = sample.logits[:n_exact] > -np.inf
+    kept = np.flatnonzero(random.random(len(chances)) < chances)
+    logits, log_counts = sample.logits[kept].astype(np.float64), -np.log(chances[kept])
+    light = slice(np.searchsorted(kept, n_exact), None)
+    log_counts[light] += np.log(weights[kept[light]]) + sample.log_scale - logits[light]
+    return kept if sample.rows is None else sample.rows[kept], log_counts
+
+
+def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.random.Generator) -> SparseSoftmax:
+    sizes = np.array([len(terms.rows) for terms in found])
+    rows, logs = np.concatenate([terms.rows for terms in found]), np.concatenate([terms.logs for terms in found])
+    starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    if not sizes.all() or (peaks := np.maximum.reduceat(logs, starts)).min() == -np.inf:
+        raise InputError("the layer's index found no possible class for a query")
+    shares = np.exp(logs - peaks[owners])
+    totals = np.add.reduceat(shares, starts)
+    shares /= totals[owners]
+    values = peaks + np.log(totals) - (logs[starts] if targeted else 0.0)
+    # Thinning again keeps each share's mean, and makes the gradient sparser.
+    own = shares[starts] if targeted else np.zeros(len(sizes))
+    least = np.maximum(rtol**2 * (1 - own), 1e-30)[owners]
+    least[starts] *= not targeted
+    kept = shares >= least * random.random(len(shares))
+    shares = np.maximum(shares, least)
+    if targeted:
+        shares[starts] = np.expm1(-values)
+    sizes = np.bincount(owners[kept], minlength=len(sizes))
+    return SparseSoftmax(values, np.cumsum(sizes) - sizes, rows[kept], shares[kept])

@@ -1,0 +1,1 @@
+"""Structures as PyTorch distributions, and their gradient estimators."""
