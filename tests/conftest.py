@@ -18,15 +18,16 @@ settings.load_profile("seeded")
 @pytest.fixture
 def index_only(monkeypatch):
     """Fail if a model with an index of its own turns to the dense product."""
-    from softdraw._race.solver import Solver
 
-    solve_densely = Solver._solve_densely
+    from softdraw._race import routes
 
-    def guarded(self, *arguments):
-        assert self.bounds.fill_cost == math.inf, "the dense fallback was taken"
-        solve_densely(self, *arguments)
+    on_products = routes._on_products
 
-    monkeypatch.setattr(Solver, "_solve_densely", guarded)
+    def guarded(tasks, rows, execution):
+        assert rows.bounds.fill_cost == math.inf, "the dense fallback was taken"
+        on_products(tasks, rows, execution)
+
+    monkeypatch.setattr(routes, "_on_products", guarded)
 
 
 @pytest.fixture(scope="module")

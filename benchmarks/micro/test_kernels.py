@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.model import current_rows
 from softdraw._race.kernels import masses, moments, scoring
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
@@ -26,8 +26,8 @@ def model(workload):
 
 
 @pytest.fixture(scope="module")
-def solver(model):
-    return snapshot_of(model).catalogue.solver()
+def bounded_rows(model):
+    return current_rows(model).catalogue.bounded_rows()
 
 
 @pytest.fixture
@@ -46,38 +46,38 @@ def run(benchmark):
     return timed
 
 
-def test_score_scattered_rows(run, workload, solver, theta):
+def test_score_scattered_rows(run, workload, bounded, theta):
     sets = itertools.cycle(np.random.default_rng(0).integers(len(workload.features), size=(200, 1000)))
 
     def score():
         rows = next(sets)
-        return rows, scoring.score(solver.table, rows, theta, 1.0)
+        return rows, scoring.score(bounded.table, rows, theta, 1.0)
 
     rows, logits = run(score)
     np.testing.assert_allclose(logits, workload.features[rows] @ theta, atol=1e-9)
 
 
-def test_score_every_row(run, workload, solver, theta):
-    logits = run(scoring.score_all, solver.table, theta, 1.0)
+def test_score_every_row(run, workload, bounded, theta):
+    logits = run(scoring.score_all, bounded.table, theta, 1.0)
     np.testing.assert_allclose(logits[:100], workload.features[:100] @ theta, atol=1e-9)
 
 
-def test_weighted_mean(run, workload, solver):
+def test_weighted_mean(run, workload, bounded):
     rows = np.random.default_rng(0).integers(len(workload.features), size=1000)
-    mean, _ = run(moments.weighted_mean, solver.table, rows, np.ones(len(rows)), 100)
+    mean, _ = run(moments.weighted_mean, bounded.table, rows, np.ones(len(rows)), 100)
     np.testing.assert_allclose(mean, workload.features[rows].mean(axis=0, dtype=np.float64), atol=1e-9)
 
 
-def test_scan_codes(run, workload, solver, theta):
+def test_scan_codes(run, workload, bounded, theta):
     def scan():
-        with solver.envelope(solver.query(theta, 1.0)) as envelope:
+        with bounded.envelope(bounded.query(theta, 1.0)) as envelope:
             return envelope.block_mass[: len(envelope.block_flat)].copy()
 
     assert np.logaddexp.reduce(run(scan)) >= DenseSoftmax(workload.features).log_partition(workload.queries[0])
 
 
-def test_cost_of_a_round(run, solver, theta):
-    with solver.envelope(solver.query(theta, 1.0)) as envelope:
+def test_cost_of_a_round(run, bounded, theta):
+    with bounded.envelope(bounded.query(theta, 1.0)) as envelope:
         assert run(masses.cost_at, envelope, 10.0, 0.0) > 0
 
 

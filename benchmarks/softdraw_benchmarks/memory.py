@@ -14,8 +14,8 @@ from pathlib import Path
 import click
 
 import softdraw
+from softdraw._base.index_only import index_only
 from softdraw._base.types import Float32
-from softdraw._race.solver import index_only
 from softdraw_benchmarks.synthetic import clustered
 
 _TARGET = 1.5

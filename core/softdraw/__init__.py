@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from softdraw._base.errors import SoftdrawError
 from softdraw._base.lazy import lazy_attributes
-from softdraw._base.results import Draws, Estimate
+from softdraw._base.results import Diagnostics, Draws, Estimate
 from softdraw._base.version import __version__ as __version__
 from softdraw._indexes.index import BuildContext, Capabilities, MIPSIndex, Neighbors
 from softdraw._registry.descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
 from softdraw._registry.discovery import PluginStatus, plugins, register, unregister
 
 _LAZY = {
-    "AuditReport": "_loglinear.audit",
+    "AuditReport": "_evaluation.audit",
     "BoundedIndex": "_indexes.bounded_index",
     "CandidateIndex": "_indexes.candidate_index",
     "FitResult": "_learning.fitting",
@@ -38,6 +38,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from softdraw._evaluation.audit import AuditReport
     from softdraw._evaluation.off_policy import OffPolicyValue, off_policy_value
     from softdraw._files.read import read_vectors
     from softdraw._files.vectors import Vectors
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from softdraw._learning.averaging import model_average
     from softdraw._learning.fitting import FitResult, fit
     from softdraw._loading import load
-    from softdraw._loglinear.audit import AuditReport
     from softdraw._loglinear.filterable import View
     from softdraw._loglinear.model import LogLinear
     from softdraw._loglinear.warmup import warmup
@@ -69,6 +69,7 @@ __all__ = [
     "CandidateIndex",
     "Capabilities",
     "CommandPlugin",
+    "Diagnostics",
     "Draws",
     "Estimate",
     "FitResult",

@@ -11,7 +11,6 @@ from softdraw._gumbel.model import GumbelMIPS, model_of_pool
 from softdraw._indexes.index import Capabilities
 from softdraw._loglinear import saving as loglinear_saving
 from softdraw._loglinear.model import LogLinear, model_of
-from softdraw._loglinear.snapshot import Snapshot
 from softdraw._registry.descriptors import IndexPlugin
 from softdraw._registry.discovery import descriptors
 from softdraw._storage.atomic import read_contents
@@ -75,4 +74,4 @@ def _open(manifest: Manifest, threads: int, verify: bool) -> LogLinear | GumbelM
     state = restore(manifest, record, _READERS[record["model"]], threads, has_index=not capabilities.dense)
     if record["model"] == "GumbelMIPS":
         return model_of_pool(state)
-    return model_of(Snapshot.of(state, record.get("settings"), threads))
+    return model_of(state, record.get("settings"), threads)

@@ -12,7 +12,7 @@ import torch
 import softdraw
 import softdraw.torch
 from softdraw._loglinear.methods import SoftmaxModel
-from softdraw._queries.arguments import Conditions
+from softdraw._queries.queries import Conditions
 from support.public_names import is_ours, members, parameters, public_objects
 
 # Methods that are there to be overridden, and that users do not call. Abstract ones need no entry.

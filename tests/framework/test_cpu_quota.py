@@ -61,7 +61,7 @@ def test_the_default_is_the_tightest_quota_rounded_up(container, membership, fil
 
 def test_a_model_and_its_matrix_products_keep_to_the_quota(container):
     container("0::/", {"cpu.max": "200000 100000"})
-    threads = softdraw.LogLinear(np.eye(3), seed=0)._execution.threads
+    threads = softdraw.LogLinear(np.eye(3), seed=0)._threads
     blas = ThreadpoolController().select(user_api="blas")
     with blas.limit(limits=4), blas_threads(threads):
         # SciPy may load a second BLAS after softdraw has listed NumPy's.

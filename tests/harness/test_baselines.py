@@ -38,7 +38,7 @@ def softmax(logits):
 def counts_of(draw, theta, n_batches=20):
     """Count single and batched draws together."""
     drawn = [draw(theta) for _ in range(200)] + [draw(np.tile(theta, (250, 1))) for _ in range(n_batches)]
-    return np.bincount(np.concatenate([np.ravel(some) for some in drawn]), minlength=N_ROWS)
+    return np.bincount(np.concatenate([np.ravel(getattr(some, "ids", some)) for some in drawn]), minlength=N_ROWS)
 
 
 @pytest.mark.parametrize("name", ["dense-numpy", "dense-torch", "dense-gumbel"])

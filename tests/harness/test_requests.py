@@ -11,7 +11,7 @@ from softdraw import LogLinear
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import load, racing
-from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
+from softdraw_benchmarks.harness.fallbacks import Fallbacks
 from softdraw_benchmarks.harness.requests import StandingFilter
 
 
@@ -53,10 +53,10 @@ def test_the_baseline_draws_plackett_luce_slates():
 def test_a_query_that_falls_back_counts_once():
     big = synthetic.clustered(20_000, 128, n_queries=3)
     model = LogLinear(big.features, backend="quantized", threads=1, seed=0)
-    with counting_fallbacks() as fallbacks:
-        fallbacks.watching(model.sample)(big.queries[0])
-        assert fallbacks.share() == 0
-        fallbacks.watching(lambda batch: model.sample(batch, allow=[1, 2], propensities=True))(big.queries)
+    fallbacks = Fallbacks()
+    fallbacks.watching(model.sample)(big.queries[0])
+    assert fallbacks.share() == 0
+    fallbacks.watching(lambda batch: model.sample(batch, allow=[1, 2], propensities=True))(big.queries)
     assert fallbacks.share() == 3 / 4
 
 

@@ -8,6 +8,9 @@ from scipy import optimize, special
 
 import softdraw
 from softdraw._learning import fitting, sources
+from softdraw._loglinear.model import current_rows
+from softdraw._queries.queries import check_queries
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of
@@ -281,8 +284,10 @@ def test_samples_are_unbiased_for_any_sum(backend):
     model, random = build(features, backend, bias=bias, seed=0), np.random.default_rng(0)
     weights = np.exp(logits_of(features, queries[0], bias))
     terms = np.column_stack([weights, weights * features[:, 0]])
-    request = model._request(np.tile(queries[0], (300, 1)), {}, 0, "test")
-    samples = request.weighted_samples(0.2, lambda one: sources.sample_of(one, 0.01, random))
+    indexed = current_rows(model)
+    with index_only():
+        weighted = indexed.weighted_samples(check_queries(np.tile(queries[0], (300, 1)), {}, 0, "test", indexed), 0.2)
+    samples = [sources.sample_of(one, 0.01, random) for one in weighted]
     require_mean([counts @ terms[rows] for rows, counts in samples], terms.sum(axis=0), "sums")
     with pytest.raises(Violation):
         require_mean([terms[rows].sum(axis=0) for rows, _ in samples], terms.sum(axis=0), "unweighted sums")

@@ -1,15 +1,14 @@
 """A layer whose rows move after they are indexed. Each statistical test has a false-alarm rate of about 1e-9."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
 
 from softdraw import SoftdrawError
+from softdraw._race.weighted_sample import WeightedSample
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw.torch import IndexedLinear, cross_entropy, log_partition
 from softdraw.torch._softmax import drift as _drift
-from softdraw.torch._softmax import stale_index as _stale_index
 from softdraw_conformance._check import Violation, require
 from softdraw_conformance._statistics import require_mean
 from support.layers import assert_same_gradients, dense_logits, dense_loss, problem
@@ -145,18 +144,18 @@ def test_a_change_of_bias_alone_is_followed(change):
 def test_thinning_the_index_sample_leaves_z_unbiased(faulty, monkeypatch):
     layer, queries, _ = problem("peaked", auto_refresh=False)
     layer.refresh()
-    layer._snapshot._execution = dataclasses.replace(layer._snapshot._execution, dense_fallback=False)
 
-    def forgetful(*given, correct=_stale_index._thinned):
+    def forgetful(*given, correct=WeightedSample.thinned):
         rows, log_counts = correct(*given)
         return rows, log_counts.clip(max=1)
 
+    @index_only()
     def require_unbiased():
         found = log_partition(layer, queries[0].repeat(1000, 1), rtol=0.3, seed=0)
         require_mean((found - dense_logits(layer, queries[0]).logsumexp(0)).exp().detach(), 1, "Z")
 
     if faulty:
-        monkeypatch.setattr(_stale_index, "_thinned", forgetful)
+        monkeypatch.setattr(WeightedSample, "thinned", forgetful)
         with pytest.raises(Violation):
             require_unbiased()
     else:

@@ -1,7 +1,7 @@
 """Each statistical test has a false-alarm rate of about 1e-9."""
 
+import contextlib
 import copy
-import dataclasses
 import functools
 
 import numpy as np
@@ -10,13 +10,22 @@ import torch
 from torch.nn import functional
 
 import softdraw
-from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.model import current_rows
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw.torch import IndexedLinear, cross_entropy, log_partition
 from softdraw.torch._softmax import stale_index as _stale_index
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.layers import dense_logits, gradients, problem
 from support.models import PATHS, build, catalogue, embed
+
+UNTIL_THE_TEST_ENDS = contextlib.ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def leave_index_only():
+    with UNTIL_THE_TEST_ENDS:
+        yield
 
 
 def layer_of(features, bias, backend, dtype=None):
@@ -25,7 +34,7 @@ def layer_of(features, bias, backend, dtype=None):
     given = {"weight": features, "bias": bias}
     layer.load_state_dict({name: torch.tensor(values) for name, values in given.items() if values is not None})
     layer.refresh(seed=0)
-    layer._snapshot._execution = dataclasses.replace(layer._snapshot._execution, dense_fallback=False)
+    UNTIL_THE_TEST_ENDS.enter_context(index_only())
     return layer
 
 
@@ -207,7 +216,7 @@ def test_the_index_follows_pytorchs_generator_or_the_seed_of_the_call_that_build
         layer, queries, _ = problem()
         torch.manual_seed(torch_seed)
         build_it(layer, queries)
-        return snapshot_of(layer._snapshot).catalogue.base.context.seed
+        return current_rows(layer._snapshot).catalogue.base.context.seed
 
     for unseeded in (log_partition, lambda layer, _: layer.refresh()):
         assert index_seed(0, unseeded) == index_seed(0, unseeded) != index_seed(1, unseeded)

@@ -7,12 +7,12 @@ import pytest
 from scipy import special
 
 import softdraw
+from softdraw._evaluation import tuning
+from softdraw._evaluation.audit import ExactLogits, dense_drawer, measure_errors, queries_for
+from softdraw._evaluation.sketches import Sketches
+from softdraw._evaluation.tuning_limits import Limits
 from softdraw._indexes.dense_search import dense_search
-from softdraw._loglinear import tuning
-from softdraw._loglinear.audit import ExactLogits, dense_drawer, measure_errors, requests_for
-from softdraw._loglinear.model import snapshot_of
-from softdraw._loglinear.sketches import Sketches
-from softdraw._loglinear.tuning_limits import Limits
+from softdraw._loglinear.model import current_rows
 from softdraw._race.inspection import bounds_by_depth
 from softdraw_conformance._check import Violation
 from support.models import build, catalogue, logits_of, require_law
@@ -102,7 +102,7 @@ def test_every_backend_can_be_audited_and_tuned(backend):
     if model.guarantee != "approximate":
         assert (report.max_tv, report.additive_error, report.envelope_excess, report.recall) == (0, 0, 0, 1)
     tuned = model.tuned(np.tile(queries, (4, 1)), 0.02)
-    assert measure_errors(snapshot_of(tuned), queries).tv.mean() <= 0.02
+    assert measure_errors(current_rows(tuned), queries).tv.mean() <= 0.02
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
@@ -121,9 +121,10 @@ def test_a_tuned_model_is_approximate_within_its_limit_and_shares_the_catalogue(
 
 def errors_of(model, queries):
     """Each query's total variation before tightening, from all of its float64 logits."""
-    (request,) = requests_for([snapshot_of(model)], queries, 1.0)
-    solver = request.solver
-    return np.array([ExactLogits(solver, request.query(at)).law_error(solver)[0] for at in range(len(queries))])
+    rows = current_rows(model)
+    return np.array(
+        [ExactLogits(rows.bounded, one).law_error(rows.bounded)[0] for one in queries_for(rows, queries, 1.0)]
+    )
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")
@@ -182,7 +183,7 @@ def test_tuning_stops_at_settings_that_only_get_slower(monkeypatch):
     model, measure, measured = build(features), Sketches.total_variation, []
     monkeypatch.setattr(Sketches, "total_variation", lambda *given: measured.append(1) or measure(*given))
     model.tuned(np.random.default_rng(1).standard_normal((100, 48)))
-    assert 100 <= len(measured) < 100 * len(snapshot_of(model).solver.bounds.settings()) / 3
+    assert 100 <= len(measured) < 100 * len(current_rows(model).bounded.bounds.settings()) / 3
 
 
 @pytest.mark.parametrize("offset", [0, 1e5])
@@ -194,9 +195,10 @@ def test_sketches_measure_what_all_the_logits_do(offset, resolution):
     model = build(features + np.float32(offset), bias=bias)._with_settings({"scan": 0.02, "spread": -2.0})
     model.remove(np.arange(50))
     model.add([-1], features[:1] + np.float32(offset), [6.0])
-    due, (request,) = errors_of(model, queries), requests_for([snapshot_of(model)], queries, 1.0)
-    sketches = Sketches(request, resolution)
-    found = np.array([sketches.total_variation(at, request.solver) for at in range(len(queries))])
+    due = errors_of(model, queries)
+    rows = current_rows(model)
+    sketches = Sketches(rows, queries_for(rows, queries, 1.0), resolution)
+    found = np.array([sketches.total_variation(at, rows.bounded) for at in range(len(queries))])
     margins = 7 * np.sqrt(resolution * due) + 1e-9
     assert (due > margins).any(), "a sketch that saw nothing would pass"
     assert (abs(found - due) <= margins).all()
@@ -207,10 +209,10 @@ def test_the_audit_sees_a_query_built_against_one_code(depth, other):
     features = np.random.default_rng(0).standard_normal((500, 128), dtype=np.float32) / np.float32(128**0.5)
     bias = np.where(np.arange(500) == 0, 4.0, 0.0)
     model = build(features, bias=bias)
-    solver = snapshot_of(model).solver
+    bounded = current_rows(model).bounded
 
     def first_rows_bounds(theta):
-        return np.array(bounds_by_depth(solver.bounds, solver.query(theta, 1.0)))[:, 0] + solver.table.shift
+        return np.array(bounds_by_depth(bounded.bounds, bounded.query(theta, 1.0)))[:, 0] + bounded.table.shift
 
     # The slack is the same for θ and −θ, so their difference reads the row back as each depth has coded it.
     coded = np.array([first_rows_bounds(axis) - first_rows_bounds(-axis) for axis in np.eye(128)]).T / 2
@@ -236,5 +238,5 @@ def test_unscanned_clusters_are_covered_not_dropped(scan):
 
 def test_the_dense_baseline_draws_from_the_softmax():
     features, bias, queries = catalogue("biased", 1100, 4)
-    draw = dense_drawer(snapshot_of(build(features, "naive", bias=bias)).catalogue, 0.5, np.random.default_rng(0))
+    draw = dense_drawer(current_rows(build(features, "naive", bias=bias)).catalogue, 0.5, np.random.default_rng(0))
     require_law([draw(queries[0]) for _ in range(4000)], logits_of(features, queries[0], bias, 0.5))

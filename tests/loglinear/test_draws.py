@@ -7,8 +7,12 @@ from hypothesis import strategies as st
 from scipy import special
 
 import softdraw
-from softdraw._race.draws import DrawJob
-from softdraw._race.job import RowFilter
+from softdraw._loglinear.model import current_rows
+from softdraw._queries.queries import check_queries
+from softdraw._race import routes
+from softdraw._race.draw import Draw
+from softdraw._race.row_filter import NO_FILTER
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
@@ -58,10 +62,10 @@ def test_any_width(width):
 @each_path
 def test_arrival_times_are_exponential_with_rate_z(backend):
     features, _, queries = catalogue("uneven")
-    found = build(features, backend)._request(np.tile(queries[0], (1500, 1)), {}, 0, "").draw(3, False, None)
-    times = np.exp(
-        np.array([one.noise - one.products for one in found]) + special.logsumexp(logits_of(features, queries[0]))
-    )
+    rows = current_rows(build(features, backend))
+    with index_only():
+        found = rows.draw(check_queries(np.tile(queries[0], (1500, 1)), {}, 0, "", rows), 3, False, None)
+    times = np.exp(found.noise - found.products + special.logsumexp(logits_of(features, queries[0])))
     gaps = np.diff(times, prepend=0)
     require_uniform(-np.expm1(-gaps), "gaps")
     with pytest.raises(Violation):
@@ -100,14 +104,14 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
     logits = np.where(np.arange(1000) % 3 == 1, 0.0, -np.inf)
     logits[[4, 502, 997]] = 5.0
     model, theta = from_logits(logits, backend)
-    request = model._request(theta, {}, 0, "")
+    rows = current_rows(model).bounded
     for position in range(1, 200):  # each of the stream's first uniforms in turn
         key = (state_before(bits) - position * 0x9E3779B97F4A7C15) % 2**64
-        job = DrawJob(request.query(0), RowFilter(), key, 3, distinct)
-        request.solve([job])
-        assert job.taken == 3
-        assert (job.rows % 3 == 1).all()
-        assert np.isfinite(job.log_times).all()
+        draw = Draw(rows.query(theta, 1.0), NO_FILTER, key, distinct, None, np.zeros(3, np.int64), *np.zeros((2, 3)))
+        routes.run([draw], rows, routes.Execution(threads=1, index_only=True))
+        assert draw.n_drawn == 3
+        assert (draw.rows % 3 == 1).all()
+        assert np.isfinite(draw.log_times).all()
 
 
 def test_the_forced_uniforms_are_extreme_and_still_inside_the_interval():

@@ -33,9 +33,11 @@ def test_the_test_rejects_an_estimate_that_drops_the_sampled_tail(monkeypatch):
     features, _, queries = catalogue("peaked", 20_000)
 
     def truncated(self, stream, rtol, known):
-        return self.play_at(stream, 0, special.logsumexp(logits_of(features, queries[0])) + 2 * np.log(rtol)).log_z, 0.0
+        return self.sample_at(
+            stream, 0, special.logsumexp(logits_of(features, queries[0])) + 2 * np.log(rtol)
+        ).log_z, 0.0
 
-    monkeypatch.setattr("softdraw._race.scheduler.RoundScheduler.estimate_mass", truncated)
+    monkeypatch.setattr("softdraw._race.rounds.Rounds.estimate_mass", truncated)
     estimate = build(features).log_partition(np.tile(queries[0], (125, 1)), seed=0)
     with pytest.raises(Violation):
         require_mean(np.exp(estimate.value - special.logsumexp(logits_of(features, queries[0]))), 1.0, "Ẑ / Z")

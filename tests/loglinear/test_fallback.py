@@ -4,24 +4,10 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._race import scheduler
-from softdraw._race.kernels import ledger
-from softdraw._race.solver import Solver
+from softdraw._race import rounds
+from softdraw._race.kernels.progress import MAX_ROUNDS
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
-
-
-@pytest.fixture
-def dense_jobs(monkeypatch):
-    """The number of draws that each job had already taken when it reached the dense product."""
-    seen, finish = [], Solver._finish
-
-    def watched(self, job, found):
-        seen.append(getattr(job, "taken", 0))
-        finish(self, job, found)
-
-    monkeypatch.setattr(Solver, "_finish", watched)
-    return seen
 
 
 @pytest.mark.parametrize(
@@ -34,40 +20,48 @@ def test_auto_chooses_by_shape(shape, backend):
 
 
 @pytest.mark.parametrize("kind", ["flat", "peaked", "uneven", "biased", "lopsided"])
-def test_ordinary_queries_stay_on_the_index_with_no_settings(kind, dense_jobs):
+def test_ordinary_queries_stay_on_the_index_with_no_settings(kind):
     features, bias, queries = catalogue(kind, 30_000, 128)
     model = softdraw.LogLinear(features, bias=bias, seed=0)
     for theta in queries:
-        model.sample(theta, seed=0)
-    assert dense_jobs == []
+        assert model.sample(theta, seed=0).diagnostics.route == "index"
 
 
-def test_useless_bounds_are_not_even_scanned(dense_jobs, monkeypatch):
+def test_useless_bounds_are_not_even_scanned(monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 32)
-    features[:, 0], queries[0, 0] = 0, 1e6
+    features[:, 0] = 0
+    queries[0, 0] = 1e6
     model = softdraw.LogLinear(features, backend="quantized", seed=0)
     monkeypatch.setattr("softdraw_plugins.quantized.bounds.QuantizedBounds.screen", None)
-    require_law(model.sample(queries[0], 40_000, seed=0).ids, logits_of(features, queries[0]))
-    assert dense_jobs == [0]
+    draws = model.sample(queries[0], 40_000, seed=0)
+    require_law(draws.ids, logits_of(features, queries[0]))
+    assert draws.diagnostics.route == "dense"
 
 
-def test_draws_begun_on_the_index_are_finished_densely(dense_jobs, monkeypatch):
+def test_draws_begun_on_the_index_are_finished_densely(monkeypatch):
     features, _, queries = catalogue("flat", 1500)
-    model, theta = build(features), queries[0] * 5
-    race, logits = scheduler.race, logits_of(features, theta)
+    model = build(features)
+    theta = queries[0] * 5
+    logits = logits_of(features, theta)
+    race = rounds.race
+    drawn_before = []
 
-    def one_round(*given):
-        # Too high a guess of Z makes the round too short.
-        given[6][[ledger.ROUNDS, ledger.LOG_Z]] = ledger.MAX_ROUNDS - 1, np.logaddexp.reduce(logits) + 1
-        return race(*given)
+    def one_round(envelope, screen, table, theta, scale, stream, distinct, n_drawn, *results):
+        if len(screen.records):  # on the index, where too high a guess of Z makes the one round too short
+            envelope.progress.n_rounds = MAX_ROUNDS - 1
+            envelope.progress.log_z = np.logaddexp.reduce(logits) + 1
+        else:
+            drawn_before.append(n_drawn)
+        return race(envelope, screen, table, theta, scale, stream, distinct, n_drawn, *results)
 
-    monkeypatch.setattr(scheduler, "race", one_round)
-    monkeypatch.setattr("softdraw._race.solver._TRIAL_QUERIES", 10**6)
-    require_law(model.sample(np.tile(theta, (1500, 1)), 10, seed=0).ids, logits)
-    assert max(dense_jobs) > 0
-    dense_jobs.clear()
+    monkeypatch.setattr(rounds, "race", one_round)
+    draws = model.sample(np.tile(theta, (1500, 1)), 10, seed=0)
+    require_law(draws.ids, logits)
+    assert "dense" in draws.diagnostics.route
+    assert max(drawn_before) > 0
+    drawn_before.clear()
     require_slate_marginals(model, theta, logits, seed=0)
-    assert max(dense_jobs) > 0
+    assert max(drawn_before) > 0
 
 
 @pytest.mark.parametrize("backend", ["naive", "quantized"])

@@ -9,6 +9,7 @@ from scipy import special
 
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
+from softdraw_plugins.quantized.bounds import QuantizedBounds
 from support.models import PATHS, build, catalogue, require_law
 from support.requests import Case, exact_position_probs, slot_log_probs
 
@@ -86,12 +87,13 @@ def test_propensities_from_one_pass_are_unbiased_and_their_errors_cover(kind, se
     # A request without a seed takes another path. Fixing its entropy keeps this test repeatable.
     monkeypatch.setattr("softdraw._base.seeds.os", SimpleNamespace(urandom=random.Random(0).randbytes))
     model, logits = build(features, bias=bias), features.astype(float) @ queries[0] + (0 if bias is None else bias)
-    bounds, filled = type(model._shared.catalogue.base.bounds), []
-    fill_for = bounds.fill_for
-    monkeypatch.setattr(bounds, "fill_for", lambda *given: filled.append(1) or fill_for(*given))
+    filled = []
+    fill = QuantizedBounds.fill
+    monkeypatch.setattr(QuantizedBounds, "fill", lambda *given: filled.append(1) or fill(*given))
     draws = model.sample(
         np.tile(queries[0], (600, 1)), 10, replace=False, propensities=True, rtol=0.04, seed=0 if seeded else None
     )
+    assert (draws.diagnostics.route == "index").all()
     assert len(filled) == 600
     errors = draws.log_prob.value - [slot_log_probs(logits, slate, False) for slate in draws.ids]
     require_mean(np.exp(-errors[:, [0, -1]]), [1, 1], "the normalisers")
@@ -112,20 +114,14 @@ def test_asking_for_propensities_does_not_change_the_draws(backend):
     assert plain.lengths.tolist() == [5] * 8
 
 
-def test_a_slates_inverse_propensity_is_unbiased_at_the_cost_of_one_estimate(monkeypatch):
-    from softdraw._race import scheduler
-    from softdraw._race.kernels.ledger import LOOKED_AT
-
+def test_a_slates_inverse_propensity_is_unbiased_at_the_cost_of_one_estimate():
     features, _, queries = catalogue("flat", n_rows=30_000)
-    model, slate, thetas, scored = build(features), np.arange(10), np.tile(8 * queries[0], (400, 1)), []
-    start = scheduler.RoundScheduler.__init__
-    monkeypatch.setattr(
-        scheduler.RoundScheduler, "__init__", lambda own, *given: scored.append(own) or start(own, *given)
-    )
+    model = build(features)
+    slate = np.arange(10)
+    thetas = np.tile(8 * queries[0], (400, 1))
     found = model.inverse_propensity(thetas, slate, replace=False, seed=0)
-    cost, scored[:] = sum(one._ledger[LOOKED_AT] for one in scored), []
-    model.log_prob(thetas, slate, replace=False, seed=0)
-    assert cost < 1.5 * sum(one._ledger[LOOKED_AT] for one in scored)
+    one_estimate = model.entropy(thetas, exclude=slate, seed=0)
+    assert found.diagnostics.rows_scored.sum() < 1.5 * one_estimate.diagnostics.rows_scored.sum()
     ratios = found.value / np.exp(-slot_log_probs(features.astype(float) @ thetas[0], slate, False).cumsum())
     require_mean(ratios, np.ones(10), "inverse propensities")
     assert ratios[:, 0].std() <= 0.025

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import softdraw
-from softdraw._race.solver import Solver
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 from softdraw_conformance._statistics import require_fit, require_mean
@@ -161,7 +160,7 @@ def test_five_allowed_items_on_every_backend(backend, monkeypatch):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_backend_estimates_the_softmax_and_says_whether_it_serves_it(backend, monkeypatch):
-    monkeypatch.setattr(Solver, "_dense_cost", lambda *_: 1e12)
+    monkeypatch.setattr("softdraw._race.routes.dense_cost", lambda *_: 1e12)
     features, bias, queries = catalogue("biased", 1500)
     model, logits = build(features, backend, bias=bias), logits_of(features, queries[0], bias)
     estimate = model.log_partition(np.tile(queries[0], (150, 1)), rtol=0.1, seed=0)

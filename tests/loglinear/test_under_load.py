@@ -16,7 +16,8 @@ from numba.core.compiler_lock import global_compiler_lock
 import softdraw
 from softdraw._base import threads
 from softdraw._jit.decorators import inline
-from softdraw._race import draws, scheduler
+from softdraw._race import draws
+from softdraw._race import rounds as scheduler
 from softdraw._race.kernels.byte_rows import ByteRows
 from support.models import PATHS, build, catalogue
 
@@ -49,7 +50,7 @@ def peak_of(action):
 @pytest.mark.parametrize("method", CALLS)
 def test_a_batch_holds_no_array_of_rows_for_each_query(method, backend, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 16)
-    monkeypatch.setattr("softdraw._race.solver._PRODUCTS_AT_ONCE", 8 * len(features))
+    monkeypatch.setattr("softdraw._race.routes._PRODUCTS_AT_ONCE", 8 * len(features))
     model, call = build(features, backend, threads=1), CALLS[method]
     call(model, queries)
     small, large = (peak_of(lambda n=n: call(model, np.tile(queries, (n, 1)))) for n in (2, 5))
@@ -197,7 +198,7 @@ def test_batches_on_two_threads_leave_blas_as_it_was():
 def test_sizes_that_cannot_fit_are_refused_before_any_work(backend, monkeypatch):
     features, _, queries = catalogue("flat", 300)
     model = build(features, backend)
-    monkeypatch.setattr("softdraw._race.solver.Solver.solve", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("softdraw._race.routes.run", lambda *_: pytest.fail("the work began"))
     with pytest.raises(softdraw.SoftdrawError, match=r"n_samples is .* need .* of memory, but .* is available"):
         model.sample(queries[0], 10**13)
     with pytest.raises(softdraw.SoftdrawError, match=r"k is 1000000000, but .*300"):

@@ -21,9 +21,9 @@ FEATURES, BIAS, QUERIES = catalogue("biased", n_rows=6000)
 
 def layout(view):
     subset = view._cache._scope.subset
-    if subset.solver is None:
+    if subset.bounded is None:
         return "mask" if subset.excluded is None else "list"
-    return "codes" if len(subset.solver.table.stored) else "copy"
+    return "codes" if len(subset.bounded.table.stored) else "copy"
 
 
 @pytest.mark.parametrize(

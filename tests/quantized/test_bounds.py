@@ -50,7 +50,7 @@ def row_bounds(bounds, theta, scale=1.0):
 
 def filled(bounds, query, need):
     scratch = Scratch(bounds.layout.envelope(0, np.zeros(bounds.layout.n_rows, np.uint8)), bounds.workspace())
-    assert bounds.fill_for(scratch, query, need) is not None
+    assert bounds.fill(scratch, query, need) is not None
     return scratch
 
 
@@ -226,7 +226,7 @@ def test_a_scan_spread_over_threads_gives_the_same_draws(monkeypatch):
     spread, wake = [], module.wake_helpers
     monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
     monkeypatch.setattr(module, "wake_helpers", lambda count, *call: spread.append(count) or wake(count, *call))
-    monkeypatch.setattr("softdraw._race.solver._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("softdraw._race.bounded._WORTH_A_THREAD", 0)
     for seed, theta in enumerate(queries):
         first, second = (model.sample(theta, 20, propensities=True, seed=seed) for model in (one, several))
         assert np.array_equal(first.ids, second.ids)
@@ -243,7 +243,7 @@ def test_bounds_do_not_depend_on_when_helpers_come(helpers, monkeypatch):
     scratch, calls, done = Scratch(bounds.layout.envelope(0, np.zeros(0, np.uint8)), bounds.workspace()), [], Event()
 
     def filled(theta, threads):
-        bounds.fill_for(scratch, Query(theta, 1.0, 100.0), Need(demand=2.0, threads=threads))
+        bounds.fill(scratch, Query(theta, 1.0, 100.0), Need(demand=2.0, threads=threads))
         return slot_bounds(scratch.envelope), scratch.envelope.block_mass.copy()
 
     def pester():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.model import current_rows
 from softdraw._race.bounds import Need, Scratch
 from softdraw_plugins.quantized import bounds as module
 from softdraw_plugins.quantized.state import SLACK
@@ -30,11 +30,11 @@ def planted():
 
 
 def filled(model, theta, demand):
-    solver = snapshot_of(model).solver
-    layout = solver.bounds.layout
-    scratch = Scratch(layout.envelope(0, np.zeros(layout.n_rows, np.uint8)), solver.bounds.workspace())
-    solver.bounds.fill_for(scratch, solver.query(theta, 1.0), Need(0.0, demand))
-    return solver.bounds, scratch
+    bounded = current_rows(model).bounded
+    layout = bounded.bounds.layout
+    scratch = Scratch(layout.envelope(0, np.zeros(layout.n_rows, np.uint8)), bounded.bounds.workspace())
+    bounded.bounds.fill(scratch, bounded.query(theta, 1.0), Need(0.0, demand))
+    return bounded.bounds, scratch
 
 
 def rungs_by_row(bounds, scratch):
@@ -54,7 +54,7 @@ def test_more_draws_read_longer_codes_and_a_search_reads_them_whole(planted):
 def test_tightening_catches_up_with_a_fill_for_the_lower_level(planted):
     _, model, theta, _ = planted
     (bounds, light), (_, heavy) = filled(model, theta, 1.7), filled(model, theta, 1000.0)
-    level, before = heavy.envelope.forecast[1], rungs_by_row(bounds, light)
+    level, before = heavy.envelope.forecast.tight_to, rungs_by_row(bounds, light)
     assert bounds.tighten(*light, level, 1e3, 1.0) == np.inf
     assert (rungs_by_row(bounds, light) == before).all()
     assert 0 < bounds.tighten(*light, level, 1e3, np.inf) < np.inf
@@ -78,16 +78,16 @@ def is_drawn_as_due(model, theta, rows, chance):
 def test_winners_in_light_blocks_are_drawn_as_often_as_they_should_be(planted, monkeypatch):
     (_, model, theta, _), (light, chance) = planted, light_winners(planted)
     assert is_drawn_as_due(model, theta, light, chance)
-    fill_for = module.QuantizedBounds.fill_for
+    fill = module.QuantizedBounds.fill
 
     def trusting_the_guess(bounds, scratch, query, need):
-        listed, envelope = fill_for(bounds, scratch, query, need), scratch.envelope
+        listed, envelope = fill(bounds, scratch, query, need), scratch.envelope
         is_light = scratch.workspace.rungs < scratch.workspace.rungs.max()
         for values in (envelope.block_flat, envelope.block_floor, envelope.block_mass[: len(is_light)]):
             values[is_light] -= 6
         return listed
 
-    monkeypatch.setattr(module.QuantizedBounds, "fill_for", trusting_the_guess)
+    monkeypatch.setattr(module.QuantizedBounds, "fill", trusting_the_guess)
     assert not is_drawn_as_due(model, theta, light, chance)
 
 
@@ -107,7 +107,7 @@ def test_audit_sees_a_miss_in_any_one_code(planted, code):
     features, model, theta, _ = planted
     assert model.audit([theta]).max_tv < 1e-6
     unlucky = build(features)
-    bounds = snapshot_of(unlucky).solver.bounds
+    bounds = current_rows(unlucky).bounded.bounds
     slacks = bounds._codes.slacks.copy()
     slacks[code] *= -1 if code == -1 else 0.2
     if code == -1:

@@ -1,7 +1,6 @@
 """Clusters that stay on 127.0.0.1, and tasks that workers must be able to import."""
 
 import contextlib
-import dataclasses
 import os
 import time
 import types
@@ -38,11 +37,6 @@ def eventually(condition):
 def on_shards(model, task):
     placement = model._catalogue.placement
     return placement.run(lambda submit: [submit.on_shard(number, task) for number in range(len(placement.labels))])
-
-
-def forbid_dense(shard):
-    model = shard.open().model
-    model._execution = dataclasses.replace(model._execution, dense_fallback=False)
 
 
 def process_id(shard):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from sharding.clusters import forbid_dense, local_client, on_shards
+from sharding.clusters import local_client
 from softdraw.distributed import ShardedLogLinear
-from support.models import catalogue
+from support.models import catalogue, kept_to_index
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def exact(client, uneven):
 @pytest.fixture(scope="session")
 def indexed(client, uneven):
     with uneven.model(client, backend="quantized") as model:
-        on_shards(model, forbid_dense)
+        kept_to_index(model)
         yield model
 
 

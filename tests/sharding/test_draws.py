@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from softdraw import SoftdrawError
-from softdraw._queries.arrivals import Arrivals, earliest
+from softdraw._queries.arrivals import Arrivals, merge_arrivals
 from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
@@ -39,10 +39,11 @@ def test_the_law_holds_when_a_filter_empties_the_heavy_shard(model, uneven):
 
 
 def test_a_merge_that_misreads_one_clock_is_rejected(exact, uneven, monkeypatch):
-    def faulty(parts, *rest):
-        return earliest([parts[0]._replace(noise=parts[0].noise - 0.3), *parts[1:]], *rest)
+    def faulty(parts, owners, count, scales, by_logit):
+        parts.noise[: len(scales)] -= 0.3  # the first shard's
+        return merge_arrivals(parts, owners, count, scales, by_logit)
 
-    monkeypatch.setattr("softdraw.distributed._request.earliest", faulty)
+    monkeypatch.setattr("softdraw.distributed._rows.merge_arrivals", faulty)
     with pytest.raises(Violation):
         require_draw_marginals(
             exact, uneven.theta, logits_of(uneven.features, uneven.theta, uneven.bias), seed=0, n_draws=N_DRAWS
@@ -124,7 +125,17 @@ def test_bad_calls_name_their_cause(exact, uneven, arguments, message):
 
 @given(st.lists(st.tuples(st.sampled_from([-1e30, -2.5, 0.0, 1e17, 1e30]), st.floats(-40, 40)), min_size=2, max_size=9))
 def test_arrivals_are_ordered_by_their_exact_times(arrivals):
-    parts = [Arrivals(*(np.array([one]) for one in (at, a, 0.0, b))) for at, (a, b) in enumerate(arrivals)]
-    order = earliest(parts, len(parts), 1.0, False).items
+    n_parts = len(arrivals)
+    logits, noise = np.array(arrivals).T[:, :, None]
+    ones = [1] * n_parts
+    parts = Arrivals(np.arange(n_parts)[:, None], logits, 0 * logits, noise, ones, ["index"] * n_parts, ones)
+    order = merge_arrivals(parts, [0] * n_parts, n_parts, np.ones(1), [False]).items[0]
     times = [Fraction(noise) - Fraction(logit) for logit, noise in arrivals]
     assert [times[at] for at in order] == sorted(times)
+
+
+def test_diagnostics_add_up_over_the_shards(client, uneven):
+    model = ShardedLogLinear(np.split(uneven.features, [700]), client=client, backend="naive")
+    found = model.log_partition(np.tile(uneven.theta, (2, 1)), allow=[None, [1, 2, 900]]).diagnostics
+    assert found.route.tolist() == ["dense", "float64"]
+    assert found.rows_scored.tolist() == [len(uneven.features), 3]

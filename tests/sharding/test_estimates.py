@@ -5,11 +5,10 @@ import pytest
 from scipy import optimize, special
 
 import softdraw
-from sharding.clusters import forbid_dense, on_shards
 from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
-from support.models import catalogue, logits_of
+from support.models import catalogue, kept_to_index, logits_of
 
 SLATE = [705, 3, 700, 1100, 720]
 
@@ -24,7 +23,7 @@ def sampled(client):
     """Shards large enough that estimates sample them."""
     features, _, queries = catalogue("plain", n_rows=9000, width=32)
     model = ShardedLogLinear(np.split(features, [2500, 6000]), client=client, backend="quantized", seed=0)
-    on_shards(model, forbid_dense)
+    kept_to_index(model)
     return model, features, queries[0]
 
 

@@ -8,11 +8,10 @@ import pytest
 from scipy import special
 
 import softdraw
-from sharding.clusters import forbid_dense, on_shards
 from softdraw.distributed import ShardedLogLinear
 from softdraw_conformance._check import Violation
 from storage.write_fixtures import FIXTURES
-from support.models import require_law
+from support.models import kept_to_index, require_law
 from support.requests import Case, slot_log_probs
 
 
@@ -21,7 +20,7 @@ def case(request, client):
     case = Case("naive")
     shards = np.split(case.features, [2500, 2510])
     with ShardedLogLinear(shards, client=client, bias=case.bias, ids=case.ids, backend=request.param, seed=0) as model:
-        on_shards(model, forbid_dense)
+        kept_to_index(model)
         case.local, case.view = case.view, model.where(exclude=case.barred).where(exclude=["gone"], unknown="ignore")
         yield case
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import softdraw
 from softdraw._storage.checksums import describe_files
-from support.models import build, catalogue
+from support.models import IndexOnlyModel, build, catalogue, kept_to_index
 
 BACKENDS = ["naive", "quantized", "faiss", "scann", "nmslib", "hskm", "lsh"]
 # Enough rows that no search library is skipped for the dense product.
@@ -28,9 +28,7 @@ def reloaded(model, folder):
 def opened_like(model, folder):
     """Load a folder, and keep the result on its index if `model` is."""
     loaded = softdraw.load(folder, threads=1)
-    if isinstance(model, softdraw.LogLinear):
-        loaded._execution = model._execution
-    return loaded
+    return kept_to_index(loaded) if isinstance(model, IndexOnlyModel) else loaded
 
 
 def answers(model):

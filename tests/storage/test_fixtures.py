@@ -3,8 +3,6 @@
 Seeded draws differ between CPUs and releases, so they are not compared. The law's false-alarm rate is 1e-9.
 """
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -24,7 +22,7 @@ from storage.write_fixtures import (
     WIDE_QUERIES,
     WORDS,
 )
-from support.models import logits_of, require_law
+from support.models import kept_to_index, logits_of, require_law
 
 THETA = QUERIES[0]
 
@@ -36,7 +34,7 @@ def saved(request):
 
 def opened(folder):
     model = softdraw.load(folder, verify=True)
-    model._execution = dataclasses.replace(model._execution, dense_fallback=False)
+    kept_to_index(model)
     return model
 
 

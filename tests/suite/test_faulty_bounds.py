@@ -163,8 +163,8 @@ class Products(Bounds):
     def write(self, envelope, query, depth):
         envelope.block_flat[:], envelope.upper[: len(self.features)] = np.nan, self.logits(query, depth)
 
-    def fill(self, envelope, workspace, query, leeway):
-        self.write(envelope, query, 0)
+    def fill(self, scratch, query, need):
+        self.write(scratch.envelope, query, 0)
         return NO_ROWS
 
     def depths(self, envelope, workspace, query):
@@ -203,13 +203,13 @@ class OneQueryForTheBatch(Products):
     def prepare(self, queries):
         return [queries[0]] * len(queries)
 
-    def fill_for(self, scratch, query, need):
-        return self.fill(*scratch, need.prepared or query, need.leeway)
+    def fill(self, scratch, query, need):
+        return super().fill(scratch, need.prepared or query, need)
 
 
 class LowForADraw(Products):
-    def fill_for(self, scratch, query, need):
-        return self.fill(*scratch, query._replace(theta=0.9 * query.theta) if need.demand < 10 else query, need.leeway)
+    def fill(self, scratch, query, need):
+        return super().fill(scratch, query._replace(theta=0.9 * query.theta) if need.demand < 10 else query, need)
 
 
 class TunedButStillExact(Products):

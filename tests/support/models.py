@@ -1,21 +1,54 @@
 """Models with known logits, and the dense float64 reference."""
 
-import dataclasses
-
 import numpy as np
 from scipy import special
 
 import softdraw
+from softdraw._loglinear.methods import SoftmaxModel
+from softdraw._loglinear.view import LocalView
+from softdraw.plugin.provisional.envelopes import index_only
 from softdraw_conformance._statistics import require_fit
 
 PATHS = ["naive", "quantized"]
 
 
-def build(features, backend="quantized", **arguments):
-    """A model that keeps to its index, however cheap the dense product would be."""
-    model = softdraw.LogLinear(features, backend=backend, **{"seed": 0, **arguments})
-    model._execution = dataclasses.replace(model._execution, dense_fallback=False)
+class IndexOnly:
+    """Makes every call to a model, and to its views, inside `index_only()`."""
+
+    def where(self, *given, **named):
+        return kept_to_index(super().where(*given, **named))
+
+
+def _inside_index_only(name):
+    def method(self, *given, **named):
+        with index_only():
+            return getattr(super(IndexOnly, self), name)(*given, **named)
+
+    return method
+
+
+for _name in [*(name for name in vars(SoftmaxModel) if not name.startswith("_")), "audit"]:
+    setattr(IndexOnly, _name, _inside_index_only(_name))
+
+
+class IndexOnlyModel(IndexOnly, softdraw.LogLinear):
+    pass
+
+
+class IndexOnlyView(IndexOnly, LocalView):
+    pass
+
+
+def kept_to_index(model):
+    """Make a model or a view, local or sharded, keep to its index however cheap the dense product would be."""
+    if not isinstance(model, IndexOnly):
+        local = {softdraw.LogLinear: IndexOnlyModel, LocalView: IndexOnlyView}
+        model.__class__ = local.get(type(model)) or type(type(model).__name__, (IndexOnly, type(model)), {})
     return model
+
+
+def build(features, backend="quantized", **arguments):
+    return IndexOnlyModel(features, backend=backend, **{"seed": 0, **arguments})
 
 
 def embed(logits, n_rows=0, width=64, seed=0):

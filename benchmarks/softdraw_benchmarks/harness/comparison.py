@@ -10,7 +10,7 @@ from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters, racing
 from softdraw_benchmarks.harness.contestants.backend import Backend
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Variant
-from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
+from softdraw_benchmarks.harness.fallbacks import Fallbacks
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload
 
@@ -51,8 +51,8 @@ def measure(
 
 def _speed(contestant: Contestant, variant: Variant, workload: Workload, is_default: bool) -> dict[str, Any]:
     budget = _DEFAULT_BUDGET if is_default else _BUDGET
-    with counting_fallbacks() as fallbacks:
-        seconds = meters.latencies(fallbacks.watching(variant.draw), workload.queries, budget)
+    fallbacks = Fallbacks()
+    seconds = meters.latencies(fallbacks.watching(variant.draw), workload.queries, budget)
     # A dense product is at its best only in a large batch.
     rate, size = meters.throughput(variant.draw, workload.queries, budget if contestant.indexed else 2 * budget)
     found = {

@@ -11,9 +11,8 @@ from softdraw import LogLinear, SoftdrawError
 from softdraw._base.errors import InputError
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Int64
-from softdraw._loglinear.audit import measure_errors
-from softdraw._loglinear.model import snapshot_of
-from softdraw._loglinear.snapshot import Snapshot
+from softdraw._evaluation.audit import measure_errors
+from softdraw._loglinear.model import current_rows, model_of
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters, racing, requests
 from softdraw_benchmarks.harness.reference import Reference, best_rows, possible_rows
@@ -138,8 +137,8 @@ class _Operations:
         with threadpool_limits(threads, "blas"):
             return float(np.mean(meters.latencies(self._dense.sample, self._queries, 0.0)))
 
-    def _on_threads(self, threads: int) -> Snapshot:
-        return Snapshot.of(snapshot_of(self._model).catalogue, None, threads)
+    def _on_threads(self, threads: int) -> LogLinear:
+        return model_of(current_rows(self._model).catalogue, None, threads)
 
     def _slate(self) -> dict[str, Any]:
         seen = self._some_rows(min(1000, len(self._possible) // 4))
@@ -167,9 +166,9 @@ class _Operations:
     def _tuned_draw(self) -> dict[str, Any]:
         assert self._tuning is not None
         tuned = self._model.tuned(self._tuning, max_tv=_MAX_TV)
-        error = float(measure_errors(snapshot_of(tuned), self._reference.queries).tv.mean())
+        error = float(measure_errors(current_rows(tuned), self._reference.queries).tv.mean())
         row = self._race(f"tuned draw, TV ≤ {_MAX_TV}", self._dense.sample, tuned.sample)
-        return row | {"error": error, "settings": snapshot_of(tuned).settings}
+        return row | {"error": error, "settings": current_rows(tuned).settings}
 
     def _best_excluded(self) -> dict[str, Any]:
         count = min(5000, len(self._possible) // 2)

@@ -9,7 +9,7 @@ import numpy as np
 from softdraw._base.threads import wait_until_idle
 from softdraw._base.types import Array, Float64
 from softdraw_benchmarks.harness import meters
-from softdraw_benchmarks.harness.fallbacks import counting_fallbacks
+from softdraw_benchmarks.harness.fallbacks import Fallbacks
 
 REPEATS = 5
 CONFIDENCE = 0.9
@@ -57,9 +57,9 @@ def alternate(calls: Sequence[Call], rounds: Rounds) -> Float64:
 
 
 def race(dense: Call, ours: Call, rounds: Rounds) -> dict[str, Any]:
-    """Return both sides' times and their ratio. An argument is a query or a batch, or a tuple that starts with one."""
-    with counting_fallbacks() as fallbacks:
-        seconds = alternate([dense, fallbacks.watching(ours)], rounds)
+    """Return both sides' times and their ratio."""
+    fallbacks = Fallbacks()
+    seconds = alternate([dense, fallbacks.watching(ours)], rounds)
     ratios = seconds[:, 0] / seconds[:, 1]
     return {
         "dense_seconds": float(np.median(seconds[:, 0])),

@@ -83,9 +83,9 @@ class Questions:
 
 
 class _AsServed(Bounds):
-    """Reads bounds by the calls that a model makes, in case `fill` and `depths` do not show the same ones.
+    """Reads bounds by the calls that a model makes, in case `bounds_by_depth` alone would not show the same ones.
 
-    A query goes through `fill_for`: after `prepare`, at one place in a batch of others; or alone, on two threads. The
+    A query is filled for a draw: after `prepare`, at one place in a batch of others; or alone, on two threads. The
     inherited `depths` calls `tighten`.
     """
 
@@ -96,13 +96,14 @@ class _AsServed(Bounds):
     def workspace(self) -> Any:
         return self._bounds.workspace()
 
-    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
+    def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
         queries = [self._others[place % len(self._others)] for place in range(min(self._bounds.together, _BATCH))]
+        leeway = need.leeway
         need = Need(leeway, demand=2.0, threads=2)
         if self._place < len(queries):
             queries[self._place] = query
             need = Need(leeway, demand=100.0, prepared=self._bounds.prepare(queries)[self._place])
-        return self._bounds.fill_for(Scratch(envelope, workspace), query, need)
+        return self._bounds.fill(scratch, query, need)
 
     def screen(self, workspace: Any) -> screen.Screen:
         return self._bounds.screen(workspace)

@@ -1,17 +1,43 @@
 """The frozen records that models return."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from softdraw._base.types import Array, Float64, Int64
 
 Guarantee: TypeAlias = Literal["exact", "certified", "approximate"]
 _STRONGEST_FIRST: tuple[Guarantee, ...] = ("exact", "certified", "approximate")
+Route: TypeAlias = Literal["index", "dense", "float64"]
+_FIRST_TRIED_FIRST: tuple[Route, ...] = ("index", "dense", "float64")
 
 
 def weakest(*guarantees: Guarantee) -> Guarantee:
     """Return the guarantee of a result that is made of parts with these guarantees."""
     return max(guarantees, key=_STRONGEST_FIRST.index, default="exact")
+
+
+def last_route(routes: Iterable[Route]) -> Route:
+    """Return the route of a result whose parts took these routes."""
+    return max(routes, key=_FIRST_TRIED_FIRST.index)
+
+
+class Diagnostics(NamedTuple):
+    """How each query was served: a `str` and an `int` for one query, and arrays of shape (B,) for a batch.
+
+    Attributes
+    ----------
+    route
+        "index": from the index's bounds. "dense": from the float32 product with every row. "float64": from every
+        allowed row's float64 logit. A query that took several, in turn or in different shards, gives the last of these
+        three that it took. The route changes the time, and never weakens the guarantee.
+    rows_scored
+        The number of logits computed from the rows' features, on all routes. A row counts each time that it is scored,
+        and the dense product counts every row. What an index reads to make its bounds is not counted.
+    """
+
+    route: Route | Array
+    rows_scored: int | Int64
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +54,9 @@ class Estimate:
     served
         An estimate always describes the softmax. This says whether the model's draws follow that law too, as exact
         and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
+    diagnostics
+        The route that served each query, and the rows that it scored. None unless it comes from a method of a
+        `LogLinear`, a view or a `ShardedLogLinear`.
     """
 
     value: float | Float64
@@ -36,6 +65,7 @@ class Estimate:
     version: int = 0
     served: bool = False
     fingerprint: str | None = None
+    diagnostics: Diagnostics | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +90,9 @@ class Draws:
         The number of filled slots, which come first: an int for one query, shape (B,) for a batch.
     fingerprint
         A hash of the catalogue's content. It is equal for equal rows, biases and ids, however they were indexed.
+    diagnostics
+        The route that served each query, and the rows that it scored. None unless it comes from a method of a
+        `LogLinear`, a view or a `ShardedLogLinear`.
     """
 
     ids: Array
@@ -69,3 +102,4 @@ class Draws:
     log_prob: Estimate | None = None
     lengths: int | Int64 | None = None
     fingerprint: str | None = None
+    diagnostics: Diagnostics | None = None

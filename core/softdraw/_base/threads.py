@@ -33,7 +33,7 @@ def _visible_cores() -> int:
 def map_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     """Return `[function(item) for item in items]`, computed on up to `threads` threads, the caller's among them."""
     if threads == 1 or len(items) < 2:
-        return [function(item) for item in items]
+        return list(map(function, items))
     results: list[Any] = [None] * len(items)
     failures: dict[int, BaseException] = {}
     pending, lock = iter(range(len(items))), threading.Lock()

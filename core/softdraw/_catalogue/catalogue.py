@@ -17,11 +17,11 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._catalogue.indexed_rows import IndexedRows, count_biased
 from softdraw._race.added import AddedRows
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.columns import ColumnScales
-from softdraw._race.job import is_among
 from softdraw._race.kernels.scoring import RowTable
-from softdraw._race.solver import Solver
+from softdraw._race.row_filter import is_among
 from softdraw._storage.fingerprints import as_fingerprint
 
 
@@ -77,7 +77,7 @@ class Catalogue:
     version: int = 0
     earlier_sizes: frozenset[int] = frozenset()
     stale_sizes: frozenset[int] = frozenset()
-    _solvers: dict[str, Solver] = field(default_factory=dict)
+    _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.n_rows - len(self.removed)
@@ -129,12 +129,14 @@ class Catalogue:
     def columns(self) -> ColumnScales:
         return self.base.columns.with_rows(self.table.added)
 
-    def solver(self, settings: Mapping[str, Any] | None = None) -> Solver:
+    def bounded_rows(self, settings: Mapping[str, Any] | None = None) -> BoundedRows:
         if (changes := self.changes) is None:
-            return self.base.solver(settings)
-        if (key := repr(settings)) not in self._solvers:
-            self._solvers[key] = self.base.solver(settings).changed(changes.added, changes.removed, changes.max_norm)
-        return self._solvers[key]
+            return self.base.bounded_rows(settings)
+        if (key := repr(settings)) not in self._bounded_rows:
+            self._bounded_rows[key] = self.base.bounded_rows(settings).changed(
+                changes.added, changes.removed, changes.max_norm
+            )
+        return self._bounded_rows[key]
 
     @cached
     def order(self) -> Int64:

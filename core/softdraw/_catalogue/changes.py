@@ -15,7 +15,7 @@ from softdraw._base.validate import as_bias, as_real, checked_features, read_onl
 from softdraw._catalogue.catalogue import Catalogue, Changes
 from softdraw._catalogue.indexed_rows import IndexedRows
 from softdraw._queries.lookalikes import refuse_table
-from softdraw._race.job import is_among
+from softdraw._race.row_filter import is_among
 from softdraw._storage.fingerprints import digest
 
 # Every query reads every added row, so those since removed are dropped once they are this share of them.

@@ -15,11 +15,11 @@ from softdraw._base.types import Float32, Float64, Int64
 from softdraw._catalogue.query_moments import QueryMoments
 from softdraw._indexes.index import BuildContext, MIPSIndex
 from softdraw._race.biases import shifted_bias, usual_shift
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds, require_guarantee
 from softdraw._race.columns import ColumnScales
 from softdraw._race.kernels.scoring import RowTable
 from softdraw._race.search_bounds import SearchBounds, SearchMatrix
-from softdraw._race.solver import Solver
 from softdraw._registry.discovery import dense_backend, indexed_backend, load_index
 from softdraw._storage.fingerprints import digest
 
@@ -71,7 +71,7 @@ class IndexedRows:
     shift: float
     build_seconds: float
     source: SourceFrame = _NO_FRAME
-    _solvers: dict[str, Solver] = field(default_factory=dict)
+    _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict)
     _digest: list[int] = field(default_factory=list)
 
     @classmethod
@@ -139,15 +139,15 @@ class IndexedRows:
         index: MIPSIndex | None = source(rows)
         return index
 
-    def solver(self, settings: Mapping[str, Any] | None) -> Solver:
+    def bounded_rows(self, settings: Mapping[str, Any] | None) -> BoundedRows:
         key = repr(settings) if settings else ""
-        if key not in self._solvers:
+        if key not in self._bounded_rows:
             bounds = self.bounds.with_settings(settings) if settings else self.bounds
-            self._solvers[key] = Solver(self.table, bounds, self.max_norm)
-        return self._solvers[key]
+            self._bounded_rows[key] = BoundedRows(self.table, bounds, self.max_norm)
+        return self._bounded_rows[key]
 
     def bounds_for(self, settings: Mapping[str, Any] | None) -> Bounds:
-        return self.solver(settings).bounds if settings else self.bounds
+        return self.bounded_rows(settings).bounds if settings else self.bounds
 
 
 def count_biased(bias: Float64) -> int:

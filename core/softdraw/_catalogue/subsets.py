@@ -1,6 +1,6 @@
 """The items that pass a view's filters, laid out so that a query reads only them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,13 +12,15 @@ from softdraw._base.types import Array, Int64
 from softdraw._base.validate import read_only
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.indexed_rows import IndexedRows
-from softdraw._catalogue.scope import Scope
+from softdraw._catalogue.row_queries import find_rows
+from softdraw._catalogue.row_set import RowSet
+from softdraw._queries.filters import Group
 from softdraw._queries.request_keys import digest, set_digest
 from softdraw._race.biases import usual_shift
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, DenseBounds
-from softdraw._race.job import RowFilter, is_among, places_of
 from softdraw._race.kernels.scoring import RowTable
-from softdraw._race.solver import Solver
+from softdraw._race.row_filter import RowFilter, is_among, places_of
 
 # Up to this size a copy of the features is read sooner than an index's fixed costs are paid.
 MOST_COPIED_BYTES = 12 << 20
@@ -68,11 +70,12 @@ class BaseSubset:
 
     Attributes
     ----------
-    solver, rows
-        A solver over just those rows, and the rows in order; or None, if the catalogue's own solver serves with a mask.
+    bounded, rows
+        Just those rows with bounds of their own, and their numbers in order. `bounded` is None if the catalogue's own
+        bounds serve, behind a filter: the list `excluded`, or else the mask `marks`.
     """
 
-    def __init__(self, base: IndexedRows, settings: dict[str, Any] | None, filters: Sequence[IdSet]) -> None:
+    def __init__(self, base: IndexedRows, settings: Mapping[str, Any] | None, filters: Sequence[IdSet]) -> None:
         self.base, n_base = base, len(base.features)
         marks = np.ones(n_base, bool)
         for one in filters:
@@ -81,8 +84,8 @@ class BaseSubset:
             marks &= own
         self.size = int(np.count_nonzero(marks))
         self.digest = set_digest(marks, n_base)
-        self.solver, self.rows, self.marks, self.excluded = None, NO_ROWS, None, None
-        share, parent = self.size / n_base, base.solver(settings)
+        self.bounded, self.rows, self.marks, self.excluded = None, NO_ROWS, None, None
+        share, parent = self.size / n_base, base.bounded_rows(settings)
         if share <= _MOST_GATHERED_SHARE:
             rows = np.flatnonzero(marks)
             is_small = 4 * self.size * base.features.shape[1] <= MOST_COPIED_BYTES
@@ -90,48 +93,59 @@ class BaseSubset:
             if bounds is not None:
                 bounds.backend, bias = parent.bounds.backend, None if base.bias is None else base.bias[rows]
                 table = replace(RowTable.of(base.features, bias, base.shift), stored=read_only(rows))
-                self.solver, self.rows = Solver(table, bounds, base.max_norm), rows
+                self.bounded, self.rows = BoundedRows(table, bounds, base.max_norm), rows
             elif is_small or share <= _MOST_COPIED_SHARE:
-                self.solver, self.rows = _dense_copy(base, rows), rows
-        if self.solver is None and n_base - self.size <= _MOST_LISTED_EXCLUSIONS and share > _MOST_GATHERED_SHARE:
+                self.bounded, self.rows = _dense_copy(base, rows), rows
+        if self.bounded is None and n_base - self.size <= _MOST_LISTED_EXCLUSIONS and share > _MOST_GATHERED_SHARE:
             self.excluded = np.flatnonzero(~marks)
-        elif self.solver is None:
+        elif self.bounded is None:
             self.marks = marks
 
 
-def _dense_copy(base: IndexedRows, rows: Int64) -> Solver:
-    if not len(rows):  # a solver needs a row, so it gets an impossible one
-        return Solver(RowTable.of(base.features[:1], np.full(1, -np.inf)), DenseBounds(1), base.max_norm)
+def _dense_copy(base: IndexedRows, rows: Int64) -> BoundedRows:
+    if not len(rows):  # a race needs a row, so it gets an impossible one
+        return BoundedRows(RowTable.of(base.features[:1], np.full(1, -np.inf)), DenseBounds(1), base.max_norm)
     bias = None if base.bias is None else base.bias[rows]
     table = RowTable.of(base.features[rows], bias, 0.0 if bias is None else usual_shift(bias))
-    return Solver(table, DenseBounds(len(rows)), base.max_norm)
+    return BoundedRows(table, DenseBounds(len(rows)), base.max_norm)
 
 
-class ViewScope(Scope):
-    """A view of one version of a catalogue. Making one costs what the catalogue's changes cost."""
+class ViewRows(RowSet):
+    """The rows of a model's `RowSet` that pass a view's filters. Making one costs what the catalogue's changes cost.
 
-    def __init__(
-        self, catalogue: Catalogue, settings: dict[str, Any] | None, subset: BaseSubset, filters: Sequence[IdSet]
-    ) -> None:
-        self.subset, changes, self._n_base = subset, catalogue.changes, len(catalogue.base.features)
-        passing = np.ones(catalogue.n_rows - self._n_base, bool)
-        for one in filters if changes is not None and len(changes.added) else ():
-            passing &= one.passes(catalogue.ids_of(self._n_base + np.arange(len(passing))))
-        self._added = self._n_base + np.flatnonzero(passing)
-        if subset.solver is None:
-            if subset.excluded is None:
-                standing = RowFilter(allowed=np.concatenate([subset.marks, passing]) if len(passing) else subset.marks)
+    Attributes
+    ----------
+    size
+        The number of items.
+    """
+
+    def __init__(self, whole: RowSet, subset: BaseSubset, filters: Sequence[IdSet]) -> None:
+        catalogue = whole.catalogue
+        super().__init__(catalogue, whole.settings, whole.threads)
+        self.subset = subset
+        changes = catalogue.changes
+        n_base = len(catalogue.base.features)
+        added_passes = np.ones(catalogue.n_rows - n_base, bool)
+        for one in filters if len(added_passes) else ():
+            added_passes &= one.passes(catalogue.ids_of(n_base + np.arange(len(added_passes))))
+        self._added = n_base + np.flatnonzero(added_passes)
+
+        if subset.bounded is None:
+            if subset.excluded is not None:
+                self.standing = RowFilter(np.concatenate([subset.excluded, n_base + np.flatnonzero(~added_passes)]))
+            elif len(added_passes):
+                self.standing = RowFilter(allowed=np.concatenate([subset.marks, added_passes]))
             else:
-                standing = RowFilter(np.concatenate([subset.excluded, self._n_base + np.flatnonzero(~passing)]))
-            super().__init__(catalogue, catalogue.solver(settings), standing)
-            n_removed = int(np.count_nonzero(standing.admits(catalogue.removed)))
+                self.standing = RowFilter(allowed=subset.marks)
+            self.bounded = whole.bounded
+            n_removed = int(np.count_nonzero(self.standing.admits(catalogue.removed)))
         else:
-            super().__init__(catalogue, subset.solver)
+            self.bounded = subset.bounded
             removed = self.own_rows(catalogue.removed)
             n_removed = int(np.count_nonzero(removed >= 0))
             if changes is not None:
-                added = changes.added if passing.all() else changes.added.only(self._added - self._n_base)
-                self.solver = subset.solver.changed(added, removed[removed >= 0], changes.max_norm)
+                added = changes.added if added_passes.all() else changes.added.only(self._added - n_base)
+                self.bounded = subset.bounded.changed(added, removed[removed >= 0], changes.max_norm)
         self.size = subset.size + len(self._added) - n_removed
 
     @property
@@ -143,27 +157,28 @@ class ViewScope(Scope):
         return digest(self._added.tobytes())
 
     def own_rows(self, rows: Int64) -> Int64:
-        if self.subset.solver is None:
+        if self.subset.bounded is None:
             return rows
         own = places_of(rows, self.subset.rows)
         if len(self._added):
             added = places_of(rows, self._added)
-            own = np.where(added >= 0, self.subset.solver.table.n_base + added, own)
+            own = np.where(added >= 0, self.subset.bounded.table.n_base + added, own)
         return own
 
     def own_mask(self, marks: Array) -> Array:
-        return marks if self.subset.solver is None else marks[self._catalogue_rows]
+        return marks if self.subset.bounded is None else marks[self._catalogue_rows]
 
-    def catalogue_rows(self, rows: Int64) -> Int64:
-        if self.subset.solver is None:
-            return rows
-        return (self._catalogue_rows if len(self._added) or not self.subset.size else self.subset.rows)[rows]
+    def ids_of(self, items: Array) -> Array:
+        if self.subset.bounded is None:
+            return self.catalogue.ids_of(items)
+        is_plain = self.subset.size and not len(self._added)
+        return self.catalogue.ids_of((self.subset.rows if is_plain else self._catalogue_rows)[items])
 
     @cached
     def order(self) -> Int64:
         """The catalogue's row at each of the view's positions."""
         rows = self.catalogue.rows_at(np.arange(len(self.catalogue)))
-        return rows[self.own_rows(rows) >= 0 if self.standing is None else self.standing.admits(rows)]
+        return rows[self.standing.admits(rows) if self.subset.bounded is None else self.own_rows(rows) >= 0]
 
     @cached
     def ids(self) -> Array:
@@ -174,12 +189,14 @@ class ViewScope(Scope):
         return np.concatenate([self.subset.rows if self.subset.size else [0], self._added])
 
 
-def standing_filter(catalogue: Catalogue, items: Array, found: Int64 | None, allows: bool) -> IdSet:
-    """Fix a filter's ids now. `items` are positions or a mask, or ids if their rows have been `found`."""
-    if found is not None:
-        return IdSet.of(catalogue, found[found >= 0], items[(found < 0) & ~is_padding(items)], allows)
-    rows = catalogue.rows_at(np.flatnonzero(items) if items.dtype == bool else items)
-    return IdSet.of(catalogue, rows, NO_ROWS, allows)
+def standing_filter(catalogue: Catalogue, name: str, group: Group, ignore_unknown: bool) -> IdSet:
+    """Fix the ids of a view's "allow" or "exclude" now, so that it means the same after the catalogue changes."""
+    items = group.items
+    if group.by_position:
+        rows = catalogue.rows_at(np.flatnonzero(items) if items.dtype == bool else items)
+        return IdSet.of(catalogue, rows, NO_ROWS, allows=name == "allow")
+    rows = find_rows(catalogue, items, name, ignore_unknown)
+    return IdSet.of(catalogue, rows[rows >= 0], items[(rows < 0) & ~is_padding(items)], allows=name == "allow")
 
 
 class ViewCache:
@@ -187,15 +204,20 @@ class ViewCache:
 
     def __init__(self, filters: tuple[IdSet, ...]) -> None:
         self.filters = filters
-        self._scope: ViewScope | None = None
+        self._rows: ViewRows | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ViewCache, (tuple(one.detached() for one in self.filters),)
 
-    def scope(self, catalogue: Catalogue, settings: dict[str, Any] | None) -> ViewScope:
+    def within(self, whole: RowSet) -> ViewRows:
+        """Return the view's rows among a model's."""
         # No lock: threads that race after a change each lay out the same thing.
-        if (scope := self._scope) is None or scope.catalogue is not catalogue:
-            lasts = scope is not None and scope.subset.base is catalogue.base
-            subset = scope.subset if scope and lasts else BaseSubset(catalogue.base, settings, self.filters)
-            scope = self._scope = ViewScope(catalogue, settings, subset, self.filters)
-        return scope
+        rows = self._rows
+        if rows is None or rows.catalogue is not whole.catalogue:
+            if rows is not None and rows.subset.base is whole.catalogue.base:
+                subset = rows.subset
+            else:
+                subset = BaseSubset(whole.catalogue.base, whole.settings, self.filters)
+            rows = ViewRows(whole, subset, self.filters)
+            self._rows = rows
+        return rows

@@ -1,19 +1,74 @@
-"""Which items `top_p` and `min_p` keep."""
+"""Queries with `top_k`, `top_p` or `min_p`, whose distribution is over the few rows that those keep."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from softdraw._base.results import Route
 from softdraw._base.types import Float64, Int64
-from softdraw._queries.arguments import Truncation
+from softdraw._catalogue.parts import Part, ScoredRows, score_allowed, scored_parts, split_in_chunks
+from softdraw._catalogue.row_queries import RowQueries
+from softdraw._catalogue.solving import best_of_parts
+from softdraw._queries.arrivals import Arrivals, join_arrivals
+from softdraw._queries.queries import Truncation
+from softdraw._race.bounds import NO_ROWS
+
+_QUERIES_AT_ONCE = 64
 
 
-def kept_places(logits: Float64, truncation: Truncation, cold: bool) -> Int64:
+def truncate_in_chunks(queries: RowQueries, n_draws: int, named_rows: Int64 | None) -> Iterator[list[Part]]:
+    """Do as `split_in_chunks`, for all queries of a call that has a truncation."""
+    truncation = queries.given.truncation
+    assert truncation is not None
+    n_queries = len(queries.keys)
+    for start in range(0, n_queries, _QUERIES_AT_ONCE):
+        positions = range(start, min(start + _QUERIES_AT_ONCE, n_queries))
+        best = _search(queries, positions, truncation)
+        parts = []
+        for place, at in enumerate(positions):
+            candidates, route, n_scored = _candidates(queries, at, best, place)
+            scale = queries.given.scales.item(at)
+            shift = candidates.biases[candidates.logits(0.0, scale).argmax()] if len(candidates.rows) else 0.0
+            kept = candidates.picked(
+                kept_places(candidates.logits(shift, scale), truncation, queries.given.is_greedy[at])
+            )
+            left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
+            for part in scored_parts(queries, at, kept, n_draws, left_out, route, n_scored):
+                parts.append(part._replace(kept=kept.rows))
+        yield parts
+
+
+def _search(queries: RowQueries, positions: range, truncation: Truncation) -> Arrivals | None:
+    """Return best rows, among which are all that the truncation keeps; None if only scoring every row would tell."""
+    if truncation.top_k is not None:
+        k = min(truncation.top_k, queries.bounded.n_rows)
+        margin = math.inf
+    elif truncation.top_p == 1:
+        k = queries.bounded.n_rows
+        margin = 1e-9 - math.log(truncation.min_p)
+    else:  # the edge of a nucleus depends on Z, and only the whole sum is sure
+        return None
+    chunks = split_in_chunks(queries, positions, k if margin == math.inf else 1, None)
+    return join_arrivals([best_of_parts(queries, parts, k, margin) for parts in chunks])
+
+
+def _candidates(queries: RowQueries, at: int, best: Arrivals | None, place: int) -> tuple[ScoredRows, Route, int]:
+    """Return the rows that a query might keep, the route that found them, and the number of rows scored."""
+    if best is None:
+        scored = score_allowed(queries, at)
+        return scored, "float64", len(scored.rows)
+    rows = np.sort(best.items[place, : best.lengths[place]])
+    n_scored = best.rows_scored[place] + len(rows)
+    return ScoredRows(rows, *queries.logit_terms(at, rows)), best.route[place], n_scored
+
+
+def kept_places(logits: Float64, truncation: Truncation, is_greedy: bool) -> Int64:
     """Return the places, in order, of the logits that are kept. Among equals at the edge, the first are."""
     if not len(logits):
         return np.arange(0)
     relative = logits - logits.max()
-    if cold and (truncation.top_p < 1 or truncation.min_p > 0):  # the best items have all the probability
+    if is_greedy and (truncation.top_p < 1 or truncation.min_p > 0):  # the best items have all the probability
         relative = np.where(relative == 0, 0.0, -np.inf)
     kept = relative >= (math.log(truncation.min_p) if truncation.min_p else -np.inf)
     if truncation.top_p < 1:

@@ -15,7 +15,7 @@ from softdraw._base.types import Array, Int64
 from softdraw._files.ids import plain_number
 from softdraw._files.inert import unescaped
 from softdraw._gumbel.model import GumbelMIPS, pool_of
-from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.model import LogLinear, current_rows
 
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,20}")
 # An id that the model has under one of these spellings was not delisted, but neither is it surely the same id.
@@ -46,7 +46,7 @@ class ItemFinder:
             self._find = table.find
             self.ids = table.take
         else:
-            catalogue = snapshot_of(model).catalogue
+            catalogue = current_rows(model).catalogue
             table = catalogue.base.ids
             self._find = catalogue.find
             self.ids = catalogue.ids_of

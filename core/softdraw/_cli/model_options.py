@@ -21,7 +21,7 @@ from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._indexes.index import as_options
 from softdraw._loading import load
-from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._registry.discovery import dense_backend, load_index
 from softdraw._storage.atomic import holds_index
 
@@ -87,7 +87,7 @@ class ModelSource:
     def dimensions(self) -> tuple[str, ...] | None:
         """The names of the vector's columns, if FILE is or was built from a table with one for each dimension."""
         if isinstance(self._read, LogLinear):
-            return snapshot_of(self._read).catalogue.source.dimension_names
+            return current_rows(self._read).catalogue.source.dimension_names
         return self._read.dimensions if isinstance(self._read, NamedVectors) else None
 
     @cached
@@ -154,7 +154,7 @@ def _built_with(model: Model) -> dict[str, Any]:
         pool, context = pool_of(model), pool_of(model).context
         own = {"backend": pool.backend, "n_samples": pool.n_samples, "pool_factor": pool.pool_factor}
     else:
-        base = snapshot_of(model).catalogue.base
+        base = current_rows(model).catalogue.base
         own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
     return own | {"options": context.options}
 

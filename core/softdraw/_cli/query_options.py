@@ -18,7 +18,7 @@ from softdraw._cli.model_options import Model, ModelSource, id_list_option, mode
 from softdraw._files.read import read_id_list
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS
-from softdraw._loglinear.model import snapshot_of
+from softdraw._loglinear.model import current_rows
 
 # About this many queries of a batch take the time of one dense pass.
 _QUERIES_A_PASS = 6
@@ -164,7 +164,7 @@ def listed_ids(
 
 def _like_query(model: Model, words: tuple[str, ...]) -> Float64:
     rows = ItemFinder(model, "--like").rows(np.array(words, object))
-    named = model.features[rows] if isinstance(model, GumbelMIPS) else snapshot_of(model).catalogue.features_of(rows)
+    named = model.features[rows] if isinstance(model, GumbelMIPS) else current_rows(model).catalogue.features_of(rows)
     if not (thetas := like_queries(named[None])).any():
         raise InputError("the rows of --like average to zero, so they give no direction")
     return thetas

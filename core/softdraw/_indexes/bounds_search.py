@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from softdraw._base.index_only import is_index_only
 from softdraw._base.types import Float32
 from softdraw._base.validate import checked_features
 from softdraw._indexes.dense_search import padding, search_arguments
 from softdraw._indexes.index import Neighbors
+from softdraw._race import routes
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds
-from softdraw._race.draws import TopJob
-from softdraw._race.job import RowFilter
 from softdraw._race.kernels.scoring import RowTable
-from softdraw._race.solver import Execution, Solver
+from softdraw._race.row_filter import NO_FILTER
+from softdraw._race.top import Top
 
 
 class BoundsSearch:
@@ -18,15 +20,16 @@ class BoundsSearch:
 
     def __init__(self, bounds: Bounds, features: Float32, threads: int = 1) -> None:
         features, max_norm = checked_features(features, "features")
-        self._solver, self._execution = Solver(RowTable.of(features), bounds, max_norm), Execution(threads)
+        self._rows = BoundedRows(RowTable.of(features), bounds, max_norm)
+        self._threads = threads
 
     def search(self, queries: Float32, k: int) -> Neighbors:
-        n_rows, width = self._solver.table.features.shape
-        queries, k = search_arguments(queries, k, width)
-        kept = min(k, n_rows)
-        jobs = [TopJob(self._solver.query(theta, 1.0), RowFilter(), kept) for theta in queries.astype(np.float64)]
-        self._solver.solve(jobs, self._execution, independent=False)
+        queries, k = search_arguments(queries, k, self._rows.width)
+        kept = min(k, self._rows.n_rows)
+        tasks = [Top(self._rows.query(theta, 1.0), NO_FILTER, kept) for theta in queries.astype(np.float64)]
+        routes.run(tasks, self._rows, routes.Execution(self._threads, index_only=is_index_only()))
         found = padding(len(queries), k)
-        for position, job in enumerate(jobs):
-            found.rows[position, :kept], found.scores[position, :kept] = job.rows[:kept], job.logits[:kept]
+        for position, task in enumerate(tasks):
+            found.rows[position, :kept] = task.rows[:kept]
+            found.scores[position, :kept] = task.logits[:kept]
         return found

@@ -18,7 +18,7 @@ from softdraw._indexes.dense_search import dense_search, padding, search_argumen
 from softdraw._indexes.index import BuildContext, MIPSIndex, Neighbors
 from softdraw._indexes.rescoring import best_rows, distinct_rows
 from softdraw._indexes.standard_rows import outlying_rows, standard_rows
-from softdraw._race.job import is_among
+from softdraw._race.row_filter import is_among
 from softdraw._storage.checksums import describe_files, verify_files
 from softdraw._storage.manifest import checked_format, read_json, write_json
 from softdraw._storage.record import Field, checked_fields, wrong_field

@@ -1,9 +1,10 @@
-"""Records of arrays and numbers that a kernel receives as one pointer.
+"""Bundles of arrays and numbers that a kernel receives as one pointer.
 
-Numba passes a named tuple field by field, and checks each field's type on every call. For a record of a dozen arrays
+Numba passes a named tuple field by field, and checks each field's type on every call. For a tuple of a dozen arrays
 that is much of a kernel's compiling, and most of the time of calling it.
 """
 
+import ctypes
 import dataclasses
 from typing import Any
 
@@ -16,15 +17,16 @@ from numba.core.typing import templates
 
 from softdraw._base.lazy import cached
 from softdraw._base.types import Int64
+from softdraw._jit.records import Record
 
 _WORD = ir.IntType(64)
 
 
 class Bundle:
-    """The base of such a record, which must be a frozen dataclass. Kernels read its fields, but cannot make one.
+    """The base of such a bundle, which must be a frozen dataclass. Kernels read its fields, but cannot make one.
 
-    A field is a C-ordered array, an int, a float, another bundle, or a named tuple of these. A kernel must not return a
-    field's array or a view of it.
+    A field is a C-ordered array, an int, a float, a `Record`, another bundle, or a named tuple of these. A kernel must
+    not return a field's array or a view of it.
     """
 
     def __getstate__(self) -> dict[str, Any]:
@@ -33,7 +35,7 @@ class Bundle:
 
     @cached
     def _numba_type_(self) -> "_BundleType":
-        return _BundleType(type(self).__name__, {name: numba.typeof(one) for name, one in self.__getstate__().items()})
+        return _BundleType(type(self).__name__, {name: _type_of(one) for name, one in self.__getstate__().items()})
 
     @cached
     def _words(self) -> Int64:
@@ -44,15 +46,21 @@ class Bundle:
         return int(self._words.ctypes.data)
 
 
+def _type_of(value: Any) -> Any:
+    return numba.from_dtype(np.dtype(type(value))) if isinstance(value, Record) else numba.typeof(value)
+
+
 def _words_of(value: Any) -> list[int]:
     if isinstance(value, Bundle):
         return [value._address]
+    if isinstance(value, Record):
+        return [ctypes.addressof(value)]
     if isinstance(value, tuple):
         return [word for member in value for word in _words_of(member)]
     if not isinstance(value, np.ndarray):
         return [int(np.float64(value).view(np.int64)) if isinstance(value, float) else int(value)]
     if not value.flags.c_contiguous:
-        raise TypeError("a kernel's record must hold C-ordered arrays")
+        raise TypeError("a bundle must hold C-ordered arrays")
     return [value.ctypes.data, *value.shape]
 
 
@@ -96,8 +104,8 @@ def _read(context: Any, builder: Any, words: Any, at: int, kind: Any) -> Any:
         starts = np.cumsum([at, *map(_n_words, kind)]).tolist()
         members = [_read(context, builder, words, *pair) for pair in zip(starts, kind, strict=False)]
         return context.make_tuple(builder, kind, members)
-    if isinstance(kind, _BundleType):
-        return builder.inttoptr(word(0), words.type)
+    if isinstance(kind, _BundleType | types.Record):
+        return builder.inttoptr(word(0), context.get_value_type(kind))
     if not isinstance(kind, types.Array):
         is_real = isinstance(kind, types.Float)
         value = builder.bitcast(word(0), ir.DoubleType()) if is_real else word(0)

@@ -11,11 +11,11 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._learning.ascent import normalised
-from softdraw._loglinear.model import LogLinear, snapshot_of
-from softdraw._race.estimates import WeightedSample
+from softdraw._loglinear.model import LogLinear, current_rows
+from softdraw._queries.queries import check_queries
+from softdraw._race.weighted_sample import WeightedSample
 
 FIRST_RTOL = 0.2
-_ALWAYS_WHOLE = 2048
 
 
 class RowSample(NamedTuple):
@@ -43,34 +43,29 @@ class RowSource(Protocol):
 
 def sample_of(weighted: WeightedSample, least_share: float, random: np.random.Generator) -> RowSample:
     """Return the possible rows of `weighted`. If it lists them all, those under `least_share` of Z are thinned."""
-    rows, n_exact = weighted.rows, weighted.n_exact
-    if weighted.unit == 0 and n_exact > _ALWAYS_WHOLE and weighted.weights.any():
-        chances = weighted.weights / (least_share * weighted.weights.sum(dtype=np.float64))
-        kept = np.flatnonzero(random.random(n_exact) < chances)
-        return RowSample(kept if rows is None else rows[kept], 1 / np.minimum(chances[kept], 1))
-    kept = np.flatnonzero(weighted.logits > -np.inf)
-    counts, light = np.ones(len(kept)), kept[kept >= n_exact]
-    with np.errstate(divide="ignore"):
-        counts[len(kept) - len(light) :] = np.exp(
-            np.log(weighted.weights[light]) + weighted.log_scale - weighted.logits[light]
-        )
-    return RowSample((kept if rows is None else rows[kept])[counts > 0], counts[counts > 0])
+    rows, log_counts = weighted.thinned(least_share if weighted.is_long_list else 0.0, random)
+    counts = np.exp(log_counts)
+    return RowSample(rows[counts > 0], counts[counts > 0])
 
 
 class IndexSource:
     """Samples from a `LogLinear`. Each is fresh, and refining makes the next ones larger."""
 
     def __init__(self, model: LogLinear, random: np.random.Generator) -> None:
-        self._snapshot, self._random, self._rtol = snapshot_of(model), random, FIRST_RTOL
-        catalogue, self.threads = self._snapshot.catalogue, self._snapshot.execution.threads
+        self._rows = current_rows(model)
+        self._random = random
+        self._rtol = FIRST_RTOL
+        self.threads = self._rows.threads
+        catalogue = self._rows.catalogue
         self.n_rows, self.width = catalogue.n_rows, catalogue.width
         self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
         self.features_of, self.bias_of, self.n_possible = catalogue.features_of, catalogue.bias_of, catalogue.n_possible
 
     def sample(self, theta: Float64) -> RowSample:
-        request = self._snapshot.request(theta, {}, self._random, "fit")
+        queries = check_queries(theta, {}, self._random, "fit", self._rows)
+        (weighted,) = self._rows.weighted_samples(queries, self._rtol)
         # Once the dense product has been paid for, a large sample adds little to the cost.
-        return request.weighted_samples(self._rtol, lambda one: sample_of(one, self._rtol**2 / 100, self._random))[0]
+        return sample_of(weighted, self._rtol**2 / 100, self._random)
 
     def refine(self, excess: float) -> None:
         """Cut the noise, which is about `excess` times too much."""

@@ -6,7 +6,7 @@ from typing import Literal
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Filter, Ids
 from softdraw._loglinear.methods import SoftmaxModel
-from softdraw._queries.arguments import is_chosen
+from softdraw._queries.queries import is_chosen
 
 
 class FilterableModel(SoftmaxModel):

@@ -1,4 +1,4 @@
-"""The questions that every softmax model answers, each written once over a `Request`."""
+"""Every softmax model's methods, each written once: check the queries, ask the rows, shape the answer."""
 
 from abc import ABC, abstractmethod
 from typing import Unpack
@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 from softdraw._base.results import Draws, Estimate
 from softdraw._base.types import Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_flag, as_non_negative
-from softdraw._loglinear import answers
-from softdraw._queries.arguments import Conditions, lists_conditions
-from softdraw._queries.request import Request
+from softdraw._loglinear import estimates
+from softdraw._loglinear.shaping import as_draws, require_room_for_draws
+from softdraw._loglinear.temperatures import temperatures_for
+from softdraw._queries.queries import Conditions, check_queries, lists_conditions
+from softdraw._queries.rows import Rows
 
 
 class SoftmaxModel(ABC):
@@ -29,8 +31,8 @@ class SoftmaxModel(ABC):
     """
 
     @abstractmethod
-    def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> Request:
-        """Check a call to the method named `purpose`, and tie it to the catalogue as it is now."""
+    def _current(self) -> Rows:
+        """Return the model's rows as they are now. One call keeps to them, whatever changes meanwhile."""
 
     @lists_conditions
     def sample(
@@ -68,13 +70,18 @@ class SoftmaxModel(ABC):
         >>> model.sample([0, 40, 80], 2, replace=False, seed=0).ids.tolist()
         ['c', 'b']
         """
-        count, replace, rtol = (
-            as_count(n_samples, "n_samples"),
-            as_flag(replace, "replace"),
-            as_non_negative(rtol, "rtol"),
-        )
-        request = self._request(theta, conditions, seed, "sample")
-        return answers.sample(request, count, replace, rtol if as_flag(propensities, "propensities") else None)
+        count = as_count(n_samples, "n_samples")
+        distinct = not as_flag(replace, "replace")
+        rtol = as_non_negative(rtol, "rtol")
+        propensities = as_flag(propensities, "propensities")
+
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "sample", rows)
+        require_room_for_draws(rows, queries, count, distinct, "n_samples")
+        if propensities:
+            estimates.require_propensities(rows, queries, "propensities=True")
+        arrivals = rows.draw(queries, count, distinct, rtol if propensities else None)
+        return as_draws(rows, queries, arrivals, count, distinct, "n_samples")
 
     @lists_conditions
     def top(self, theta: ArrayLike, k: int, **conditions: Unpack[Conditions]) -> Draws:
@@ -96,7 +103,11 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(3)).top([1, 3, 2], 2, exclude=[1]).ids
         array([2, 0])
         """
-        return answers.top(self._request(theta, conditions, None, "top"), as_count(k, "k"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, None, "top", rows)
+        k = as_count(k, "k")
+        require_room_for_draws(rows, queries, k, True, "k")
+        return as_draws(rows, queries, rows.top(queries, k), k, True, "k")
 
     @lists_conditions
     def log_partition(
@@ -118,8 +129,9 @@ class SoftmaxModel(ABC):
         >>> print(softdraw.LogLinear(np.eye(3)).log_partition([0, 0, 0]).value.round(3))
         1.099
         """
-        request = self._request(theta, conditions, seed, "log_partition")
-        return answers.log_partition(request, as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "log_partition", rows)
+        return estimates.log_partition(rows, queries, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def expectation(
@@ -142,8 +154,9 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(2)).expectation([0, 0]).value
         array([0.5, 0.5])
         """
-        request = self._request(theta, conditions, seed, "expectation")
-        return answers.expectation(request, as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "expectation", rows)
+        return estimates.expectation(rows, queries, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def log_prob(
@@ -180,9 +193,15 @@ class SoftmaxModel(ABC):
         >>> np.exp(model.log_prob(np.zeros(4), [2, 0], replace=False).value).round(3)
         array([0.25 , 0.333])
         """
-        request = self._request(theta, conditions, seed, "log_prob")
-        return answers.log_prob(
-            request, ids, as_flag(replace, "replace"), as_flag(cumulative, "cumulative"), as_non_negative(rtol, "rtol")
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "log_prob", rows)
+        return estimates.log_prob(
+            rows,
+            queries,
+            ids,
+            as_flag(replace, "replace"),
+            as_flag(cumulative, "cumulative"),
+            as_non_negative(rtol, "rtol"),
         )
 
     @lists_conditions
@@ -213,8 +232,11 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(4)).inverse_propensity(np.zeros(4), [2, 0], replace=False).value.round(3)
         array([ 4., 12.])
         """
-        request = self._request(theta, conditions, seed, "inverse_propensity")
-        return answers.inverse_propensity(request, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "inverse_propensity", rows)
+        return estimates.inverse_propensity(
+            rows, queries, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol")
+        )
 
     @lists_conditions
     def log_prob_grad(
@@ -246,8 +268,9 @@ class SoftmaxModel(ABC):
         >>> softdraw.LogLinear(np.eye(2)).log_prob_grad([0, 0], [1]).value
         array([-0.5,  0.5])
         """
-        request = self._request(theta, conditions, seed, "log_prob_grad")
-        return answers.log_prob_grad(request, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "log_prob_grad", rows)
+        return estimates.log_prob_grad(rows, queries, ids, as_flag(replace, "replace"), as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def position_prob(
@@ -273,8 +296,9 @@ class SoftmaxModel(ABC):
         >>> model.position_prob(np.log([0.4, 0.3, 0.2, 0.1]), [0, 0]).value.round(4)
         array([0.4   , 0.3159])
         """
-        request = self._request(theta, conditions, seed, "position_prob")
-        return answers.position_prob(request, slate, as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "position_prob", rows)
+        return estimates.position_prob(rows, queries, slate, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def entropy(
@@ -294,7 +318,9 @@ class SoftmaxModel(ABC):
         >>> print(np.exp(softdraw.LogLinear(np.eye(3)).entropy([0, 0, 0]).value).round(3))
         3.0
         """
-        return answers.entropy(self._request(theta, conditions, seed, "entropy"), as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "entropy", rows)
+        return estimates.entropy(rows, queries, as_non_negative(rtol, "rtol"))
 
     @lists_conditions
     def temperature_for(
@@ -327,5 +353,7 @@ class SoftmaxModel(ABC):
         """
         if "temperature" in conditions:
             raise TypeError("temperature_for() got an unexpected keyword argument 'temperature'")
-        request = self._request(theta, conditions, seed, "temperature_for")
-        return answers.temperature_for(request, perplexity, as_non_negative(rtol, "rtol"))
+        rows = self._current()
+        queries = check_queries(theta, conditions, seed, "temperature_for", rows)
+        found = temperatures_for(rows, queries, perplexity, as_non_negative(rtol, "rtol"))
+        return float(found[0]) if queries.is_single else found

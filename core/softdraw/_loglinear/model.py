@@ -1,7 +1,6 @@
 """`LogLinear`, the softmax model over an indexed catalogue."""
 
-import dataclasses
-import functools
+import copy
 import os
 import threading
 import weakref
@@ -17,22 +16,20 @@ from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Array, Filter, Float32, Float64, Ids, Seed
+from softdraw._base.types import Array, Filter, Float32, Float64, Ids
 from softdraw._base.validate import as_bias, as_copy, as_features, as_queries, checked_features
 from softdraw._catalogue import changes
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.indexed_rows import IndexedRows
-from softdraw._catalogue.local_request import LocalRequest
 from softdraw._catalogue.query_moments import QueryMoments
+from softdraw._catalogue.row_set import RowSet
+from softdraw._evaluation.audit import AuditReport, audit
+from softdraw._evaluation.tuning import best_settings
+from softdraw._evaluation.tuning_limits import Limits
 from softdraw._indexes.index import BuildContext, as_options
 from softdraw._loglinear import saving
-from softdraw._loglinear.audit import AuditReport, audit
 from softdraw._loglinear.filterable import FilterableModel, View
-from softdraw._loglinear.snapshot import Snapshot
-from softdraw._loglinear.tuning import best_settings
-from softdraw._loglinear.tuning_limits import Limits
 from softdraw._loglinear.view import LocalView
-from softdraw._queries.arguments import Conditions
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
 
@@ -41,7 +38,10 @@ class _CurrentCatalogue:
     """The current catalogue of a model and of those tuned from it. Only writers take the lock."""
 
     def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue, self.lock = catalogue, threading.Lock()
+        self.catalogue = catalogue
+        self.lock = threading.Lock()
+        # Each model's `RowSet`, by its settings. Kept here, so that an idle model holds nothing of an old version.
+        self.row_sets: dict[str, RowSet] = {}
         _EVERY_CURRENT.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,15 +127,17 @@ class LogLinear(FilterableModel):
         catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments))
         catalogue = catalogue.with_source(source)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
-        self._start(Snapshot.of(catalogue, None, context.threads))
+        self._start(catalogue, None, context.threads)
 
-    def _start(self, snapshot: Snapshot) -> None:
-        self._shared = _CurrentCatalogue(snapshot.catalogue)
-        self._settings, self._execution = snapshot.settings, snapshot.execution
+    def _start(self, catalogue: Catalogue, settings: Mapping[str, Any] | None, threads: int) -> None:
+        self._shared = _CurrentCatalogue(catalogue)
+        self._settings = settings
+        self._settings_key = repr(settings)
+        self._threads = threads
 
     def __copy__(self) -> "LogLinear":
         """Return a copy, at no cost: later changes to either model do not reach the other."""
-        return model_of(snapshot_of(self), type(self))
+        return model_of(self._shared.catalogue, self._settings, self._threads, type(self))
 
     def __len__(self) -> int:
         return len(self._shared.catalogue)
@@ -198,7 +200,7 @@ class LogLinear(FilterableModel):
         >>> softdraw.LogLinear(np.eye(3)).audit(np.eye(3)).max_tv
         0.0
         """
-        return audit(snapshot_of(self), queries, temperature)
+        return audit(self._current(), copy.copy(self).sample, queries, temperature)
 
     def tuned(
         self,
@@ -232,7 +234,11 @@ class LogLinear(FilterableModel):
         'exact'
         """
         limits = Limits.checked(max_tv, max_quantile_tv, quantile)
-        return self._with_settings(best_settings(snapshot_of(self), queries, limits, temperature))
+        fixed = copy.copy(self)  # so that another thread's changes do not disturb the trials
+        best = best_settings(
+            fixed._current(), lambda one: fixed._with_settings(one).sample, queries, limits, temperature
+        )
+        return self._with_settings(best)
 
     def add(self, ids: Ids, features: ArrayLike, bias: ArrayLike | None = None) -> None:
         """Append items, which have their right probability at once.
@@ -322,34 +328,44 @@ class LogLinear(FilterableModel):
     def _change(self, make_next: Callable[[Catalogue], Catalogue]) -> None:
         with self._shared.lock, within_memory("this change"):
             self._shared.catalogue = make_next(self._shared.catalogue)
+            self._shared.row_sets = {}
 
     def _with_settings(self, settings: dict[str, Any] | None) -> "LogLinear":
-        other = model_of(snapshot_of(self).with_settings(settings), type(self))
+        other = model_of(self._shared.catalogue, copy.deepcopy(settings), self._threads, type(self))
         other._shared = self._shared
         return other
 
     def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
         unknown: Literal["error", "ignore"] = "ignore" if ignore_unknown else "error"
-        whole = LocalView(functools.partial(snapshot_of, self), ())
+        whole = LocalView(self._current, ())
         return whole.where(allow, exclude=exclude, unknown=unknown, columns=columns)
 
-    def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> LocalRequest:
-        return snapshot_of(self).request(theta, conditions, seed, purpose)
+    def _current(self) -> RowSet:
+        # Read before the catalogue: rows of a version that is being replaced then land in a dict that is dropped.
+        row_sets = self._shared.row_sets
+        catalogue = self._shared.catalogue
+        rows = row_sets.get(self._settings_key)
+        if rows is None or rows.catalogue is not catalogue:
+            rows = RowSet(catalogue, self._settings, self._threads)
+            row_sets[self._settings_key] = rows
+        return rows
 
 
-def snapshot_of(model: LogLinear) -> Snapshot:
-    """Return a model's present state, which its later changes do not reach."""
-    return Snapshot(model._shared.catalogue, model._settings, model._execution)
+def current_rows(model: LogLinear) -> RowSet:
+    """Return a model's rows as they are now. Its later changes do not reach them."""
+    return model._current()
 
 
 def with_dimension_names(model: LogLinear, names: tuple[str, ...] | None) -> LogLinear:
     """Return a copy of a model that knows the names of its features' columns, as one built from a DataFrame does."""
-    snapshot = snapshot_of(model)
-    return model_of(dataclasses.replace(snapshot, catalogue=snapshot.catalogue.with_source(SourceFrame(None, names))))
+    rows = current_rows(model)
+    return model_of(rows.catalogue.with_source(SourceFrame(None, names)), rows.settings, rows.threads)
 
 
-def model_of(snapshot: Snapshot, kind: type[LogLinear] = LogLinear) -> LogLinear:
-    """Return a new model that starts from a snapshot."""
+def model_of(
+    catalogue: Catalogue, settings: Mapping[str, Any] | None, threads: int, kind: type[LogLinear] = LogLinear
+) -> LogLinear:
+    """Return a new model that starts from a catalogue."""
     model = object.__new__(kind)
-    model._start(snapshot)
+    model._start(catalogue, settings, threads)
     return model

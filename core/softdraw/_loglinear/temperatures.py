@@ -1,14 +1,17 @@
 """Find the temperature at which each query's law has a given entropy."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Float64
-from softdraw._queries.masses import Entropy, MassSpec
-from softdraw._queries.request import Request
+from softdraw._queries.queries import Queries
+from softdraw._queries.rows import Rows
+from softdraw._race.estimate import Statistics
+from softdraw._race.weighted_sample import Entropy
 
 _MAX_STEPS = 80
 _MAX_LOG_TEMPERATURE = 100.0
@@ -49,29 +52,38 @@ class _Search:
         return self._high - self._low < _NARROWEST
 
 
-def temperatures_for(request: Request, perplexities: list[float], rtol: float) -> Float64:
-    arguments, tolerance = request.arguments, max(rtol, _EXACT_TOLERANCE)
-    searches = [_Search(math.log(perplexities[at % len(perplexities)]), tolerance) for at in range(len(arguments.keys))]
+def temperatures_for(rows: Rows, queries: Queries, perplexity: Any, rtol: float) -> Float64:
+    """Return each query's temperature. Every step estimates the entropies of all queries whose search goes on."""
+    perplexities = queries.per_query(perplexity, "perplexity")
+    if min(perplexities, default=2) <= 1:
+        raise InputError(f"perplexity must be above 1, not {min(perplexities):g}; temperature 0 gives the best item")
+    searches = [_Search(math.log(one), max(rtol, _EXACT_TOLERANCE)) for one in perplexities]
     pending = list(range(len(searches)))
     for step in range(_MAX_STEPS):
         if not pending:
             break
         temperatures = [math.exp(searches[at].log_temperature) for at in pending]
-        keys = [derive_seed(arguments.keys[at], step) for at in pending]
-        trial = request.with_arguments(arguments.only(pending, temperatures=temperatures, keys=keys))
-        asked, pending = pending, []
-        for at, mass in zip(asked, trial.masses(MassSpec(rtol, with_entropy=True)), strict=True):
-            assert mass.entropy is not None
-            if mass.log_z == -math.inf:
-                raise request.too_few(at, 0, 1, "the number needed")
-            if searches[at].advance(mass.entropy):
+        keys = [derive_seed(queries.keys[at], step) for at in pending]
+        masses = rows.estimate(queries.retried(pending, temperatures, keys), rtol, Statistics(entropy=True))
+        assert masses.entropy is not None
+        assert masses.entropy_spread is not None
+        assert masses.entropy_error is not None
+        unfinished = []
+        for place, at in enumerate(pending):
+            if masses.log_z[place] == -math.inf:
+                raise queries.too_few(at, 0, 1, "the number needed")
+            entropy = Entropy(
+                masses.entropy.item(place), masses.entropy_spread.item(place), masses.entropy_error.item(place)
+            )
+            if searches[at].advance(entropy):
                 continue
             if abs(searches[at].log_temperature) > _MAX_LOG_TEMPERATURE:
-                where = "" if arguments.single else f" for query {at}"
+                where = "" if queries.is_single else f" for query {at}"
                 bound = "most" if searches[at].log_temperature > 0 else "least"
                 raise InputError(
-                    f"no temperature gives perplexity {perplexities[at % len(perplexities)]:g}{where}: the items that "
-                    f"are possible give at {bound} {math.exp(mass.entropy.value):.4g}"
+                    f"no temperature gives perplexity {perplexities[at]:g}{where}: the items that are possible give at "
+                    f"{bound} {math.exp(entropy.value):.4g}"
                 )
-            pending.append(at)
+            unfinished.append(at)
+        pending = unfinished
     return np.exp([search.log_temperature for search in searches])

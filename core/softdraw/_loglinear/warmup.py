@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from softdraw._base.index_only import index_only
 from softdraw._base.types import Float32
 from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
-from softdraw._race.solver import index_only
 
 # Enough rows, and sharp enough queries, for a model and a large view to use the index.
 _ROWS, _WIDTH, _QUERY_LENGTH = 32_000, 128, 12.0

@@ -1,6 +1,6 @@
-"""One query's draws, in a form that merges: the earliest arrivals of several races are draws from their union.
+"""Each query's draws, in a form that merges: the earliest arrivals of several races are draws from their union.
 
-Item i arrives at rate exp(a_i) wherever it is held, so no part needs to know another's Z.
+Item i arrives at rate exp(a_i) wherever it is held, so no race needs to know another's Z.
 """
 
 import math
@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.results import Route, last_route
 from softdraw._base.types import Array, Float64
-from softdraw._queries.masses import Mass, merged
+from softdraw._queries.batches import concatenate, places_by_owner, take
+from softdraw._queries.masses import Masses, total
 from softdraw._queries.probabilities import first_places
 
 # Biases that are closer than this many nats are never taken to be in different tiers.
@@ -18,45 +20,113 @@ _LEAST_TIER_GAP = 1e4
 
 
 class Arrivals(NamedTuple):
-    """Items in the order of their arrival. Item j has the logit `products[j] + biases[j] * scale`.
+    """For each of B queries, up to k items in the order of their arrival.
 
     Attributes
     ----------
     items
-        Rows, or ids once they have left a shard.
+        Shape (B, k): rows, or ids once they have left a shard. Past a query's `lengths` they mean nothing.
+    products, biases
+        Shape (B, k). An item's logit is `products + biases * scale`. An empty slot has the bias −inf.
     noise
-        An arrival's log time plus its logit, which is of ordinary size however large the logit. At temperature 0, and
-        among the best k, it only orders equal logits.
+        Shape (B, k): an arrival's log time plus its logit, which is of ordinary size however large the logit. At
+        temperature 0, and among the best k, it only orders equal logits.
+    lengths
+        For each query, the number of slots that are filled.
+    route, rows_scored
+        As in `Diagnostics`.
     rest
-        If asked for, the mass of all other items.
+        If asked for, the mass of all the items that did not arrive.
     """
 
     items: Array
     products: Float64
     biases: Float64
     noise: Float64
-    rest: Mass | None = None
+    lengths: list[int]
+    route: list[Route]
+    rows_scored: list[int]
+    rest: Masses | None = None
 
-    def picked(self, places: Array) -> "Arrivals":
-        return Arrivals(self.items[places], self.products[places], self.biases[places], self.noise[places])
+    def filled(self) -> Array:
+        """Mark the slots that hold an item, in shape (B, k)."""
+        return np.arange(self.items.shape[1]) < np.array(self.lengths, int)[:, None]
+
+    def widened(self, k: int) -> "Arrivals":
+        """Return the same arrivals with empty slots added, up to k."""
+        if self.items.shape[1] == k:
+            return self
+        added = ((0, 0), (0, k - self.items.shape[1]))
+        return self._replace(
+            items=np.pad(self.items, added),
+            products=np.pad(self.products, added),
+            biases=np.pad(self.biases, added, constant_values=-np.inf),
+            noise=np.pad(self.noise, added),
+        )
 
 
-def earliest(parts: Sequence[Arrivals], count: int, scale: float, by_logit: bool) -> Arrivals:
-    """Return the first `count` arrivals of all parts; or, if `by_logit`, the best."""
-    if len(parts) == 1:
-        return parts[0]
-    items, products, biases, noise = (np.concatenate(column) for column in list(zip(*parts, strict=True))[:4])
-    everything = Arrivals(items, products, biases, noise)
+def join_arrivals(batches: Sequence[Arrivals]) -> Arrivals:
+    """Join batches, which may have different numbers of slots."""
+    if len(batches) == 1:
+        return batches[0]
+    k = max(batch.items.shape[1] for batch in batches)
+    return concatenate([batch.widened(k) for batch in batches])
+
+
+def merge_arrivals(
+    parts: Arrivals, owners: Sequence[int], count: int, scales: Float64, by_logit: Sequence[bool]
+) -> Arrivals:
+    """Merge the entries of `parts` that belong to one query. `owners` gives each entry's query.
+
+    A query keeps its first `count` arrivals; or, where `by_logit`, its best.
+    """
+    if len(set(owners)) == len(owners):
+        return parts
+    by_owner = places_by_owner(owners).items()
+    return join_arrivals([_earliest(take(parts, own), count, scales.item(at), by_logit[at]) for at, own in by_owner])
+
+
+def _earliest(parts: Arrivals, count: int, scale: float, by_logit: bool) -> Arrivals:
+    """Merge one query's parts into a batch of one."""
+    if len(parts.lengths) == 1:
+        return parts
+    filled = parts.filled()
+    items = parts.items[filled]
+    products = parts.products[filled]
+    biases = parts.biases[filled]
+    noise = parts.noise[filled]
     order = _order(products, biases, noise, scale, by_logit)
-    chosen, rests = everything.picked(order[:count]), [part.rest for part in parts if part.rest is not None]
-    if not rests:
-        return chosen
-    # Each part left its own arrivals out of its mass, so those that came too late go back in, each once.
-    late = everything.picked(order[count:][first_places(items[order])[count:]])
-    shift = float(late.biases.max(initial=-np.inf))
-    log_z = np.logaddexp.reduce(late.products + (late.biases - shift) * scale, initial=-np.inf)
-    late_mass = Mass("exact", float(log_z), -math.inf, shift if len(late.items) else 0.0, scale)
-    return chosen._replace(rest=merged([*rests, late_mass]))
+
+    rest = None
+    if parts.rest is not None:
+        # Each part left its own arrivals out of its mass, so those that came too late go back in, each once.
+        late = order[count:][first_places(items[order])[count:]]
+        rest = total(concatenate([parts.rest, _exact_mass(products[late], biases[late], scale)]), scale)
+    first = order[None, :count]
+    return Arrivals(
+        items=items[first],
+        products=products[first],
+        biases=biases[first],
+        noise=noise[first],
+        lengths=[first.size],
+        route=[last_route(parts.route)],
+        rows_scored=[sum(parts.rows_scored)],
+        rest=rest,
+    )
+
+
+def _exact_mass(products: Float64, biases: Float64, scale: float) -> Masses:
+    """Return the mass of some items whose logits are known, as a batch of one."""
+    shift = float(biases.max()) if len(biases) else 0.0
+    log_z = np.logaddexp.reduce(products + (biases - shift) * scale, initial=-np.inf)
+    return Masses(
+        log_z=np.array([log_z]),
+        log_error=np.array([-math.inf]),
+        shift=np.array([shift]),
+        guarantee=["exact"],
+        route=["index"],
+        rows_scored=[0],
+    )
 
 
 def _order(products: Float64, biases: Float64, noise: Float64, scale: float, by_logit: bool) -> Array:

@@ -1,57 +1,21 @@
-"""One query's estimate of Z and of what goes with it, in a form that adds up across shards."""
+"""Each query's estimate of Z and of what goes with it, in a form that adds up over disjoint sets of items."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._base.results import Guarantee, weakest
-from softdraw._base.types import Array, Float32, Float64
-from softdraw._race.estimates import WeightedSample
-
-N_POWERS = 16
-
-
-class MassSpec(NamedTuple):
-    """What to estimate.
-
-    Attributes
-    ----------
-    ids
-        Shape (B, k), perhaps padded: items to score exactly and to leave out of the estimate. Subtracting them later
-        would cancel.
-    replace
-        False if those items are a slate, whose later slots compete with less mass.
-    repeats
-        The number of independent estimates that the sample must split into.
-    with_mean, for_mean
-        Whether to estimate E[x] too, and whether `rtol` is wanted for it as well as for Z.
-    with_entropy
-        Whether to estimate the entropy too.
-    light_share
-        If given, describe the items' shares of the mass, and want `rtol` for that mass alone: see `Shares`.
-    """
-
-    rtol: float
-    ids: Array | None = None
-    replace: bool = True
-    repeats: int = 1
-    with_mean: bool = False
-    for_mean: bool = False
-    with_entropy: bool = False
-    light_share: float | None = None
-
-    @property
-    def only_mass(self) -> bool:
-        return self.repeats == 1 and not self.with_mean and not self.with_entropy and self.light_share is None
+from softdraw._base.results import Guarantee, Route, last_route, weakest
+from softdraw._base.types import Float32, Float64
+from softdraw._queries.batches import concatenate, places_by_owner, take
+from softdraw._race.weighted_sample import N_POWERS, Shares
 
 
-class Scored(NamedTuple):
-    """Some items under one query. Item j has the logit `products[j] + biases[j] * scale`.
+class NamedItems(NamedTuple):
+    """The items that a caller asked about, shape (B, k). One has the logit `products + biases * scale`.
 
-    The parts are kept apart so that a huge bias does not swallow a product. A barred item has the bias −inf.
+    The two terms are kept apart so that a huge bias does not swallow a product. A barred item has the bias −inf.
     """
 
     products: Float64
@@ -59,119 +23,106 @@ class Scored(NamedTuple):
     features: Float32 | None = None
 
 
-class Entropy(NamedTuple):
-    """The mean of the surprisal −log P, its variance over the items, and the mean's standard error."""
-
-    value: float
-    spread: float
-    error: float
-
-    @classmethod
-    def of(cls, sample: WeightedSample, n_rows: int) -> "Entropy":
-        total = float(sample.weights.sum(dtype=np.float64))
-        if not total:
-            return cls(0.0, 0.0, 0.0)
-        shares = sample.weights.astype(np.float64) / total
-        surprisals = np.where(shares > 0, (sample.log_scale - sample.logits.astype(np.float64)) + math.log(total), 0.0)
-        value = float((shares * surprisals).sum())
-        spread = float((shares * np.square(surprisals - value)).sum())
-        # To first order, an error in a row's share moves the entropy by that error times its surprisal − H + 1.
-        variance = sample.sampling_variance(shares * (surprisals - value + 1))
-        variance += sample.rounding**2 * (spread + 1)
-        if unseen := sample.unit / total:  # one unit of mass may have been missed, and be spread over every row
-            variance += unseen**2 * ((math.log(n_rows / unseen) - value) ** 2 + spread + 1)
-        return cls(max(value, 0.0), spread, math.sqrt(variance))
-
-
-class Shares(NamedTuple):
-    """How a mass divides among its items: the log of each large share, and Σ share^r over the others, for r from 1."""
-
-    log_heavy: Float64
-    power_sums: Float64
-
-    @classmethod
-    def of(cls, sample: WeightedSample, light_share: float) -> "Shares":
-        total = float(sample.weights.sum(dtype=np.float64))
-        if not total:
-            return cls(np.empty(0), np.zeros(N_POWERS))
-        # A sampled row stands for others like it, so its weight is more than its own share.
-        weights = sample.weights.astype(np.float64) / total
-        log_shares = (sample.logits.astype(np.float64) - sample.log_scale) - math.log(total)
-        shares = np.exp(log_shares)
-        heavy = shares > light_share
-        terms, shares = weights[~heavy], shares[~heavy]
-        power_sums = np.empty(N_POWERS)
-        for power in range(N_POWERS):
-            power_sums[power], terms = terms.sum(), terms * shares
-            if power == 1:  # higher powers of these add nothing
-                terms, shares = terms[shares > 1e-6 * light_share], shares[shares > 1e-6 * light_share]
-        power_sums[0] += max(float((weights[heavy] - np.exp(log_shares[heavy])).sum()), 0.0)
-        return cls(log_shares[heavy], power_sums)
-
-
-@dataclass(eq=False, slots=True)
-class Mass:
-    """An estimate of Z = exp(log_z + shift * scale), without the items of `scored`.
+class Masses(NamedTuple):
+    """For each of B queries, an estimate of Z = exp(log_z + shift * scale) that leaves out the `named` items.
 
     Attributes
     ----------
     log_error
         The log of the standard error of exp(log_z).
+    guarantee, route, rows_scored
+        As in `Estimate` and `Diagnostics`.
     mean, variance
-        E[x] over the same items, and its variance by column.
+        Shape (B, d): E[x] over the same items, and the variance of that estimate.
     replicates
-        Independent unbiased estimates of Z, each divided by their mean, which is exp(log_z); None if all are equal.
+        Shape (B, repeats): independent unbiased estimates of Z, each divided by their mean.
+    entropy, entropy_spread, entropy_error
+        The fields of `Entropy`.
+    shares
+        How each query's mass divides among its items.
     """
 
-    guarantee: Guarantee
-    log_z: float
-    log_error: float
-    shift: float
-    scale: float
-    scored: Scored | None = None
+    log_z: Float64
+    log_error: Float64
+    shift: Float64
+    guarantee: list[Guarantee]
+    route: list[Route]
+    rows_scored: list[int]
+    named: NamedItems | None = None
     mean: Float64 | None = None
     variance: Float64 | None = None
     replicates: Float64 | None = None
-    entropy: Entropy | None = None
-    shares: Shares | None = None
+    entropy: Float64 | None = None
+    entropy_spread: Float64 | None = None
+    entropy_error: Float64 | None = None
+    shares: list[Shares] | None = None
 
 
-def merged(parts: Sequence[Mass]) -> Mass:
-    """Return the estimate for the union of disjoint sets of items, whose errors are independent."""
-    if len(parts) == 1:
-        return parts[0]
-    scale = parts[0].scale
-    shift = max(parts, key=lambda part: (part.log_z + part.shift * scale, part.log_z > -math.inf)).shift
-    lifts = np.array([(part.shift - shift) * scale if part.log_z > -math.inf else 0.0 for part in parts])
-    log_masses, log_errors = lifts + [part.log_z for part in parts], lifts + [part.log_error for part in parts]
-    log_z, log_error = float(np.logaddexp.reduce(log_masses)), float(np.logaddexp.reduce(2 * log_errors) / 2)
-    whole = Mass(weakest(*(part.guarantee for part in parts)), log_z, log_error, shift, scale)
+def merge_masses(parts: Masses, owners: Sequence[int], scales: Float64) -> Masses:
+    """Add up the entries of `parts` that belong to one query. `owners` gives each entry's query."""
+    if len(set(owners)) == len(owners):
+        return parts
+    by_owner = places_by_owner(owners).items()
+    return concatenate([total(take(parts, places), scales.item(owner)) for owner, places in by_owner])
+
+
+def total(parts: Masses, scale: float) -> Masses:
+    """Return, as a batch of one, the sum of one query's parts, whose errors are independent."""
+    if len(parts.log_z) == 1:
+        return parts
+    has_mass = parts.log_z > -math.inf
+    heaviest = np.lexsort((-np.arange(len(has_mass)), has_mass, parts.log_z + parts.shift * scale))[-1]
+    shift = parts.shift[heaviest]
+    with np.errstate(over="ignore"):
+        offsets = np.where(has_mass, (parts.shift - shift) * scale, 0.0)
+    log_masses = parts.log_z + offsets
+    log_errors = parts.log_error + offsets
+    log_z = float(np.logaddexp.reduce(log_masses))
+
     origin = log_z if log_z > -math.inf else 0.0
     log_shares = log_masses - origin
-    shares, share_errors = np.exp(log_shares), np.exp(np.minimum(log_errors - origin, 0.0))
-    if scored := [part.scored for part in parts if part.scored is not None]:
-        # A part gives zeros and the bias −inf for an item that it does not hold.
-        products, biases, features = zip(*scored, strict=True)
-        summed = None if features[0] is None else np.sum(features, axis=0)
-        whole.scored = Scored(np.sum(products, axis=0), np.max(biases, axis=0), summed)
-    if parts[0].mean is not None:
-        means, variances = np.array([part.mean for part in parts]), np.array([part.variance for part in parts])
-        whole.mean = shares @ means
+    shares = np.exp(log_shares)
+    share_errors = np.exp(np.minimum(log_errors - origin, 0.0))
+    whole: dict[str, Any] = {
+        "log_z": log_z,
+        "log_error": np.logaddexp.reduce(2 * log_errors) / 2,
+        "shift": shift,
+    }
+    if parts.mean is not None and parts.variance is not None:
+        whole["mean"] = shares @ parts.mean
         # A part's mean and its share come from one sample, so their errors may add in full.
-        errors = shares[:, None] * np.sqrt(variances) + share_errors[:, None] * np.abs(means - whole.mean)
-        whole.variance = np.square(errors).sum(axis=0)
-    varying = [
-        share * (one.replicates - 1) for share, one in zip(shares, parts, strict=True) if one.replicates is not None
-    ]
-    whole.replicates = 1 + np.sum(varying, axis=0) if varying else None
-    if parts[0].entropy is not None:
-        values, spreads, errors = np.array([part.entropy for part in parts]).T
-        values = np.where(shares > 0, values - log_shares, 0.0)
-        gaps = values - shares @ values
-        error = np.linalg.norm(shares * errors + share_errors * np.abs(gaps))
-        whole.entropy = Entropy(float(shares @ values), float(shares @ (spreads + gaps**2)), float(error))
-    if described := [part.shares for part in parts if part.shares is not None]:
-        log_heavy = np.concatenate([one.log_heavy + log for one, log in zip(described, log_shares, strict=True)])
-        powers = shares[:, None] ** np.arange(1, N_POWERS + 1) * [one.power_sums for one in described]
-        whole.shares = Shares(log_heavy, powers.sum(axis=0))
-    return whole
+        errors = shares[:, None] * np.sqrt(parts.variance) + share_errors[:, None] * np.abs(parts.mean - whole["mean"])
+        whole["variance"] = np.square(errors).sum(axis=0)
+    if parts.replicates is not None:
+        whole["replicates"] = 1 + shares @ (parts.replicates - 1)
+    if parts.entropy is not None and parts.entropy_spread is not None and parts.entropy_error is not None:
+        surprisals = np.where(shares > 0, parts.entropy - log_shares, 0.0)
+        whole["entropy"] = shares @ surprisals
+        gaps = surprisals - whole["entropy"]
+        whole["entropy_spread"] = shares @ (parts.entropy_spread + gaps**2)
+        whole["entropy_error"] = np.linalg.norm(shares * parts.entropy_error + share_errors * np.abs(gaps))
+
+    fields: dict[str, Any] = {name: np.array([value]) for name, value in whole.items()}
+    if parts.named is not None:
+        fields["named"] = _joined_items(parts.named)
+    if parts.shares is not None:
+        fields["shares"] = [_joined_shares(parts.shares, log_shares)]
+    return Masses(
+        guarantee=[weakest(*parts.guarantee)],
+        route=[last_route(parts.route)],
+        rows_scored=[sum(parts.rows_scored)],
+        **fields,
+    )
+
+
+def _joined_items(parts: NamedItems) -> NamedItems:
+    """A part gives zeros and the bias −inf for an item that it does not hold."""
+    features = None if parts.features is None else parts.features.sum(axis=0, keepdims=True)
+    return NamedItems(parts.products.sum(axis=0, keepdims=True), parts.biases.max(axis=0, keepdims=True), features)
+
+
+def _joined_shares(parts: list[Shares], log_shares: Float64) -> Shares:
+    """`log_shares` are the parts' own shares of the whole."""
+    log_heavy = np.concatenate([part.log_heavy + own for part, own in zip(parts, log_shares, strict=True)])
+    powers = np.exp(log_shares)[:, None] ** np.arange(1, N_POWERS + 1)
+    return Shares(log_heavy, (powers * [part.power_sums for part in parts]).sum(axis=0))

@@ -6,9 +6,10 @@ import math
 import numpy as np
 
 from softdraw._base.types import Array, Float64
-from softdraw._queries.masses import N_POWERS, Mass
+from softdraw._queries.masses import Masses
 from softdraw._queries.position_kernels import place_densities
-from softdraw._queries.probabilities import Pair, first_places
+from softdraw._queries.probabilities import WithErrors, first_places
+from softdraw._race.weighted_sample import N_POWERS
 
 MAX_SLOTS = 200
 # A row is light if its rate times the latest time that matters is under this. Its factor is then a short series.
@@ -24,30 +25,46 @@ def light_share(n_slots: int) -> float:
     return _LIGHT_EXPOSURE / _horizon(n_slots)
 
 
-def position_probabilities(mass: Mass, ids: Array, n_slots: int) -> Pair:
-    """Return P(ids[s] is in slot s) for the first `n_slots` of the scored `ids`. The others are the likeliest."""
-    assert mass.scored is not None
-    assert mass.shares is not None
-    products, biases, _ = mass.scored
-    kept = np.flatnonzero(first_places(ids) & (biases > -np.inf))
+def position_probabilities(masses: Masses, scales: Float64, ids: Array, n_slots: int) -> WithErrors:
+    """Return P(ids[s] is in slot s) for the first `n_slots` of each query's named `ids`. The others are its best."""
+    found = WithErrors(np.zeros((len(ids), n_slots)), np.zeros((len(ids), n_slots)))
+    for at, own_ids in enumerate(ids):
+        found.values[at], found.errors[at] = _for_one_query(masses, at, scales.item(at), own_ids, n_slots)
+    return found
+
+
+def _for_one_query(masses: Masses, at: int, scale: float, ids: Array, n_slots: int) -> WithErrors:
+    assert masses.named is not None
+    assert masses.shares is not None
+    kept = np.flatnonzero(first_places(ids) & (masses.named.biases[at] > -np.inf))
     place_of = {one: place for place, one in enumerate(ids[kept].tolist())}
     asked = np.array([place_of.get(one, -1) for one in ids[:n_slots].tolist()], np.int64)
-    if not (asked >= 0).any():
-        return np.zeros(n_slots), np.zeros(n_slots)
-    if has_rest := mass.log_z > -math.inf:
-        log_rates = _log_rates(np.append(products[kept], mass.log_z), np.append(biases[kept], mass.shift), mass.scale)
-    else:
-        log_rates = np.append(_log_rates(products[kept], biases[kept], mass.scale), -np.inf)
-    log_rates, log_rest = log_rates[:-1], float(log_rates[-1])
+    is_possible = asked >= 0
+    if not is_possible.any():
+        return WithErrors(np.zeros(n_slots), np.zeros(n_slots))
 
+    products = masses.named.products[at, kept]
+    biases = masses.named.biases[at, kept]
+    log_z = masses.log_z.item(at)
+    if log_z > -math.inf:
+        all_rates = _log_rates(np.append(products, log_z), np.append(biases, masses.shift[at]), scale)
+        log_rates = all_rates[:-1]
+        log_rest = float(all_rates[-1])
+        relative_error = math.exp(masses.log_error[at] - log_z)
+    else:
+        log_rates = _log_rates(products, biases, scale)
+        log_rest = -math.inf
+        relative_error = 0.0
+
+    # The rest's heavy items race one by one, like the named ones. Its light items enter through their power sums.
+    shares = masses.shares[at]
     log_times, step = _log_times(log_rates, log_rest, n_slots)
     exposures = np.exp(log_rest + log_times)
-    moments = exposures[:, None] ** np.arange(1, N_POWERS + 1) * mass.shares.power_sums
-    errors = exposures * (math.exp(mass.log_error - mass.log_z) if has_rest else 0.0)
-    log_rates = np.append(log_rates, log_rest + mass.shares.log_heavy)
-    light = (moments[:, 0].copy(), moments @ _series().T, errors)
+    moments = exposures[:, None] ** np.arange(1, N_POWERS + 1) * shares.power_sums
+    log_rates = np.append(log_rates, log_rest + shares.log_heavy)
+    light = (moments[:, 0].copy(), moments @ _series().T, exposures * relative_error)
     values, first_order, second_order = place_densities(log_rates, np.maximum(asked, 0), log_times, *light) * step
-    return np.minimum(values, 1.0) * (asked >= 0), np.hypot(first_order, 2 * second_order) * (asked >= 0)
+    return WithErrors(np.minimum(values, 1.0) * is_possible, np.hypot(first_order, 2 * second_order) * is_possible)
 
 
 def _horizon(n_slots: int) -> float:

@@ -1,52 +1,87 @@
-"""The probabilities of given items under one query, and their gradients.
+"""The probabilities of the items that a caller named, and their gradients.
 
-Nothing is subtracted from Z, which would cancel. Z is estimated without the given items, and their exact weights are
+Nothing is subtracted from Z, which would cancel. Z is estimated without the named items, and their exact weights are
 added back, so no probability exceeds 1.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from softdraw._base.types import Array, Float64
-from softdraw._queries.masses import Mass
+from softdraw._queries.masses import Masses, NamedItems
 from softdraw._queries.slot_kernels import slot_log_probs
 
-Pair = tuple[Float64, Float64]
-"""Values and their standard errors."""
 _MOST_ROTATIONS = 64
-_NOT_NEEDED = np.empty(0, bool)  # a slate has no repeats to mark
+_NO_REPEATS = np.empty((0, 0), bool)  # a slate has none to mark
+
+
+class WithErrors(NamedTuple):
+    values: Float64
+    errors: Float64  # standard errors
 
 
 class ItemProbabilities:
-    """The items of `mass.scored`, whose ids are `ids`: separate items with `replace`, and otherwise a slate.
+    """The `named` items of each query, against the mass of the `rest`. `ids` has their shape, (B, k).
 
-    Slots that `empty` marks are padding: each has probability 1, so that sums over a slate pass them by.
+    With `replace` they are separate items, and otherwise a slate. Slots that `empty` marks are padding: each has
+    probability 1, so that sums over a slate pass them by.
     """
 
-    def __init__(self, mass: Mass, ids: Array, replace: bool, empty: Array | None = None) -> None:
-        assert mass.scored is not None
-        self._mass, self._scored, self._replace, self._empty = mass, mass.scored, replace, empty
-        self._counted = first_places(ids) if replace else _NOT_NEEDED
-        self._values, self._log_norms = slot_log_probs(
-            *mass.scored[:2], self._counted, mass.log_z, mass.shift, mass.scale, replace
+    def __init__(
+        self, named: NamedItems, rest: Masses, scales: Float64, ids: Array, replace: bool, empty: Array | None = None
+    ) -> None:
+        self._named = named
+        self._rest = rest
+        self._scales = scales
+        self._replace = replace
+        self._empty = empty
+        self._counted = (
+            np.array([first_places(own) for own in ids], bool).reshape(ids.shape) if replace else _NO_REPEATS
         )
-        self._errors = np.exp(mass.log_error - self._log_norms)
+        self._log_probs, self._log_norms = slot_log_probs(
+            named.products, named.biases, self._counted, rest.log_z, rest.shift, scales, replace
+        )
+        self._errors = np.exp(rest.log_error[:, None] - self._log_norms)
         if empty is not None:
-            self._values[empty] = 0.0
+            self._log_probs[empty] = 0.0
 
-    def log_prob(self, cumulative: bool = False) -> Pair:
+    def log_prob(self, cumulative: bool = False) -> WithErrors:
         if not cumulative:
-            return self._values, self._errors
-        values = self._values.cumsum()
+            return WithErrors(self._log_probs, self._errors)
+        values = self._log_probs.cumsum(axis=1)
         # One Ẑ serves every slot, so the errors add in full.
-        return values, np.where(values > -np.inf, self._errors.cumsum(), 0.0)
+        return WithErrors(values, np.where(values > -np.inf, self._errors.cumsum(axis=1), 0.0))
 
-    def inverse_propensity(self) -> Pair:
-        values, errors = self.log_prob(cumulative=not self._replace)
+    def inverse_propensity(self) -> WithErrors:
+        log_probs, relative_errors = self.log_prob(cumulative=not self._replace)
         with np.errstate(over="ignore"):
-            inverse = np.exp(-values)
+            inverse = np.exp(-log_probs)
             if not self._replace:
-                inverse, errors = inverse * self._product_correction(), np.sqrt(np.expm1(np.minimum(errors**2, 700)))
-        return inverse, np.where(np.isfinite(inverse), inverse, 0.0) * errors
+                inverse *= self._product_correction()
+                relative_errors = np.sqrt(np.expm1(np.minimum(relative_errors**2, 700)))
+        return WithErrors(inverse, np.where(np.isfinite(inverse), inverse, 0.0) * relative_errors)
+
+    def log_prob_grad(self) -> WithErrors:
+        """Return the gradient in θ of Σ log p, shape (B, d), from the named items' features and the rest's mean."""
+        rest = self._rest
+        assert self._named.features is not None
+        assert rest.mean is not None
+        assert rest.variance is not None
+        centred = self._named.features - rest.mean[:, None]
+        if self._empty is not None:
+            centred[self._empty] = 0.0
+        expected_wins = self._summed_over_slots((self._log_norms < np.inf).astype(float))
+        gradient = np.einsum("bk,bkd->bd", 1 - expected_wins, centred)
+        # The error of the rest's mass moves the gradient too, besides the error of its mean.
+        mass_error = np.einsum("bk,bkd->bd", self._summed_over_slots(self._errors), centred)
+        rest_wins = self._rest_shares().sum(axis=1, keepdims=True)
+        errors = np.sqrt(rest_wins**2 * rest.variance + mass_error**2)
+        return WithErrors(gradient * self._scales[:, None], errors * self._scales[:, None])
+
+    def _rest_shares(self) -> Float64:
+        """Return the share of each slot's normaliser that the rest holds."""
+        return np.exp(self._rest.log_z[:, None] - self._log_norms)
 
     def _product_correction(self) -> Float64 | float:
         """Return the factor that makes each prefix's product of normalisers unbiased.
@@ -54,40 +89,35 @@ class ItemProbabilities:
         One Ẑ multiplied by itself is too high on average, so each slot takes another of the independent replicates.
         Averaging over rotations of that assignment lets the first slots gain from them all.
         """
-        if (replicates := self._mass.replicates) is None:
+        replicates = self._rest.replicates
+        if replicates is None:
             return 1.0
-        rest_shares, size = np.exp(self._mass.log_z - self._log_norms), len(replicates)
-        rotations = (np.arange(min(size, _MOST_ROTATIONS))[:, None] + np.arange(size)) % size
-        return np.asarray((1 + rest_shares * (replicates[rotations] - 1)).cumprod(axis=1).mean(axis=0))
-
-    def log_prob_grad(self) -> Pair:
-        """Return the gradient in θ of Σ log p, from the items' features and the others' mean and its variance."""
-        mass, features = self._mass, self._scored.features
-        assert features is not None
-        assert mass.mean is not None
-        assert mass.variance is not None
-        filled = True if self._empty is None else ~self._empty[:, None]
-        centred = (features - mass.mean) * filled
-        gradient = (1 - self._summed_over_slots((self._log_norms < np.inf).astype(float))) @ centred
-        # The error of the others' mass moves the gradient too, besides the error of their mean.
-        tilt = self._summed_over_slots(self._errors) @ centred
-        rest_chances = np.exp(mass.log_z - self._log_norms).sum()
-        return gradient * mass.scale, np.sqrt(rest_chances**2 * mass.variance + tilt**2) * mass.scale
+        rest_shares = self._rest_shares()
+        n_rotations = min(replicates.shape[1], _MOST_ROTATIONS)
+        twice_over = np.hstack([replicates, replicates]) - 1
+        summed = np.zeros(replicates.shape)
+        for rotation in range(n_rotations):
+            summed += (1 + rest_shares * twice_over[:, rotation : rotation + replicates.shape[1]]).cumprod(axis=1)
+        return summed / n_rotations
 
     def _summed_over_slots(self, factors: Float64) -> Float64:
         """Return, for each item, Σ factors[s] · P(the item wins slot s) over the slots in which it competes."""
-        chances = np.exp(self._values)
+        chances = np.exp(self._log_probs)
         if self._replace:
-            return np.asarray(chances * self._counted * factors.sum())
-        sums, left = factors.copy(), np.where(self._log_norms < np.inf, -np.expm1(self._values), 1.0)
+            return np.asarray(chances * self._counted * factors.sum(axis=1, keepdims=True))
         # Each slot leaves this share of its mass to the next.
-        for slot in range(1, len(sums)):
-            sums[slot] += sums[slot - 1] * left[slot - 1]
+        left = np.where(self._log_norms < np.inf, -np.expm1(self._log_probs), 1.0)
+        sums = factors.copy()
+        for slot in range(1, sums.shape[1]):
+            sums[:, slot] += sums[:, slot - 1] * left[:, slot - 1]
         return np.asarray(chances * sums)
 
 
 def first_places(ids: Array) -> Array:
     """Mark each id's first place, so that a repeated item counts once in Z."""
+    places: dict[object, int] = {}
+    for place, one in enumerate(ids.tolist()):
+        places.setdefault(one, place)
     first = np.zeros(len(ids), bool)
-    first[list({one: at for at, one in reversed(list(enumerate(ids.tolist())))}.values())] = True
+    first[list(places.values())] = True
     return first

@@ -11,21 +11,21 @@ import numpy as np
 
 from softdraw._base.seeds import query_key
 from softdraw._base.types import Array
-from softdraw._queries.arguments import Arguments
+from softdraw._queries.queries import Queries
 
 # A set of more than this share of all items is quicker to describe by a bit for each item than by a list.
 _MOST_LISTED_SHARE = 1 / 64
 
 
-def request_keys(arguments: Arguments, items: bytes, conditions: Sequence[Sequence[bytes]]) -> list[int]:
+def request_keys(queries: Queries, items: bytes, conditions: Sequence[Sequence[bytes]]) -> list[int]:
     """Return a key for each query.
 
     `items` describes the model or the view. Each of `conditions` has a digest for every query, or one for all.
     """
-    shared = digest(items, repr(arguments.truncation).encode())
-    temperatures = [np.float64(one + 0.0).tobytes() for one in arguments.temperatures]  # no −0.0
+    shared = digest(items, repr(queries.truncation).encode())
+    temperatures = [np.float64(one + 0.0).tobytes() for one in queries.temperatures]  # no −0.0
     keys = []
-    for at, (key, theta) in enumerate(zip(arguments.keys, arguments.thetas, strict=True)):
+    for at, (key, theta) in enumerate(zip(queries.keys, queries.thetas, strict=True)):
         own = [entries[at % len(entries)] for entries in (temperatures, *conditions)]
         keys.append(query_key(key, theta, digest(shared, *own)))
     return keys

@@ -22,25 +22,39 @@ def _add(first: tuple[float, float], second: tuple[float, float], scale: float) 
 
 @kernel
 def slot_log_probs(
-    products: Float64, biases: Float64, counted: Array, log_rest: float, shift: float, scale: float, replace: bool
+    products: Float64,
+    biases: Float64,
+    counted: Array,
+    log_rests: Float64,
+    shifts: Float64,
+    scales: Float64,
+    replace: bool,
 ) -> tuple[Float64, Float64]:
-    """Return each item's log-probability, and the log of its normaliser less shift · scale.
+    """Return each item's log-probability, and the log of its normaliser less shift · scale, in shape (B, k).
 
-    The normaliser is the rest, exp(log_rest + shift · scale), plus the `counted` items: all of them with `replace`,
-    and otherwise those from the item's own slot on. An item whose bias is −inf gets −inf and +inf.
+    The normaliser is the query's rest, exp(log_rest + shift · scale), plus some of its items: with `replace` those that
+    are `counted`, and otherwise those from the item's own slot on. An item whose bias is −inf gets −inf and +inf.
     """
-    values, log_norms = np.empty(len(products)), np.empty(len(products))
-    given = (-np.inf, 0.0)
-    for slot in range(len(products) if replace else 0):
-        if counted[slot]:
-            given = _add(given, (products[slot], biases[slot]), scale)
-    for slot in range(len(products) - 1, -1, -1):
-        values[slot], log_norms[slot] = -np.inf, np.inf
-        if biases[slot] == -np.inf:
-            continue
-        if not replace:
-            given = _add(given, (products[slot], biases[slot]), scale)
-        log_norm, bias = _add(given, (log_rest, shift), scale)
-        values[slot] = min((products[slot] - log_norm) + (biases[slot] - bias) * scale, 0.0)
-        log_norms[slot] = log_norm + (bias - shift) * scale
-    return values, log_norms
+    n_queries, n_slots = products.shape
+    log_probs = np.empty((n_queries, n_slots))
+    log_norms = np.empty((n_queries, n_slots))
+    for query in range(n_queries):
+        scale = scales[query]
+        shift = shifts[query]
+        named_mass = (-np.inf, 0.0)
+        for slot in range(n_slots if replace else 0):
+            if counted[query, slot]:
+                named_mass = _add(named_mass, (products[query, slot], biases[query, slot]), scale)
+        for slot in range(n_slots - 1, -1, -1):
+            product = products[query, slot]
+            bias = biases[query, slot]
+            if bias == -np.inf:
+                log_probs[query, slot] = -np.inf
+                log_norms[query, slot] = np.inf
+                continue
+            if not replace:
+                named_mass = _add(named_mass, (product, bias), scale)
+            log_norm, norm_bias = _add(named_mass, (log_rests[query], shift), scale)
+            log_probs[query, slot] = min((product - log_norm) + (bias - norm_bias) * scale, 0.0)
+            log_norms[query, slot] = log_norm + (norm_bias - shift) * scale
+    return log_probs, log_norms

@@ -13,6 +13,7 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._race.kernels.masses import ROUNDING, TILE, Envelope
 from softdraw._race.kernels.screen import NO_SCREEN, Screen
+from softdraw._race.kernels.state import Forecast, Progress
 
 _PLAIN_BLOCK_TILES = 32
 _IN_ROW_ORDER = read_only(np.empty(0, np.int32))
@@ -30,7 +31,7 @@ class Query(NamedTuple):
 class Need(NamedTuple):
     """What a query's bounds are for, and so how much work they deserve."""
 
-    leeway: float = 0.0  # as in `Bounds.fill`
+    leeway: float = 0.0  # each bound may be this much too low, in return for following the logits more closely
     demand: float = math.inf  # rounds will go down to about the level log(Z / demand); infinite for a search
     threads: int = 1  # those that the query has to itself
     prepared: Any = None  # in a batch, the query's part of what `Bounds.prepare` gave
@@ -71,7 +72,8 @@ class Layout(NamedTuple):
             block_flat=np.zeros(len(block_tiles) - 1, np.float32),
             block_floor=np.zeros(len(block_tiles) - 1, np.float32),
             block_step=np.zeros(len(block_tiles) - 1, np.float32),
-            forecast=np.array([-np.inf, np.inf]),
+            forecast=Forecast(likely_log_z=-math.inf, tight_to=math.inf),
+            progress=Progress(),
             mask=mask,
         )
 
@@ -115,20 +117,14 @@ class Bounds:
         """Return scratch space, which is reused from query to query but never shared between threads."""
         return None
 
-    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
-        """Bound every block of the layout, by row or flat, and return rows to be scored and listed apart.
+    def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
+        """Bound every block of the layout in `scratch.envelope`, by row or with one bound for the block.
 
-        Each bound may be up to `leeway` too low, in return for following the logits more closely. Return None if
-        bounds would be useless for this query.
+        Returns the rows that are to be scored in place of their bounds, if any; or None, if bounds would be useless
+        for this query. Bounds may be looser where that is enough for the `need`, but must not depend on its threads.
+        Guesses may be written to the envelope's `forecast`.
         """
         return None
-
-    def fill_for(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
-        """Do as `fill`, with bounds that may be looser where that is enough. Threads must not change them.
-
-        It may write its guesses to `envelope.forecast`, which affects only the speed.
-        """
-        return self.fill(scratch.envelope, scratch.workspace, query, need.leeway)
 
     def screen(self, workspace: Any) -> Screen:
         """Return the last filled query's second bounds, against which a row is checked before it is scored."""
@@ -146,7 +142,10 @@ class Bounds:
         return 0.0
 
     def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
-        """Give an envelope that was filled with no leeway up to this much, now and after tightening."""
+        """Lower the bounds by up to `leeway` after a draw, now and in any later tightening.
+
+        An estimate of Z stays unbiased under bounds that are too low, and needs fewer samples.
+        """
 
     def restricted(self, rows: Int64) -> "Bounds | None":
         """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from softdraw._base.types import Float64, Int64
-from softdraw._race.bounds import Bounds, Layout, Query
+from softdraw._race.bounds import Bounds, Layout, Need, Query, Scratch
 from softdraw._race.kernels.masses import Envelope
 from softdraw._race.kernels.screen import Screen
 from softdraw._race.kernels.shortfall import screen_slots, write_slot_bounds
@@ -32,7 +32,7 @@ def lowest_bounds(bounds: Bounds, query: Query) -> Float64 | None:
 def _depths(bounds: Bounds, query: Query) -> Iterator[tuple[Float64, Int64]]:
     """Yield bounds by slot, each with the listed rows."""
     envelope, workspace = bounds.layout.envelope(0, np.zeros(0, np.uint8)), bounds.workspace()
-    if (listed := bounds.fill(envelope, workspace, query, 0.0)) is None:
+    if (listed := bounds.fill(Scratch(envelope, workspace), query, Need())) is None:
         return
     yield slot_bounds(envelope), listed
     for _ in bounds.depths(envelope, workspace, query):

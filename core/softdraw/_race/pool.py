@@ -6,10 +6,9 @@ import numpy as np
 
 from softdraw._base.types import Int64
 from softdraw._race.bounds import NO_ROWS, Bounds, Scratch
-from softdraw._race.job import RowFilter
-from softdraw._race.kernels.ledger import TIGHT_TO
 from softdraw._race.kernels.masks import change_bits
 from softdraw._race.kernels.masses import EXCLUDED, HIDDEN
+from softdraw._race.row_filter import RowFilter
 
 _ALL_BITS = 0xFF
 _Free = tuple[Scratch, Int64]
@@ -25,7 +24,9 @@ class EnvelopePool:
     def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
         """Lend an unfilled envelope, with the rows masked that the query may not return."""
         scratch, was_hidden = self._with_room(n_added)
-        mask, allowed, scratch.envelope.forecast[TIGHT_TO] = scratch.envelope.mask, row_filter.allowed, math.inf
+        scratch.envelope.forecast.tight_to = math.inf
+        mask = scratch.envelope.mask
+        allowed = row_filter.allowed
         if was_hidden is not hidden:
             mask[was_hidden], mask[hidden] = 0, HIDDEN
         if allowed is not None and allowed.dtype == bool:

@@ -1,7 +1,6 @@
 """An envelope from any function that bounds the inner product of every row."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._race.bounds import NO_ROWS, Bounds, Need, Query, Scratch, product_rounding, tile_bias
 from softdraw._race.kernels.dense import fill_from_products
-from softdraw._race.kernels.masses import Envelope
 
 _BOUNDS_AT_ONCE = 1 << 23
 _MOST_TOGETHER = 16
@@ -28,9 +26,6 @@ class RowBounds(Bounds):
         self._upper_bounds, self._bias, self.guarantee = upper_bounds, tile_bias(bias), guarantee
         self.together = max(1, min(_MOST_TOGETHER, _BOUNDS_AT_ONCE // n_rows))
 
-    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
-        return self.fill_for(Scratch(envelope, workspace), query, Need())
-
     def prepare(self, queries: Sequence[Query]) -> Sequence[Array]:
         found = np.asarray(self._upper_bounds(np.array([query.theta * query.scale for query in queries], np.float32)))
         if found.shape != (due := (len(queries), self.layout.n_rows)) or found.dtype.kind not in "fiu":
@@ -40,7 +35,7 @@ class RowBounds(Bounds):
             )
         return list(found)
 
-    def fill_for(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
+    def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
         bounds, margin = self.prepare([query])[0] if need.prepared is None else need.prepared, product_rounding(query)
         # Every product lies within ±magnitude, so a bound below that range is wrong and one above it is wasteful.
         limit = np.float64(query.magnitude + margin)

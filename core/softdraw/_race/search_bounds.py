@@ -13,10 +13,10 @@ import numpy as np
 from softdraw._base.errors import PluginError
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import read_only
-from softdraw._race.bounds import Bounds, Query
-from softdraw._race.job import places_of
-from softdraw._race.kernels.masses import Envelope, fill_flat
+from softdraw._race.bounds import Bounds, Need, Query, Scratch
+from softdraw._race.kernels.masses import fill_flat
 from softdraw._race.kernels.scoring import RowTable, score
+from softdraw._race.row_filter import places_of
 
 # A bias used as a mask, such as −1e30, would wreck any index. Raising a bias only loosens the bound.
 _LOWEST_BIAS = -1e4
@@ -76,7 +76,7 @@ class SearchBounds(Bounds):
         self.guarantee = "exact" if exact else "approximate"
         self.n_listed = min(len(matrix), max(_MIN_K, 2 * math.isqrt(len(matrix))))
 
-    def fill(self, envelope: Envelope, workspace: Any, query: Query, leeway: float) -> Int64 | None:
+    def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
         theta = self._searched.widen(query.theta)
         direction = (theta / (np.abs(theta).max() or 1.0)).astype(np.float32)
         found = np.asarray(self._index.search(direction[None], self.n_listed)[0], np.int64).ravel()
@@ -88,7 +88,7 @@ class SearchBounds(Bounds):
         # The search ranked by float32 products, so a row that it left out may be this much better than it seemed.
         rounding = 2 * (len(theta) + 4) * 2.0**-24 * (query.magnitude + self._bias_range * query.scale)
         lowest = score(self._table, found, theta, query.scale).min()
-        fill_flat(envelope, self.layout.n_blocks, lowest + rounding)
+        fill_flat(scratch.envelope, self.layout.n_blocks, lowest + rounding)
         return found if self._searched.rows is None else self._searched.rows[found]
 
     def index_without(self, rows: Int64) -> Any:

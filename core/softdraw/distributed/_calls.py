@@ -1,5 +1,6 @@
 """What the client sends to one shard for one call, and how the shard answers it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,18 +11,20 @@ from softdraw._base.ids import IdTable
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import row_chunks
-from softdraw._catalogue.local_request import LocalRequest
-from softdraw._catalogue.plans import LARGEST_TIMED_LOGIT
-from softdraw._catalogue.scope import Scope
-from softdraw._catalogue.subsets import IdSet, ViewCache
-from softdraw._queries.arguments import Arguments
+from softdraw._catalogue.parts import LARGEST_TIMED_LOGIT, score_allowed
+from softdraw._catalogue.row_queries import RowQueries
+from softdraw._catalogue.row_set import RowSet
+from softdraw._catalogue.subsets import ViewCache, standing_filter
 from softdraw._queries.arrivals import Arrivals
+from softdraw._queries.boosts import ItemBoost
 from softdraw._queries.filters import Group
-from softdraw._queries.masses import Mass, MassSpec
+from softdraw._queries.masses import Masses
 from softdraw._queries.probabilities import first_places
+from softdraw._queries.queries import Queries
 from softdraw._queries.slot_kernels import slot_log_probs
 from softdraw._race.bounds import NO_ROWS
-from softdraw._race.job import RowFilter
+from softdraw._race.estimate import Statistics
+from softdraw._race.row_filter import RowFilter
 from softdraw._storage.fingerprints import digest
 from softdraw.distributed._shard import OpenShard, Shard, Summary, require_same
 
@@ -36,10 +39,6 @@ class ViewRef(NamedTuple):
     filters: list[tuple[str, Group]] | None
 
 
-class ViewLostError(Exception):
-    """A shard was made again, and no longer has a view."""
-
-
 @dataclass(frozen=True)
 class ShardInfo:
     """A shard's place in the catalogue. `first_id` is the id of its first item if ids are row numbers, else None."""
@@ -50,20 +49,25 @@ class ShardInfo:
 
 @dataclass(frozen=True, eq=False)
 class ShardCall:
-    """The arguments as one shard gets them: with its own random keys, and positions counted from its first item."""
+    """A call as one shard gets it: with its own random keys, and positions counted from its first item."""
 
     info: ShardInfo
-    arguments: Arguments
+    queries: Queries
     view: ViewRef | None
     live_views: frozenset[str]  # a shard forgets all others
 
 
 class LocalShard:
-    """A shard that has been checked against the client's summary, and speaks in the whole catalogue's ids."""
+    """A shard that has been checked against the client's summary. It translates the whole catalogue's ids.
+
+    Only the client can tell that no shard has an id, so this notes in `found` which of a call's ids it has.
+    """
 
     def __init__(self, shard: Shard, info: ShardInfo) -> None:
         self.opened: OpenShard = require_same(shard, info.summary)
-        self.catalogue, self.info = self.opened.snapshot.catalogue, info
+        self.catalogue = self.opened.catalogue
+        self.info = info
+        self.found = Found()
 
     def find(self, ids: Array) -> Int64:
         """Return each id's row; −1 for one that is not in this shard."""
@@ -75,98 +79,127 @@ class LocalShard:
         here = (positions >= 0) & (positions < len(self.catalogue))
         return np.where(here, self.catalogue.rows_at(np.where(here, positions, 0)), -1)
 
-    def ids_of(self, rows: Int64) -> Array:
-        ids = self.catalogue.ids_of(rows)
-        return ids if self.info.first_id is None else ids + self.info.first_id
-
-
-class ShardRequest(LocalRequest):
-    """A call as one shard answers it. Only the client can tell that no shard has an id, so it is sent `found`."""
-
-    def __init__(self, shard: Shard, call: ShardCall) -> None:
-        self._shard, self.found = LocalShard(shard, call.info), Found()
-        snapshot, views = self._shard.opened.snapshot, self._shard.opened.views
-        for token in views.keys() - call.live_views:
-            views.pop(token, None)
-        scope = Scope(snapshot.catalogue, snapshot.solver)
-        self.size = len(snapshot.catalogue)
-        if call.view is not None:
-            scope = view = self._view(call.view).scope(snapshot.catalogue, snapshot.settings)
-            self.size = view.size
-        if not call.info.summary.n_possible:
-            scope = Scope(snapshot.catalogue, snapshot.solver, RowFilter(allowed=NO_ROWS))
-        super().__init__(scope, snapshot.execution, call.arguments, snapshot.guarantee)
-
-    def find(self, ids: Array, name: str, group: int = 0) -> Int64:
-        rows = self._shard.find(ids)
+    def find_argument(self, ids: Array, name: str, group: int) -> Int64:
+        """Do as `find` for one group of the argument `name`, and note the result in `found`."""
+        rows = self.find(ids)
         self.found[name, group] = rows >= 0
         return rows
 
-    def ids_of(self, items: Array) -> Array:
-        return self._shard.ids_of(self.scope.catalogue_rows(items))
+    def ids_of(self, rows: Int64) -> Array:
+        return self.whole_ids(self.catalogue.ids_of(rows))
 
-    def sent(self, at: int, arrivals: Arrivals) -> Arrivals:
-        """Speak in ids, and round the logits as every other shard does, so that ties stay ties."""
-        return Arrivals(self.ids_of(arrivals.items), *self.parts_of(at, arrivals.items), arrivals.noise, arrivals.rest)
+    def whole_ids(self, own_ids: Array) -> Array:
+        """Turn ids of the shard's own model into those of the whole catalogue."""
+        return own_ids if self.info.first_id is None else own_ids + self.info.first_id
 
-    def _view(self, ref: ViewRef) -> ViewCache:
-        catalogue, views = self._shard.catalogue, self._shard.opened.views
-        if ref.filters is None:
-            if (view := views.get(ref.token)) is None:
-                raise ViewLostError
-            return view
-        filters = []
-        for number, (name, (items, by_position)) in enumerate(ref.filters):
-            if by_position:
-                rows = catalogue.rows_at(np.flatnonzero(items) if items.dtype == bool else items)
-            else:
-                rows = self.find(items, "where", number)
-            filters.append(IdSet.of(catalogue, rows[rows >= 0], NO_ROWS, allows=name == "allow"))
-        view = views[ref.token] = ViewCache(tuple(filters))
-        return view
+    def own_queries(self, queries: Queries) -> Queries:
+        """Return the queries as the shard's own model takes them, without the items of other shards."""
+        own = copy.copy(queries)
+        own.exclude = [one and self._own_group(one, "exclude", at) for at, one in enumerate(queries.exclude)]
+        own.allow = [one and self._own_group(one, "allow", at) for at, one in enumerate(queries.allow)]
+        own.boosts = [self._own_boost(boost, at) for at, boost in enumerate(queries.boosts)]
+        return own
+
+    def view(self, ref: ViewRef) -> ViewCache | None:
+        """Return a view, which is made now if its filters were sent. None means that the shard has lost it."""
+        if ref.filters is not None:
+            filters = [
+                standing_filter(self.catalogue, name, self._own_group(group, "where", number), ignore_unknown=False)
+                for number, (name, group) in enumerate(ref.filters)
+            ]
+            self.opened.views[ref.token] = ViewCache(tuple(filters))
+        return self.opened.views.get(ref.token)
+
+    def keep_views(self, tokens: frozenset[str]) -> None:
+        for token in self.opened.views.keys() - tokens:
+            self.opened.views.pop(token, None)
+
+    def _own_group(self, group: Group, name: str, number: int) -> Group:
+        if group.by_position:
+            return group
+        rows = self.find_argument(group.items, name, number)
+        return Group(self.catalogue.ids_of(rows[rows >= 0]))
+
+    def _own_boost(self, boost: ItemBoost, number: int) -> ItemBoost:
+        rows = self.find_argument(boost.ids, "boost", number)
+        return ItemBoost(self.catalogue.ids_of(rows[rows >= 0]), boost.amounts[rows >= 0])
+
+
+def open_view(shard: Shard, info: ShardInfo, ref: ViewRef, live_views: frozenset[str]) -> tuple[int, Found]:
+    """Make a view from its filters, and return how many of the shard's items it has."""
+    local = LocalShard(shard, info)
+    local.keep_views(live_views)
+    view = local.view(ref)
+    assert view is not None
+    return view.within(local.opened.rows).size, local.found
 
 
 def answer(shard: Shard, call: ShardCall, task: Callable[..., Any], *extra: Any) -> tuple[Any, Found] | None:
-    """Run `task(request, *extra)`. None means that the call must be sent again with its view's filters."""
-    try:
-        request = ShardRequest(shard, call)
-    except ViewLostError:
-        return None
-    return task(request, *extra), request.found
+    """Run `task(local shard, rows, queries, *extra)`. None asks for the call again, with its view's filters."""
+    local = LocalShard(shard, call.info)
+    local.keep_views(call.live_views)
+    rows = local.opened.rows
+    if call.view is not None:
+        view = local.view(call.view)
+        if view is None:
+            return None
+        rows = view.within(rows)
+    if not call.info.summary.n_possible:  # its model was built with no bias, and only looks items up
+        rows = copy.copy(local.opened.rows)
+        rows.standing = RowFilter(allowed=NO_ROWS)
+    return task(local, rows, local.own_queries(call.queries), *extra), local.found
 
 
-def size(request: ShardRequest) -> int:
-    return request.size
+def estimate(
+    local: LocalShard, rows: RowSet, queries: Queries, rtol: float, wanted: Statistics, ids: Array | None, replace: bool
+) -> Masses:
+    named = None if ids is None else local.find_argument(ids, "ids", 0)
+    return rows.estimate_beside(queries, rtol, wanted, named, replace)
 
 
-def estimate(request: ShardRequest, spec: MassSpec) -> list[Mass]:
-    return request.masses(spec)
+def top(local: LocalShard, rows: RowSet, queries: Queries, k: int) -> Arrivals:
+    best = rows.top(queries, k)
+    best.noise[:] = 0  # so that among equal logits the first shard comes first
+    return _for_client(local, rows, RowQueries(rows, queries), best)
 
 
-def rank(request: ShardRequest, k: int) -> list[Arrivals]:
-    return [request.sent(at, one._replace(noise=np.zeros(len(one.items)))) for at, one in enumerate(request.top(k))]
+def draw(local: LocalShard, rows: RowSet, queries: Queries, count: int, distinct: bool, rtol: float | None) -> Arrivals:
+    arrivals = rows.draw(queries, count, distinct, rtol)
+    in_rows = RowQueries(rows, queries)
+    has_huge_logits = np.abs(arrivals.products).max(axis=1, initial=0.0) > LARGEST_TIMED_LOGIT
+    for at in np.flatnonzero(has_huge_logits).tolist():
+        if not queries.is_greedy[at]:
+            length = arrivals.lengths[at]
+            arrivals.noise[at, :length] = _fresh_noise(in_rows, at, arrivals.items[at, :length], distinct)
+    return _for_client(local, rows, in_rows, arrivals)
 
 
-def race(request: ShardRequest, count: int, distinct: bool, rtol: float | None) -> list[Arrivals]:
-    found = []
-    for at, own in enumerate(request.draw(count, distinct, rtol)):
-        found.append(request.sent(at, own))
-        if not request.colds[at] and np.abs(own.products).max(initial=0.0) > LARGEST_TIMED_LOGIT:
-            found[-1] = found[-1]._replace(noise=_fresh_noise(request, at, own.items, distinct))
-    return found
+def _for_client(local: LocalShard, rows: RowSet, queries: RowQueries, arrivals: Arrivals) -> Arrivals:
+    """Give ids in place of rows, and round the logits as every other shard does, so that ties stay ties."""
+    for at, length in enumerate(arrivals.lengths):
+        products, biases = queries.logit_terms(at, arrivals.items[at, :length])
+        arrivals.products[at, :length] = products
+        arrivals.biases[at, :length] = biases
+    return arrivals._replace(items=local.whole_ids(rows.ids_of(arrivals.items)))
 
 
-def _fresh_noise(request: ShardRequest, at: int, rows: Int64, distinct: bool) -> Float64:
+def _fresh_noise(queries: RowQueries, at: int, rows: Int64, distinct: bool) -> Float64:
     """Time draws afresh, whose huge logits swallowed their noise. Each gap is exponential at the rate left."""
-    apart, scale = request.all_apart(at), request.scales[at]
-    logits = apart.logits(apart.biases[apart.rows.searchsorted(rows[-1])], scale)
-    drawn, rest = logits[apart.rows.searchsorted(rows)], logits[~np.isin(apart.rows, rows)]
-    peak = float(rest.max(initial=-np.inf))
-    log_rest = float(np.logaddexp.reduce(rest - peak, initial=-np.inf))
+    scored = score_allowed(queries, at)
+    shift = scored.biases[scored.rows.searchsorted(rows[-1])]
+    logits = scored.logits(shift, queries.given.scales.item(at))
+    drawn = logits[scored.rows.searchsorted(rows)]
+    rest = logits[~np.isin(scored.rows, rows)]
+    peak = rest.max(initial=-np.inf, keepdims=True)
+    log_rest = np.logaddexp.reduce(rest - peak, initial=-np.inf, keepdims=True)
     # Passed as biases, the logits are kept apart from the logs of counts, which they would swallow too.
-    log_chances = slot_log_probs(np.zeros(len(rows)), drawn, first_places(rows), log_rest, peak, 1.0, not distinct)[0]
-    gaps = np.random.default_rng(derive_seed(request.arguments.keys[at], "gaps")).standard_exponential(len(rows))
-    noise, steps = np.log((gaps if distinct else gaps.cumsum()) + 1e-300) + log_chances, np.diff(drawn)
+    no_products = np.zeros((1, len(rows)))
+    counted = first_places(rows)[None]
+    log_chances, _ = slot_log_probs(no_products, drawn[None], counted, log_rest, peak, np.ones(1), not distinct)
+
+    gaps = np.random.default_rng(derive_seed(queries.keys[at], "gaps")).standard_exponential(len(rows))
+    noise = np.log((gaps if distinct else gaps.cumsum()) + 1e-300) + log_chances[0]
+    steps = np.diff(drawn)
     for slot in range(1, len(noise) if distinct else 0):
         noise[slot] = np.logaddexp(noise[slot], noise[slot - 1] + steps[slot - 1])
     return np.asarray(noise)

@@ -12,14 +12,13 @@ from numpy.typing import ArrayLike
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
-from softdraw._base.types import Filter, Ids, Seed
+from softdraw._base.types import Filter, Ids
 from softdraw._base.validate import as_copy, as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._indexes.index import as_options
 from softdraw._learning.sources import source_for
 from softdraw._loglinear.filterable import FilterableModel, View
-from softdraw._queries.arguments import Arguments, Conditions
 from softdraw._queries.filters import standing_groups
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
@@ -28,7 +27,7 @@ from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._folder import read_shards, write_shards
 from softdraw.distributed._placement import Placement
 from softdraw.distributed._recipes import Recipe, Settings, is_dask_array, recipes_for
-from softdraw.distributed._request import ShardedRequest
+from softdraw.distributed._rows import ShardedRows
 from softdraw.distributed._source import ShardSource
 from softdraw.distributed._view import ShardedView
 
@@ -198,9 +197,8 @@ class ShardedLogLinear(FilterableModel):
             self._catalogue, [], standing_groups(allow, exclude, self._catalogue, columns), ignore_unknown
         )
 
-    def _request(self, theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str) -> ShardedRequest:
-        arguments = Arguments.checked(theta, conditions, seed, purpose, self._catalogue)
-        return ShardedRequest(self._catalogue, arguments)
+    def _current(self) -> ShardedRows:
+        return ShardedRows(self._catalogue)
 
 
 @source_for.register

@@ -13,12 +13,12 @@ from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, row_chunks
 from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.row_set import RowSet
 from softdraw._catalogue.subsets import ViewCache
 from softdraw._files.read import read_row_ids, read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._loading import load
-from softdraw._loglinear.model import LogLinear, snapshot_of
-from softdraw._loglinear.snapshot import Snapshot
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._registry.discovery import dense_backend
 from softdraw._storage.manifest import MANIFEST
 from softdraw.distributed._recipes import Settings
@@ -63,12 +63,12 @@ class OpenShard:
     views: dict[str, ViewCache] = field(default_factory=dict)
 
     @property
-    def snapshot(self) -> Snapshot:
-        return snapshot_of(self.model)
+    def rows(self) -> RowSet:
+        return current_rows(self.model)
 
     @property
     def catalogue(self) -> Catalogue:
-        return self.snapshot.catalogue
+        return self.rows.catalogue
 
     def bias_of(self, rows: Int64) -> Float64:
         return self.catalogue.bias_of(rows) if self.summary.n_possible else np.full(rows.shape, -np.inf)
@@ -142,7 +142,7 @@ def hash_ids(ids: Array) -> Array:
 
 
 def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> OpenShard:
-    catalogue = snapshot_of(model).catalogue
+    catalogue = current_rows(model).catalogue
     table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
     is_text = ids.dtype.kind == "O"
     # Saved models hold this checksum, so the arrays that go into it must keep this form.

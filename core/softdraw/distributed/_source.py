@@ -10,11 +10,12 @@ from softdraw._base.ids import as_ids, require_known
 from softdraw._base.seeds import derive_seed
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._catalogue.row_set import RowSet
 from softdraw._learning.sources import FIRST_RTOL, RowSample, sample_of
-from softdraw._queries.arguments import Arguments
-from softdraw.distributed._calls import LocalShard, ShardInfo, ShardRequest
+from softdraw._queries.queries import Queries, check_queries
+from softdraw.distributed._calls import LocalShard, ShardInfo
 from softdraw.distributed._catalogue import ShardedCatalogue
-from softdraw.distributed._request import ShardedRequest
+from softdraw.distributed._rows import ShardedRows
 from softdraw.distributed._shard import Shard
 
 
@@ -53,8 +54,8 @@ class ShardSource:
         return self._fetch(rows)[1].copy()
 
     def sample(self, theta: Float64) -> RowSample:
-        arguments = Arguments.checked(theta, {}, self._random, "fit", self._catalogue)
-        parts = ShardedRequest(self._catalogue, arguments).ask(_sample, self._rtol)
+        sharded = ShardedRows(self._catalogue)
+        parts = sharded.ask(check_queries(theta, {}, self._random, "fit", sharded), _sample, self._rtol)
         rows = [start + part.rows for start, part in zip(self._starts, parts, strict=False)]
         return RowSample(np.concatenate(rows), np.concatenate([part.counts for part in parts]))
 
@@ -96,6 +97,6 @@ def _contents(shard: Shard, info: ShardInfo, rows: Int64) -> tuple[Float32, Floa
     return local.catalogue.features_of(rows), local.opened.bias_of(rows)
 
 
-def _sample(request: ShardRequest, rtol: float) -> RowSample:
-    random = np.random.default_rng(derive_seed(request.arguments.keys[0], "thinning"))
-    return request.weighted_samples(rtol, lambda one: sample_of(one, rtol**2 / 100, random))[0]
+def _sample(local: LocalShard, rows: RowSet, queries: Queries, rtol: float) -> RowSample:
+    random = np.random.default_rng(derive_seed(queries.keys[0], "thinning"))
+    return sample_of(rows.weighted_samples(queries, rtol)[0], rtol**2 / 100, random)

@@ -34,7 +34,3 @@ __all__ = [
     "log_partition",
     "surrogate_loss",
 ]
-
-# `torch.save` writes a module's class by its path, and the public one will not move.
-IndexedLinear.__module__ = __name__
-RelaxCritic.__module__ = __name__

@@ -57,16 +57,13 @@ class QuantizedBounds(Bounds):
     def workspace(self) -> Workspace:
         return Workspace.of(self._codes, self._setup)
 
-    def fill(self, envelope: Envelope, workspace: Workspace, query: Query, leeway: float) -> Int64 | None:
-        return self.fill_for(Scratch(envelope, workspace), query, Need(leeway))
-
     def prepare(self, queries: Sequence[Query]) -> Sequence[Float64]:
         count, width = len(queries), self._features.shape[1]
         thetas = aligned_zeros(-(-count // 4) * 4 * width, np.float64).reshape(-1, width)
         thetas[:count] = [query.theta for query in queries]
         return list(filling.rotate_together(self._setup, thetas)[:count])
 
-    def fill_for(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
+    def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
         (envelope, workspace), (theta, scale, magnitude), (leeway, demand, threads, rotated) = scratch, query, need
         rotated = _NOT_ROTATED if rotated is None else rotated
         given, n_parts = (self._setup, workspace, envelope, theta, rotated, scale, magnitude, leeway, demand), 1

@@ -7,8 +7,6 @@ import numpy as np
 from softdraw.plugin import Float64
 from softdraw.plugin.provisional import bare, dot, four_dots, kernel, sharing
 from softdraw.plugin.provisional.envelopes import (
-    LIKELY_LOG_Z,
-    TIGHT_TO,
     Envelope,
     lower_coarse_block,
     products_above,
@@ -96,16 +94,16 @@ def _plan(setup: Setup, work: Workspace, envelope: Envelope, demand: float) -> N
     """Choose the blocks' lengths. For that, scan the few that decide Z."""
     forecast = envelope.forecast
     cover_unread(setup, work, envelope)
-    forecast[LIKELY_LOG_Z], forecast[TIGHT_TO] = guess_log_z(setup, work, envelope), np.inf
+    forecast.likely_log_z, forecast.tight_to = guess_log_z(setup, work, envelope), np.inf
     if setup.share < 1:
         want_share(setup, work, envelope)
         return
     if demand < np.inf:
-        want_heaviest(work, forecast[LIKELY_LOG_Z])
+        want_heaviest(work, forecast.likely_log_z)
         scan_wanted(setup, work, envelope, 0, 1)
-        forecast[LIKELY_LOG_Z] = guess_log_z(setup, work, envelope)
-    forecast[TIGHT_TO] = forecast[LIKELY_LOG_Z] - math.log(demand)
-    want_for_level(setup, work, envelope, forecast[TIGHT_TO])
+        forecast.likely_log_z = guess_log_z(setup, work, envelope)
+    forecast.tight_to = forecast.likely_log_z - math.log(demand)
+    want_for_level(setup, work, envelope, forecast.tight_to)
 
 
 @kernel
@@ -170,7 +168,7 @@ def plan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int) -> N
 def relax(setup: Setup, work: Workspace, envelope: Envelope, leeway: float) -> None:
     """Give the bounds leeway. Blocks that the sampler has opened are scanned afresh."""
     work.numbers[LEEWAY] = work.screen.terms[screen.LEEWAY] = leeway
-    envelope.forecast[TIGHT_TO] -= leeway
+    envelope.forecast.tight_to -= leeway
     cover_unread(setup, work, envelope)
     for block in range(len(work.wanted)):
         rung, is_coarse = work.rungs[block], envelope.block_step[block] > 0

@@ -8,9 +8,8 @@ import numpy as np
 
 from softdraw import IndexPlugin, LogLinear
 from softdraw._base.types import Array
-from softdraw._loglinear.audit import ExactLogits, best_logits, requests_for
-from softdraw._loglinear.model import snapshot_of
-from softdraw._loglinear.snapshot import Snapshot
+from softdraw._evaluation.audit import ExactLogits, best_logits, queries_for
+from softdraw._loglinear.model import current_rows, model_of
 from softdraw._registry.discovery import is_dense, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant, Errors, Variant
 from softdraw_benchmarks.harness.meters import cycled, seconds_for
@@ -45,23 +44,26 @@ class Backend(Contestant):
         self._seed = seed
 
     def default(self) -> Variant:
-        return _variant(snapshot_of(self._model), {})
+        return _variant(self._model, {})
 
     def sweep(self, dense_seconds: float) -> list[Variant]:
-        settings = snapshot_of(self._model).catalogue.base.bounds.settings()
-        variants = [_variant(snapshot_of(self._model).with_settings(one), one) for one in settings]
+        rows = current_rows(self._model)
+        variants = [
+            _variant(model_of(rows.catalogue, one, rows.threads), one) for one in rows.catalogue.base.bounds.settings()
+        ]
         return [variants[at] for at in self._screen(variants, dense_seconds)] if len(variants) > 1 else variants
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
         models, few = [variant.subject for variant in variants], reference.queries[:_LOG_Z_QUERIES]
-        requests = requests_for(models, reference.queries, 1.0)
+        row_sets = [current_rows(model) for model in models]
+        checked = queries_for(row_sets[0], reference.queries, 1.0)
         tv, shortfall = np.zeros((2, len(models), len(reference.queries)))
         # Not `audit`, whose recall asks for more rows than a shallow search lists, and so scores the whole catalogue.
         for number in range(len(reference.queries)):
-            truth = ExactLogits(requests[0].solver, requests[0].query(number))
-            for at, request in enumerate(requests):
-                tv[at, number] = truth.law_error(request.solver)[0]
-                shortfall[at, number] = truth.peak - best_logits(request, number, 1)[0]
+            truth = ExactLogits(row_sets[0].bounded, checked[number])
+            for at, rows in enumerate(row_sets):
+                tv[at, number] = truth.law_error(rows.bounded)[0]
+                shortfall[at, number] = truth.peak - best_logits(rows, checked[number], 1)[0]
         found = []
         for at, model in enumerate(models):
             # One at a time: a batch may turn to the dense product, and hide the error that a single query has.
@@ -73,14 +75,15 @@ class Backend(Contestant):
         """Measure every variant roughly, and return the positions of those worth measuring well."""
         fewest, most = _SCREENING_QUERIES
         queries = cycled(self._screening, most)
-        requests = requests_for([variant.subject for variant in variants], queries, 1.0)
+        row_sets = [current_rows(variant.subject) for variant in variants]
+        checked = queries_for(row_sets[0], queries, 1.0)
         variants[0].draw(queries[-1])
         seconds, tv = np.zeros((2, len(variants), most))
         alive, deadline = np.arange(len(variants)), time.perf_counter() + _SCREENING_SECONDS
         for number, theta in enumerate(queries):
-            truth = ExactLogits(requests[0].solver, requests[0].query(number))
+            truth = ExactLogits(row_sets[0].bounded, checked[number])
             for at in alive:
-                tv[at, number] = truth.law_error(requests[at].solver)[0]
+                tv[at, number] = truth.law_error(row_sets[at].bounded)[0]
                 seconds[at, number] = seconds_for(variants[at].draw, theta)
             if number == 1:  # nobody would choose a setting that is approximate and slower than the dense product
                 quickest = seconds[:, :2].min(axis=1)
@@ -106,5 +109,5 @@ def useful_front(seconds: Array, tv: Array, most: int = _MOST_SETTINGS) -> list[
     return front
 
 
-def _variant(model: Snapshot, settings: dict[str, Any]) -> Variant:
-    return Variant(settings, model.guarantee, lambda theta: model.sample(theta).ids, model)
+def _variant(model: LogLinear, settings: dict[str, Any]) -> Variant:
+    return Variant(settings, model.guarantee, model.sample, model)

@@ -20,7 +20,7 @@ class Variant:
     Attributes
     ----------
     draw
-        Draws one row for a query of shape (d,), or one for each of a batch.
+        Draws one row for a query of shape (d,), or one for each of a batch. A backend gives them as `Draws`.
     subject
         Whatever the contestant needs to find this variant's errors.
     search

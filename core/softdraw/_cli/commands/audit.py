@@ -12,7 +12,7 @@ from softdraw._cli.file_options import QueryOptions, query_options
 from softdraw._cli.model_options import ModelSource, model_options
 from softdraw._cli.output import Style, output_options
 from softdraw._cli.query_options import like_queries
-from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._storage.atomic import require_replaceable
 from softdraw._storage.folder import as_folder
 
@@ -75,7 +75,7 @@ def audit(
     facts = {
         "backend": model.backend,
         "guarantee": model.guarantee,
-        "settings": snapshot_of(model).settings or {},
+        "settings": current_rows(model).settings or {},
         "queries": queries.path or "random items",
         "n_queries": len(thetas),
     }
@@ -83,7 +83,7 @@ def audit(
 
 
 def _stand_ins(model: LogLinear) -> Float64:
-    catalogue = snapshot_of(model).catalogue
+    catalogue = current_rows(model).catalogue
     positions = np.random.default_rng(0).integers(len(model), size=_N_STAND_INS * _ITEMS_A_STAND_IN)
     rows = catalogue.features_of(catalogue.rows_at(positions))
     return like_queries(rows.reshape(_N_STAND_INS, _ITEMS_A_STAND_IN, model.width))

@@ -7,14 +7,14 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.index_only import index_only
 from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.threads import blas_threads, thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import row_chunks
 from softdraw._cli.output import write_rows
-from softdraw._loglinear.audit import dense_drawer, seconds_per_call
-from softdraw._loglinear.model import LogLinear, snapshot_of
-from softdraw._race.solver import index_only
+from softdraw._evaluation.audit import dense_drawer, seconds_per_call
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._registry.discovery import indexed_backend
 
 _WIDTH = 128
@@ -52,7 +52,7 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
 
     sides = [
         lambda theta: model.sample(theta, temperature=_TEMPERATURE),
-        dense_drawer(snapshot_of(model).catalogue, _TEMPERATURE, rng),
+        dense_drawer(current_rows(model).catalogue, _TEMPERATURE, rng),
     ]
     with blas_threads(threads):
         ours, dense = seconds_per_call(sides, queries, blas_may_spin=threads > 1)

@@ -1,13 +1,23 @@
 """Turn a round into draws. Row i arrives as a Poisson process of rate exp(a_i); the draws are the first arrivals."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit.decorators import bare, helper
 from softdraw._race.kernels.masses import EXCLUDED, log_add
+from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.streams import exponential, uniform
+
+
+class Drawn(NamedTuple):
+    """Room for one query's draws, in the order of their arrival."""
+
+    rows: Int64
+    logits: Float64
+    log_times: Float64
 
 
 @bare
@@ -36,73 +46,87 @@ def _pick(running: Float64, stream: Array) -> int:
     return low
 
 
-@helper
-def append_arrivals(
-    rows: Int64,
-    logits: Float64,
-    bounds: Float64,
-    n_heavy: int,
-    level: float,
-    stream: Array,
-    mask: Array,
-    distinct: bool,
-    clock: float,
-    taken: int,
-    drawn: Int64,
-    results: Float64,
-) -> int:
-    """Append the arrivals of a window exp(−level) long, which opens at log time `clock`, and return the new `taken`.
+@bare
+def _heap_of_arrivals(window: Round, first: int, origin: float, stream: Array, times: Float64, who: Int64) -> int:
+    """Time one arrival for each of the window's rows from place `first` on, and heap those that fall inside it.
 
-    `drawn` gets their rows, results[0] their logits and results[1] their log times. With `distinct`, a row arrives
-    once and is then masked. A row above its bound arrives at the bound's rate, heavy or not, so that an approximate
-    envelope has one law however the rounds fall.
+    `times` gets their log times plus `origin`, and `who` their places in the window. Returns the size of the heap.
     """
-    peak = -np.inf
-    for at in range(n_heavy):
-        peak = max(peak, min(logits[at], bounds[at]))
-    # Log times are relative to this, where float64 resolves them best.
-    origin = level if level > -np.inf else peak
-    if origin == -np.inf:
-        return taken
-    closing = origin - level
-
-    times, who, size = np.empty(len(rows)), np.empty(len(rows), np.int64), 0
-    for at in range(0 if distinct else n_heavy, len(rows)):
-        if at < n_heavy:
-            time = math.log(exponential(stream)) - (min(logits[at], bounds[at]) - origin)
+    closing = origin - window.level
+    size = 0
+    for at in range(first, len(window.rows)):
+        logit = window.logits[at]
+        bound = window.bounds[at]
+        if at < window.n_heavy:
+            time = math.log(exponential(stream)) - (min(logit, bound) - origin)
         else:
-            time = math.log(uniform(stream)) if uniform(stream) < math.exp(logits[at] - bounds[at]) else np.inf
+            # A proposal is accepted with chance exp(logit − bound), and then lies anywhere in the window.
+            time = math.log(uniform(stream)) if uniform(stream) < math.exp(logit - bound) else np.inf
         if time < closing:
-            times[size], who[size] = time, at
+            times[size] = time
+            who[size] = at
             size += 1
     for at in range(size // 2 - 1, -1, -1):
         _sift(times, who, at, size)
+    return size
+
+
+@helper
+def append_arrivals(
+    window: Round, stream: Array, mask: Array, distinct: bool, clock: float, n_drawn: int, drawn: Drawn
+) -> int:
+    """Append the arrivals of a window exp(−level) long, which opens at log time `clock`. Return the new `n_drawn`.
+
+    With `distinct`, a row arrives once and is then masked. A row above its bound arrives at the bound's rate, heavy or
+    not, so that an approximate envelope gives one distribution however the rounds fall.
+    """
+    peak = -np.inf
+    for at in range(window.n_heavy):
+        peak = max(peak, min(window.logits[at], window.bounds[at]))
+    # Log times are relative to this, where float64 resolves them best.
+    origin = window.level if window.level > -np.inf else peak
+    if origin == -np.inf:
+        return n_drawn
+    closing = origin - window.level
+
+    times = np.empty(len(window.rows))
+    who = np.empty(len(window.rows), np.int64)
+    size = _heap_of_arrivals(window, 0 if distinct else window.n_heavy, origin, stream, times, who)
 
     # With replacement, the heavy rows arrive as one merged process, generated only as far as it is needed.
-    running, total, elapsed, merged = np.empty(n_heavy), 0.0, 0.0, np.inf
+    running_rates = np.empty(window.n_heavy)
+    heavy_rate = 0.0
+    elapsed = 0.0
+    next_heavy_time = np.inf
     if not distinct and peak > -np.inf:
-        for at in range(n_heavy):
-            total += math.exp(min(logits[at], bounds[at]) - peak)
-            running[at] = total
-        elapsed = exponential(stream) / total
-        merged = math.log(elapsed) - (peak - origin)
+        for at in range(window.n_heavy):
+            heavy_rate += math.exp(min(window.logits[at], window.bounds[at]) - peak)
+            running_rates[at] = heavy_rate
+        elapsed = exponential(stream) / heavy_rate
+        next_heavy_time = math.log(elapsed) - (peak - origin)
 
-    while taken < len(drawn):
-        if size and times[0] <= merged:
-            time, at = times[0], who[0]
+    while n_drawn < len(drawn.rows):
+        if size and times[0] <= next_heavy_time:
+            time = times[0]
+            at = who[0]
             size -= 1
-            times[0], who[0] = times[size], who[size]
+            times[0] = times[size]
+            who[0] = who[size]
             _sift(times, who, 0, size)
-        elif merged < closing:
-            time, at = merged, _pick(running, stream)
-            elapsed += exponential(stream) / total
-            merged = math.log(elapsed) - (peak - origin)
+        elif next_heavy_time < closing:
+            time = next_heavy_time
+            at = _pick(running_rates, stream)
+            elapsed += exponential(stream) / heavy_rate
+            next_heavy_time = math.log(elapsed) - (peak - origin)
         else:
             break
+        row = window.rows[at]
         if distinct:
-            if mask[rows[at]] & EXCLUDED:
+            if mask[row] & EXCLUDED:
                 continue
-            mask[rows[at]] |= EXCLUDED
-        drawn[taken], results[0, taken], results[1, taken] = rows[at], logits[at], log_add(clock, time - origin)
-        taken += 1
-    return taken
+            mask[row] |= EXCLUDED
+        drawn.rows[n_drawn] = row
+        drawn.logits[n_drawn] = window.logits[at]
+        drawn.log_times[n_drawn] = log_add(clock, time - origin)
+        n_drawn += 1
+    return n_drawn

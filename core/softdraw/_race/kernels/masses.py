@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Int64
 from softdraw._jit import lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, kernel
+from softdraw._race.kernels.state import Forecast, Progress
 
 TILE = 32
 MAX_BLOCK_TILES = 256
@@ -46,7 +47,8 @@ class Envelope(Bundle):
     block_flat: Float32  # one bound for all of a block's slots, or NaN if they have their own
     block_floor: Float32
     block_step: Float32  # 0 unless the block is coarse
-    forecast: Float64  # the likely log Z, and the level down to which tightening would gain nothing
+    forecast: Forecast
+    progress: Progress
     mask: Array  # uint8, by row
 
 

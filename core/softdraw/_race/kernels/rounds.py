@@ -11,8 +11,8 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit.decorators import bare, helper, kernel
 from softdraw._race.kernels.heavy import Aim, log_sum, put_back, take_heavy
-from softdraw._race.kernels.ledger import LEVEL, REACH, note_round
 from softdraw._race.kernels.masses import Envelope, log_add, total_mass
+from softdraw._race.kernels.progress import Round, note_round
 from softdraw._race.kernels.proposals import Proposals, block_rates, propose, thin
 from softdraw._race.kernels.scoring import RowTable, score_into
 from softdraw._race.kernels.screen import Screen
@@ -75,15 +75,11 @@ def sample_round(
     aim: Aim,
     stratum: int,
     mass: float,
-) -> tuple[Int64, Float64, Float64, int, float, float, int, float]:
+) -> Round:
     """Score the heavy rows, sample the light ones, and lower the heavy rows' bounds to their logits.
 
     Each stratum of the light rows' mass has `stratum` independent samples; with 0, none is taken. With `aim.lift`,
     they are only screened, and those to score are a second, smaller sample of them, weighted by the screen's bounds.
-
-    Returns rows (−1 for a sample that found none), their logits and their bounds, with the heavy ones first; the number
-    of heavy ones; the level, −inf if no light row is left; an estimate of log Z; the number of rows looked at; and the
-    variance that the first of two samples adds to the second's size.
     """
     heavy = take_heavy(envelope, screen, table, theta, scale, aim, mass)
     level, n_heavy = heavy.light_level if stratum or heavy.light_level == -np.inf else heavy.level, len(heavy.rows)
@@ -106,7 +102,7 @@ def sample_round(
         log_weights[at - n_heavy] = logits[at] - bounds[at] + level + aim.lift
     put_back(envelope, heavy)
     log_z = log_add(heavy.log_z, log_sum(log_weights))
-    return rows, logits, bounds, n_heavy, level + aim.lift, log_z, heavy.n_listed + len(found.rows), variance
+    return Round(rows, logits, bounds, n_heavy, level + aim.lift, log_z, heavy.n_listed + len(found.rows), variance)
 
 
 @kernel
@@ -117,12 +113,11 @@ def play_round(
     theta: Float64,
     scale: float,
     stream: Array,
-    ledger: Float64,
     budget: float,
-    log_demand: float,
     stratum: int,
-) -> tuple[tuple[Int64, Float64, Float64, int, float, float], bool]:
-    """Play one `sample_round` at the ledger's LEVEL. Return its first six results, and what `note_round` says."""
-    aim = Aim(ledger[LEVEL], budget, ledger[REACH], log_demand, 0.0)
+) -> tuple[Round, bool]:
+    """Play one `sample_round` at `progress.level`. Return it, and whether its bounds held."""
+    progress = envelope.progress
+    aim = Aim(progress.level, budget, progress.reach, np.inf, 0.0)
     played = sample_round(envelope, screen, table, theta, scale, stream, aim, stratum, total_mass(envelope))
-    return played[:6], note_round(ledger, played[4], budget, played[6], played[0], played[1], played[2])
+    return played, note_round(progress, played, played.level, budget)

@@ -1,11 +1,11 @@
 """For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
 
+from softdraw._base.index_only import index_only
 from softdraw._indexes.bounds_search import BoundsSearch
 from softdraw._race.bounds import NO_ROWS, Bounds, DenseBounds, Layout, Need, Query, Scratch, bias_above
 from softdraw._race.inspection import bounds_by_depth
 from softdraw._race.kernels import screen
 from softdraw._race.kernels.byte_rows import ByteRows, padded_width, products_above
-from softdraw._race.kernels.ledger import LIKELY_LOG_Z, TIGHT_TO
 from softdraw._race.kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
 from softdraw._race.kernels.scoring import RowTable, score_all
 from softdraw._race.kernels.weighing import (
@@ -16,16 +16,13 @@ from softdraw._race.kernels.weighing import (
     weigh_coarse_block,
     write_coarse_tile,
 )
-from softdraw._race.scheduler import screen_cost
-from softdraw._race.solver import index_only
+from softdraw._race.rounds import screen_cost
 
 __all__ = [
     "COARSE_STEPS",
-    "LIKELY_LOG_Z",
     "MAX_BLOCK_TILES",
     "NO_ROWS",
     "ROUNDING",
-    "TIGHT_TO",
     "TILE",
     "Bounds",
     "BoundsSearch",

@@ -11,7 +11,7 @@ from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import as_array, read_only
 from softdraw._jit import lanes
 from softdraw._jit.decorators import kernel
-from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._race.kernels.scoring import RowTable
 
 _MAX_SLACK_NATS = 0.25
@@ -38,7 +38,7 @@ class Drift(NamedTuple):
     @classmethod
     def since(cls, model: LogLinear, weight: Tensor, bias: Float64 | None, queries: Float64, rtol: float) -> "Drift":
         """Compare every row with its copy, and bound the changes by Cauchy-Schwarz."""
-        then = snapshot_of(model).catalogue
+        then = current_rows(model).catalogue
         features = read_only(np.ascontiguousarray(as_array(weight, "the layer's weight"), np.float32))
         if then.features.shape != features.shape:
             shapes = f"{then.features.shape} to {features.shape}"

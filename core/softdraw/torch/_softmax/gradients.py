@@ -12,9 +12,10 @@ from torch.nn import functional
 from softdraw._base.errors import InputError
 from softdraw._base.types import Float64, Int64
 from softdraw._base.validate import as_bias
-from softdraw._loglinear.model import LogLinear, snapshot_of
-from softdraw._queries.masses import MassSpec
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw._queries.probabilities import ItemProbabilities
+from softdraw._queries.queries import check_queries
+from softdraw._race.estimate import Statistics
 from softdraw._registry.discovery import is_dense
 from softdraw.torch._softmax.layer import IndexedLinear, backend_of, drift_of
 from softdraw.torch._softmax.parameters import Parameters
@@ -41,16 +42,18 @@ def over_fixed_rows(
 ) -> Tensor:
     random = np.random.default_rng(stream_seed(seed, thetas))
     wanted = queries.requires_grad and torch.is_grad_enabled()
-    values, slopes = np.empty(len(thetas)), np.zeros(thetas.shape)
-    snapshot = snapshot_of(model)
-    ids = None if targets is None else snapshot.catalogue.ids_of(targets)[:, None]
-    masses = snapshot.request(thetas, {}, random, "torch").masses(MassSpec(rtol, ids, with_mean=wanted))
-    for at, mass in enumerate(masses):
-        if ids is None:
-            values[at], slopes[at] = np.ravel(mass.log_z)[0] + mass.shift, mass.mean if wanted else 0.0
-        else:
-            target = ItemProbabilities(mass, ids[at], replace=True)
-            values[at], slopes[at] = -target.log_prob()[0][0], -target.log_prob_grad()[0] if wanted else 0.0
+    rows = current_rows(model)
+    checked = check_queries(thetas, {}, random, "torch", rows)
+    ids = None if targets is None else rows.ids_of(targets)[:, None]
+    masses = rows.estimate(checked, rtol, Statistics(mean=wanted), ids)
+    slopes = np.zeros(thetas.shape) if masses.mean is None else masses.mean
+    if ids is None or masses.named is None:
+        values = masses.log_z + masses.shift
+    else:
+        probabilities = ItemProbabilities(masses.named, masses, checked.scales, ids, replace=True)
+        values = -probabilities.log_prob().values[:, 0]
+        if wanted:
+            slopes = -probabilities.log_prob_grad().values
     gradients = torch.from_numpy(slopes)
     return _attached(values, lambda outer, _: ((outer[:, None] * gradients).to(queries.dtype),), queries)
 

@@ -12,7 +12,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Ids, Int64
 from softdraw._base.validate import as_count, as_non_negative, as_queries
-from softdraw._loglinear.model import LogLinear, snapshot_of
+from softdraw._loglinear.model import LogLinear, current_rows
 from softdraw.torch._softmax.candidates import over_candidates
 from softdraw.torch._softmax.class_weights import checked_weights, weighted_losses
 from softdraw.torch._softmax.gradients import in_full, over_fixed_rows, over_layer, working_dtype
@@ -227,7 +227,7 @@ def _check_shape(found: tuple[int, ...], due: torch.Size) -> None:
 
 def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
     if isinstance(layer, LogLinear):
-        return snapshot_of(layer).catalogue.rows_of(ids, "target")
+        return current_rows(layer).catalogue.rows_of(ids, "target")
     unknown = ids if ids.dtype.kind == "O" else ids[(ids < 0) | (ids >= layer.out_features)]
     if unknown.size:
         raise InputError(f"target holds {unknown.item(0)!r}, but the classes are 0 to {layer.out_features - 1}")

@@ -16,17 +16,14 @@ from torch.nn import functional
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit.decorators import kernel
-from softdraw._loglinear.model import snapshot_of
-from softdraw._queries.arguments import Conditions
-from softdraw._race.estimates import WeightedSample
+from softdraw._loglinear.model import current_rows
+from softdraw._queries.queries import Conditions, check_queries
 from softdraw._race.kernels.scoring import score
 from softdraw.torch._softmax.drift import Drift
 from softdraw.torch._softmax.parameters import Parameters
 
 _QUERIES_AT_ONCE = 256
 _LOGITS_AT_ONCE = 1 << 24
-# A sample that lists every row is thinned only if it has more rows than this.
-_MAX_UNTHINNED = 2048
 
 
 class SparseSoftmax(NamedTuple):
@@ -94,14 +91,16 @@ def _index_terms(
     drift: Drift, thetas: Float64, targets: Int64 | None, rtol: float, random: np.random.Generator
 ) -> Iterator[_Terms]:
     """Yield each query's sample of the rows that have not moved, at their current logits."""
-    snapshot = snapshot_of(drift.model)
+    indexed = current_rows(drift.model)
     conditions: Conditions = {"exclude": drift.moved} if len(drift.moved) else {}
     # At worst the sampled rows have all risen by the slack, and those that hold the mass have all fallen by it.
     rtol *= math.exp(-2 * drift.slack)
     for first in range(0, len(thetas), _QUERIES_AT_ONCE):
-        request = snapshot.request(thetas[first : first + _QUERIES_AT_ONCE], conditions, random, "torch")
-        for at, sample in enumerate(request.weighted_samples(rtol, lambda sample: sample), first):
-            rows, log_counts = _thinned(sample, rtol, random)
+        queries = check_queries(thetas[first : first + _QUERIES_AT_ONCE], conditions, random, "torch", indexed)
+        for at, sample in enumerate(indexed.weighted_samples(queries, rtol), first):
+            # Most proposals weigh next to nothing, and thinning saves reading their current rows. A list of every row
+            # has no variance of its own, so it can afford more.
+            rows, log_counts = sample.thinned(rtol**2 / (2 if sample.is_long_list else 16), random)
             terms = _Terms(rows, score(drift.now, rows, thetas[at], 1.0) + log_counts)
             yield terms if targets is None else terms.without(targets[at])
 
@@ -164,26 +163,6 @@ def _systematic_sample(weights: Array, unit: float, start: float, places: Int64,
         kept[count] = weight
         count += 1
     return count
-
-
-def _thinned(sample: WeightedSample, rtol: float, random: np.random.Generator) -> tuple[Int64, Float64]:
-    """Return rows of the index's sample, and the log of how many rows each stands for.
-
-    Most proposals weigh next to nothing. Thinning them saves reading their current rows, and adds at most rtol² / 16
-    to the relative variance. A sample that lists every row has no variance of its own, so can afford more.
-    """
-    weights, n_exact = sample.weights, sample.n_exact
-    lists_every_row = sample.unit == 0
-    thins_exact_rows = lists_every_row and n_exact > _MAX_UNTHINNED
-    least = rtol**2 / (2 if thins_exact_rows else 16) * weights.sum(dtype=np.float64)
-    chances = np.minimum(weights / max(least, np.float64(1e-300)), 1.0)
-    if not thins_exact_rows:
-        chances[:n_exact] = sample.logits[:n_exact] > -np.inf
-    kept = np.flatnonzero(random.random(len(chances)) < chances)
-    logits, log_counts = sample.logits[kept].astype(np.float64), -np.log(chances[kept])
-    light = slice(np.searchsorted(kept, n_exact), None)
-    log_counts[light] += np.log(weights[kept[light]]) + sample.log_scale - logits[light]
-    return kept if sample.rows is None else sample.rows[kept], log_counts
 
 
 def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.random.Generator) -> SparseSoftmax:

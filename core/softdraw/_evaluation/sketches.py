@@ -12,12 +12,12 @@ import numpy as np
 from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._catalogue.local_request import LocalRequest
+from softdraw._catalogue.row_set import RowSet
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.scoring import score
 from softdraw._race.kernels.shortfall import uncovered
-from softdraw._race.solver import Solver
 
 _QUERIES_A_PASS, _ROWS_AT_ONCE = 256, 4096
 # Up to this size of logit, float32 products give the rows' chances to within about 1%.
@@ -35,31 +35,32 @@ class _Sketch(NamedTuple):
 
 
 class Sketches:
-    """The sketches of a request's queries, with τ = `resolution`. For one thread at a time."""
+    """The sketches of some queries, with τ = `resolution`. For one thread at a time."""
 
-    def __init__(self, request: LocalRequest, resolution: float) -> None:
-        solver, layout = request.solver, request.solver.bounds.layout
+    def __init__(self, row_set: RowSet, queries: list[Query], resolution: float) -> None:
+        bounded = row_set.bounded
+        threads = row_set.threads
+        layout = bounded.bounds.layout
         n_slots, slot_of = int(layout.block_tiles[-1]) * TILE, np.arange(layout.n_rows, dtype=np.int32)
         used = np.flatnonzero(layout.slot_rows >= 0)
         slot_of[layout.slot_rows[used]] = used
-        queries = [request.query(at) for at in range(len(request.scales))]
         self._sketches: list[_Sketch] = []
         for start in range(0, len(queries), _QUERIES_A_PASS):
             some = queries[start : start + _QUERIES_A_PASS]
-            with blas_threads(request.execution.threads):
-                chosen, log_floors = _chosen_rows(solver, some, resolution)
+            with blas_threads(threads):
+                chosen, log_floors = _chosen_rows(bounded, some, resolution)
             for query, rows, log_floor in zip(some, chosen, log_floors.tolist(), strict=True):
-                logits, indexed = score(solver.table, rows, query.theta, query.scale), rows < layout.n_rows
+                logits, indexed = score(bounded.table, rows, query.theta, query.scale), rows < layout.n_rows
                 log_total = float(np.logaddexp.reduce(np.maximum(logits, log_floor), initial=-np.inf))
                 self._sketches.append(_Sketch(query, slot_of[rows[indexed]], logits[indexed], log_floor, log_total))
         self._by_slot, self._tile_peaks = np.full(n_slots, -np.inf), np.full(n_slots // TILE, -np.inf)
         self._found = np.empty((2, max(len(sketch.slots) for sketch in self._sketches)))
 
-    def total_variation(self, position: int, solver: Solver) -> float:
-        """Return one query's error under the solver's envelope, which must be over the same index."""
+    def total_variation(self, position: int, bounded: BoundedRows) -> float:
+        """Return one query's error under the envelope of `bounded`, which must be over the same index."""
         query, slots, logits, log_floor, log_total = self._sketches[position]
         self._by_slot[slots], self._tile_peaks[slots // TILE] = logits, logits.max(initial=-np.inf)
-        with solver.envelope(query) as envelope:
+        with bounded.envelope(query) as envelope:
             count = 0 if envelope is None else uncovered(envelope, self._by_slot, self._tile_peaks, self._found)
         self._by_slot[slots] = self._tile_peaks[slots // TILE] = -np.inf
         above, bounds = self._found[:, :count]
@@ -70,14 +71,14 @@ class Sketches:
         return min(float(np.maximum(due - got / kept, 0).sum()), 1.0)
 
 
-def _chosen_rows(solver: Solver, queries: list[Query], resolution: float) -> tuple[list[Int64], Float64]:
+def _chosen_rows(bounded: BoundedRows, queries: list[Query], resolution: float) -> tuple[list[Int64], Float64]:
     """Return the rows of each query's sketch, and its log(τ Z). The queries share one temperature."""
-    table, scale, rng = solver.table, queries[0].scale, np.random.default_rng(0)
-    small = all(query.magnitude < _LARGEST_FLOAT32_LOGIT and solver.fits_float32(query) for query in queries)
+    table, scale, rng = bounded.table, queries[0].scale, np.random.default_rng(0)
+    small = all(query.magnitude < _LARGEST_FLOAT32_LOGIT and bounded.fits_float32(query) for query in queries)
     dtype = np.float32 if small else np.float64
     thetas: Array = np.array([query.theta * scale for query in queries], dtype)
     offsets = (table.bias_of(np.arange(table.n_rows)) - table.shift) * scale
-    offsets[solver.hidden] = -np.inf
+    offsets[bounded.hidden] = -np.inf
     if (top := float(offsets.max())) == -math.inf:
         return [np.arange(0)] * len(queries), np.zeros(len(queries))
     offsets = np.where(offsets - top > np.finfo(dtype).min / 2, offsets - top, -np.inf).astype(dtype)

@@ -1,15 +1,12 @@
-"""What the solver needs from any computation on one query."""
+"""Which rows one query may return."""
 
-import math
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._base.types import Array, Float64, Int64
-from softdraw._race.bounds import NO_ROWS, Query
+from softdraw._base.types import Array, Int64
+from softdraw._race.bounds import NO_ROWS
 from softdraw._race.kernels.masks import places_among
-from softdraw._race.scheduler import RoundScheduler
 
 
 class RowFilter(NamedTuple):
@@ -47,6 +44,9 @@ class RowFilter(NamedTuple):
         return admitted
 
 
+NO_FILTER = RowFilter()
+
+
 def places_of(rows: Int64, ascending: Int64) -> Int64:
     """Return the place of each of `rows`, of any shape, in `ascending`; −1 for one that is not there."""
     if rows.ndim != 1:
@@ -56,46 +56,3 @@ def places_of(rows: Int64, ascending: Int64) -> Int64:
 
 def is_among(rows: Int64, ascending: Int64) -> Array:
     return np.asarray(places_of(rows, ascending) >= 0)
-
-
-class Job(ABC):
-    """One query's work. It may start on the index and end on the dense product, and keeps its progress between."""
-
-    leeway = 0.0
-    """How far the bounds may fall short: see `Bounds.fill`."""
-    demand = math.inf
-    """How low its rounds will go: see `Need`."""
-    dense_passes = 1
-    """How many times the dense fallback reads the features."""
-    rounding_allowed: float | None = None
-    """If set, the dense fallback passes float32 products to `finish`, provided that their error is under this."""
-    needs_every_row = False
-    cost = 0.0
-    """What its last attempt cost after the envelope was filled, in bytes."""
-    successor: "Job | None" = None
-    """Set on finishing: a job on the same query, which the solver then runs on the same bounds or products."""
-
-    def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
-        self.query, self.row_filter = query, row_filter
-        self.stream = np.array([key], np.uint64)
-
-    def barred(self) -> Int64:
-        """Return the rows that are excluded or, for a slate, already drawn."""
-        return self.row_filter.excluded
-
-    @abstractmethod
-    def play_rounds(self, scheduler: RoundScheduler) -> bool:
-        """Play rounds, and say whether that finished the job."""
-
-    @abstractmethod
-    def finish(self, rows: Int64 | None, logits: Float64 | Array, rounding: float) -> None:
-        """Finish, given every logit that matters (−inf where barred), and their error. `rows` None means all rows."""
-
-
-def finish_exactly(job: Job | None, rows: Int64 | None, logits: Float64) -> None:
-    """Finish a job and its successor from float64 logits, which this overwrites. `rows` are in order."""
-    while job is not None:
-        if len(barred := job.barred()):
-            logits[barred if rows is None else rows.searchsorted(barred[is_among(barred, rows)])] = -np.inf
-        job.finish(rows, logits, 0.0)
-        job = job.successor

@@ -15,13 +15,12 @@ from softdraw._base.lazy import cached
 from softdraw._base.progress import progress
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
-from softdraw._catalogue.local_request import LocalRequest
-from softdraw._loglinear.audit import requests_for, seconds_per_call
-from softdraw._loglinear.sketches import Sketches
-from softdraw._loglinear.snapshot import Snapshot
-from softdraw._loglinear.tuning_limits import Limits
-from softdraw._race.bounds import Bounds
-from softdraw._race.solver import Solver
+from softdraw._catalogue.row_set import RowSet
+from softdraw._evaluation.audit import queries_for, seconds_per_call
+from softdraw._evaluation.sketches import Sketches
+from softdraw._evaluation.tuning_limits import Limits
+from softdraw._race.bounded_rows import BoundedRows
+from softdraw._race.bounds import Bounds, Query
 
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.
@@ -32,14 +31,24 @@ _PATIENCE, _MUCH_SLOWER = 2, 1.25
 # An error at the limit is measured to a tenth of itself on each query, unless that takes over 100,000 rows for each.
 _RESOLUTION_SHARE, _FINEST_RESOLUTION = 0.01, 1e-5
 
+Settings = dict[str, Any] | None
+"""One of `Bounds.settings`, or None for the untuned bounds."""
 
-def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temperature: float) -> dict[str, Any] | None:
-    base = snapshot.catalogue.base
-    thetas = as_queries(queries, snapshot.catalogue.width, "queries")[0]
+
+def best_settings(
+    rows: RowSet,
+    sampler_for: Callable[[Settings], Callable[..., object]],
+    queries: ArrayLike,
+    limits: Limits,
+    temperature: float,
+) -> Settings:
+    """Return the fastest settings that keep to the limits. `sampler_for` gives the `sample` method to time."""
+    base = rows.catalogue.base
+    thetas = as_queries(queries, rows.catalogue.width, "queries")[0]
     if len(thetas) < _MIN_QUERIES:
         raise InputError(f"queries has {len(thetas)} rows, but tuning needs at least {_MIN_QUERIES}")
-    candidates = [snapshot.with_settings(one) for one in (None, *base.bounds.settings())]
-    bounds = [base.bounds.with_settings(one.settings) if one.settings else base.bounds for one in candidates]
+    candidates = [None, *base.bounds.settings()]
+    bounds = [base.bounds.with_settings(one) if one else base.bounds for one in candidates]
     if len(thetas) < limits.queries_needed and any(one.guarantee == "approximate" for one in bounds):
         shortage = (
             f"{len(thetas)} queries are too few to be sure of {limits} on others: give at least "
@@ -49,8 +58,9 @@ def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temper
             raise InputError(shortage)
         warnings.warn(f"kept the {base.bounds.guarantee} settings, since {shortage}", stacklevel=3)
         return None
-    judge = _Judge(requests_for(candidates[:1], thetas, temperature)[0], limits)
-    draws = [functools.partial(candidate.sample, temperature=temperature) for candidate in candidates]
+    untuned = RowSet(rows.catalogue, None, rows.threads)
+    judge = _Judge(untuned, queries_for(untuned, thetas, temperature), limits)
+    draws = [functools.partial(sampler_for(candidate), temperature=temperature) for candidate in candidates]
     errors, seconds, n_slower = dict[int, float](), dict[int, float](), 0
     for group in progress(_by_cost(bounds), "trying settings"):
         if n_slower >= _PATIENCE and 0 not in group:  # the untuned model is always a candidate
@@ -66,7 +76,7 @@ def best_settings(snapshot: Snapshot, queries: ArrayLike, limits: Limits, temper
             'allow more, give more queries, or use backend="auto"'
         )
     finalists = sorted(sorted(seconds, key=seconds.__getitem__)[:_FINALISTS], key=lambda at: (errors[at], at))
-    return candidates[finalists[_fastest([draws[at] for at in finalists], thetas)]].settings
+    return candidates[finalists[_fastest([draws[at] for at in finalists], thetas)]]
 
 
 def _by_cost(bounds: Sequence[Bounds]) -> list[list[int]]:
@@ -77,26 +87,28 @@ def _by_cost(bounds: Sequence[Bounds]) -> list[list[int]]:
 
 
 class _Judge:
-    """Measures settings on a request's queries, the hardest so far first, so that most fail after a few."""
+    """Measures settings on some queries, the hardest so far first, so that most fail after a few."""
 
-    def __init__(self, request: LocalRequest, limits: Limits) -> None:
-        self._request, self._limits = request, limits
-        self._hardness = np.zeros(len(request.scales))
+    def __init__(self, rows: RowSet, queries: list[Query], limits: Limits) -> None:
+        self._rows = rows
+        self._queries = queries
+        self._limits = limits
+        self._hardness = np.zeros(len(queries))
 
     @cached
     def _sketches(self) -> Sketches:
         lowest = min(self._limits.mean_tv, 0.1 if self._limits.quantile_tv is None else self._limits.quantile_tv, 0.1)
-        return Sketches(self._request, max(_RESOLUTION_SHARE * lowest, _FINEST_RESOLUTION))
+        return Sketches(self._rows, self._queries, max(_RESOLUTION_SHARE * lowest, _FINEST_RESOLUTION))
 
     def mean_error(self, bounds: Bounds) -> float | None:
         """Return the mean total variation, or None if the bounds do not keep to the limits."""
         if bounds.guarantee != "approximate":
             return 0.0
-        base = self._request.scope.catalogue.base
-        # Not the catalogue's own solver, which would keep an envelope for every setting that was tried.
-        errors, solver = np.zeros(len(self._hardness)), Solver(base.table, bounds, base.max_norm)
+        base = self._rows.catalogue.base
+        # Not the catalogue's own `BoundedRows`, which would keep an envelope for every setting that was tried.
+        errors, bounded = np.zeros(len(self._hardness)), BoundedRows(base.table, bounds, base.max_norm)
         for position in np.argsort(-self._hardness, kind="stable"):
-            errors[position] = self._hardness[position] = self._sketches.total_variation(position, solver)
+            errors[position] = self._hardness[position] = self._sketches.total_variation(position, bounded)
             if self._limits.are_broken(errors):
                 return None
         return float(errors.mean()) if self._limits.are_kept(errors) else None

@@ -10,21 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
+from softdraw._base.index_only import is_index_only
 from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads, wait_until_idle
 from softdraw._base.types import Float64
 from softdraw._base.validate import as_queries
 from softdraw._catalogue.catalogue import Catalogue
-from softdraw._catalogue.local_request import LocalRequest
-from softdraw._loglinear.snapshot import Snapshot
+from softdraw._catalogue.row_set import RowSet
+from softdraw._queries.queries import check_queries
+from softdraw._race import routes
+from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds, Query
-from softdraw._race.draws import TopJob
 from softdraw._race.inspection import lowest_bounds
-from softdraw._race.job import RowFilter
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.scoring import score_all
 from softdraw._race.kernels.shortfall import uncovered
-from softdraw._race.solver import Solver
+from softdraw._race.row_filter import NO_FILTER
+from softdraw._race.top import Top
 
 _RECALL_AT = 100
 _TIMED_QUERIES = 24
@@ -75,11 +77,11 @@ class Errors(NamedTuple):
 class ExactLogits:
     """One query's exact logits, against which any bounds over the same index can be measured."""
 
-    def __init__(self, solver: Solver, query: Query) -> None:
-        table, layout = solver.table, solver.bounds.layout
+    def __init__(self, bounded: BoundedRows, query: Query) -> None:
+        table, layout = bounded.table, bounded.bounds.layout
         self._query = query
         self.logits = score_all(table, query.theta, query.scale)
-        self.logits[solver.hidden] = -np.inf
+        self.logits[bounded.hidden] = -np.inf
         self.peak = float(self.logits.max())
         self._log_z = self.peak + math.log(np.exp(self.logits - self.peak).sum()) if self.peak > -math.inf else 0.0
         indexed = self.logits[: layout.n_rows]
@@ -89,17 +91,17 @@ class ExactLogits:
         self._tile_peaks = self._by_slot.reshape(-1, TILE).max(axis=1)
         self._found = np.empty((2, n_slots))
 
-    def law_error(self, solver: Solver) -> tuple[float, float]:
-        """Return the total variation of draws under the solver's envelope before tightening, and its excess."""
-        with solver.envelope(self._query) as envelope:
+    def law_error(self, bounded: BoundedRows) -> tuple[float, float]:
+        """Return the total variation of draws under the envelope of `bounded` before tightening, and its excess."""
+        with bounded.envelope(self._query) as envelope:
             count = 0 if envelope is None else uncovered(envelope, self._by_slot, self._tile_peaks, self._found)
         return self._error(*self._found[:, :count])
 
-    def worst_error(self, solver: Solver, untuned: Bounds) -> tuple[float, float]:
+    def worst_error(self, bounded: BoundedRows, untuned: Bounds) -> tuple[float, float]:
         """Return `law_error` for the lowest bound that each row could get, at any depth of tightening."""
-        if not solver.fits_float32(self._query) or (bounds := lowest_bounds(solver.bounds, self._query)) is None:
+        if not bounded.fits_float32(self._query) or (bounds := lowest_bounds(bounded.bounds, self._query)) is None:
             return 0.0, 0.0
-        if untuned is not solver.bounds and type(untuned).tighten is not Bounds.tighten:
+        if untuned is not bounded.bounds and type(untuned).tighten is not Bounds.tighten:
             others = lowest_bounds(untuned, self._query)
             bounds = bounds if others is None else np.minimum(bounds, others)
         logits = self.logits[: len(bounds)]
@@ -113,36 +115,37 @@ class ExactLogits:
         return min(tv, 1.0), float((logits - bounds).max(initial=0.0))
 
 
-def requests_for(snapshots: Sequence[Snapshot], queries: ArrayLike, temperature: float) -> list[LocalRequest]:
-    """Return a request for each of some snapshots of one catalogue."""
-    checked = as_queries(queries, snapshots[0].catalogue.width, "queries")[0]
-    if len(checked) == 0:
+def queries_for(rows: RowSet, queries: ArrayLike, temperature: float) -> list[Query]:
+    """Check the queries of an audit. They serve any settings over the same catalogue."""
+    thetas = as_queries(queries, rows.catalogue.width, "queries")[0]
+    if len(thetas) == 0:
         raise InputError("queries is empty")
-    requests = [snapshot.request(checked, {"temperature": temperature}, 0, "audit") for snapshot in snapshots]
-    requests[0].require_warm()
-    return requests
+    checked = check_queries(thetas, {"temperature": temperature}, None, "audit", rows)
+    checked.require_positive_temperature()
+    return [rows.bounded.query(theta, scale) for theta, scale in zip(thetas, checked.scales.tolist(), strict=True)]
 
 
-def best_logits(request: LocalRequest, position: int, k: int) -> Float64:
+def best_logits(rows: RowSet, query: Query, k: int) -> Float64:
     """Return the logits that `top` finds for one query, asked alone: a batch might turn to the dense product."""
-    job = TopJob(request.query(position), RowFilter(), k)
-    request.solve([job])
-    return job.logits[:k]
+    task = Top(query, NO_FILTER, k)
+    routes.run([task], rows.bounded, routes.Execution(rows.threads, index_only=is_index_only()))
+    return task.logits[:k]
 
 
-def measure_errors(snapshot: Snapshot, queries: ArrayLike, temperature: float = 1.0) -> Errors:
-    """Measure a model, with one dense pass for each query."""
-    (request,) = requests_for([snapshot], queries, temperature)
-    k, errors = min(_RECALL_AT, request.n_items), Errors(*np.zeros((4, len(request.scales))))
-    for at in progress(range(len(request.scales)), "auditing"):
-        truth = ExactLogits(request.solver, request.query(at))
+def measure_errors(rows: RowSet, queries: ArrayLike, temperature: float = 1.0) -> Errors:
+    """Measure a model's rows, with one dense pass for each query."""
+    checked = queries_for(rows, queries, temperature)
+    k = min(_RECALL_AT, rows.n_rows)
+    errors = Errors(*np.zeros((4, len(checked))))
+    for at in progress(range(len(checked)), "auditing"):
+        truth = ExactLogits(rows.bounded, checked[at])
         if truth.peak == -math.inf:  # every possible row is pinned, and so is scored exactly
             errors.recall[at] = 1.0
             continue
         best = np.partition(truth.logits, -k)[-k:]
         best = best[best > -np.inf]
-        errors.tv[at], errors.envelope_excess[at] = truth.worst_error(request.solver, snapshot.catalogue.base.bounds)
-        found = best_logits(request, at, len(best))
+        errors.tv[at], errors.envelope_excess[at] = truth.worst_error(rows.bounded, rows.catalogue.base.bounds)
+        found = best_logits(rows, checked[at], len(best))
         errors.additive_error[at] = truth.peak - found[0]
         errors.recall[at] = np.count_nonzero(found >= best.min()) / len(best)
     return errors
@@ -166,19 +169,20 @@ def seconds_per_call(
     return list(np.median(seconds, axis=0).tolist())
 
 
-def audit(snapshot: Snapshot, queries: ArrayLike, temperature: float) -> AuditReport:
-    errors = measure_errors(snapshot, queries, temperature)
-    thetas = as_queries(queries, snapshot.catalogue.width, "queries")[0]
-    with blas_threads(snapshot.execution.threads):
+def audit(rows: RowSet, sample: Callable[..., object], queries: ArrayLike, temperature: float) -> AuditReport:
+    """Measure a model's rows, and time its `sample` method."""
+    errors = measure_errors(rows, queries, temperature)
+    thetas = as_queries(queries, rows.catalogue.width, "queries")[0]
+    with blas_threads(rows.threads):
         ours, dense = seconds_per_call(
             [
-                lambda theta: snapshot.sample(theta, temperature=temperature),
-                dense_drawer(snapshot.catalogue, temperature, np.random.default_rng()),
+                lambda theta: sample(theta, temperature=temperature),
+                dense_drawer(rows.catalogue, temperature, np.random.default_rng()),
             ],
             thetas,
-            blas_may_spin=snapshot.execution.threads > 1,
+            blas_may_spin=rows.threads > 1,
         )
-    build_seconds = snapshot.catalogue.base.build_seconds
+    build_seconds = rows.catalogue.base.build_seconds
     return AuditReport(
         mean_tv=float(errors.tv.mean()),
         max_tv=float(errors.tv.max()),

@@ -1,0 +1,164 @@
+"""A call's queries as a race needs them: with filters and boosts in row numbers, and with their final keys."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from softdraw._base.ids import require_kind, require_known
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._queries.filters import NO_SELECTION, Selection
+from softdraw._queries.queries import Queries
+from softdraw._queries.request_keys import digest, request_keys, set_digest
+from softdraw._race.bounded_rows import BoundedRows
+from softdraw._race.bounds import NO_ROWS, Query
+from softdraw._race.kernels.scoring import score_parts
+from softdraw._race.routes import Execution
+from softdraw._race.row_filter import RowFilter, is_among
+
+# A list of allowed rows that is longer than this share of all rows is cheaper to mark than to sort.
+_MOST_SORTED_SHARE = 1 / 64
+_UNFILTERED: list[Array | None] = [None]
+
+
+class RowBoost(NamedTuple):
+    rows: Int64  # in order
+    amounts: Float64
+
+
+_UNBOOSTED = [RowBoost(NO_ROWS, np.empty(0))]
+
+
+class Numbering(Protocol):
+    """The part of `RowSet` that turns a catalogue's rows into its own."""
+
+    catalogue: Catalogue
+    standing: RowFilter
+    threads: int
+
+    @property
+    def bounded(self) -> BoundedRows: ...
+    @property
+    def digest(self) -> bytes: ...
+    def own_rows(self, rows: Int64) -> Int64: ...
+    def own_mask(self, marks: Array) -> Array: ...
+
+
+class RowQueries:
+    """Ids are looked up at once, so that a bad one is an error before any work. Masks wait until their query's turn.
+
+    The methods take a query's position in the batch.
+
+    Attributes
+    ----------
+    given
+        The queries as they were checked.
+    keys
+        Their random keys. In a seeded call each now depends on all that shapes its query's distribution.
+    """
+
+    def __init__(self, rows: Numbering, given: Queries) -> None:
+        self.given = given
+        self.bounded = rows.bounded
+        self.execution = Execution(rows.threads, given.is_independent, given.index_only)
+        self._rows = rows
+        # Each of these three has an entry for every query, or one that all share.
+        self._excluded = _UNFILTERED if given.exclude is NO_SELECTION else self._look_up(given.exclude, "exclude")
+        self._allowed = _UNFILTERED if given.allow is NO_SELECTION else self._look_up(given.allow, "allow")
+        self._boosts = [self._look_up_boost(*boost) for boost in given.boosts] if given.boosts else _UNBOOSTED
+        self._shared_filter = self._combined_filter(0) if len(self._excluded) == len(self._allowed) == 1 else None
+        self.keys = request_keys(given, rows.digest, self._digests()) if given.is_seeded else given.keys
+
+    def query(self, at: int) -> Query:
+        return self.bounded.query(self.given.thetas[at], self.given.scales.item(at))
+
+    def row_filter(self, at: int) -> RowFilter:
+        return self._shared_filter or self._combined_filter(at)
+
+    def boost(self, at: int) -> RowBoost:
+        return self._boosts[at % len(self._boosts)]
+
+    def logit_terms(self, at: int, rows: Int64) -> tuple[Float64, Float64]:
+        """Return the rows' products, and their biases with any boosts. A logit is `products + biases * scale`."""
+        query = self.query(at)
+        products, biases = score_parts(self.bounded.table, np.array(rows), query.theta, query.scale)
+        boost = self.boost(at)
+        if len(boost.rows):
+            is_boosted = is_among(rows, boost.rows)
+            biases[is_boosted] += boost.amounts[boost.rows.searchsorted(rows[is_boosted])]
+        return products, biases
+
+    def own_bytes(self, row_filter: RowFilter) -> int:
+        """Return the memory that one query's filter takes, besides what all queries share."""
+        if row_filter is self._shared_filter:
+            return 0
+        allowed = row_filter.allowed
+        if allowed is None or self._shared_filter is not None or allowed is self._rows.standing.allowed:
+            return row_filter.excluded.nbytes
+        return row_filter.excluded.nbytes + allowed.nbytes
+
+    def _look_up(self, selection: Selection, name: str) -> list[Array | None]:
+        """Return each group's rows, or its mask over positions as it came."""
+        found: list[Array | None] = []
+        for group in selection:
+            if group is None or group.items.dtype == bool:
+                found.append(None if group is None else group.items)
+                continue
+            rows = self._rows.catalogue.rows_at(group.items) if group.by_position else self._find(group.items, name)
+            rows = self._rows.own_rows(rows)
+            found.append(rows[rows >= 0])
+        return found
+
+    def _look_up_boost(self, ids: Array, amounts: Float64) -> RowBoost:
+        rows = self._rows.own_rows(self._find(ids, "boost"))
+        order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
+        return RowBoost(rows[order], amounts[order])
+
+    def _find(self, ids: Array, name: str) -> Int64:
+        return find_rows(self._rows.catalogue, ids, name, self.given.ignore_unknown)
+
+    def _combined_filter(self, at: int) -> RowFilter:
+        excluded = self._excluded[at % len(self._excluded)]
+        allowed = self._allowed[at % len(self._allowed)]
+        row_filter = self._rows.standing
+        if excluded is not None and excluded.dtype == bool:
+            row_filter = row_filter.within(~self._row_mask(excluded))
+        elif excluded is not None:
+            row_filter = row_filter.without(excluded)
+        if allowed is not None and allowed.dtype == bool:
+            row_filter = row_filter.within(self._row_mask(allowed))
+        elif allowed is not None:
+            row_filter = row_filter.within(_as_allowed(allowed, self.bounded.n_rows))
+        return row_filter
+
+    def _row_mask(self, by_position: Array) -> Array:
+        return self._rows.own_mask(self._rows.catalogue.row_mask(by_position))
+
+    def _digests(self) -> list[list[bytes]]:
+        """Describe the exclusions, the allowed rows and the boosts: each for every query, or once for all."""
+        excluded = [self._digest(NO_ROWS if rows is None else rows) for rows in self._excluded]
+        allowed = [b"all" if rows is None else self._digest(rows) for rows in self._allowed]
+        boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
+        return [excluded, allowed, boosts]
+
+    def _digest(self, rows: Array) -> bytes:
+        return set_digest(self._row_mask(rows) if rows.dtype == bool else rows, self.bounded.n_rows)
+
+
+def find_rows(catalogue: Catalogue, ids: Array, name: str, ignore_unknown: bool) -> Int64:
+    """Return the catalogue's row for each id of the argument `name`; −1 for padding, and for an id that is ignored."""
+    rows = catalogue.find(ids)
+    if ignore_unknown:
+        require_kind(ids, catalogue.base.ids.is_text, name)
+        return rows
+    return require_known(rows, ids, name, padded=True)
+
+
+def _as_allowed(rows: Int64, n_rows: int) -> Array:
+    """Return rows, in any order and with repeats, as `RowFilter.allowed` takes them."""
+    if len(rows) <= _MOST_SORTED_SHARE * n_rows:
+        ordered = np.sort(rows)  # NumPy's `unique` hashes first, which takes longer
+        return ordered[np.diff(ordered, prepend=-1) > 0]
+    marks = np.zeros(n_rows, bool)
+    marks[rows] = True
+    return marks

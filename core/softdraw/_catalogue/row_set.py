@@ -1,0 +1,199 @@
+"""`RowSet`: the rows of a model or a view at one version, and the three questions that they answer."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from softdraw._base.lazy import cached
+from softdraw._base.results import Guarantee
+from softdraw._base.types import Array, Int64
+from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.parts import Part, score_allowed, split, split_in_chunks
+from softdraw._catalogue.row_queries import RowQueries, find_rows
+from softdraw._catalogue.solving import best_of_parts, draw_parts, estimate_parts, run_parts
+from softdraw._catalogue.truncation import truncate_in_chunks
+from softdraw._queries.arrivals import Arrivals, join_arrivals, merge_arrivals
+from softdraw._queries.batches import concatenate
+from softdraw._queries.masses import Masses, NamedItems, merge_masses
+from softdraw._queries.probabilities import first_places
+from softdraw._queries.queries import Queries
+from softdraw._race.bounded_rows import BoundedRows
+from softdraw._race.bounds import NO_ROWS
+from softdraw._race.estimate import ONLY_Z, Statistics, WeightedSum
+from softdraw._race.row_filter import NO_FILTER, is_among
+from softdraw._race.weighted_sample import WeightedSample
+
+
+class RowSet:
+    """One version of a catalogue, with the tuned settings and the threads that serve it. It implements `Rows`.
+
+    Each question goes the same way: put the queries in row numbers, split each into parts, answer the parts, and merge.
+
+    A view is a subclass. It may hold only some of the catalogue's rows, numbered afresh, or else hold them all behind a
+    `standing` filter that applies to every query.
+    """
+
+    def __init__(self, catalogue: Catalogue, settings: Mapping[str, Any] | None, threads: int) -> None:
+        self.catalogue = catalogue
+        self.settings = settings
+        self.threads = threads
+        self.version = catalogue.version
+        self.standing = NO_FILTER
+
+    def draw(self, queries: Queries, count: int, distinct: bool, rtol: float | None) -> Arrivals:
+        in_rows = RowQueries(self, queries)
+        count = min(count, self.n_rows) if distinct else count
+        guarantee = self.guarantee if rtol is None else self._estimate_guarantee(queries, rtol)
+        answers = []
+        for parts in _chunks(in_rows, count if distinct else 1):
+            arrivals = draw_parts(in_rows, parts, count, distinct, rtol, guarantee)
+            owners = [part.owner for part in parts]
+            answers.append(merge_arrivals(arrivals, owners, count, queries.scales, queries.is_greedy))
+        return join_arrivals(answers)
+
+    def top(self, queries: Queries, k: int) -> Arrivals:
+        in_rows = RowQueries(self, queries)
+        k = min(k, self.n_rows)
+        return join_arrivals([best_of_parts(in_rows, parts, k, math.inf) for parts in _chunks(in_rows, k)])
+
+    def estimate(
+        self, queries: Queries, rtol: float, wanted: Statistics = ONLY_Z, ids: Array | None = None, replace: bool = True
+    ) -> Masses:
+        named = None if ids is None else find_rows(self.catalogue, ids, "ids", ignore_unknown=False)
+        return self.estimate_beside(queries, rtol, wanted, named, replace)
+
+    def estimate_beside(
+        self, queries: Queries, rtol: float, wanted: Statistics, catalogue_rows: Int64 | None, replace: bool
+    ) -> Masses:
+        """Do as `estimate`, given the catalogue's row for each of its `ids`, or −1."""
+        queries.require_positive_temperature()
+        in_rows = RowQueries(self, queries)
+        named_rows = None if catalogue_rows is None else self.own_rows(catalogue_rows)
+        columns = self.catalogue.columns if wanted.mean else None
+        guarantee = self._estimate_guarantee(queries, rtol)
+        answers = []
+        for parts in _chunks(in_rows, 1, named_rows):
+            named = None if named_rows is None else _score_named(in_rows, parts, named_rows, wanted.mean)
+            known = [-math.inf] * len(parts)
+            # Shares describe the rest alone, so `rtol` must then hold for the rest alone.
+            if named is not None and named_rows is not None and wanted.light_share is None:
+                known = [
+                    _least_named_mass(named, part.owner - parts[0].owner, named_rows, part, replace) for part in parts
+                ]
+            masses = estimate_parts(in_rows, parts, rtol, known, wanted, columns, guarantee)
+            masses = merge_masses(masses, [part.owner for part in parts], queries.scales)
+            if named is not None and named_rows is not None:
+                rows_scored = [count + named_rows.shape[1] for count in masses.rows_scored]
+                masses = masses._replace(named=named, rows_scored=rows_scored)
+            answers.append(masses)
+        return concatenate(answers)
+
+    def weighted_samples(self, queries: Queries, rtol: float) -> list[WeightedSample]:
+        """Return each query's weighted rows, which are good to `rtol` for Z. One may list the whole catalogue."""
+        queries.require_positive_temperature()
+        in_rows = RowQueries(self, queries)
+        parts = [_as_one_part(in_rows, at) for at in range(len(queries))]
+        wanted = Statistics(sample=True)
+        table = self.bounded.table
+        tasks = [WeightedSum(one.query, one.row_filter, one.key, rtol, -math.inf, wanted, table, None) for one in parts]
+        run_parts(in_rows, parts, tasks)
+        return [task.sample for task in tasks]
+
+    @cached
+    def bounded(self) -> BoundedRows:
+        """Made on first use, so that a saved model opens without a pass over its bias."""
+        return self.catalogue.bounded_rows(self.settings)
+
+    @cached
+    def guarantee(self) -> Guarantee:
+        """That of the model's draws. A view keeps it, even if its own rows are served by the dense product."""
+        return self.catalogue.base.bounds_for(self.settings).guarantee
+
+    @cached
+    def fingerprint(self) -> str:
+        return self.catalogue.fingerprint
+
+    @cached
+    def n_rows(self) -> int:
+        return self.bounded.n_rows
+
+    @cached
+    def largest_score(self) -> float:
+        return self.bounded.largest_score
+
+    @cached
+    def id_type(self) -> np.dtype[Any]:
+        return self.ids_of(NO_ROWS).dtype
+
+    @property
+    def digest(self) -> bytes:
+        """Describes the items that a query may return."""
+        return self.fingerprint.encode()
+
+    def own_rows(self, rows: Int64) -> Int64:
+        """Return this set's row for each of the catalogue's: −1 for one that it lacks, and for −1."""
+        return rows
+
+    def own_mask(self, marks: Array) -> Array:
+        """Turn a mask over the catalogue's rows into one over this set's."""
+        return marks
+
+    def ids_of(self, items: Array) -> Array:
+        return self.catalogue.ids_of(items)
+
+    def has_id(self, one: Array) -> bool:
+        return bool(self.catalogue.find(one)[0] >= 0)
+
+    def _estimate_guarantee(self, queries: Queries, rtol: float) -> Guarantee:
+        if queries.truncation is not None:  # the index chose the rows
+            return self.guarantee
+        has_index = self.catalogue.base.bounds.fill_cost < math.inf
+        if rtol == 0 or not has_index:
+            return "exact"
+        return "approximate" if self.guarantee == "approximate" else "certified"
+
+
+def _chunks(queries: RowQueries, n_draws: int, named_rows: Int64 | None = None) -> Iterable[list[Part]]:
+    """Give the parts of a few queries at a time, without their `named_rows`. An empty batch gives one empty list."""
+    positions = range(len(queries.keys))
+    if queries.given.truncation is None or not positions:
+        return split_in_chunks(queries, positions, n_draws, named_rows)
+    return truncate_in_chunks(queries, n_draws, named_rows)
+
+
+def _as_one_part(queries: RowQueries, at: int) -> Part:
+    """Return a part with all of a query's rows: its race if that holds them all, and otherwise every row scored."""
+    first, *others = split(queries, at, 1, NO_ROWS)
+    if first.scored is None and not others:
+        return first
+    scored = score_allowed(queries, at)
+    return Part(at, first.query, queries.keys[at], scored.biases.max(initial=-np.inf), scored=scored)
+
+
+def _score_named(queries: RowQueries, parts: list[Part], named_rows: Int64, with_features: bool) -> NamedItems:
+    """Score the named rows of the parts' queries. Row −1 and any barred row get the bias −inf."""
+    kept_by_owner = {part.owner: part.kept for part in parts}
+    rows = named_rows[list(kept_by_owner)]
+    products = np.empty(rows.shape)
+    biases = np.empty(rows.shape)
+    for place, (at, kept) in enumerate(kept_by_owner.items()):
+        products[place], biases[place] = queries.logit_terms(at, rows[place])
+        is_possible = queries.row_filter(at).admits(rows[place]) if kept is None else is_among(rows[place], kept)
+        biases[place, ~is_possible] = -np.inf
+    if not with_features:
+        return NamedItems(products, biases)
+    features = queries.bounded.table.features_of(rows.ravel()).reshape(*rows.shape, queries.bounded.width)
+    return NamedItems(products, biases, features * (rows >= 0)[:, :, None])
+
+
+def _least_named_mass(named: NamedItems, place: int, named_rows: Int64, part: Part, replace: bool) -> float:
+    """Return the log of the least mass that a query's named rows add to any slot's Z. `place` is its own in `named`."""
+    rows = named_rows[part.owner]
+    logits = named.products[place] + (named.biases[place] - part.shift) * part.query.scale
+    if replace:
+        return float(np.logaddexp.reduce(logits[first_places(rows)], initial=-np.inf))
+    # The last slot has the least. If its item is held by another shard, nothing here adds to it.
+    competing = logits[(logits > -np.inf) | (rows < 0)]
+    return float(competing[-1]) if len(competing) else -math.inf
