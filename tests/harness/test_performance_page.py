@@ -1,5 +1,6 @@
 """The command that rewrites docs/performance.md, on a copy of it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -24,32 +25,39 @@ def bodies(page):
     return {name: page.read(name) for name in sections.NAMES}
 
 
-@pytest.mark.parametrize("in_columns", [True, False])
-def test_a_table_reads_back_what_it_wrote(in_columns):
+@pytest.mark.parametrize(
+    ("in_columns", "grid"),
+    [
+        (False, "|  | draw |\n|---|---|\n| `a` | 1 |\n| `b` | 2 |\n| `c` | 3 |"),
+        (True, "|  | `a` | `b` | `c` |\n|---|---|---|---|\n| draw | 1 | 2 | 3 |"),
+    ],
+)
+def test_a_table_names_each_machine_once(in_columns, grid):
     table = Table(in_columns)
-    for name, hardware in (("flat:1k", "one: CPU."), ("b, AVX2", "another."), ("c", "one: CPU.")):
-        table.put(name, {"draw": "**2** (1 to 3)", "slate": ""}, hardware)
-    assert Table.parse(table.markdown(), in_columns) == table
+    for name, figure, hardware in (("a", "1", "one CPU."), ("b", "2", "another."), ("c", "3", "one CPU.")):
+        table.put(name, {"draw": figure}, hardware)
+    assert table.markdown() == f"{grid}\n\n- `a`, `c`: one CPU.\n- `b`: another."
 
 
 @pytest.mark.slow
-def test_a_partial_run_replaces_its_own_figures_and_keeps_the_rest(page):
-    old = Table(in_columns=True)
-    for name in ("tiny", "other"):
-        old.put(name, {"no standing filter": "7"}, "an abacus.")
-    page.write("requests", old.markdown())
+def test_a_partial_run_replaces_its_own_sections_and_keeps_the_rest(page):
     before = bodies(page)
     outcome = run(page, "requests", "comparison", "--workload", "tiny=clustered:3000x8", "--only", "dense-numpy")
     assert outcome.exit_code == 0, outcome.output
     assert {name for name, body in bodies(page).items() if body != before[name]} == {"requests", "comparison"}
-    new = Table.parse(page.read("requests"), in_columns=True)
-    assert (new.cells["other"]["no standing filter"], new.hardware["other"]) == ("7", "an abacus.")
-    assert new.cells["tiny"]["a tenth allowed"].endswith("; 100% dense")
-    assert "NumPy" in new.hardware["tiny"]
-    compared = Table.parse(page.read("comparison"), in_columns=False)
-    assert compared.hardware["dense-numpy"].startswith("tiny on ")
-    assert compared.cells.keys() >= Table.parse(before["comparison"], in_columns=False).cells.keys()
+    requests = page.read("requests")
+    assert requests.startswith("|  | `tiny` |\n")
+    assert re.search(r"^\| a tenth allowed \| .*; 100% dense \|$", requests, re.MULTILINE)
+    assert re.search(r"^- `tiny`: .*NumPy", requests, re.MULTILINE)
+    assert "- `dense-numpy`: tiny on " in page.read("comparison")
     assert (page.path.parent / "images/speed-against-error.svg").exists()
+
+
+def test_a_section_with_a_workload_that_fails_stays_as_it_was(page):
+    before = bodies(page)
+    outcome = run(page, "requests", "--workload", "missing.npy")
+    assert outcome.exit_code == 1
+    assert bodies(page) == before
 
 
 def test_a_program_is_quoted_and_one_that_fails_changes_nothing(page, monkeypatch):

@@ -25,38 +25,50 @@ _SECONDS_A_STAGE = 1800
 
 
 class Run:
-    """Writes each result to the page as soon as it has it. What fails leaves the page as it was."""
+    """Writes each section whole, as soon as it has it. A section in which anything fails stays as it was."""
 
     def __init__(self, page: Page, out: Path, flags: Sequence[str]) -> None:
-        self._page, self._out, self._flags = page, out, flags
+        self._page = page
+        self._out = out
+        self._flags = flags
         self.failures: list[str] = []
 
-    def operations(self, label: str, source: str, by_section: Mapping[str, Sequence[str]]) -> None:
+    def operations(self, sources: Mapping[str, str], by_section: Mapping[str, Sequence[str]]) -> None:
+        """Measure some sections, which share one build of each workload. `sources` has the workloads by label."""
+        n_failures = len(self.failures)
         names = ",".join(name for some in by_section.values() for name in some)
-        if (results := self._bench(label, source, "operations", "--operations", "--only", names)) is None:
-            return
-        (entry,) = results["entries"]
-        self.failures += [f"{label}, {one['label']}: {one['detail']}" for one in entry["points"] if "detail" in one]
-        if entry["status"] != "ok":
-            self.failures.append(f"{label} {entry['status']}: {entry['detail']}")
-            return
-        for section, some in by_section.items():
-            if cells := sections.operation_cells(results, some):
-                table = Table.parse(self._page.read(section), in_columns=True)
-                table.put(label, cells, sections.hardware(results["machine"], results["warnings"]))
+        tables = {section: Table(in_columns=True) for section in by_section}
+        for label, source in sources.items():
+            results = self._bench(label, source, "operations", "--operations", "--only", names)
+            if results is None:
+                continue
+            (entry,) = results["entries"]
+            self.failures += [f"{label}, {one['label']}: {one['detail']}" for one in entry["points"] if "detail" in one]
+            if entry["status"] != "ok":
+                self.failures.append(f"{label} {entry['status']}: {entry['detail']}")
+                continue
+            hardware = sections.hardware(results["machine"], results["warnings"])
+            for section, some in by_section.items():
+                tables[section].put(label, sections.operation_cells(results, some), hardware)
+        if len(self.failures) == n_failures:
+            for section, table in tables.items():
                 self._page.write(section, table.markdown())
 
     def comparison(self, label: str, source: str, names: Sequence[str]) -> None:
         if (results := self._bench(label, source, "comparison", "--only", ",".join(names))) is None:
             return
-        table = Table.parse(self._page.read("comparison"), in_columns=False)
+        n_failures = len(self.failures)
+        table = Table(in_columns=False)
         measured_on = f"{label} on {sections.hardware(results['machine'], results['warnings'])}"
         for entry in results["entries"]:
             if entry["status"] == "ok":
                 table.put(entry["name"], sections.contestant_cells(entry), measured_on)
             else:
                 self.failures.append(f"{entry['name']} {entry['status']}: {entry['detail']}")
-        (plot := self._page.path.parent / _PLOT).parent.mkdir(exist_ok=True)
+        if len(self.failures) > n_failures:
+            return
+        plot = self._page.path.parent / _PLOT
+        plot.parent.mkdir(exist_ok=True)
         shutil.copyfile(self._folder(label) / "comparison.svg", plot)
         self._page.write("comparison", f"{table.markdown()}\n\n![Time of one draw against total variation]({_PLOT})")
 
@@ -115,7 +127,7 @@ def main(
     out: str | None,
     keep_coretype: bool,
 ) -> None:
-    """Measure some sections of the performance page, or all. Other sections, workloads and contestants are kept."""
+    """Measure some sections of the performance page, or all. Each is replaced whole, and the others are kept."""
     page, chosen, sources = Page(Path(path)), chosen or sections.NAMES, dict(map(_labelled, workloads))
     with tempfile.TemporaryDirectory(prefix="softdraw-performance-") as scratch:
         run = Run(page, Path(out or scratch), ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype])
@@ -132,13 +144,11 @@ def main(
 
 def _measure(run: Run, chosen: Sequence[str], sources: Mapping[str, str], compared: Sequence[str]) -> None:
     if by_section := {name: some for name, some in sections.OPERATIONS.items() if name in chosen}:
-        for label, source in sources.items():
-            run.operations(label, source, by_section)
+        run.operations(sources, by_section)
     if "comparison" in chosen:
         run.comparison(*next(iter(sources.items())), compared)
     if "hard" in chosen:
-        for source in sections.HARD_WORKLOADS:
-            run.operations(source, source, {"hard": sections.HARD_OPERATIONS})
+        run.operations({source: source for source in sections.HARD_WORKLOADS}, {"hard": sections.HARD_OPERATIONS})
     for name in sections.PROGRAMS:
         if name in chosen:
             run.program(name)

@@ -1,4 +1,4 @@
-"""The generated parts of a Markdown page. The page is the only store, so a partial run reads back what it keeps."""
+"""The generated parts of a Markdown page."""
 
 import re
 from collections.abc import Mapping
@@ -45,18 +45,6 @@ class Table:
     cells: dict[str, dict[str, str]] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def parse(cls, text: str, in_columns: bool) -> "Table":
-        """Read what `markdown` wrote, and pass over any other line."""
-        table = cls(in_columns)
-        lines = [line for line in text.splitlines() if line.startswith("| ")]
-        if grid := [[cell.strip() for cell in line[1:-1].split("|")] for line in lines]:
-            (_, *fields), *records = _transposed(grid) if in_columns else grid
-            table.cells = {name.strip("`"): dict(zip(fields, cells, strict=True)) for name, *cells in records}
-        for names, hardware in re.findall(r"^- (`.*?`): (.*)$", text, re.MULTILINE):
-            table.hardware |= dict.fromkeys(re.findall("`(.*?)`", names), hardware)
-        return table
-
     def put(self, name: str, cells: Mapping[str, str], hardware: str) -> None:
         self.cells[name], self.hardware[name] = dict(cells), hardware
 
@@ -68,7 +56,7 @@ class Table:
         lines.insert(1, "|---" * (lines[0].count("|") - 1) + "|")
         names: dict[str, list[str]] = {}
         for name in self.cells:
-            names.setdefault(self.hardware.get(name, "hardware not recorded."), []).append(f"`{name}`")
+            names.setdefault(self.hardware[name], []).append(f"`{name}`")
         return "\n".join([*lines, "", *(f"- {', '.join(some)}: {hardware}" for hardware, some in names.items())])
 
 
