@@ -16,7 +16,6 @@ from softdraw.plugin.provisional.envelopes import index_only
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
-from softdraw_plugins.quantized.state import SLACK
 from support.models import KINDS, PATHS, build, catalogue, embed, from_logits, logits_of, require_law
 
 pytestmark = pytest.mark.usefixtures("index_only")
@@ -39,7 +38,7 @@ def test_the_test_rejects_bounds_that_are_too_low():
     features, _, queries = catalogue("uneven")
     model = build(features)
     bounds = model._shared.catalogue.base.bounds
-    bounds._setup.ladder[SLACK] = 0
+    bounds._setup.code_lengths.slack[:] = 0
     with pytest.raises(Violation):
         require_draw_marginals(model, queries[0], logits_of(features, queries[0]), seed=1)
 

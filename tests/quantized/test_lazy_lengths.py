@@ -9,7 +9,6 @@ from scipy import special, stats
 from softdraw._loglinear.model import current_rows
 from softdraw._race.bounds import Need, Scratch
 from softdraw_plugins.quantized import bounds as module
-from softdraw_plugins.quantized.state import SLACK
 from support.models import build, logits_of
 
 WIDTH, N_TOPICS, TOPIC_SIZE, N_DRAWS = 128, 120, 256, 3000
@@ -37,14 +36,14 @@ def filled(model, theta, demand):
     return bounded.bounds, scratch
 
 
-def rungs_by_row(bounds, scratch):
-    by_slot = np.repeat(scratch.workspace.rungs, np.diff(bounds.layout.block_tiles) * 32)
+def codes_by_row(bounds, scratch):
+    by_slot = np.repeat(scratch.workspace.code_indexes, np.diff(bounds.layout.block_tiles) * 32)
     return by_slot[np.argsort(bounds.layout.slot_rows)[-bounds.layout.n_rows :]]
 
 
 def test_more_draws_read_longer_codes_and_a_search_reads_them_whole(planted):
     _, model, theta, _ = planted
-    one, many, search = (rungs_by_row(*filled(model, theta, demand)) for demand in (1.7, 100.0, np.inf))
+    one, many, search = (codes_by_row(*filled(model, theta, demand)) for demand in (1.7, 100.0, np.inf))
     assert one.min() == 0
     assert len(set(one)) >= 4
     assert (one <= many).all()
@@ -54,17 +53,17 @@ def test_more_draws_read_longer_codes_and_a_search_reads_them_whole(planted):
 def test_tightening_catches_up_with_a_fill_for_the_lower_level(planted):
     _, model, theta, _ = planted
     (bounds, light), (_, heavy) = filled(model, theta, 1.7), filled(model, theta, 1000.0)
-    level, before = heavy.envelope.forecast.tight_to, rungs_by_row(bounds, light)
+    level, before = heavy.envelope.forecast.tight_to, codes_by_row(bounds, light)
     assert bounds.tighten(*light, level, 1e3, 1.0) == np.inf
-    assert (rungs_by_row(bounds, light) == before).all()
+    assert (codes_by_row(bounds, light) == before).all()
     assert 0 < bounds.tighten(*light, level, 1e3, np.inf) < np.inf
-    assert rungs_by_row(bounds, light).mean() == pytest.approx(rungs_by_row(bounds, heavy).mean(), abs=0.2)
+    assert codes_by_row(bounds, light).mean() == pytest.approx(codes_by_row(bounds, heavy).mean(), abs=0.2)
 
 
 def light_winners(planted):
     """Return the planted rows that one draw bounds without their whole code, and their probability."""
     features, model, theta, winners = planted
-    rungs = rungs_by_row(*filled(model, theta, 1.7))
+    rungs = codes_by_row(*filled(model, theta, 1.7))
     light = winners[rungs[winners] < rungs.max()]
     assert len(set(rungs[light])) >= 3
     return light, special.softmax(logits_of(features, theta))[light].sum()
@@ -82,7 +81,7 @@ def test_winners_in_light_blocks_are_drawn_as_often_as_they_should_be(planted, m
 
     def trusting_the_guess(bounds, scratch, query, need):
         listed, envelope = fill(bounds, scratch, query, need), scratch.envelope
-        is_light = scratch.workspace.rungs < scratch.workspace.rungs.max()
+        is_light = scratch.workspace.code_indexes < scratch.workspace.code_indexes.max()
         for values in (envelope.block_flat, envelope.block_floor, envelope.block_mass[: len(is_light)]):
             values[is_light] -= 6
         return listed
@@ -113,5 +112,5 @@ def test_audit_sees_a_miss_in_any_one_code(planted, code):
     if code == -1:
         bounds._setup = replace(bounds._setup, tail=slacks[code])
     else:
-        bounds._setup.ladder[SLACK, 1:] = slacks[:-1]
+        bounds._setup.code_lengths.slack[1:] = slacks[:-1]
     assert unlucky.audit([theta]).max_tv > 1e-3

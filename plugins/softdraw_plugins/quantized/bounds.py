@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from softdraw.plugin import Float32, Float64, Guarantee, Int64
-from softdraw.plugin.provisional import aligned_zeros, cached, sharing, wake_helpers
+from softdraw.plugin.provisional import aligned_zeros, cached
 from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, Envelope, Layout, Need, Query, Scratch, screen
-from softdraw_plugins.quantized import filling
+from softdraw_plugins.quantized import filling, sharing
 from softdraw_plugins.quantized.codes import Codes
+from softdraw_plugins.quantized.helpers import wake_helpers
 from softdraw_plugins.quantized.lengths import lengths_for
 from softdraw_plugins.quantized.removal import RowSlots, setup_without
 from softdraw_plugins.quantized.state import Setup, Workspace, row_scan_costs, setup_for, tuned_setup
@@ -98,8 +99,8 @@ class QuantizedBounds(Bounds):
 
     def depths(self, envelope: Envelope, workspace: Any, query: Query) -> Iterator[None]:
         whole = len(self._codes.lengths)
-        for rung in range(whole + 1) if self._settings is None else [whole]:
-            filling.plan_rung(self._setup, workspace, envelope, rung)
+        for code_index in range(whole + 1) if self._settings is None else [whole]:
+            filling.plan_code_length(self._setup, workspace, envelope, code_index)
             filling.scan(self._setup, workspace, envelope)
             yield
 

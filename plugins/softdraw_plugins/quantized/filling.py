@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from softdraw.plugin import Float64
-from softdraw.plugin.provisional import bare, dot, four_dots, kernel, sharing
+from softdraw.plugin.provisional import bare, dot, four_dots, kernel
 from softdraw.plugin.provisional.envelopes import (
     Envelope,
     lower_coarse_block,
     products_above,
     screen,
 )
+from softdraw_plugins.quantized import sharing
 from softdraw_plugins.quantized.planning import (
     cover_unread,
     guess_log_z,
@@ -22,14 +23,6 @@ from softdraw_plugins.quantized.planning import (
 )
 from softdraw_plugins.quantized.scan import choose_grids, discount, price_of_wanted, scan_wanted
 from softdraw_plugins.quantized.state import (
-    DEPTH,
-    LEEWAY,
-    LENGTH,
-    MARGIN,
-    RADIUS,
-    RISE,
-    SCALE,
-    STEP,
     Setup,
     Workspace,
 )
@@ -75,14 +68,14 @@ def _prepare(
     setup: Setup, work: Workspace, theta: Float64, rotated: Float64, scale: float, magnitude: float, n_rows: int
 ) -> bool:
     """Make the query's tables and place its blocks, unless its bounds would be useless."""
-    numbers = work.numbers
+    terms = work.terms
     length = rotate(setup.query_map, theta, rotated, scale, work.rotated)
     slack = length / setup.tolerable_length
     if slack > _HARMLESS_SLACK and _is_useless(setup, theta, scale, slack, n_rows):
         return False
-    numbers[LENGTH], numbers[SCALE], numbers[MARGIN] = length, scale, 1e-6 + 1e-9 * magnitude
-    numbers[STEP] = fill_tables(work.rotated, length, setup.ladder, work.tables, work.offsets)
-    screen.aim_screen(work.screen, work.rotated, setup.tail, numbers[MARGIN], scale)
+    terms.norm, terms.scale, terms.margin = length, scale, 1e-6 + 1e-9 * magnitude
+    terms.step = fill_tables(work.rotated, length, setup.code_lengths, work.tables, work.offsets)
+    screen.aim_screen(work.screen, work.rotated, setup.tail, terms.margin, scale)
     products_above(setup.centres, theta, scale, work.weights, work.screen.centre_logits)
     place_blocks(setup, work)
     choose_grids(setup, work)
@@ -127,8 +120,8 @@ def fill(
     if is_helper:
         sharing.wait_for_offer(board)
     else:
-        work.numbers[DEPTH] = _SAMPLING_DEPTH if demand < np.inf else 0.0
-        work.numbers[LEEWAY] = work.screen.terms[screen.LEEWAY] = leeway
+        work.terms.depth = _SAMPLING_DEPTH if demand < np.inf else 0.0
+        work.terms.leeway = work.screen.terms.leeway = leeway
         if not _prepare(setup, work, theta, rotated, scale, magnitude, envelope.n_indexed):
             sharing.offer(board, 0)
             return False
@@ -156,24 +149,24 @@ def plan(setup: Setup, work: Workspace, envelope: Envelope, level: float) -> flo
 
 
 @kernel
-def plan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int) -> None:
-    """Cover every block, and want all that have a possible row for this rung."""
+def plan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_index: int) -> None:
+    """Cover every block, and want this code for all that have a possible row."""
     place_blocks(setup, work)
     cover_unread(setup, work, envelope)
     for block in range(len(work.wanted)):
-        work.wanted[block] = rung if work.tops[block] > -np.inf else 0
+        work.wanted[block] = code_index if work.tops[block] > -np.inf else 0
 
 
 @kernel
 def relax(setup: Setup, work: Workspace, envelope: Envelope, leeway: float) -> None:
     """Give the bounds leeway. Blocks that the sampler has opened are scanned afresh."""
-    work.numbers[LEEWAY] = work.screen.terms[screen.LEEWAY] = leeway
+    work.terms.leeway = work.screen.terms.leeway = leeway
     envelope.forecast.tight_to -= leeway
     cover_unread(setup, work, envelope)
     for block in range(len(work.wanted)):
-        rung, is_coarse = work.rungs[block], envelope.block_step[block] > 0
-        work.wanted[block] = 0 if is_coarse else rung
+        code_index, is_coarse = work.code_indexes[block], envelope.block_step[block] > 0
+        work.wanted[block] = 0 if is_coarse else code_index
         if is_coarse:
-            slack = np.float32(work.numbers[LENGTH] * setup.blocks[RADIUS, block] * setup.ladder[RISE, rung])
+            slack = np.float32(work.terms.norm * setup.blocks.radius[block] * setup.code_lengths.rise[code_index])
             lower_coarse_block(envelope, block, discount(slack, np.float32(leeway)))
     scan_wanted(setup, work, envelope, 0, 1)

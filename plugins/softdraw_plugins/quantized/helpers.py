@@ -42,6 +42,6 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's t
 def wake_helpers(count: int, function: Callable[..., object], *arguments: Any) -> None:
     """Have up to `count` other threads call a function, and return at once.
 
-    They may be late or never come, so the caller must be able to do all of the work: see `_jit/sharing.py`.
+    They may be late or never come, so the caller must be able to do all of the work: see `sharing.py`.
     """
     _HELPERS.wake(count, function, arguments)

@@ -1,6 +1,6 @@
 """Choose how long a code each block deserves. Any choice gives true bounds, so all that is guessed here is speed.
 
-A block goes up a rung when the rows that its bounds would have the sampler look at cost more than the longer code.
+A block gets a longer code when that costs less than the rows that its present bounds would have the sampler look at.
 """
 
 import math
@@ -12,17 +12,6 @@ from softdraw.plugin.provisional import bare, bare_inline
 from softdraw.plugin.provisional.envelopes import ROUNDING, Envelope, log_mass
 from softdraw_plugins.quantized.scan import discount
 from softdraw_plugins.quantized.state import (
-    LEEWAY,
-    LENGTH,
-    LOG_SIZE,
-    MARGIN,
-    RADIUS,
-    RISE,
-    SCALE,
-    SPREAD,
-    THRESHOLD,
-    TOP_BIAS,
-    USUAL_BIAS,
     Setup,
     Workspace,
 )
@@ -45,25 +34,25 @@ def _lift(deviation: np.float32) -> np.float32:
 @bare
 def place_blocks(setup: Setup, work: Workspace) -> None:
     """Find each block's top and middle from its centre's logit."""
-    top_bias, usual_bias, logits = setup.blocks[TOP_BIAS], setup.blocks[USUAL_BIAS], work.screen.centre_logits
-    tops, middles, scale, margin = work.tops, work.middles, work.numbers[SCALE], work.numbers[MARGIN]
+    top_bias, usual_bias, logits = setup.blocks.top_bias, setup.blocks.usual_bias, work.screen.centre_logits
+    tops, middles, scale, margin = work.tops, work.middles, work.terms.scale, work.terms.margin
     for block in range(len(tops)):
         centre, bias = logits[np.uint64(setup.block_clusters[block])], top_bias[block] * scale
         # Biases are rounded up by enough for their own part.
         tops[block] = centre + abs(centre) * ROUNDING + margin + bias
         middles[block] = centre + usual_bias[block] * scale
-        work.rungs[block] = 0
+        work.code_indexes[block] = 0
 
 
 @bare
 def cover_unread(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     """Cover each block that no code has bounded: by Cauchy-Schwarz, or in a tuned model by a likely bound."""
-    radii, log_sizes, tops, rungs = setup.blocks[RADIUS], setup.blocks[LOG_SIZE], work.tops, work.rungs
+    radii, log_sizes, tops, code_indexes = setup.blocks.radius, setup.blocks.log_size, work.tops, work.code_indexes
     flats, masses, steps = envelope.block_flat, envelope.block_mass, envelope.block_step
-    length = np.float32(work.numbers[LENGTH] * (setup.spread / math.sqrt(len(work.rotated)) if setup.share < 1 else 1))
-    rise, leeway = np.float32(setup.ladder[RISE, 0]), np.float32(work.numbers[LEEWAY])
+    length = np.float32(work.terms.norm * (setup.spread / math.sqrt(len(work.rotated)) if setup.share < 1 else 1))
+    rise, leeway = np.float32(setup.code_lengths.rise[0]), np.float32(work.terms.leeway)
     for block in range(len(tops)):
-        reach, unread = length * radii[block], rungs[block] == 0
+        reach, unread = length * radii[block], code_indexes[block] == 0
         flat = tops[block] + (reach * np.float32(1 + ROUNDING) - discount(reach * rise, leeway))
         mass = flat * np.float32(1 + ROUNDING if flat > 0 else 1 - ROUNDING) + (log_sizes[block] + np.float32(0.001))
         flats[block], masses[block] = flat if unread else flats[block], mass if unread else masses[block]
@@ -73,22 +62,27 @@ def cover_unread(setup: Setup, work: Workspace, envelope: Envelope) -> None:
 @bare
 def guess_log_z(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     """Score each block by its likely log mass, from its bounds if it has been scanned. Return the log of the sum."""
-    radii, log_sizes, middles, scores = setup.blocks[RADIUS], setup.blocks[LOG_SIZE], work.middles, work.scores
-    length, leeway = np.float32(work.numbers[LENGTH] * _USUAL_RADIUS), np.float32(work.numbers[LEEWAY])
-    deviation, rise = length / np.float32(math.sqrt(len(work.rotated))), length * np.float32(setup.ladder[RISE, -1])
-    rungs, masses = work.rungs, envelope.block_mass
+    radii, log_sizes, middles, scores = setup.blocks.radius, setup.blocks.log_size, work.middles, work.scores
+    length, leeway = np.float32(work.terms.norm * _USUAL_RADIUS), np.float32(work.terms.leeway)
+    deviation, rise = (
+        length / np.float32(math.sqrt(len(work.rotated))),
+        length * np.float32(setup.code_lengths.rise[-1]),
+    )
+    code_indexes, masses = work.code_indexes, envelope.block_mass
     for block in range(len(middles)):
         seen = masses[block] - rise * radii[block] + discount(rise * radii[block], leeway)
-        scores[block] = seen if rungs[block] else middles[block] + log_sizes[block] + _lift(deviation * radii[block])
+        scores[block] = (
+            seen if code_indexes[block] else middles[block] + log_sizes[block] + _lift(deviation * radii[block])
+        )
     return float(log_mass(scores, 0, len(middles)))
 
 
 @bare
 def want_above(work: Workspace, least: float) -> None:
     """Want the whole code of each block whose score is above `least`."""
-    scores, wanted, rung = work.scores, work.wanted, np.int32(len(work.queues) - 1)
+    scores, wanted, code_index = work.scores, work.wanted, np.int32(len(work.queues) - 1)
     for block in range(len(wanted)):
-        wanted[block] = rung if scores[block] > np.float32(least) else np.int32(0)
+        wanted[block] = code_index if scores[block] > np.float32(least) else np.int32(0)
 
 
 @bare
@@ -118,8 +112,8 @@ def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
 @bare
 def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     """Want the blocks that hold a tuned model's share of the rows, ranked by their likely best row."""
-    radii, tops, scores = setup.blocks[RADIUS], work.tops, work.scores
-    reach = np.float32(_BEST_ROW * work.numbers[LENGTH] / math.sqrt(len(work.rotated)))
+    radii, tops, scores = setup.blocks.radius, work.tops, work.scores
+    reach = np.float32(_BEST_ROW * work.terms.norm / math.sqrt(len(work.rotated)))
     for block in range(len(tops)):
         scores[block] = tops[block] + reach * radii[block]
     want_above(work, _quantile(scores[: len(tops)], envelope.block_tiles, setup.share) if setup.share > 0 else np.inf)
@@ -127,21 +121,24 @@ def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
 
 @bare
 def want_for_level(setup: Setup, work: Workspace, envelope: Envelope, level: float) -> None:
-    """Want, for each block, the rung that costs least with the rounds at `level`, if it is above the block's own."""
-    radii, log_sizes, middles, surprises = setup.blocks[RADIUS], setup.blocks[LOG_SIZE], work.middles, work.scores
-    rungs, wanted, masses, ladder = work.rungs, work.wanted, envelope.block_mass, setup.ladder
-    length, leeway, n_rungs = work.numbers[LENGTH] * _USUAL_RADIUS, np.float32(work.numbers[LEEWAY]), len(work.queues)
-    least, next_rung = np.float32(level + ladder[THRESHOLD, 0]), np.int32(1 if setup.share == 1 else n_rungs - 1)
+    """Want, for each block, the code that costs least with the rounds at `level`, if it is longer than its own."""
+    radii, log_sizes, middles, surprises = setup.blocks.radius, setup.blocks.log_size, work.middles, work.scores
+    code_indexes, wanted, masses, code_lengths = work.code_indexes, work.wanted, envelope.block_mass, setup.code_lengths
+    length, leeway, n_codes = work.terms.norm * _USUAL_RADIUS, np.float32(work.terms.leeway), len(work.queues)
+    least, first_code = np.float32(level + code_lengths.threshold[0]), np.int32(1 if setup.share == 1 else n_codes - 1)
     for block in range(len(wanted)):
-        pays = (rungs[block] == 0) & (masses[block] - log_sizes[block] > least)
-        wanted[block], surprises[block] = next_rung if pays else np.int32(0), np.float32(0)
-    for rung in range(1, n_rungs - 1 if setup.share == 1 else 0):
-        rise, spread = np.float32(length * ladder[RISE, rung]), np.float32(length * ladder[SPREAD, rung])
-        least, own = np.float32(level + ladder[THRESHOLD, rung]), np.int32(rung)
+        pays = (code_indexes[block] == 0) & (masses[block] - log_sizes[block] > least)
+        wanted[block], surprises[block] = first_code if pays else np.int32(0), np.float32(0)
+    for code_index in range(1, n_codes - 1 if setup.share == 1 else 0):
+        rise, spread = (
+            np.float32(length * code_lengths.rise[code_index]),
+            np.float32(length * code_lengths.spread[code_index]),
+        )
+        least, own = np.float32(level + code_lengths.threshold[code_index]), np.int32(code_index)
         for block in range(len(wanted)):
             slack = rise * radii[block]
             expected = middles[block] + slack - discount(slack, leeway) + _lift(spread * radii[block])
-            # A block that is heavier than expected on its own rung will be so on the next ones too.
-            surprise = masses[block] - log_sizes[block] - expected if rungs[block] == own else surprises[block]
-            pays = (rungs[block] <= own) & (expected + surprise > least)
+            # A block that is heavier than expected under its own code will be so under longer ones too.
+            surprise = masses[block] - log_sizes[block] - expected if code_indexes[block] == own else surprises[block]
+            pays = (code_indexes[block] <= own) & (expected + surprise > least)
             wanted[block], surprises[block] = own + np.int32(1) if pays else wanted[block], surprise

@@ -12,7 +12,7 @@ from softdraw.plugin import Array, Int64
 from softdraw.plugin.provisional import read_only
 from softdraw.plugin.provisional.envelopes import TILE
 from softdraw_plugins.quantized.codes import LINE, PADDING, Codes, place_in_line, record_size, runs_of
-from softdraw_plugins.quantized.state import TOP_BIAS, USUAL_BIAS, Setup, probed_rows
+from softdraw_plugins.quantized.state import Setup, probed_rows
 
 
 class RowSlots:
@@ -36,10 +36,11 @@ def setup_without(setup: Setup, codes: Codes, slots: RowSlots, rows: Int64) -> S
     is_removed = np.zeros(len(codes.slot_rows), bool)
     is_removed[slots.of_rows[rows]] = True
     removed = np.packbits(is_removed, bitorder="little").view(np.int32)
-    blocks = setup.blocks.copy()
     emptied = slots.emptied_blocks(rows)
-    blocks[TOP_BIAS, emptied] = -np.inf
-    blocks[USUAL_BIAS, emptied] = -np.inf
+    blocks = setup.blocks._replace(
+        top_bias=np.where(emptied, np.float32(-np.inf), setup.blocks.top_bias),
+        usual_bias=np.where(emptied, np.float32(-np.inf), setup.blocks.usual_bias),
+    )
     is_probed = ~is_removed[slots.of_rows[probed_rows(len(slots.of_rows))]]
     probe = setup.probe[is_probed] if is_probed.any() else np.zeros_like(setup.probe[:1])
     probe_bias = setup.probe_bias[is_probed] if is_probed.any() else np.zeros(1)

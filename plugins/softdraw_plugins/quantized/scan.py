@@ -17,27 +17,13 @@ from softdraw.plugin.provisional.envelopes import (
 )
 from softdraw_plugins.quantized.codes import LINE
 from softdraw_plugins.quantized.state import (
-    BIAS_SPREAD,
-    COST,
-    DEPTH,
-    FIRST_LINE,
-    LEEWAY,
-    LENGTH,
-    LINES,
     QUEUE_STEP,
-    RADIUS,
-    RISE,
-    SCALE,
-    STEP,
-    TOP_BIAS,
     Setup,
     Workspace,
 )
 from softdraw_plugins.quantized.tables import sign_sums
 
 _BYTES_AHEAD = 4096
-# Rows of `Workspace.grids`. A row whose bound is its block's top gets the byte _START.
-_FLOOR, _STEP, _PER_STEP, _START = range(4)
 _COUNTING, _LOW_HALF = np.arange(QUEUE_STEP), 0xFFFFFFFF
 _LANES = np.arange(TILE, dtype=np.int32)
 
@@ -51,7 +37,7 @@ def discount(slack: np.float32, leeway: np.float32) -> np.float32:
 @bare
 def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     """Return the time to scan the wanted blocks, in bytes."""
-    price, costs, block_tiles = 0.0, setup.ladder[COST], envelope.block_tiles
+    price, costs, block_tiles = 0.0, setup.code_lengths.cost, envelope.block_tiles
     for block in range(len(work.wanted)):
         price += costs[np.uint64(work.wanted[block])] * (block_tiles[block + 1] - block_tiles[block])
     return price * TILE
@@ -60,13 +46,13 @@ def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
 @bare
 def choose_grids(setup: Setup, work: Workspace) -> None:
     """Choose each block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
-    radii, spreads, tops = setup.blocks[RADIUS], setup.blocks[BIAS_SPREAD], work.tops
-    floors, steps, starts = work.grids[_FLOOR], work.grids[_STEP], work.grids[_START]
-    per_steps, units = work.grids[_PER_STEP], work.units
+    radii, spreads, tops = setup.blocks.radius, setup.blocks.bias_spread, work.tops
+    floors, steps, starts = work.grids.floor, work.grids.step, work.grids.start
+    per_steps, units = work.grids.per_step, work.grids.units
     length, scale, depth = (
-        np.float32(work.numbers[LENGTH]),
-        np.float32(work.numbers[SCALE]),
-        np.float32(work.numbers[DEPTH]),
+        np.float32(work.terms.norm),
+        np.float32(work.terms.scale),
+        np.float32(work.terms.depth),
     )
     for block in range(len(tops)):
         reach = length * radii[block]
@@ -80,7 +66,7 @@ def choose_grids(setup: Setup, work: Workspace) -> None:
 
 @bare
 def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int64, start: int) -> None:
-    """List the wanted blocks from `first` up to `stop`, and then each rung's tiles, from column `start` + 1 on.
+    """List the wanted blocks from `first` up to `stop`, and then each code length's tiles, from column `start` + 1 on.
 
     Column `start` gets the end of each list. A tile's entry has its block in the upper half.
     """
@@ -88,25 +74,29 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
     for block in range(first, stop):
         blocks[np.uint64(end)] = block
         end += wanted[np.uint64(block)] > 0
-    for rung in range(len(queues)):
-        queues[rung, start] = start + 1 if rung else end
+    for code_index in range(len(queues)):
+        queues[code_index, start] = start + 1 if code_index else end
     for at in range(start + 1, end):
         block = blocks[np.uint64(at)]
-        rung, tile, last = wanted[np.uint64(block)], block_tiles[np.uint64(block)], block_tiles[np.uint64(block + 1)]
-        place = queues[np.uint64(rung), np.uint64(start)]
-        queues[np.uint64(rung), np.uint64(start)] = place + last - tile
+        code_index, tile, last = (
+            wanted[np.uint64(block)],
+            block_tiles[np.uint64(block)],
+            block_tiles[np.uint64(block + 1)],
+        )
+        place = queues[np.uint64(code_index), np.uint64(start)]
+        queues[np.uint64(code_index), np.uint64(start)] = place + last - tile
         while tile < last:
-            lanes.store(queues, rung * width + place, lanes.load(_COUNTING, 0, QUEUE_STEP) + (tile | block << 32))
+            lanes.store(queues, code_index * width + place, lanes.load(_COUNTING, 0, QUEUE_STEP) + (tile | block << 32))
             tile, place = tile + QUEUE_STEP, place + QUEUE_STEP
 
 
 @bare
-def _scan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int, start: int) -> None:
-    """One loop serves all of a rung's blocks, since a loop for each would end in a mispredicted branch."""
-    signs, bias, grids, queue = setup.signs, setup.bias, work.grids, work.queues[rung]
-    size, base = int(setup.ladder[LINES, rung]) * LINE, int(setup.ladder[FIRST_LINE, rung]) * LINE
-    sum_step, offset = np.float32(work.numbers[STEP]), np.float32(work.offsets[rung])
-    lead, scale = 1 + _BYTES_AHEAD // size, np.float32(work.numbers[SCALE])
+def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_index: int, start: int) -> None:
+    """Scan all tiles that want one code length. A loop for each block would end in a mispredicted branch."""
+    signs, bias, grids, queue = setup.signs, setup.bias, work.grids, work.queues[code_index]
+    size, base = setup.code_lengths.n_lines[code_index] * LINE, setup.code_lengths.first_line[code_index] * LINE
+    sum_step, offset = np.float32(work.terms.step), np.float32(work.offsets[code_index])
+    lead, scale = 1 + _BYTES_AHEAD // size, np.float32(work.terms.scale)
     for at in range(start + 1, queue[start]):
         tile, own = queue[np.uint64(at)] & _LOW_HALF, np.uint64(queue[np.uint64(at)] >> 32)
         ahead, run = queue[np.uint64(at + lead)] & _LOW_HALF, base + tile * size
@@ -114,18 +104,18 @@ def _scan_rung(setup: Setup, work: Workspace, envelope: Envelope, rung: int, sta
         sums = sign_sums(signs, run + LINE, size - LINE, work.tables, base + ahead * size + LINE)
         pairs = lanes.reinterpret(lanes.load(signs, run, LINE), np.int32)
         scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
-        per_step = grids[_PER_STEP, own]
-        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), scales * per_step, grids[_START, own])
+        per_step = grids.per_step[own]
+        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), scales * per_step, grids.start[own])
         if len(bias):
             lanes.prefetch(bias, ahead * TILE)
             lanes.prefetch(bias, ahead * TILE + TILE // 2)
-            gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks[TOP_BIAS, own]
+            gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks.top_bias[own]
             steps = lanes.multiply_add(gaps, scale * per_step, steps)
         whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
         if len(setup.removed):  # a removed row goes to the floor, whatever its code
             is_removed = (lanes.splat(setup.removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
             whole = whole & (is_removed - 1)
-        write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.units[own])
+        write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.grids.units[own])
 
 
 @bare
@@ -134,13 +124,13 @@ def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, part: int, n_
     first, stop = len(work.wanted) * part // n_parts, len(work.wanted) * (part + 1) // n_parts
     if first == stop:
         return
-    start, leeway = envelope.block_tiles[first] + QUEUE_STEP * first, np.float32(work.numbers[LEEWAY])
+    start, leeway = envelope.block_tiles[first] + QUEUE_STEP * first, np.float32(work.terms.leeway)
     _queue(work.wanted, envelope.block_tiles, first, stop, work.queues, start)
-    for rung in range(1, len(work.queues)):
-        _scan_rung(setup, work, envelope, rung, start)
+    for code_index in range(1, len(work.queues)):
+        _scan_code_length(setup, work, envelope, code_index, start)
     for at in range(start + 1, work.queues[0, start]):
         block = work.queues[0, np.uint64(at)]
         own = np.uint64(block)
-        work.rungs[own] = rung = work.wanted[own]
-        slack = np.float32(setup.ladder[RISE, np.uint64(rung)] * work.numbers[LENGTH]) * setup.blocks[RADIUS, own]
-        weigh_coarse_block(envelope, block, work.grids[_FLOOR, own] - discount(slack, leeway), work.grids[_STEP, own])
+        work.code_indexes[own] = code_index = work.wanted[own]
+        slack = np.float32(setup.code_lengths.rise[np.uint64(code_index)] * work.terms.norm) * setup.blocks.radius[own]
+        weigh_coarse_block(envelope, block, work.grids.floor[own] - discount(slack, leeway), work.grids.step[own])

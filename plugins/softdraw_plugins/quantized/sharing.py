@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 
-from softdraw._base.memory import aligned_zeros
-from softdraw._base.types import Int64
-from softdraw._jit.decorators import bare
+from softdraw.plugin import Int64
+from softdraw.plugin.provisional import aligned_zeros, bare
 
 _IS_PLANNING, _UNCLAIMED, _UNFINISHED, N_PARTS = range(4)
 # A spin takes about 10 ns.

@@ -13,7 +13,7 @@ from softdraw.plugin import Array, Float32, Float64
 from softdraw.plugin.provisional import bare, bare_inline, dot, fetch_ahead, lanes
 from softdraw.plugin.provisional.envelopes import ROUNDING, TILE
 from softdraw_plugins.quantized.codes import BITS_A_LINE, LINE
-from softdraw_plugins.quantized.state import LINES, SLACK
+from softdraw_plugins.quantized.state import CodeLengths
 
 # For each bit, a mask of the 16 patterns that lack it, and one of those that have it.
 _HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in (0, 1) for at in range(16)], np.uint8)
@@ -32,8 +32,8 @@ def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, produc
 
 
 @bare
-def fill_tables(rotated: Float64, length: float, ladder: Float64, tables: Array, offsets: Float64) -> float:
-    """Fill the tables and each rung's offset, and return the step: a bracket is a sum of entries · step + offset."""
+def fill_tables(rotated: Float64, length: float, code_lengths: CodeLengths, tables: Array, offsets: Float64) -> float:
+    """Fill the tables and each code's offset. Return the step: a bracket is a sum of entries · step + offset."""
     widest, size = 0.0, 0.0
     for byte in range(len(rotated) // 8):
         spread = 0.0
@@ -42,7 +42,7 @@ def fill_tables(rotated: Float64, length: float, ladder: Float64, tables: Array,
         widest, size = max(widest, spread), size + spread
     # Rounding adds at most 4 to a byte's eight magnitudes, so its two lookups never sum past 255; nor do all of a row's
     # pass 16 bits.
-    step, total, missed, rung = max(widest / 251, size / (0xFFFF - len(rotated)), 1e-30), 0, 0.0, 1
+    step, total, missed, code_index = max(widest / 251, size / (0xFFFF - len(rotated)), 1e-30), 0, 0.0, 1
     for group in range(len(rotated) // 4):
         table = lanes.splat(np.uint8(0), 16)
         for bit in range(4):
@@ -52,11 +52,11 @@ def fill_tables(rotated: Float64, length: float, ladder: Float64, tables: Array,
             table = table + (lanes.load(_HAS_BIT, 16 * (2 * bit + (value > 0)), 16) & abs(value))
         at = group // 4 * 2 * LINE + group % 2 * LINE + group // 2 % 2 * TILE
         lanes.store(tables, at, lanes.concatenate(table, table))
-        if 4 * (group + 1) == (ladder[LINES, rung] - 1) * BITS_A_LINE:
+        if 4 * (group + 1) == (code_lengths.n_lines[code_index] - 1) * BITS_A_LINE:
             # By Cauchy-Schwarz, the query's rounding and that of float32 sums each change a product by at most their
             # length times the code's.
-            allowed = math.sqrt(missed) + (ladder[SLACK, rung] + 16 * ROUNDING) * length
-            offsets[rung], rung = allowed * math.sqrt(4 * (group + 1)) - total * step, rung + 1
+            allowed = math.sqrt(missed) + (code_lengths.slack[code_index] + 16 * ROUNDING) * length
+            offsets[code_index], code_index = allowed * math.sqrt(4 * (group + 1)) - total * step, code_index + 1
     return 2 * step
 
 

@@ -19,6 +19,7 @@ from softdraw._base.validate import read_only
 from softdraw._jit import lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline
+from softdraw._jit.records import Record, record
 
 LARGEST_VALUE = 15
 TRAILER = 6
@@ -30,11 +31,21 @@ ERROR_BITS = 0x3FF
 SCALE_ERROR = 1.3e-4
 LEAST_SLACK = 0.2
 """With leeway, a bound keeps at least this share of its slack: about one standard deviation of the code's error."""
-# Places in `Screen.terms`.
-_STEP, _OFFSET, _SLACK, _MARGIN, _BIAS_SCALE, LEEWAY = range(6)
 # Four products with a code's half bytes must fit in 16 bits.
 _LARGEST_WEIGHT = 511
 _LINES_AHEAD = 32
+
+
+@record
+class ScreenTerms(Record):
+    """One query's numbers. A row's product with it is about `factor * (code sum * step + offset)`."""
+
+    step: float
+    offset: float
+    slack: float  # what one unit of a row's stored error adds to its bound, before its factor
+    margin: float  # added to every bound, for rounding
+    bias_scale: float  # 1 / temperature
+    leeway: float  # see `Need`
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +57,14 @@ class Screen(Bundle):
     bias: Float32  # by slot, rounded up; empty if there is none
     centre_logits: Float64
     weights: Array  # int16: the rounded query, in the order in which a line's half bytes are unpacked
-    terms: Float64
+    terms: ScreenTerms
 
     @classmethod
     def over(cls, records: Array, width: int, bias: Float32, n_centres: int) -> "Screen":
         """Return scratch space for one query at a time. `width` is that of the codes."""
         weights = aligned_zeros(-(-width // (2 * LINE)) * 2 * LINE, np.int16)
         size = width // 2 + TRAILER
-        return cls(read_only(records), size, read_only(bias), np.zeros(n_centres), weights, np.zeros(LEEWAY + 1))
+        return cls(read_only(records), size, read_only(bias), np.zeros(n_centres), weights, ScreenTerms())
 
 
 NO_SCREEN = Screen.over(np.empty(0, np.uint8), 0, np.empty(0, np.float32), 0)
@@ -73,9 +84,9 @@ def aim_screen(screen: Screen, query: Float64, tail: float, margin: float, bias_
     longest, length, terms = LARGEST_VALUE * math.sqrt(len(query)), math.sqrt(square), screen.terms
     # Three errors: the query's rounding, the bits taken from the factor, and float32 sums. By Cauchy-Schwarz each
     # changes a product by at most its length times the code's.
-    terms[_OFFSET] = (math.sqrt(missed) + 3.2 * SCALE_ERROR * length) * longest - LARGEST_VALUE * total * step
-    terms[_STEP], terms[_SLACK] = 2 * step, tail * length * longest / ERROR_BITS
-    terms[_MARGIN], terms[_BIAS_SCALE] = margin, bias_scale
+    terms.offset = (math.sqrt(missed) + 3.2 * SCALE_ERROR * length) * longest - LARGEST_VALUE * total * step
+    terms.step, terms.slack = 2 * step, tail * length * longest / ERROR_BITS
+    terms.margin, terms.bias_scale = margin, bias_scale
 
 
 @bare_inline
@@ -111,9 +122,9 @@ def screen_into(screen: Screen, slots: Int64, rows: Int64, bounds: Float64) -> N
             continue
         trailer = lanes.load(records, (slot + 1) * size - TRAILER, 8)
         factor = np.float64(lanes.lane(lanes.reinterpret(trailer, np.float32), 0))
-        slack = (lanes.lane(lanes.reinterpret(trailer, np.int32), 0) & ERROR_BITS) * factor * terms[_SLACK]
+        slack = (lanes.lane(lanes.reinterpret(trailer, np.int32), 0) & ERROR_BITS) * factor * terms.slack
         centre = lanes.lane(lanes.reinterpret(trailer, np.uint16), 2)  # a damaged file may name any
-        bound = screen.centre_logits[min(centre, len(screen.centre_logits) - 1)] + terms[_MARGIN]
-        bound += factor * (_code_sum(records, slot * size, screen.weights) * terms[_STEP] + terms[_OFFSET])
-        bound += max(slack - terms[LEEWAY], slack * LEAST_SLACK)
-        bounds[at] = bound + bias[slot] * terms[_BIAS_SCALE] if len(bias) else bound
+        bound = screen.centre_logits[min(centre, len(screen.centre_logits) - 1)] + terms.margin
+        bound += factor * (_code_sum(records, slot * size, screen.weights) * terms.step + terms.offset)
+        bound += max(slack - terms.leeway, slack * LEAST_SLACK)
+        bounds[at] = bound + bias[slot] * terms.bias_scale if len(bias) else bound

@@ -6,17 +6,18 @@ own, and `structures` for a structure's batched hooks.
 
 from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
-from softdraw._base.parallel import wake_helpers
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
-from softdraw._jit import lanes, sharing
+from softdraw._jit import lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, inline, kernel
+from softdraw._jit.records import Record, record
 from softdraw._race.kernels.scoring import dot, fetch_ahead, four_dots, score_rows
 
 __all__ = [
     "Bundle",
+    "Record",
     "aligned_zeros",
     "available_bytes",
     "bare",
@@ -33,8 +34,7 @@ __all__ = [
     "map_threads",
     "progress",
     "read_only",
+    "record",
     "row_chunks",
     "score_rows",
-    "sharing",
-    "wake_helpers",
 ]

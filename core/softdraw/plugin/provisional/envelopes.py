@@ -7,7 +7,6 @@ from softdraw._race.inspection import bounds_by_depth
 from softdraw._race.kernels import screen
 from softdraw._race.kernels.byte_rows import ByteRows, padded_width, products_above
 from softdraw._race.kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
-from softdraw._race.kernels.scoring import RowTable, score_all
 from softdraw._race.kernels.weighing import (
     COARSE_STEPS,
     coarse_step,
@@ -32,7 +31,6 @@ __all__ = [
     "Layout",
     "Need",
     "Query",
-    "RowTable",
     "Scratch",
     "bias_above",
     "bounds_by_depth",
@@ -42,7 +40,6 @@ __all__ = [
     "lower_coarse_block",
     "padded_width",
     "products_above",
-    "score_all",
     "screen",
     "screen_cost",
     "step_units",
