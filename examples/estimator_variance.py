@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 
 from softdraw.torch import RelaxCritic, SpanningTree, surrogate_loss
 
-VERTICES, RUNS = 10, 32
+VERTICES = 10
+RUNS = 32
 ESTIMATORS = ("e_reinforce", "t_reinforce", "e_reinforce_plus", "t_reinforce_plus", "relax")
 
 
@@ -29,7 +30,8 @@ def train(estimator, steps):
     if critic is not None:
         optimiser.add_param_group({"params": critic.parameters(), "lr": 0.003})
     surrogate = functools.partial(surrogate_loss, loss=wrong_edges, estimator=estimator, critic=critic)
-    losses, variances = [], []
+    losses = []
+    variances = []
     for _ in range(steps):
         # A second estimate at the same scores: half the squared gap between the two is their variance.
         (other,) = torch.autograd.grad(surrogate(SpanningTree(scores)).sum(), scores)
@@ -52,7 +54,8 @@ def main(steps, plot):
         losses, variances = train(estimator, steps)
         spread.plot(variances, linewidth=1)
         learning.plot(losses, linewidth=1, label=estimator)
-        first, last = variances[:20].mean(), variances[-20:].mean()
+        first = variances[:20].mean()
+        last = variances[-20:].mean()
         print(
             f"{estimator}: variance {first:.3g} at first and {last:.3g} at last, final loss {losses[-20:].mean():.2f}"
         )

@@ -11,7 +11,10 @@ from torch import nn
 
 from softdraw.torch import TopK, surrogate_loss
 
-VOCABULARY, KEYWORDS, LENGTH, K = 300, 20, 40, 3
+VOCABULARY = 300
+KEYWORDS = 20
+LENGTH = 40
+K = 3
 
 
 def make_texts(count):
@@ -46,7 +49,8 @@ class Explainer(nn.Module):
 def train(estimator, steps):
     """Return the held-out precision after each step."""
     torch.manual_seed(0)
-    model, (held_out, _) = Explainer(), make_texts(500)
+    model = Explainer()
+    held_out, _ = make_texts(500)
     optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
     precisions = []
     for _ in range(steps):

@@ -18,7 +18,8 @@ SUBJECTS = ["dog", "monk", "crew", "chef"]
 OBJECTS = ["cat", "book", "boat", "bread"]
 ADJECTIVES = ["old", "big", "good"]
 WORDS = VERBS + SUBJECTS + OBJECTS + ADJECTIVES
-NO_CHILD, LENGTH = len(WORDS), 5
+NO_CHILD = len(WORDS)
+LENGTH = 5
 
 
 def make_sentences(count):
@@ -28,7 +29,8 @@ def make_sentences(count):
         return torch.where(torch.rand(count) < 0.9, choice, torch.randint(options, (count,)))
 
     verb = torch.randint(4, (count,))
-    subject, target = usually(verb, 4), usually(verb, 4)
+    subject = usually(verb, 4)
+    target = usually(verb, 4)
     first, second = torch.randint(12, len(WORDS), (2, count))
     words = torch.stack([first, 4 + subject, verb, second, 8 + target], 1)
     dropped = torch.rand(count, LENGTH) < torch.tensor([0.3, 0, 0, 0.3, 0])
@@ -71,7 +73,8 @@ class TreeModel(nn.Module):
 def train(loss, steps):
     """Return the model, and its loss at each step, on sentences that it has not yet been trained on."""
     torch.manual_seed(0)
-    model, losses = TreeModel(), []
+    model = TreeModel()
+    losses = []
     optimiser = torch.optim.Adam(model.parameters(), lr=0.05)
     for _ in range(steps):
         optimiser.zero_grad()

@@ -18,7 +18,8 @@ from werkzeug.serving import make_server
 
 import softdraw
 
-MOST_SLOTS, MOST_BYTES = 100, 1 << 20
+MOST_SLOTS = 100
+MOST_BYTES = 1 << 20
 
 
 def recommend(model, query, seen, slots):
@@ -47,7 +48,9 @@ def is_flat_list(value):
 
 
 def create_app(folder):
-    app, model, reloading = flask.Flask(__name__), warmed_up(folder), threading.Lock()
+    app = flask.Flask(__name__)
+    model = warmed_up(folder)
+    reloading = threading.Lock()
     app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
 
     @app.post("/slate")
@@ -55,7 +58,9 @@ def create_app(folder):
         body = flask.request.get_json()
         if not isinstance(body, dict) or not body.keys() <= {"query", "seen", "slots"}:
             raise BadRequest("send an object with query, and optionally seen and slots")
-        query, seen, slots = body.get("query"), body.get("seen", []), body.get("slots", 10)
+        query = body.get("query")
+        seen = body.get("seen", [])
+        slots = body.get("slots", 10)
         if not (is_flat_list(query) and is_flat_list(seen)):
             raise BadRequest("query must be a list of numbers, and seen a list of ids")
         if type(slots) is not int or not 1 <= slots <= MOST_SLOTS:

@@ -14,8 +14,13 @@ from torch.nn import functional
 
 import softdraw.torch
 
-WIDTH, N_TOPICS, BATCH, N_HELD_OUT = 128, 500, 256, 1024
-LEARNING_RATE, N_CANDIDATES, N_CHECKS = 0.1, 2048, 4
+WIDTH = 128
+N_TOPICS = 500
+BATCH = 256
+N_HELD_OUT = 1024
+LEARNING_RATE = 0.1
+N_CANDIDATES = 2048
+N_CHECKS = 4
 
 
 class Task:
@@ -49,14 +54,17 @@ def held_out_loss(task, encoder, layer):
 def train(task, loss, seconds):
     """Return (seconds, steps, held-out loss) at the start and at each check."""
     torch.manual_seed(0)
-    encoder, layer = torch.nn.Linear(WIDTH, WIDTH), softdraw.torch.IndexedLinear(WIDTH, len(task.prototypes))
+    encoder = torch.nn.Linear(WIDTH, WIDTH)
+    layer = softdraw.torch.IndexedLinear(WIDTH, len(task.prototypes))
     with torch.no_grad():
         encoder.weight.copy_(torch.eye(WIDTH))
         layer.bias.copy_(task.frequencies.log())
     # The loss is a mean, and a class's row is pulled by few of the batch's examples, so its rate is the larger.
     groups = [{"params": [layer.weight], "lr": LEARNING_RATE * BATCH}, {"params": [layer.bias, *encoder.parameters()]}]
-    optimiser, stream = torch.optim.SGD(groups, lr=LEARNING_RATE), torch.Generator().manual_seed(2)
-    elapsed, steps = 0.0, 0
+    optimiser = torch.optim.SGD(groups, lr=LEARNING_RATE)
+    stream = torch.Generator().manual_seed(2)
+    elapsed = 0.0
+    steps = 0
     curve = [(elapsed, steps, held_out_loss(task, encoder, layer))]
     while elapsed < seconds:
         started = time.perf_counter()
@@ -64,7 +72,8 @@ def train(task, loss, seconds):
         optimiser.zero_grad()
         loss(layer, encoder(inputs), classes).backward()
         optimiser.step()
-        elapsed, steps = elapsed + time.perf_counter() - started, steps + 1
+        elapsed = elapsed + time.perf_counter() - started
+        steps = steps + 1
         if elapsed >= seconds * min(len(curve) / N_CHECKS, 1):
             curve.append((elapsed, steps, held_out_loss(task, encoder, layer)))
     return curve
@@ -77,7 +86,8 @@ def train(task, loss, seconds):
 @click.option("--plot", type=click.Path(dir_okay=False), default="large_softmax.png", show_default=True)
 def main(classes, seconds, threads, plot):
     torch.set_num_threads(threads)
-    task, figure = Task(classes), Figure(figsize=(9, 3.6), layout="constrained")
+    task = Task(classes)
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
     by_time, by_step = figure.subplots(1, 2, sharey=True)
     print("| loss | seconds | steps | held-out loss |\n|---|---|---|---|")
     for name, loss in (("dense", dense_loss), ("softdraw", sampled_loss)):

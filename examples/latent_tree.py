@@ -12,13 +12,15 @@ from torch import nn
 
 from softdraw.torch import Arborescence, surrogate_loss
 
-VERTICES, CORRELATION = 20, 0.8
+VERTICES = 20
+CORRELATION = 0.8
 
 
 def make_readings(count):
     """Return each vertex's parent, with −1 at vertex 0, and (count, VERTICES) readings of unit variance."""
     order = [0, *(1 + torch.randperm(VERTICES - 1)).tolist()]
-    parents, readings = torch.full((VERTICES,), -1), torch.randn(count, VERTICES)
+    parents = torch.full((VERTICES,), -1)
+    readings = torch.randn(count, VERTICES)
     for place, vertex in enumerate(order[1:], 1):
         parents[vertex] = order[torch.randint(place, ())]
         inherited = CORRELATION * torch.randn(()).sign() * readings[:, parents[vertex]]
@@ -47,9 +49,11 @@ class TreeRegression(nn.Module):
 @click.option("--plot", type=click.Path(dir_okay=False), default="latent_tree.png", show_default=True)
 def main(steps, plot):
     torch.manual_seed(0)
-    (parents, readings), model = make_readings(2000), TreeRegression()
+    parents, readings = make_readings(2000)
+    model = TreeRegression()
     optimiser = torch.optim.Adam(model.parameters(), lr=0.03)
-    drawn_right, greedy_right = [], []
+    drawn_right = []
+    greedy_right = []
     for _ in range(steps):
         optimiser.zero_grad()
         model.loss(readings[torch.randint(len(readings), (128,))]).backward()

@@ -9,7 +9,9 @@ import numpy as np
 
 import softdraw
 
-WIDTH, N_USERS, N_SIMULATED = 32, 20, 2_000
+WIDTH = 32
+N_USERS = 20
+N_SIMULATED = 2_000
 
 
 def true_value(features, queries, appeal, attention, random):

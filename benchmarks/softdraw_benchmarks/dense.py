@@ -44,7 +44,8 @@ class DenseSoftmax:
 
     def slates(self, thetas: Float32, size: int, excluded: Sequence[Array]) -> tuple[Int64, Float64]:
         """Draw a slate for each query without its own excluded rows. Return rows and slots' log-probabilities."""
-        drawn, log_probs = np.empty((len(thetas), size), np.int64), np.empty((len(thetas), size))
+        drawn = np.empty((len(thetas), size), np.int64)
+        log_probs = np.empty((len(thetas), size))
         for at, padded in enumerate([self._products(thetas[0])] if len(thetas) == 1 else self._batch_products(thetas)):
             drawn[at], log_probs[at] = self._slots(thetas[at], padded, size, excluded[at])
         return drawn, log_probs
@@ -86,7 +87,9 @@ class DenseSoftmax:
 
     def _slots(self, theta: Float32, padded: Float32, size: int, exclude: Array | None) -> tuple[Int64, Float64]:
         blocks, _ = self._weigh(padded, exclude)
-        masses, drawn, log_probs = (blocks @ self._ones).astype(np.float64), np.empty(size, np.int64), np.empty(size)
+        masses = (blocks @ self._ones).astype(np.float64)
+        drawn = np.empty(size, np.int64)
+        log_probs = np.empty(size)
         for slot, (outer, inner) in enumerate(self._random.random((size, 2)).tolist()):
             running = masses.cumsum()
             if running[-1] < 1e-20:  # what is left has underflowed beside the rows drawn
@@ -98,7 +101,8 @@ class DenseSoftmax:
             weights = blocks[block]
             inside = weights.cumsum(dtype=np.float64)
             place = inside.searchsorted(inner * inside[-1], "right")
-            drawn[slot], log_probs[slot] = block * _BLOCK + place, math.log(weights[place] / running[-1])
+            drawn[slot] = block * _BLOCK + place
+            log_probs[slot] = math.log(weights[place] / running[-1])
             weights[place] = 0
             masses[block] = weights.dot(self._ones)
         return drawn, log_probs

@@ -56,7 +56,8 @@ def report_opening(model: softdraw.LogLinear, theta: Float32, threads: int, pare
 
 
 def report_changes(model: softdraw.LogLinear, new_rows: Float32, queries: Float32, rebuild_seconds: float) -> None:
-    n_rows, n_changed = len(model), len(new_rows)
+    n_rows = len(model)
+    n_changed = len(new_rows)
     chosen = np.random.default_rng(0).choice(n_rows, n_changed, replace=False)
     changes: dict[str, Callable[[softdraw.LogLinear], None]] = {
         "add": lambda one: one.add(np.arange(n_rows, n_rows + n_changed), new_rows),
@@ -95,7 +96,9 @@ def report_changes(model: softdraw.LogLinear, new_rows: Float32, queries: Float3
 @click.option("--folder", type=click.Path(exists=True, file_okay=False), help="Where to put the temporary index.")
 def main(n_rows: int, width: int, threads: int, only: str | None, folder: str | None) -> None:
     workload = clustered(n_rows + round(_CHANGED_SHARE * n_rows), width, n_queries=_N_QUERIES)
-    features, new_rows, queries = workload.features[:n_rows], workload.features[n_rows:], workload.queries
+    features = workload.features[:n_rows]
+    new_rows = workload.features[n_rows:]
+    queries = workload.queries
     build = functools.partial(softdraw.LogLinear, backend="quantized", threads=threads, copy=False, seed=0)
     with blas_threads(threads):
         build(features[:20_000]).sample(queries[0])  # loading the kernels is no part of a rebuild

@@ -63,7 +63,8 @@ def main(n_rows: int, width: int, sizes: tuple[int, int], methods: tuple[str, ..
         raise click.UsageError(f"peak memory is read from {_STATUS}, which this system lacks")
     click.echo(f"{n_rows:,} rows of width {width}; peak MB; the target is a ratio within {_TARGET}")
     click.echo(f"{'backend':<11}{'method':<20}{sizes[0]:>9,}{sizes[1]:>9,}{'call':>8}{'ratio':>8}")
-    workload, worst = clustered(n_rows, width, n_queries=max(sizes)), 0.0
+    workload = clustered(n_rows, width, n_queries=max(sizes))
+    worst = 0.0
     for backend in ("naive", "quantized"):
         model = softdraw.LogLinear(workload.features, backend=backend, threads=1, copy=False, seed=0)
         chosen = methods or tuple(_METHODS)

@@ -34,7 +34,8 @@ def write_files(folder: Path, n_rows: int, width: int) -> tuple[Path, Path]:
     generator = np.random.default_rng(0)
     # Formatting every value anew would take longer than the benchmark. Neither reader gains from the repeats.
     spellings = np.array([f"{value:.6f}" for value in generator.standard_normal(_DISTINCT_VALUES)], dtype=object)
-    text_path, csv_path = folder / "vectors.txt", folder / "vectors.csv"
+    text_path = folder / "vectors.txt"
+    csv_path = folder / "vectors.csv"
     with text_path.open("w") as text, csv_path.open("w") as table:
         text.write(f"{n_rows} {width}\n")
         table.write(",".join(["id", *(f"d{at}" for at in range(width))]) + "\n")
@@ -54,9 +55,11 @@ def measure(reader: str, path: Path) -> Reading:
         load = KeyedVectors.load_word2vec_format
     else:
         load = softdraw.read_vectors
-    before, start = _peak_bytes(), time.perf_counter()
+    before = _peak_bytes()
+    start = time.perf_counter()
     loaded = load(str(path))
-    seconds, peak = time.perf_counter() - start, _peak_bytes() - before
+    seconds = time.perf_counter() - start
+    peak = _peak_bytes() - before
     return Reading(seconds, peak, zlib.crc32(loaded.vectors if reader == "gensim" else loaded.features))
 
 
@@ -99,7 +102,8 @@ def main(n_rows: int, width: int, no_gensim: bool, against: Path | None) -> None
             readings["gensim, word2vec text"] = _in_fresh_process("gensim", text_path)
     if len({reading.checksum for reading in readings.values()}) > 1:
         raise click.ClickException("the readers disagree about the values")
-    baseline, array_bytes = readings.get("gensim, word2vec text"), 4 * n_rows * width
+    baseline = readings.get("gensim, word2vec text")
+    array_bytes = 4 * n_rows * width
     click.echo(f"{n_rows:,} rows of width {width}; the final array takes {array_bytes / 1e6:,.0f} MB")
     click.echo(f"{'reader':<24}{'seconds':>9}{'times as fast as gensim':>25}{'peak / array':>14}")
     for name, reading in readings.items():

@@ -100,7 +100,8 @@ def _measure(features: Path | None, queries: Path | None, n_rows: int | None, n_
         note_memory("with no model")
         if features is None or queries is None:
             two.submit(_write_synthetic, folder, n_rows or 10_000_000).result()
-            features, queries = folder / "features.npy", folder / "queries.npy"
+            features = folder / "features.npy"
+            queries = folder / "queries.npy"
         shards = _in_shards(features, n_rows, n_shards)
         batch = as_queries(map_array(queries), shards.shape[1], "queries")[0][: meters.BATCH]
         if not len(batch):

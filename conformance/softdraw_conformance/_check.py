@@ -34,7 +34,8 @@ class Violation(AssertionError):
 
     def __init__(self, problem: str, /, **numbers: Any) -> None:
         super().__init__(_with_numbers(problem, numbers))
-        self.problem, self.numbers = problem, numbers
+        self.problem = problem
+        self.numbers = numbers
 
 
 def require(holds: Any, problem: str, /, **numbers: Any) -> None:
@@ -61,7 +62,11 @@ class CheckFailure(SoftdrawError, AssertionError):
 
     def __init__(self, check: str, plugin: str, seed: int, problem: str, numbers: Mapping[str, Any]) -> None:
         super().__init__(check, plugin, seed, problem, numbers)
-        self.check, self.plugin, self.seed, self.problem, self.numbers = check, plugin, seed, problem, dict(numbers)
+        self.check = check
+        self.plugin = plugin
+        self.seed = seed
+        self.problem = problem
+        self.numbers = dict(numbers)
 
     def __str__(self) -> str:
         return f"{self.plugin} failed {self.check} with seed {self.seed}: {_with_numbers(self.problem, self.numbers)}"

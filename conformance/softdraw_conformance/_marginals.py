@@ -23,7 +23,8 @@ def require_draw_marginals(
     of `options`, such as a temperature or a filter, which go to `sample`. Draws come from several calls, and from a
     batch in each, so that noise reused between calls or between queries shows as a poor fit.
     """
-    batch, each = np.tile(theta, (2, 1)), n_draws // (2 * _CALLS)
+    batch = np.tile(theta, (2, 1))
+    each = n_draws // (2 * _CALLS)
     calls = [model.sample(batch, each, seed=derive_seed(seed, "draws", call), **options) for call in range(_CALLS)]
     rows = np.concatenate([drawn_rows(model, draws, logits, (2, each)).ravel() for draws in calls])
     law = special.softmax(logits)
@@ -48,7 +49,8 @@ def require_slate_marginals(
 
 def require_slate_law(slates: Int64, logits: Float64, random: np.random.Generator, **numbers: Any) -> None:
     """Require that each of `slates`, shape (B, k), follows the Plackett-Luce law of its row of `logits`, (B, N)."""
-    left, (n_slates, n_rows) = logits.copy(), logits.shape
+    left = logits.copy()
+    n_slates, n_rows = logits.shape
     for slot, rows in enumerate(slates.T):
         laws = special.softmax(left, axis=1)  # each slate's law for this slot, given its earlier ones
         require_fit(np.bincount(rows, minlength=n_rows), laws.mean(axis=0), "slates' items", slot=slot, **numbers)

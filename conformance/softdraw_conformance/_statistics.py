@@ -21,13 +21,15 @@ def require_fit(counts: Any, probabilities: Any, what: str, /, **numbers: Any) -
     This is the likelihood-ratio (G) test, with rare outcomes pooled in order of probability. One draw of an
     impossible outcome fails.
     """
-    counts, law = np.ravel(counts).astype(np.float64), np.ravel(probabilities).astype(np.float64)
+    counts = np.ravel(counts).astype(np.float64)
+    law = np.ravel(probabilities).astype(np.float64)
     require(abs(law.sum() - 1) < 1e-6, f"the probabilities of {what} do not sum to 1", total=law.sum(), **numbers)
     impossible = np.flatnonzero((law <= 0) & (counts > 0))
     require(not impossible.size, f"{what} include an impossible outcome", outcomes=impossible[:5], **numbers)
     draws = int(counts.sum())
     cells = pooled(law * draws, _SMALLEST_CELL)
-    seen, due = np.bincount(cells, counts), np.bincount(cells, law) * draws / law.sum()
+    seen = np.bincount(cells, counts)
+    due = np.bincount(cells, law) * draws / law.sum()
     if len(due) < 2:
         return 1.0
     statistic = 2 * float(np.sum(seen * np.log(np.maximum(seen, 1) / due)))
@@ -47,12 +49,15 @@ def require_fit(counts: Any, probabilities: Any, what: str, /, **numbers: Any) -
 def pooled(expected: Float64, smallest: float) -> Array:
     """Give each outcome a cell number, rarest first, so that every cell expects at least `smallest`."""
     order = np.argsort(expected, kind="stable")
-    cells, cell, filled = np.empty(len(order), np.int64), 0, 0.0
+    cells = np.empty(len(order), np.int64)
+    cell = 0
+    filled = 0.0
     for outcome, weight in zip(order.tolist(), expected[order].tolist(), strict=True):
         cells[outcome] = cell
         filled += weight
         if filled >= smallest:
-            cell, filled = cell + 1, 0.0
+            cell = cell + 1
+            filled = 0.0
     return np.minimum(cells, max(cell - 1, 0))
 
 
@@ -113,7 +118,8 @@ def require_mean(samples: Any, expected: Any, what: str, /, *, atol: float = 1e-
     values = np.asarray(samples, np.float64)
     due = np.broadcast_to(expected, values.shape[1:]).ravel()
     values = values.reshape(len(values), -1)
-    means, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / math.sqrt(len(values))
+    means = values.mean(axis=0)
+    errors = values.std(axis=0, ddof=1) / math.sqrt(len(values))
     allowed = stats.t.isf(FALSE_ALARM / (2 * len(due)), len(values) - 1) * errors + atol
     worst = int(np.argmax(np.abs(means - due) - allowed))
     require(

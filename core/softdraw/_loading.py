@@ -60,7 +60,8 @@ def checked_record(manifest: Manifest) -> Record:
     if SHARDS in manifest.files:
         opener = "softdraw.distributed.ShardedLogLinear.load"
         raise InputError(f"{manifest.data.parent} holds a sharded model: open it with {opener}")
-    content, path = read_record(manifest), manifest.data / RECORD
+    content = read_record(manifest)
+    path = manifest.data / RECORD
     if not isinstance(kind := content.get("model"), str) or kind not in _READERS:
         raise InputError(f"{path} holds a model of the unknown kind {kind!r}: upgrade softdraw")
     return _READERS[kind].checked(content, path)

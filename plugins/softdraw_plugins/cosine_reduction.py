@@ -15,9 +15,11 @@ class CosineReduction:
     def __init__(self, rows: Float32) -> None:
         squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
         longest_square = float(squares.max()) or 1.0
-        self._rows, self._scale = rows, np.float32(longest_square**-0.5)
+        self._rows = rows
+        self._scale = np.float32(longest_square**-0.5)
         self._last_column = np.sqrt(1 - squares / longest_square).astype(np.float32)
-        self.n_rows, self.width = len(rows), rows.shape[1] + 1
+        self.n_rows = len(rows)
+        self.width = rows.shape[1] + 1
 
     def unit_rows(self, chosen: slice | Int64) -> Float32:
         """Return r(x) for the chosen rows, shape (n, d + 1). They are made on demand, to spare a copy of all."""

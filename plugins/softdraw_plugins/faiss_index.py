@@ -114,7 +114,8 @@ class FaissIndex(CandidateIndex):
     def _configure(self, layer: Any) -> None:
         seed = derive_seed(self.context.seed, "faiss") % 2**30
         if isinstance(layer, faiss.IndexIVF):
-            layer.cp.seed, layer.cp.max_points_per_centroid = seed, _TRAINING_ROWS_A_CELL
+            layer.cp.seed = seed
+            layer.cp.max_points_per_centroid = _TRAINING_ROWS_A_CELL
         if isinstance(layer, faiss.IndexHNSW):
             layer.hnsw.efConstruction = min(self.options["efConstruction"], self.n_rows)
         if hasattr(layer, "pq"):
@@ -124,7 +125,8 @@ class FaissIndex(CandidateIndex):
 
     def _adopt(self, index: Any) -> None:
         # The outermost index owns the inner ones, which would dangle without it.
-        self._index, self._layers = index, _layers(index)
+        self._index = index
+        self._layers = _layers(index)
         plain = (faiss.IndexFlat, faiss.IndexIVFFlat, faiss.IndexHNSWFlat, faiss.IndexNSGFlat, faiss.IndexIDMap)
         self._estimates = not all(isinstance(layer, plain) for layer in self._layers)
 

@@ -35,9 +35,12 @@ class HskmIndex(CandidateIndex):
         check_at_most(self.options, "branching", 1024)
 
     def create(self, rows: Float32) -> None:
-        reduction, rng = CosineReduction(rows), generator(self.context.seed, "hskm")
+        reduction = CosineReduction(rows)
+        rng = generator(self.context.seed, "hskm")
         order = np.arange(self.n_rows)
-        spans, centres, children = [(0, self.n_rows)], [np.zeros(self.width, np.float32)], []
+        spans = [(0, self.n_rows)]
+        centres = [np.zeros(self.width, np.float32)]
+        children = []
         for start, stop in spans:  # grows as nodes are split
             first_child = len(spans)
             if stop - start > 2 * self._leaf_size():
@@ -64,8 +67,12 @@ class HskmIndex(CandidateIndex):
             self._adopt(saved["order"], saved["spans"], saved["children"], saved["centres"])
 
     def _adopt(self, order: Int64, spans: Int64, children: Int64, centres: Float32) -> None:
-        self._order, self._spans, self._children, self._centres = order, spans, children, read_only(centres)
-        self._sizes, self._is_leaf = spans[:, 1] - spans[:, 0], children[:, 0] == children[:, 1]
+        self._order = order
+        self._spans = spans
+        self._children = children
+        self._centres = read_only(centres)
+        self._sizes = spans[:, 1] - spans[:, 0]
+        self._is_leaf = children[:, 0] == children[:, 1]
 
     def _leaf_size(self) -> int:
         return int(self.options["leaf_size"] or max(8, math.sqrt(self.n_rows) / 4))
@@ -80,14 +87,16 @@ class HskmIndex(CandidateIndex):
 
     def _best_leaves(self, query: Float64, wanted: int) -> Int64:
         """Descend level by level, keeping the nodes whose centres score best, to leaves that hold `wanted` rows."""
-        nodes, scores = np.zeros(1, np.int64), np.zeros(1)
+        nodes = np.zeros(1, np.int64)
+        scores = np.zeros(1)
         while not (is_leaf := self._is_leaf[nodes]).all():
             opened = _ranges(self._children[nodes[~is_leaf]])
             nodes = np.concatenate([nodes[is_leaf], opened])
             scores = np.concatenate([scores[is_leaf], score_rows(self._centres, opened, query)])
             best = np.argsort(-scores)
             best = best[: self._enough(nodes[best], _UPPER_LEVEL_SLACK * wanted)]
-            nodes, scores = nodes[best], scores[best]
+            nodes = nodes[best]
+            scores = scores[best]
         return nodes[: self._enough(nodes, wanted)]
 
     def _enough(self, nodes: Int64, wanted: int) -> int:

@@ -73,7 +73,8 @@ class LshIndex(CandidateIndex):
             raise InputError("option tables needs variant='tables'")
 
     def create(self, rows: Float32) -> None:
-        reduction, is_tables = CosineReduction(rows), self.options["variant"] == "tables"
+        reduction = CosineReduction(rows)
+        is_tables = self.options["variant"] == "tables"
         n_groups, bits = self._table_shape() if is_tables else (self._code_words(), _WORD_BITS)
         planes = generator(self.context.seed, "lsh").standard_normal((n_groups * bits, reduction.width), np.float32)
         if not is_tables and self.options["bits"]:
@@ -85,11 +86,13 @@ class LshIndex(CandidateIndex):
         for table in range(len(order)):
             # Sorting keys joined to their rows breaks ties alike on every CPU, and is quicker than a stable sort.
             pairs = np.sort(keys[table].astype(np.uint64) << 32 | np.arange(self.n_rows, dtype=np.uint64))
-            keys[table], order[table] = pairs >> 32, pairs & 0xFFFFFFFF
+            keys[table] = pairs >> 32
+            order[table] = pairs & 0xFFFFFFFF
         self._adopt(np.ascontiguousarray(planes[:, :-1]), keys, order)
 
     def candidates(self, queries: Float32, k: int, effort: float) -> Iterator[Array]:
-        wanted, every_plane = rows_to_scan(self.n_rows, k, effort), np.arange(len(self._planes))
+        wanted = rows_to_scan(self.n_rows, k, effort)
+        every_plane = np.arange(len(self._planes))
         for query in queries.astype(np.float64):
             if wanted == self.n_rows:
                 yield np.arange(self.n_rows)
@@ -109,7 +112,9 @@ class LshIndex(CandidateIndex):
 
     def _adopt(self, planes: Float32, keys: Array, order: Array) -> None:
         """Keep a row of `keys` for each table or each word of the code. Only tables have an `order`."""
-        self._planes, self._keys, self._order = read_only(planes), keys, order
+        self._planes = read_only(planes)
+        self._keys = keys
+        self._order = order
 
     def _table_shape(self) -> tuple[int, int]:
         options = self.options
@@ -123,7 +128,8 @@ class LshIndex(CandidateIndex):
         return tables, bits
 
     def _code_words(self) -> int:
-        options, key_bits = self.options, bits_for(self.n_rows, self.options["far"])
+        options = self.options
+        key_bits = bits_for(self.n_rows, self.options["far"])
         derived = min(_MAX_DEFAULT_CODE_BITS, key_bits * tables_for(key_bits, options["near"], options["miss_rate"]))
         return math.ceil(int(options["bits"] or derived) / _WORD_BITS)
 

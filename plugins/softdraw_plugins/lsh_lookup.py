@@ -16,17 +16,20 @@ def nearest_codes(codes: Array, query: Array, count: int) -> Int64:
     for start in range(0, n_rows, _BLOCK_ROWS):
         block = distances[start : start + _BLOCK_ROWS]
         for word in range(n_words):
-            column, wanted = codes[word, start : start + _BLOCK_ROWS], query[word]
+            column = codes[word, start : start + _BLOCK_ROWS]
+            wanted = query[word]
             for row in range(len(block)):
                 block[row] += _count_ones(column[row] ^ wanted)
     histogram = np.zeros(64 * n_words + 1, np.int64)
     for distance in distances:
         histogram[distance] += 1
-    limit, ties = 0, count
+    limit = 0
+    ties = count
     while ties > histogram[limit]:
         ties -= histogram[limit]
         limit += 1
-    rows, filled = np.empty(count, np.int64), 0
+    rows = np.empty(count, np.int64)
+    filled = 0
     for row in range(n_rows):
         if distances[row] <= limit:
             if distances[row] == limit:
@@ -46,18 +49,24 @@ def probe_tables(keys: Array, order: Array, query: Array, share: int) -> Int64:
     merges neighbouring buckets, as in the LSH forest of Bawa, Condie and Ganesan (2005). `share` is at most N.
     """
     n_tables = len(keys)
-    starts, stops, total = np.empty(n_tables, np.int64), np.empty(n_tables, np.int64), 0
+    starts = np.empty(n_tables, np.int64)
+    stops = np.empty(n_tables, np.int64)
+    total = 0
     for table in range(n_tables):
-        column, key, span = keys[table], np.int64(query[table]), 1
+        column = keys[table]
+        key = np.int64(query[table])
+        span = 1
         start, stop = _first_at_least(column, key), _first_at_least(column, key + 1)
         while stop - start < share:
             span *= 2
             lowest = key - key % span
             start = max(_first_at_least(column, lowest), stop - share)
             stop = min(_first_at_least(column, lowest + span), start + share)
-        starts[table], stops[table] = start, stop
+        starts[table] = start
+        stops[table] = stop
         total += stop - start
-    rows, filled = np.empty(total, np.int64), 0
+    rows = np.empty(total, np.int64)
+    filled = 0
     for table in range(n_tables):
         for position in range(starts[table], stops[table]):
             rows[filled] = order[table, position]

@@ -14,7 +14,8 @@ class NaiveIndex(MIPSIndex):
     """Scores every row."""
 
     def __init__(self, features: Float32, threads: int) -> None:
-        self._features, self._threads = features, threads
+        self._features = features
+        self._threads = threads
 
     @classmethod
     def build(cls, features: Float32, context: BuildContext) -> Self:

@@ -26,7 +26,8 @@ class _Capture:
         self._reset()
 
     def _reset(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._holders = 0
         self._noise: set[bytes] = set()
         self._original: int | None = None
 
@@ -52,7 +53,8 @@ class _Capture:
             self._holders -= 1
             if self._holders or self._original is None:
                 return
-            original, self._original = self._original, None
+            original = self._original
+            self._original = None
             os.dup2(original, _STDERR)
             os.close(original)
             with self._file, contextlib.suppress(OSError), open(_STDERR, "wb", closefd=False) as stderr:

@@ -55,7 +55,8 @@ class NmslibIndex(CandidateIndex):
         }
         # Each new thread starts NMSLIB's generator from the same state.
         in_fresh_thread(lambda: index.createIndex(parameters))
-        self._index, self._beam = index, _SharedBeam(index)
+        self._index = index
+        self._beam = _SharedBeam(index)
 
     def candidates(self, queries: Float32, k: int, effort: float) -> list[Array]:
         with self._beam.held_at(graph_beam(self.n_rows, k, effort, self.options["efSearch"])):
@@ -70,7 +71,8 @@ class NmslibIndex(CandidateIndex):
             index.loadIndex(str(folder / _FILE), load_data=True)
         except RuntimeError as error:
             raise InputError(f"NMSLIB cannot read {folder / _FILE}: {' '.join(str(error).split())}") from None
-        self._index, self._beam = index, _SharedBeam(index)
+        self._index = index
+        self._beam = _SharedBeam(index)
 
 
 class _SharedBeam:

@@ -60,7 +60,8 @@ def _experiment(command: Callable[..., None]) -> click.Command:
 
 
 def _rows_of(vectors: Vectors, names: str, flag: str) -> Int64:
-    table, words = IdTable(len(vectors.ids), vectors.ids), names.split()
+    table = IdTable(len(vectors.ids), vectors.ids)
+    words = names.split()
     if not words or not (table.is_text or all(word.removeprefix("-").isdecimal() for word in words)):
         raise InputError(f"{flag} needs ids of this file, with spaces between them; --ids names a bare matrix's rows")
     return table.rows(words if table.is_text else [int(word) for word in words], flag)

@@ -17,8 +17,10 @@ from softdraw_benchmarks.experiments.report import RowTable
 _METHODS = ("exact", "GumbelMIPS", "LogLinear")
 _RANKS = (1, 2, 3, 4, 5, 10, 100, 1000, 10_000)
 # Standard deviations: of the logits under θ0, and of a typical row's logit as θ varies around it.
-_LOGIT_SPREAD, _UNCERTAINTY = 2.0, 1.0
-_PENALTY_ROWS, _T = 100, 100
+_LOGIT_SPREAD = 2.0
+_UNCERTAINTY = 1.0
+_PENALTY_ROWS = 100
+_T = 100
 
 
 def run(
@@ -30,7 +32,8 @@ def run(
         "Figure 1: Gaussian data": (gaussian, random.standard_normal(200)),
         "Figure 2: the vector file": (vectors, context),
     }
-    figure, tables = Figure(figsize=(10, 3.8), layout="constrained"), {}
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    tables = {}
     for axes, (title, (data, direction)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         tables[title] = _ratios(data, direction, n_thetas, random)
         _draw(axes, f"{title}, {len(data.ids):,} × {data.features.shape[1]}", tables[title])
@@ -41,7 +44,8 @@ def run(
 
 def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.Generator) -> RowTable:
     """Return, for items of several ranks, the averaged probability over the probability at θ0."""
-    features, bias = data.features, np.zeros(len(data.ids)) if data.bias is None else data.bias
+    features = data.features
+    bias = np.zeros(len(data.ids)) if data.bias is None else data.bias
     centre = direction * _LOGIT_SPREAD / (exact_logits(features, direction).std() or 1.0)
     typical_length = math.sqrt(np.einsum("ij,ij->i", features, features).mean()) or 1.0
     thetas = centre + random.standard_normal((n_thetas, len(centre))) * _UNCERTAINTY / typical_length
@@ -70,7 +74,8 @@ def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.
 def _draw(axes: Axes, title: str, table: RowTable) -> None:
     axes.axhline(1, color="black", linewidth=1)
     for shift, name in zip((-0.22, 0, 0.22), _METHODS, strict=True):
-        values, errors = [line[name] for line in table], [2 * line[f"{name} stderr"] for line in table]
+        values = [line[name] for line in table]
+        errors = [2 * line[f"{name} stderr"] for line in table]
         axes.errorbar(np.arange(len(table)) + shift, values, errors, fmt="o", markersize=4, capsize=2, label=name)
     axes.set_xticks(
         range(len(table)), [f"{rank // 1000}k" if rank >= 1000 else str(rank) for rank in _RANKS[: len(table)]]
@@ -80,7 +85,8 @@ def _draw(axes: Axes, title: str, table: RowTable) -> None:
 
 def _variance_penalty(n_builds: int, random: np.random.Generator) -> RowTable:
     """Compare mean exp(−H) with exp(γ − mean H), which the paper rejects, over builds with fresh noise."""
-    features, theta = random.standard_normal((_PENALTY_ROWS, 8), np.float32), random.standard_normal(8) / 2
+    features = random.standard_normal((_PENALTY_ROWS, 8), np.float32)
+    theta = random.standard_normal(8) / 2
     maxima = np.empty((n_builds, _T))
     for build in maxima:
         model = softdraw.GumbelMIPS(features, n_samples=_T, pool_factor=1, threads=1, seed=random)

@@ -12,7 +12,8 @@ from softdraw._base.types import Float64, Int64
 from softdraw_benchmarks.experiments.exact import DensePosterior
 from softdraw_benchmarks.experiments.report import RowTable
 
-_TOP, _ACCEPTED = 50, 100
+_TOP = 50
+_ACCEPTED = 100
 _MOST_STEPS = 400
 
 
@@ -33,7 +34,8 @@ def run(vectors: Vectors, rows: Int64, l2: float, seed: int) -> dict[str, RowTab
         "LogLinear": _fitted(softdraw.LogLinear, "auto", vectors, rows, l2, seed),
     }
     rankings = {name: np.argsort(-posterior.logits(one.theta))[:_ACCEPTED] for name, one in runs.items()}
-    quality, items = RowTable(), RowTable()
+    quality = RowTable()
+    items = RowTable()
     for name, one in runs.items():
         top = rankings[name][:_TOP]
         mistakes = top[~np.isin(top, rankings["exact gradient"])]
@@ -58,7 +60,8 @@ def _fitted(kind: Any, backend: str, vectors: Vectors, rows: Int64, l2: float, s
         softdraw.fit(model, rows, l2, seed, max_steps=2)  # compiles and loads kernels
         started = time.perf_counter()
         found = softdraw.fit(model, rows, l2, seed, max_steps=_MOST_STEPS)
-    seconds, n_steps = time.perf_counter() - started, max(len(found.history) - 1, 1)
+    seconds = time.perf_counter() - started
+    n_steps = max(len(found.history) - 1, 1)
     return _Run(found.theta, _timing(build_seconds, seconds, n_steps, found.n_queries, found.converged))
 
 

@@ -28,7 +28,9 @@ class DensePosterior:
     """mean log P(rows) − l2/2·|θ|²."""
 
     def __init__(self, vectors: Vectors, rows: Int64, l2: float) -> None:
-        self._features, self._rows, self._l2 = vectors.features, rows, l2
+        self._features = vectors.features
+        self._rows = rows
+        self._l2 = l2
         self._bias = np.zeros(len(vectors.ids)) if vectors.bias is None else vectors.bias - vectors.bias.max()
         self._short_bias = None if vectors.bias is None else self._bias.astype(np.float32)
         self._mean_row = self._features[rows].mean(axis=0, dtype=np.float64)
@@ -42,13 +44,16 @@ class DensePosterior:
 
     def best_scaled_mean(self) -> Float64:
         """Return the multiple of the observed mean that has the highest log posterior."""
-        mean, products = self._mean_row, exact_logits(self._features, self._mean_row)
+        mean = self._mean_row
+        products = exact_logits(self._features, self._mean_row)
         best = optimize.minimize_scalar(lambda scale: -self._value_from(scale * products + self._bias, scale * mean))
         return np.asarray(best.x * mean)
 
     def maximise(self) -> Descent:
         """Run L-BFGS from 0, on gradients that take two float32 BLAS passes each."""
-        values, seconds, started = [], [], time.perf_counter()
+        values = []
+        seconds = []
+        started = time.perf_counter()
 
         def negated(theta: Float64) -> tuple[float, Float64]:
             value, gradient = self._value_and_gradient(theta)

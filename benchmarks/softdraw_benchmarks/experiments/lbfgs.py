@@ -22,15 +22,22 @@ def run(
     model = softdraw.LogLinear(vectors.features, bias=vectors.bias, threads=1, seed=seed)
     build = [{"backend": model.backend, "seconds to build, not counted above": time.perf_counter() - started}]
     softdraw.fit(model, categories[0], l2, seed)  # compiles and loads kernels
-    figure, accuracy, speed = Figure(figsize=(7, 3.8), layout="constrained"), RowTable(), RowTable()
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    accuracy = RowTable()
+    speed = RowTable()
     axes = figure.subplots()
     for number, rows in enumerate(categories):
-        posterior, name, turns = DensePosterior(vectors, rows, l2), vectors.ids.item(rows[0]), []
+        posterior = DensePosterior(vectors, rows, l2)
+        name = vectors.ids.item(rows[0])
+        turns = []
         for turn in range(n_turns):
-            descent, started = posterior.maximise(), time.perf_counter()
+            descent = posterior.maximise()
+            started = time.perf_counter()
             found = softdraw.fit(model, rows, l2, seed + turn)
-            seconds, best = time.perf_counter() - started, posterior.value(descent.theta)
-            gap, gaps = best - posterior.value(found.theta), descent.values.max() - descent.values
+            seconds = time.perf_counter() - started
+            best = posterior.value(descent.theta)
+            gap = best - posterior.value(found.theta)
+            gaps = descent.values.max() - descent.values
             arrival = int(np.argmax(gaps <= max(gap, _CLOSE)))
             counts = max(len(found.history) - 1, 1), found.n_queries, arrival + 1
             turns.append((gap, *counts, seconds, descent.seconds[arrival], descent.seconds[-1] / len(gaps)))

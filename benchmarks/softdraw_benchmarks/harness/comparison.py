@@ -16,7 +16,8 @@ from softdraw_benchmarks.workload import Workload
 
 ERROR_QUERIES = 48
 # Seconds for each setting. The default setting gets more, since the summary quotes it.
-_BUDGET, _DEFAULT_BUDGET = 0.35, 1.2
+_BUDGET = 0.35
+_DEFAULT_BUDGET = 1.2
 
 
 def measure(

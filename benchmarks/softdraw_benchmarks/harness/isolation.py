@@ -26,7 +26,8 @@ def run_isolated(task: Mapping[str, Any], environment: Mapping[str, str], time_l
     Each stage that the worker announces has `time_limit` seconds. Its "point" events are gathered in `points`.
     """
     with tempfile.TemporaryDirectory(prefix="softdraw-bench-") as folder:
-        events, log = Path(folder, "events"), Path(folder, "log")
+        events = Path(folder, "events")
+        log = Path(folder, "log")
         events.touch()
         command = [sys.executable, "-P", "-m", f"{__package__}.worker", json.dumps(task), str(events)]
         with log.open("wb") as sink:
@@ -47,7 +48,9 @@ def run_isolated(task: Mapping[str, Any], environment: Mapping[str, str], time_l
 
 
 def _wait(child: "subprocess.Popen[bytes]", events: Path, time_limit: float) -> bool:
-    stage, size, deadline = "starting", 0, time.monotonic() + time_limit
+    stage = "starting"
+    size = 0
+    deadline = time.monotonic() + time_limit
     while child.poll() is None:
         time.sleep(_POLL_SECONDS)
         if size != (size := events.stat().st_size) and stage != (stage := _gather(events)["stage"]):

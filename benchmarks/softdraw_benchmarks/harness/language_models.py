@@ -37,14 +37,16 @@ def output_layer(kind: str, location: str | None, seed: int, n_queries: int = N_
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the model {name!r}: {' '.join(str(error).split())}") from None
     layer = model.float().eval().get_output_embeddings()
-    states, position = [], 0
+    states = []
+    position = 0
 
     def keep_state(_: Any, inputs: tuple[Any, ...]) -> Any:
         states.append(inputs[0][0, position].numpy().copy())
         return inputs[0][:, :0]  # the logits are not needed, and would take most of the time
 
     layer.register_forward_pre_hook(keep_state)
-    random, sentences = np.random.default_rng(seed), _sentences()
+    random = np.random.default_rng(seed)
+    sentences = _sentences()
     with torch.no_grad():
         for number in progress(np.resize(random.permutation(len(sentences)), 2 * n_queries), "reading sentences"):
             tokens = list(tokenizer(sentences[number])["input_ids"])

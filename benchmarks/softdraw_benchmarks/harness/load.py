@@ -16,8 +16,10 @@ class LoadMeter:
 
     def warnings(self, during: str) -> list[str]:
         """Warn if other work took a fifth of the cores since the last call."""
-        (wall_before, others_before), self._last = self._last, _clocks()
-        seconds, cores = self._last[0] - wall_before, psutil.cpu_count() or 1
+        wall_before, others_before = self._last
+        self._last = _clocks()
+        seconds = self._last[0] - wall_before
+        cores = psutil.cpu_count() or 1
         taken = (self._last[1] - others_before) / max(seconds, 0.5)  # the system counts in coarse ticks
         if taken < _BUSY_SHARE * cores:
             return []

@@ -14,7 +14,8 @@ from softdraw._base.types import Float32, Float64
 
 T = TypeVar("T")
 BATCH = 256
-_FEWEST_CALLS, _MOST_CALLS = 12, 512
+_FEWEST_CALLS = 12
+_MOST_CALLS = 512
 _TRIAL_BATCH = 8
 
 
@@ -33,7 +34,8 @@ def latencies(draw: Callable[[Float32], object], queries: Float32, budget: float
     """Time one call for each query in turn, after a warm-up, until `budget` seconds are spent."""
     for theta in queries[-2:]:
         draw(theta)
-    seconds, deadline = [], time.perf_counter() + budget
+    seconds = []
+    deadline = time.perf_counter() + budget
     for theta in cycled(queries, _MOST_CALLS):
         seconds.append(seconds_for(draw, theta))
         if len(seconds) >= _FEWEST_CALLS and time.perf_counter() > deadline:
@@ -43,7 +45,8 @@ def latencies(draw: Callable[[Float32], object], queries: Float32, budget: float
 
 def throughput(draw: Callable[[Float32], object], queries: Float32, budget: float) -> tuple[float, int]:
     """Return queries a second at the best batch size that fits in `budget` seconds, and that size."""
-    size, best = _TRIAL_BATCH, (0.0, 0)
+    size = _TRIAL_BATCH
+    best = (0.0, 0)
     while True:
         seconds = seconds_for(draw, cycled(queries, size))
         best = max(best, (size / seconds, size))
@@ -57,7 +60,8 @@ def throughput(draw: Callable[[Float32], object], queries: Float32, budget: floa
 
 def timed_build(build: Callable[[], T]) -> tuple[T, dict[str, float]]:
     """Return what `build` makes, with its time and the resident memory that it keeps."""
-    before, started = _resident_bytes(), time.perf_counter()
+    before = _resident_bytes()
+    started = time.perf_counter()
     built = build()
     seconds = time.perf_counter() - started
     return built, {"build_seconds": seconds, "memory_bytes": max(0, _resident_bytes() - before)}

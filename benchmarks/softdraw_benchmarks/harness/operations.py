@@ -46,7 +46,9 @@ def measure(
     backend, own = next(iter((options or {"auto": {}}).items()))
 
     def build() -> LogLinear:
-        features, bias, typical = workload.features, workload.bias, workload.typical
+        features = workload.features
+        bias = workload.bias
+        typical = workload.typical
         return LogLinear(
             features,
             bias=bias,
@@ -64,7 +66,8 @@ def measure(
     model, costs = meters.timed_build(build)
     yield {"stage": "measuring", "backend": model.backend, **costs}
     table = _Operations(model, workload, repeats, seed)
-    rows, figures = table.rows(), {"latency": table.latency, "batch_two_threads": table.second_thread_gain}
+    rows = table.rows()
+    figures = {"latency": table.latency, "batch_two_threads": table.second_thread_gain}
     for name in names:
         try:
             yield figures[name]() if name in figures else {"point": {"operation": name} | rows[name]()}
@@ -74,15 +77,22 @@ def measure(
 
 class _Operations:
     def __init__(self, model: LogLinear, workload: Workload, repeats: int, seed: int) -> None:
-        self._model, self._workload, self._repeats, self._seed = model, workload, repeats, seed
-        self._dense, self._random = DenseSoftmax(workload.features, workload.bias, seed), np.random.default_rng(seed)
-        self._queries, self._tuning = workload.queries, workload.typical
+        self._model = model
+        self._workload = workload
+        self._repeats = repeats
+        self._seed = seed
+        self._dense = DenseSoftmax(workload.features, workload.bias, seed)
+        self._random = np.random.default_rng(seed)
+        self._queries = workload.queries
+        self._tuning = workload.typical
         if self._tuning is None:
             self._queries, self._tuning = np.array_split(workload.queries, 2)
-        self._possible, self._schedule = possible_rows(workload), racing.Schedule(self._queries, repeats)
+        self._possible = possible_rows(workload)
+        self._schedule = racing.Schedule(self._queries, repeats)
 
     def rows(self) -> dict[str, Callable[[], dict[str, Any]]]:
-        model, dense = self._model, self._dense
+        model = self._model
+        dense = self._dense
         return {
             "draw": lambda: self._race("one draw", dense.sample, model.sample),
             "slate": self._slate,
@@ -158,7 +168,8 @@ class _Operations:
     def _expectation(self) -> dict[str, Any]:
         ours = functools.partial(self._model.expectation, rtol=0.08)
         values = [ours(theta, seed=self._seed + at).value for at, theta in enumerate(self._reference.queries)]
-        true, centre = self._reference.expectations(), self._workload.features.mean(axis=0, dtype=np.float64)
+        true = self._reference.expectations()
+        centre = self._workload.features.mean(axis=0, dtype=np.float64)
         scales = np.maximum(np.linalg.norm(true - centre, axis=1), 1e-30)
         error = meters.root_mean_square(np.linalg.norm(np.array(values) - true, axis=1) / scales)
         return self._race("E[x] at rtol 0.08", self._dense.expectation, ours) | {"error": error}

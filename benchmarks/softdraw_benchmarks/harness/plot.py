@@ -23,10 +23,12 @@ from softdraw_benchmarks.harness.tables import setting
 
 NEGLIGIBLE_TV = 1e-6
 _DEFAULT_BACKEND = "quantized"
-_INK, _HIGHLIGHT = "#333333", "#0050c8"
+_INK = "#333333"
+_HIGHLIGHT = "#0050c8"
 _BACKEND_COLOURS = ("#009e73", "#56b4e9", "#8e6bbf", "#7a8b22", "#00707a", "#b8a000", "#cc79a7")
 _BASELINE_COLOURS = ("#d55e00", "#e69f00", "#8c4a3c")
-_BACKEND_MARKERS, _BASELINE_MARKERS = "sDpPh<>", "^vX"
+_BACKEND_MARKERS = "sDpPh<>"
+_BASELINE_MARKERS = "^vX"
 _LABEL_GAP = 0.05  # of the panel's height
 
 Style = dict[str, Any]
@@ -70,7 +72,8 @@ def speed_against_error(results: Results) -> Figure:
     times = [_milliseconds(point) for entry in entries for point in entry["points"]] or [1.0]
     dense = _dense_milliseconds(entries)
     negligible.set(yscale="log", ylim=(min([*times, dense]) / 1.5, max([*times, dense]) * 1.5))
-    labels, handles = [], []
+    labels = []
+    handles = []
     for entry, style in zip(entries, _styles(entries), strict=True):
         points = sorted(entry["points"], key=lambda point: -point["mean_tv"])
         if best := min((point for point in points if _is_negligible(point)), key=_rank, default=None):

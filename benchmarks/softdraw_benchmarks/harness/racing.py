@@ -13,7 +13,8 @@ from softdraw_benchmarks.harness.fallbacks import Fallbacks
 
 REPEATS = 5
 CONFIDENCE = 0.9
-_CALLS_A_ROUND, _FEWEST_CALLS = 24, 4
+_CALLS_A_ROUND = 24
+_FEWEST_CALLS = 4
 _ROUND_SECONDS = 0.25
 
 Call = Callable[[Any], Any]
@@ -24,7 +25,9 @@ class Schedule:
     """Deals the queries into rounds, and starts again at the first when they run out."""
 
     def __init__(self, queries: Array, repeats: int) -> None:
-        self._queries, self._repeats, self._used = queries, repeats, 0
+        self._queries = queries
+        self._repeats = repeats
+        self._used = 0
 
     def singles(self) -> list[list[Any]]:
         return [list(self._next(1 + _CALLS_A_ROUND)) for _ in range(self._repeats)]
@@ -80,7 +83,10 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
 
     This assumes only that the values are independent. Fewer than five cannot reach it, and give their range.
     """
-    ordered, n, dropped, ways = sorted(values), len(values), 0, 1
+    ordered = sorted(values)
+    n = len(values)
+    dropped = 0
+    ways = 1
     while 2 * (ways := ways + math.comb(n, dropped + 1)) / 2**n <= 1 - CONFIDENCE:
         dropped += 1
     return ordered[dropped], ordered[-1 - dropped]

@@ -15,7 +15,8 @@ class Reference:
     """For each of some queries, log Z and the largest logit."""
 
     def __init__(self, workload: Workload, queries: Float32) -> None:
-        self._workload, self.queries = workload, queries
+        self._workload = workload
+        self.queries = queries
         self.peak, self.log_z = np.full((2, len(queries)), -np.inf)
         for _, logits in self.pieces():
             self.peak = np.maximum(self.peak, logits.max(axis=1))
@@ -23,7 +24,9 @@ class Reference:
 
     def pieces(self) -> Iterator[tuple[slice, Float64]]:
         """Yield runs of rows with their logits, shape (B, rows)."""
-        features, bias, thetas = self._workload.features, self._workload.bias, self.queries.astype(np.float64)
+        features = self._workload.features
+        bias = self._workload.bias
+        thetas = self.queries.astype(np.float64)
         step = max(1, _VALUES_AT_ONCE // max(features.shape[1], len(thetas)))
         for start in range(0, len(features), step):
             rows = slice(start, start + step)

@@ -12,7 +12,9 @@ from softdraw_benchmarks.harness import meters, racing
 from softdraw_benchmarks.harness.reference import best_rows, possible_rows
 from softdraw_benchmarks.workload import Workload
 
-SLOTS, N_SEEN, BATCH = 10, 200, 64
+SLOTS = 10
+N_SEEN = 200
+BATCH = 64
 # By name: the words for the standing filter, the share of the items that it allows, and whether users come in a batch.
 CASES = {
     "request": ("no standing filter", 1.0, False),
@@ -22,7 +24,8 @@ CASES = {
     "request_batch": (f"batch of {BATCH}, a half allowed", 0.5, True),
 }
 _LIKED_OVER_SEEN = 5
-_MOST_USERS, _ERROR_USERS = 128, 16
+_MOST_USERS = 128
+_ERROR_USERS = 16
 
 # A query and its seen rows, or a batch of each.
 Users: TypeAlias = tuple[Float32, Int64]
@@ -32,12 +35,13 @@ class Requests:
     """Users who have seen some of the items that they like best, which takes much probability out of their laws."""
 
     def __init__(self, model: LogLinear, workload: Workload, queries: Float32, repeats: int, seed: int) -> None:
-        self._model, self._workload, self._seed = model, workload, seed
-        self._queries, self._possible = queries[:_MOST_USERS], possible_rows(workload)
-        self._random, self._schedule = (
-            np.random.default_rng(seed),
-            racing.Schedule(np.arange(len(self._queries)), repeats),
-        )
+        self._model = model
+        self._workload = workload
+        self._seed = seed
+        self._queries = queries[:_MOST_USERS]
+        self._possible = possible_rows(workload)
+        self._random = np.random.default_rng(seed)
+        self._schedule = racing.Schedule(np.arange(len(self._queries)), repeats)
         n_seen = min(N_SEEN, len(self._possible) // (2 * _LIKED_OVER_SEEN))
         liked = best_rows(workload, self._queries, _LIKED_OVER_SEEN * n_seen)
         self._seen = self._random.permuted(liked, axis=1)[:, :n_seen]
@@ -68,7 +72,8 @@ class StandingFilter:
         self._dense = DenseSoftmax(
             workload.features[kept], None if workload.bias is None else workload.bias[kept], seed
         )
-        self._rows, self._places = np.arange(len(model))[kept], np.full(len(model), -1)
+        self._rows = np.arange(len(model))[kept]
+        self._places = np.full(len(model), -1)
         self._places[kept] = np.arange(len(self._rows))
 
     def ours(self, users: Users) -> Draws:
@@ -90,7 +95,8 @@ class StandingFilter:
         ):
             logits = products.astype(np.float64) + (0 if self._dense.bias is None else self._dense.bias)
             logits[self._among_allowed(seen)] = -np.inf
-            drawn, logits[slate] = logits[slate], -np.inf
+            drawn = logits[slate]
+            logits[slate] = -np.inf
             peak = logits.max()
             rest = peak if peak == -np.inf else peak + np.log(np.exp(logits - peak).sum())
             errors += list(values - drawn + np.logaddexp(rest, np.logaddexp.accumulate(drawn[::-1])[::-1]))

@@ -18,7 +18,8 @@ from softdraw_benchmarks.workload import Workload
 
 _SYNTHETIC = {"clustered": synthetic.clustered, "flat": synthetic.flat, "unboundable": synthetic.unboundable}
 _WORDS = ("words", "words-cosine")
-_DEFAULT_ROWS, _DEFAULT_WIDTH = 100_000, 128
+_DEFAULT_ROWS = 100_000
+_DEFAULT_WIDTH = 128
 _FEWEST_TO_SPLIT = 32
 
 
@@ -86,7 +87,8 @@ def _size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d{1,15})([km]?)(?:x(\d{1,9}))?", text.lower())
     if match is None:
         raise InputError(f"a size is ROWS or ROWSxWIDTH, such as 50000, 1m or 200kx64, not {text!r}")
-    n_rows, width = int(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2]], int(match[3] or _DEFAULT_WIDTH)
+    n_rows = int(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2]]
+    width = int(match[3] or _DEFAULT_WIDTH)
     if n_rows < 1 or width < 2:
         raise InputError(f"a synthetic catalogue needs at least 1 row and 2 columns, not {text!r}")
     if (needed := 4 * n_rows * width) > (available := available_bytes()):

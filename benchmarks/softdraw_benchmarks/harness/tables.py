@@ -29,14 +29,16 @@ def full_report(results: Results) -> str:
 
 def setting(results: Results) -> str:
     """Return one line on the workload's size, the threads and the CPU."""
-    workload, threads = results["workload"], results["threads"]
+    workload = results["workload"]
+    threads = results["threads"]
     size = f"{workload['rows']:,} × {workload['width']}"
     return f"{size}, {threads} thread{'s' * (threads != 1)}, {results['machine']['cpu']}"
 
 
 def _heading(results: Results) -> Iterator[str]:
     machine = results["machine"]
-    blas, versions = machine["blas"], machine["versions"]
+    blas = machine["blas"]
+    versions = machine["versions"]
     yield f"# {results['report'].capitalize()} on {_inert(results['workload']['name'])}"
     packages = ", ".join(f"{name} {versions[name]}" for name in ("softdraw", "numpy", "numba") if name in versions)
     yield _inert(
@@ -77,7 +79,8 @@ def _curves(results: Results) -> str:
 def _build_cells(entry: Record) -> dict[str, str]:
     if "build_seconds" not in entry:
         return {"contestant": entry["name"]}
-    seconds, megabytes = entry["build_seconds"], entry["memory_bytes"] / 1e6
+    seconds = entry["build_seconds"]
+    megabytes = entry["memory_bytes"] / 1e6
     return {"contestant": entry["name"], "build s": f"{seconds:.1f}", "memory MB": f"{megabytes:,.0f}"}
 
 

@@ -12,7 +12,8 @@ from softdraw_benchmarks.workload import Workload
 # Vector files list words by falling frequency. The very commonest have no topic, and the rare ones are noisy.
 _TOPIC_WORDS = slice(200, 20_000)
 _CONTEXT_WORDS = 50_000
-_NEIGHBOURS, _CONTEXT_SIZE = 200, 5
+_NEIGHBOURS = 200
+_CONTEXT_SIZE = 5
 _PLAIN_QUERY_LENGTH = 3.0
 
 

@@ -75,7 +75,8 @@ class Run:
     def program(self, name: str) -> None:
         arguments = ["-m", f"softdraw_benchmarks.{name}", *sections.PROGRAMS[name]]
         environment, notes = child_environment(os.environ, 1, "--keep-coretype" in self._flags)
-        setup, load = start_results(environment, notes), LoadMeter()
+        setup = start_results(environment, notes)
+        load = LoadMeter()
         done = subprocess.run([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, encoding="utf-8")
         if done.returncode:
             self.failures.append(f"{name} ended with exit code {done.returncode}")
@@ -128,7 +129,9 @@ def main(
     keep_coretype: bool,
 ) -> None:
     """Measure some sections of the performance page, or all. Each is replaced whole, and the others are kept."""
-    page, chosen, sources = Page(Path(path)), chosen or sections.NAMES, dict(map(_labelled, workloads))
+    page = Page(Path(path))
+    chosen = chosen or sections.NAMES
+    sources = dict(map(_labelled, workloads))
     with tempfile.TemporaryDirectory(prefix="softdraw-performance-") as scratch:
         run = Run(page, Path(out or scratch), ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype])
         try:

@@ -46,7 +46,8 @@ class Table:
     hardware: dict[str, str] = field(default_factory=dict)
 
     def put(self, name: str, cells: Mapping[str, str], hardware: str) -> None:
-        self.cells[name], self.hardware[name] = dict(cells), hardware
+        self.cells[name] = dict(cells)
+        self.hardware[name] = hardware
 
     def markdown(self) -> str:
         fields = list(dict.fromkeys(name for cells in self.cells.values() for name in cells))

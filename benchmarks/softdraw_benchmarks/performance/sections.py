@@ -32,7 +32,8 @@ _COMPARED = ("guarantee", "TV", "c", "p50 ms", "× dense", "batch /s", "build s"
 
 def operation_cells(results: Results, names: Sequence[str]) -> dict[str, str]:
     """Return a workload's column for some of the operations in its results."""
-    (entry,), workload = results["entries"], results["workload"]
+    (entry,) = results["entries"]
+    workload = results["workload"]
     points = [point for point in entry["points"] if point["operation"] in names]
     cells = {}
     if "draw" in names:
@@ -62,7 +63,8 @@ def contestant_cells(entry: Record) -> dict[str, str]:
 
 def hardware(machine: Record, warnings: Sequence[str]) -> str:
     """Return one line on what a figure was measured with, and on anything that casts doubt on it."""
-    versions, blas = machine["versions"], machine["blas"]
+    versions = machine["versions"]
+    blas = machine["blas"]
     line = f"{machine['cpu']}, {machine['cores']} cores ({', '.join(machine['simd']) or machine['system']}); "
     line += f"Python {versions['python']}, NumPy {versions['numpy']} ({blas['library']}, {blas['kernel']} kernel), "
     line += f"Numba {versions['numba']}"

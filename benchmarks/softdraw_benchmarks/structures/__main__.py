@@ -19,7 +19,9 @@ def main(batch: int, turns: int) -> None:
         click.echo("|---" * 8 + "|")
         for case in CASES:
             each = {name: 1e6 * seconds / batch for name, seconds in measure(case, batch, turns).items()}
-            ours, plain, tuned = each["softdraw"], each["plain"], each.get("tuned")
+            ours = each["softdraw"]
+            plain = each["plain"]
+            tuned = each.get("tuned")
             target = f"{case.target:g}, {'met' if plain >= case.target * ours else 'missed'}"
             cells = [case.name, str(case.n), f"{ours:.1f}", f"{plain:.1f}", f"{plain / ours:.1f}", target]
             cells += ["", ""] if tuned is None else [f"{tuned:.1f}", f"{tuned / ours:.1f}"]

@@ -66,7 +66,8 @@ def measure(case: Case, batch: int, turns: int) -> dict[str, float]:
 def require_agreement(case: Case, scores: Tensor) -> None:
     """Raise unless each baseline gives softdraw's value, log-probability and gradient on the same noise."""
     scores = scores.detach().double().requires_grad_()
-    noise, distribution = _perturbed(scores), Structure(case.name, scores, **case.options)
+    noise = _perturbed(scores)
+    distribution = Structure(case.name, scores, **case.options)
     value, trace = distribution.solve(noise)
     log_prob = distribution.trace_log_prob(trace)
     (gradient,) = torch.autograd.grad(log_prob.sum(), scores)

@@ -24,14 +24,17 @@ def permutation(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 def spanning_tree(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     batch, n, _ = scores.shape
     i, j = torch.triu_indices(n, n, 1)
-    scores, noise = scores[:, i, j], noise[:, i, j]
+    scores = scores[:, i, j]
+    noise = noise[:, i, j]
     component = torch.arange(n).repeat(batch, 1)
-    edges, log_prob = [], scores.new_zeros(batch)
+    edges = []
+    log_prob = scores.new_zeros(batch)
     for _ in range(n - 1):
         inside = component.index_select(1, i) == component.index_select(1, j)
         edge, log_chance = _race(scores, noise, inside)
         log_prob = log_prob + log_chance
-        kept, joined = component.gather(1, i[edge]), component.gather(1, j[edge])
+        kept = component.gather(1, i[edge])
+        joined = component.gather(1, j[edge])
         component = torch.where(component == joined, kept, component)
         edges.append(edge)
     order = torch.cat(edges, 1)
@@ -41,11 +44,13 @@ def spanning_tree(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 def matching(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     batch, n, _ = scores.shape
     rows, columns = torch.zeros(2, batch, n, dtype=torch.bool)
-    value, log_prob = torch.empty(batch, n, dtype=torch.long), scores.new_zeros(batch)
+    value = torch.empty(batch, n, dtype=torch.long)
+    log_prob = scores.new_zeros(batch)
     for _ in range(n):
         cell, log_chance = _race(scores.flatten(1), noise.flatten(1), (rows[:, :, None] | columns[:, None]).flatten(1))
         log_prob = log_prob + log_chance
-        rows, columns = rows.scatter(1, cell // n, True), columns.scatter(1, cell % n, True)
+        rows = rows.scatter(1, cell // n, True)
+        columns = columns.scatter(1, cell % n, True)
         value.scatter_(1, cell // n, cell % n)
     return value, log_prob
 
@@ -53,11 +58,14 @@ def matching(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 def binary_tree(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """One pass for each level of the tree, which races all its intervals at once."""
     batch, n = scores.shape
-    positions, rates = torch.arange(n).expand(batch, n), _rates(scores)
-    placed, parents = torch.zeros(batch, n, dtype=torch.bool), torch.full((batch, n), -1)
+    positions = torch.arange(n).expand(batch, n)
+    rates = _rates(scores)
+    placed = torch.zeros(batch, n, dtype=torch.bool)
+    parents = torch.full((batch, n), -1)
     log_prob = scores.new_zeros(batch)
     while not placed.all():
-        interval, live = placed.cumsum(1), noise.masked_fill(placed, -torch.inf)
+        interval = placed.cumsum(1)
+        live = noise.masked_fill(placed, -torch.inf)
         best = _by_group(live, interval, "amax")
         winner = _by_group(torch.where(live == best, positions, n), interval, "amin")
         wins = (winner == positions) & ~placed
@@ -72,9 +80,12 @@ def arborescence(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """Chu-Liu-Edmonds from root 0. One pass contracts every cycle of every input, and groups are named by vertices."""
     batch, n, _ = scores.shape
     vertices = torch.arange(n).expand(batch, n)
-    rates, times = _rates(scores.flatten(1)).view_as(scores), (-noise).exp()
-    group, racing = vertices, vertices > 0
-    levels, log_prob = [], scores.new_zeros(batch)
+    rates = _rates(scores.flatten(1)).view_as(scores)
+    times = (-noise).exp()
+    group = vertices
+    racing = vertices > 0
+    levels = []
+    log_prob = scores.new_zeros(batch)
     while racing.any():
         outside = group[:, :, None] != group[:, None]
         earliest, sources = times.where(outside, torch.inf).min(1)
@@ -87,9 +98,11 @@ def arborescence(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         times = times - least[:, None]
         levels.append((group, head, tail))
 
-        ahead, lowest = group.gather(1, tail).where(group > 0, 0), group
+        ahead = group.gather(1, tail).where(group > 0, 0)
+        lowest = group
         for _ in range(n.bit_length()):
-            lowest, ahead = torch.minimum(lowest, lowest.gather(1, ahead)), ahead.gather(1, ahead)
+            lowest = torch.minimum(lowest, lowest.gather(1, ahead))
+            ahead = ahead.gather(1, ahead)
         racing = torch.zeros_like(racing).scatter(1, ahead, True).gather(1, group) & (group > 0)
         group = torch.where(racing, lowest, group)
     parents = torch.full((batch, n), -1)

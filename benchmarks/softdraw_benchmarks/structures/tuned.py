@@ -7,29 +7,36 @@ from torch import Tensor
 def spanning_tree(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     batch, n, _ = scores.shape
     i, j = torch.triu_indices(n, n, 1)
-    scores, noise = scores[:, i, j], noise[:, i, j]
-    component, last_race = torch.arange(n, dtype=torch.int16).repeat(batch, 1), torch.zeros_like(noise)
+    scores = scores[:, i, j]
+    noise = noise[:, i, j]
+    component = torch.arange(n, dtype=torch.int16).repeat(batch, 1)
+    last_race = torch.zeros_like(noise)
     edges = []
     for _ in range(n - 1):
         edges.append(edge := noise.max(1, keepdim=True).indices)
-        kept, joined = component.gather(1, i[edge]), component.gather(1, j[edge])
+        kept = component.gather(1, i[edge])
+        joined = component.gather(1, j[edge])
         component = torch.where(component == joined, kept, component)
         between = component.index_select(1, i) != component.index_select(1, j)
-        noise, last_race = noise.where(between, -torch.inf), last_race.add_(between)
+        noise = noise.where(between, -torch.inf)
+        last_race = last_race.add_(between)
     order = torch.cat(edges, 1)
     return torch.stack([i[order], j[order]], 2), _nested_log_prob(scores, order, last_race.long())
 
 
 def matching(scores: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     batch, n, _ = scores.shape
-    noise, inputs, cells = noise.clone(), torch.arange(batch), []
+    noise = noise.clone()
+    inputs = torch.arange(batch)
+    cells = []
     for _ in range(n):
         row = noise.amax(2).argmax(1)
         column = noise[inputs, row].argmax(1)
         noise[inputs, row] = noise[inputs, :, column] = -torch.inf
         cells.append(row * n + column)
     order = torch.stack(cells, 1)
-    row_race, column_race = (order // n).argsort(1), (order % n).argsort(1)
+    row_race = (order // n).argsort(1)
+    column_race = (order % n).argsort(1)
     last_race = torch.minimum(row_race[:, :, None], column_race[:, None]).flatten(1)
     return (order % n).gather(1, row_race), _nested_log_prob(scores.flatten(1), order, last_race)
 

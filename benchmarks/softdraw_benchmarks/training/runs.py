@@ -12,7 +12,8 @@ from torch.nn import functional
 from softdraw.torch import IndexedLinear, cross_entropy
 from softdraw_benchmarks.training.tasks import BATCH, Model, Task
 
-N_CHECKS, _TURNS_A_CHECK = 10, 8
+N_CHECKS = 10
+_TURNS_A_CHECK = 8
 Loss = Callable[[IndexedLinear, Tensor, Tensor], Tensor]
 
 
@@ -37,7 +38,8 @@ def sampled_softmax(layer: IndexedLinear, hidden: Tensor, classes: Tensor, *, la
     """Draw negatives for the whole batch from `law`, with the logQ correction, and drop those that hit a target."""
     assert layer.bias is not None
     negatives = torch.multinomial(law, size, replacement=True)
-    ids, sizes = torch.cat([classes, negatives]), [len(classes), size]
+    ids = torch.cat([classes, negatives])
+    sizes = [len(classes), size]
     own_rows, rows = torch.split(functional.embedding(ids, layer.weight, sparse=True), sizes)
     own_biases, biases = torch.split(layer.bias.gather(0, ids, sparse_grad=True), sizes)
     own = (hidden * own_rows).sum(1) + own_biases
@@ -87,9 +89,13 @@ def train(task: Task, losses: dict[str, Loss], seconds: float, clock: Callable[[
 class _Run:
     def __init__(self, task: Task, loss: Loss, clock: Callable[[], float]) -> None:
         torch.manual_seed(0)
-        self._task, self._loss, self._clock = task, loss, clock
-        self._model, self._stream = task.model(), torch.Generator().manual_seed(2)
-        self.seconds, self.steps = 0.0, 0
+        self._task = task
+        self._loss = loss
+        self._clock = clock
+        self._model = task.model()
+        self._stream = torch.Generator().manual_seed(2)
+        self.seconds = 0.0
+        self.steps = 0
 
     def train_until(self, seconds: float) -> None:
         encoder, layer, optimiser = self._model
@@ -99,7 +105,8 @@ class _Run:
             optimiser.zero_grad()
             self._loss(layer, encoder(inputs), classes).backward()  # type: ignore[no-untyped-call]
             optimiser.step()
-            self.seconds, self.steps = self.seconds + self._clock() - started, self.steps + 1
+            self.seconds = self.seconds + self._clock() - started
+            self.steps = self.steps + 1
 
     def check(self) -> Check:
         return Check(self.seconds, self.steps, _held_out_loss(self._task, self._model))
@@ -124,7 +131,8 @@ def _warm_up() -> None:
 @torch.no_grad()
 def _held_out_loss(task: Task, model: Model) -> float:
     inputs, classes = task.held_out
-    hidden, layer = model.encoder(inputs), model.layer
+    hidden = model.encoder(inputs)
+    layer = model.layer
     assert layer.bias is not None
     # A few classes at a time, so that the logits stay in the cache.
     parts = zip(torch.split(layer.weight, 256), torch.split(layer.bias, 256), strict=True)

@@ -13,8 +13,11 @@ from torch.nn import functional
 from softdraw.plugin import InputError
 from softdraw.torch import IndexedLinear
 
-WIDTH, BATCH = 128, 256
-_N_TOPICS, _CONTEXT, _PASSAGE = 500, 3, 64
+WIDTH = 128
+BATCH = 256
+_N_TOPICS = 500
+_CONTEXT = 3
+_PASSAGE = 64
 _NOT_DOCUMENTATION = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
 
 
@@ -50,7 +53,8 @@ class Classes:
         return self._prototypes[classes] + 0.2 * torch.randn(size, WIDTH, generator=generator), classes
 
     def model(self) -> Model:
-        encoder, layer = nn.Linear(WIDTH, WIDTH), IndexedLinear(WIDTH, len(self.frequencies))
+        encoder = nn.Linear(WIDTH, WIDTH)
+        layer = IndexedLinear(WIDTH, len(self.frequencies))
         assert layer.bias is not None
         with torch.no_grad():
             encoder.weight.copy_(torch.eye(WIDTH))
@@ -71,7 +75,8 @@ class NextWord:
         self.title = f"next word: {len(words):,} words of text, {len(numbers):,} distinct"
         windows = torch.tensor(words).unfold(0, _CONTEXT + 1, 1)
         kept_back = torch.arange(len(windows)) // _PASSAGE % 20 == 0
-        self._windows, spare = windows[~kept_back], windows[kept_back]
+        self._windows = windows[~kept_back]
+        spare = windows[kept_back]
         spare = spare[np.random.default_rng(0).permutation(len(spare))[:4096]]
         self.held_out = spare[:, :-1], spare[:, -1]
         self.frequencies = torch.tensor(words).bincount() / len(words)
@@ -84,7 +89,8 @@ class NextWord:
         words = nn.Embedding(len(self.frequencies), WIDTH, sparse=True)
         nn.init.normal_(words.weight, std=0.1)
         mixer = nn.Linear(_CONTEXT * WIDTH, WIDTH)
-        encoder, layer = nn.Sequential(words, nn.Flatten(), mixer, nn.Tanh()), IndexedLinear(WIDTH, len(words.weight))
+        encoder = nn.Sequential(words, nn.Flatten(), mixer, nn.Tanh())
+        layer = IndexedLinear(WIDTH, len(words.weight))
         # Adagrad takes dense and sparse gradients alike, so every loss has the same optimiser.
         groups = [{"params": [words.weight, *layer.parameters()]}, {"params": [*mixer.parameters()], "lr": 0.02}]
         optimiser = torch.optim.Adagrad(groups, lr=0.1, initial_accumulator_value=1e-4)  # type: ignore[arg-type]

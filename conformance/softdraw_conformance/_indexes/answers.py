@@ -74,7 +74,8 @@ def require_same(first: Neighbors, second: Neighbors, problem: str) -> None:
 
 def _truth(features: Float32, queries: Float32) -> tuple[Float64, Float64]:
     """Return every inner product, shape (B, N), and the rounding allowed for each query, shape (B, 1)."""
-    rows, wide = features.astype(np.float64), queries.astype(np.float64)
+    rows = features.astype(np.float64)
+    wide = queries.astype(np.float64)
     return wide @ rows.T, _ROUNDING * np.linalg.norm(wide, axis=1, keepdims=True) * np.linalg.norm(rows, axis=1).max()
 
 

@@ -44,8 +44,10 @@ class Questions:
     """Queries at several temperatures under several biases. They are fixed before any build's seed is chosen."""
 
     def __init__(self, catalogue: Catalogue, random: np.random.Generator, *, few: bool = False) -> None:
-        self.catalogue, n_rows = catalogue, len(catalogue.features)
-        thetas, longest = catalogue.queries(random), checked_features(catalogue.features, "features")[1]
+        self.catalogue = catalogue
+        n_rows = len(catalogue.features)
+        thetas = catalogue.queries(random)
+        longest = checked_features(catalogue.features, "features")[1]
         self._products = thetas @ catalogue.features.T
         # Each θ is multiplied by its temperature, so that the logits keep the spread that `catalogue` gave them.
         self._queries = [
@@ -61,7 +63,9 @@ class Questions:
         """Compare every bound that promises anything. An "exact" one that is too low fails at once."""
         missed = np.zeros((len(self._biases), *self._products.shape), bool)
         worst: dict[str, Any] = {}
-        claims, answered, n_depths = set(), set(), 0
+        claims = set()
+        answered = set()
+        n_depths = 0
         for turn, (name, bias) in enumerate(self._biases.items()):
             for settings, bounds in _promising_modes(index.bounds(bias)):
                 claims.add(bounds.guarantee)
@@ -90,7 +94,9 @@ class _AsServed(Bounds):
     """
 
     def __init__(self, bounds: Bounds, others: list[Query], place: int) -> None:
-        self.layout, self._bounds, self._others = bounds.layout, bounds, others
+        self.layout = bounds.layout
+        self._bounds = bounds
+        self._others = others
         self._place = place % (min(bounds.together, _BATCH) + 1)
 
     def workspace(self) -> Any:

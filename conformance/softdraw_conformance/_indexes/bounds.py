@@ -61,12 +61,14 @@ def bounds_over_seeds(plugin: IndexPlugin, seed: int) -> str:
 
 
 def bounds_after_loading(plugin: IndexPlugin, seed: int) -> str:
-    random, options = generator(seed, "bounds after loading"), plugin.capabilities.check_options
+    random = generator(seed, "bounds after loading")
+    options = plugin.capabilities.check_options
     catalogue = Catalogue(*clustered(random)[:2])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
 
         def reloaded(build_seed: int) -> MIPSIndex:
-            index, folder = _built(plugin, catalogue, options, build_seed), Path(tempfile.mkdtemp(dir=temporary))
+            index = _built(plugin, catalogue, options, build_seed)
+            folder = Path(tempfile.mkdtemp(dir=temporary))
             index.save(folder)
             context = BuildContext(seed=build_seed, options=options)
             return type(index).load(folder, as_features(catalogue.features), context)
@@ -91,7 +93,9 @@ def _require_claim(questions: Questions, builder: Callable[[int], MIPSIndex], se
     at most 1e-6 in it. Two sets are watched: all pairs, for a rate that is too high throughout, and the pairs that
     were missed before, for a rare row that is always missed.
     """
-    ratios, n_misses, suspects = list[float](), 0, np.zeros((), bool)
+    ratios = list[float]()
+    n_misses = 0
+    suspects = np.zeros((), bool)
     worst: dict[str, Any] = {}
     for number in range(_MOST_BUILDS):
         reading = questions.read(builder(derive_seed(seed, "build", number)))
@@ -100,8 +104,10 @@ def _require_claim(questions: Questions, builder: Callable[[int], MIPSIndex], se
         share = reading.missed.mean()
         share_again = reading.missed[suspects].mean() if suspects.any() else share
         ratios.append((share + share_again) / 2 / CERTIFIED_MISS_RATE)
-        n_misses, suspects = n_misses + int(reading.missed.sum()), suspects | reading.missed
-        worst, found = reading.worst or worst, evidence(ratios)
+        n_misses = n_misses + int(reading.missed.sum())
+        suspects = suspects | reading.missed
+        worst = reading.worst or worst
+        found = evidence(ratios)
         require(
             found < 1 / FALSE_ALARM,
             'bounds declared "certified" are too low too often',

@@ -9,8 +9,10 @@ from softdraw.plugin import Float32, Float64, Int64
 from softdraw_conformance._indexes.answers import N_ROWS, gaussian
 
 # Past 2^16 rows and 2^10 columns, and no multiple of a likely block size.
-TALL, WIDE = (70_001, 8), (601, 1_101)
-ROWS_A_PART, COLUMNS_A_PART = 4096, 128
+TALL = (70_001, 8)
+WIDE = (601, 1_101)
+ROWS_A_PART = 4096
+COLUMNS_A_PART = 128
 WINNERS_A_PART = 16
 _SPREADS = (0.1, 1.0, 3.0, 10.0)
 
@@ -59,7 +61,8 @@ def planted_in_rows(random: np.random.Generator) -> Planted:
 
 def planted_in_columns(random: np.random.Generator) -> Planted:
     """Return a wide catalogue with, for each run of columns, rows that stand out only there."""
-    features, starts = _unit(gaussian(random, *WIDE)), range(0, WIDE[1], COLUMNS_A_PART)
+    features = _unit(gaussian(random, *WIDE))
+    starts = range(0, WIDE[1], COLUMNS_A_PART)
     winners = random.choice(WIDE[0], (len(starts), WINNERS_A_PART), replace=False)
     in_part = np.arange(WIDE[1]) // COLUMNS_A_PART == np.arange(len(starts))[:, None, None]
     queries = _unit(random.standard_normal((*winners.shape, WIDE[1]), np.float32) * in_part)
@@ -81,7 +84,8 @@ def uneven_norms(random: np.random.Generator) -> Catalogue:
 
 def outlying_rows(random: np.random.Generator) -> Catalogue:
     """The last columns are small but for three rows, too few to show in a quantile or a sample."""
-    features, rare = gaussian(random, 20_000, 32), random.choice(20_000, 3, replace=False)
+    features = gaussian(random, 20_000, 32)
+    rare = random.choice(20_000, 3, replace=False)
     features[:, -8:] *= 0.01
     features[rare, -8:] = _unit(gaussian(random, 3, 8)) * np.array([[0.3], [3], [30]])
     return Catalogue(features, np.vstack([features[rare] * (np.arange(32) >= 24), features[rare]]))

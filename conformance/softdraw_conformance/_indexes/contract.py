@@ -60,9 +60,11 @@ def duplicate_rows(plugin: IndexPlugin, seed: int) -> None:
 
 def zero_rows_and_queries(plugin: IndexPlugin, seed: int) -> None:
     random = np.random.default_rng(seed)
-    features, queries = np.abs(gaussian(random, N_ROWS)), gaussian(random, 8)
+    features = np.abs(gaussian(random, N_ROWS))
+    queries = gaussian(random, 8)
     features[::3] = 0
-    queries[0], queries[1] = 0, -np.abs(queries[1])  # the zero rows win for the second
+    queries[0] = 0
+    queries[1] = -np.abs(queries[1])  # the zero rows win for this one
     _require_valid(plugin, features, queries, seed, 1, 10)
     _require_valid(plugin, np.zeros_like(features), queries, seed, 1, 10)
 

@@ -17,11 +17,16 @@ from softdraw_conformance._indexes.trials import LARGEST_ERROR
 from softdraw_conformance._marginals import drawn_rows, require_distinct, require_slate_law
 from softdraw_conformance._statistics import require_mean
 
-_N_BUILT, _N_ADDED, _WIDTH = 6000, 60, 24
+_N_BUILT = 6000
+_N_ADDED = 60
+_WIDTH = 24
 _SHARES = (0.6, 0.1)
 # Approximate slates are not tested for fit, so a few are enough.
-_N_SLATES, _N_APPROXIMATE_SLATES, _SLATE_SIZE = 300, 50, 3
-_TEMPERATURE, _RTOL = 0.8, 0.02
+_N_SLATES = 300
+_N_APPROXIMATE_SLATES = 50
+_SLATE_SIZE = 3
+_TEMPERATURE = 0.8
+_RTOL = 0.02
 # The rounding of a propensity that was computed in full.
 _ROUNDING = 1e-3
 
@@ -34,7 +39,8 @@ def filter_checks(plugin: IndexPlugin) -> list[Check]:
 def filtered_requests(plugin: IndexPlugin, seed: int) -> str:
     """The likeliest items are the ones removed and excluded, so a filter that is ignored shows at once."""
     random = generator(seed, "filters")
-    features, bias = gaussian(random, _N_BUILT + _N_ADDED, _WIDTH), 0.5 * random.standard_normal(_N_BUILT + _N_ADDED)
+    features = gaussian(random, _N_BUILT + _N_ADDED, _WIDTH)
+    bias = 0.5 * random.standard_normal(_N_BUILT + _N_ADDED)
     theta = 1.6 * random.standard_normal(_WIDTH) / np.sqrt(_WIDTH)
     bias[_N_BUILT:] += 2  # so that the few added items hold a fair share of the mass
     logits = (features @ theta + bias) / _TEMPERATURE
@@ -49,7 +55,8 @@ def filtered_requests(plugin: IndexPlugin, seed: int) -> str:
     n_slates = _N_APPROXIMATE_SLATES if model.guarantee == "approximate" else _N_SLATES
     for share in _SHARES:
         allowed = np.flatnonzero((random.random(len(logits)) < share) & (logits > -np.inf))
-        view, best = model.where(allowed), allowed[np.argsort(-logits[allowed])]
+        view = model.where(allowed)
+        best = allowed[np.argsort(-logits[allowed])]
         model.remove(best[:1])  # a view follows its model's changes
         logits[best[0]] = -np.inf
         excluded = [random.choice(best[1:13], number % 7, replace=False) for number in range(n_slates)]
@@ -95,7 +102,9 @@ def _require_served(
 
 def _log_propensities(logits: Float64, slates: Int64) -> Float64:
     """Return the log-probability of each slot, shape (B, k), given the slots before it."""
-    left, each, found = logits.copy(), np.arange(len(slates)), []
+    left = logits.copy()
+    each = np.arange(len(slates))
+    found = []
     for rows in slates.T:
         found.append(left[each, rows] - special.logsumexp(left, axis=1))
         left[each, rows] = -np.inf

@@ -25,7 +25,8 @@ def lifecycle_checks(plugin: IndexPlugin) -> list[Check]:
 
 def inputs_are_untouched(plugin: IndexPlugin, seed: int) -> None:
     """Native code ignores NumPy's read-only flag, so compare the values."""
-    (features, queries), (typical, _) = _data(seed), _data(seed + 1)
+    features, queries = _data(seed)
+    typical, _ = _data(seed + 1)
     inputs = {"features": features, "queries": queries, "typical_queries": typical}
     before = {name: array.copy() for name, array in inputs.items()}
     index = build(plugin, features, BuildContext(seed=seed, typical_queries=read_only(typical)))
@@ -58,7 +59,8 @@ def threads(plugin: IndexPlugin, seed: int) -> None:
 def search_settings(plugin: IndexPlugin, seed: int) -> str:
     features, queries = _data(seed)
     index = build(plugin, features, BuildContext(seed=seed))
-    before, listed = index.search(queries, _K), index.search_settings()
+    before = index.search(queries, _K)
+    listed = index.search_settings()
     require(len(listed) > 0, "search_settings lists nothing; [{}] means that there is no choice")
     for settings in json.loads(json.dumps(listed)):
         valid_search(index.with_settings(settings), features, queries[:8], _K, exact=plugin.capabilities.exact)

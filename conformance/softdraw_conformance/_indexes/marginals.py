@@ -86,7 +86,8 @@ def slate_marginals(plugin: IndexPlugin, seed: int) -> str:
         require_slate_marginals(subject.model, theta, subject.logits(theta), seed=seed, temperature=_TEMPERATURE)
         return _verdict(subject.guarantee)
     queries = subject.queries(500)
-    slates, left = subject.sample(queries, 3, replace=False, seed=seed), subject.logits(queries)
+    slates = subject.sample(queries, 3, replace=False, seed=seed)
+    left = subject.logits(queries)
     require_distinct(slates)
     for slot, rows in enumerate(slates.T):
         _require_widest_band(special.softmax(left, axis=1), rows[:, None], f"slot {slot} of slates")

@@ -52,7 +52,8 @@ def search_is_exact(plugin: IndexPlugin, kind: str, seed: int) -> None:
 
 def _require_reach(plugin: IndexPlugin, planted: Planted, seed: int, axis: str, part_size: int) -> str:
     """Require every planted winner of an exact search, and some from each part of any other."""
-    (n_rows, width), declared = planted.features.shape, plugin.capabilities
+    n_rows, width = planted.features.shape
+    declared = plugin.capabilities
     index = build(plugin, planted.features, BuildContext(seed=seed, options=declared.check_options))
     total = 0
     for part, (winners, queries) in enumerate(zip(planted.winners, planted.queries, strict=True)):

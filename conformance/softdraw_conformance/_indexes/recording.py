@@ -24,13 +24,15 @@ class Searches:
     def maxima(self) -> tuple[Float64, Float64]:
         """Return each search's true maximum and the score of the row that it found."""
         scores = np.array(self.queries, np.float64) @ self.indexed.T
-        true, found = scores.max(axis=1), np.array(self.found)
+        true = scores.max(axis=1)
+        found = np.array(self.found)
         # Where the index finds nothing, the model takes the dense product.
         return true, np.where(found < 0, true, scores[np.arange(len(scores)), found])
 
 
 def recorded_model(backend: str, features: Float32, **arguments: Any) -> tuple[GumbelMIPS, Searches]:
-    plugin, made = descriptors(IndexPlugin)[backend], list[Searches]()
+    plugin = descriptors(IndexPlugin)[backend]
+    made = list[Searches]()
 
     class Recorder(MIPSIndex):
         def __init__(self, index: MIPSIndex) -> None:

@@ -47,8 +47,10 @@ def error_band(subject: BackendUnderTest, seed: int) -> str:
 
 def theorem_3_1_exponential_maxima(subject: BackendUnderTest, seed: int) -> None:
     """Z·exp(−H) is a unit exponential. A search that errs by c can raise it by a factor e^c, and never lower it."""
-    band, trials = subject.band(seed), subject.trials(seed, "tested")
-    times, levels = np.exp(trials.log_partitions - trials.maxima), np.linspace(0.02, 0.98, 25)
+    band = subject.band(seed)
+    trials = subject.trials(seed, "tested")
+    times = np.exp(trials.log_partitions - trials.maxima)
+    levels = np.linspace(0.02, 0.98, 25)
     limits = stats.expon.ppf(levels)
     lowest = stats.expon.cdf(limits / math.exp(band.error)) - band.miss_rate
     counts = (times[:, None] <= limits).sum(axis=0)
@@ -57,7 +59,8 @@ def theorem_3_1_exponential_maxima(subject: BackendUnderTest, seed: int) -> None
 
 def theorem_3_2_searches_a_call(subject: BackendUnderTest, seed: int) -> None:
     """A call makes t searches, with t different columns, and another seed chooses others."""
-    features, theta = catalogue(seed), draw_queries(generator(seed, "searches"), 1)[0]
+    features = catalogue(seed)
+    theta = draw_queries(generator(seed, "searches"), 1)[0]
     model, recorder = subject.recorded_model(features, seed)
     for method in (model.sample, model.inverse_partition):
         used = []
@@ -72,8 +75,10 @@ def theorem_3_2_searches_a_call(subject: BackendUnderTest, seed: int) -> None:
 
 def theorem_3_2_variance(subject: BackendUnderTest, seed: int) -> str:
     """Over fresh builds, t·Z times the estimate is Gamma(t): the estimate has mean 1/Z and variance Z⁻²/t."""
-    random, t = generator(seed, "variance"), 16
-    features, theta = gaussian(random, 40), draw_queries(random, 1)[0]
+    random = generator(seed, "variance")
+    t = 16
+    features = gaussian(random, 40)
+    theta = draw_queries(random, 1)[0]
     settings: dict[str, Any] = {"backend": subject.name, "options": subject.capabilities.check_options, "threads": 1}
     models = (
         GumbelMIPS(features, n_samples=t, pool_factor=2, seed=derive_seed(seed, "variance", build), **settings)
@@ -103,7 +108,8 @@ def stored_noise_marginals(subject: BackendUnderTest, seed: int) -> None:
 
 def theorem_3_3_estimate_band(subject: BackendUnderTest, seed: int) -> str:
     """Ẑ⁻¹ ≤ Z̃⁻¹ ≤ e^c·Ẑ⁻¹: for each column's own term but a share δ, and for each estimate made of such terms."""
-    band, trials = subject.band(seed), subject.trials(seed, "tested")
+    band = subject.band(seed)
+    trials = subject.trials(seed, "tested")
     gaps = trials.shortfalls
     require(gaps.min() >= 0, "a column's H exceeds the true maximum", excess=-gaps.min())
     misses = int(np.sum(gaps > band.error + ROUNDING))
@@ -115,7 +121,8 @@ def theorem_3_3_estimate_band(subject: BackendUnderTest, seed: int) -> str:
         worst_shortfall=gaps.max(),
         **band.numbers(),
     )
-    features, queries = catalogue(seed), draw_queries(generator(seed, "estimates"), 16)
+    features = catalogue(seed)
+    queries = draw_queries(generator(seed, "estimates"), 16)
     model, searches = subject.recorded_model(features, seed)
     estimates = model.inverse_partition(queries, seed=seed).value
     true_maxima, found_maxima = (maxima.reshape(len(queries), -1) for maxima in searches.maxima())
@@ -129,7 +136,8 @@ def theorem_3_3_estimate_band(subject: BackendUnderTest, seed: int) -> str:
 
 def theorem_3_4_probability_band(subject: BackendUnderTest, seed: int) -> None:
     """e^−c·P − δ ≤ P̃ ≤ e^c·P + δ, for every item and for sets of items, where a small bias adds up."""
-    band, trials = subject.band(seed), subject.trials(seed, "tested")
+    band = subject.band(seed)
+    trials = subject.trials(seed, "tested")
     counts, probabilities = event_counts(special.softmax(trials.logits, axis=1), trials.rows[:, None])
     low, high = band.around(probabilities)
     require_within(counts, len(trials.rows), low, high, "the probability of a set of items", **band.numbers())

@@ -22,7 +22,8 @@ def no_systematic_tilt(subject: BackendUnderTest, seed: int) -> str:
     measured = subject.capabilities.additive_error is None
     roles = ("tested", "held out") if measured else ("tested",)
     trials = Trials(*map(np.concatenate, zip(*(subject.trials(seed, role) for role in roles), strict=True)))
-    lengths, laws = np.linalg.norm(catalogue(seed), axis=1), special.softmax(trials.logits, axis=1)
+    lengths = np.linalg.norm(catalogue(seed), axis=1)
+    laws = special.softmax(trials.logits, axis=1)
     traits = {"logit": trials.logits, "length": lengths, "row_number": np.arange(len(lengths))}
     shifts = {name: _shifts(trials, laws, np.broadcast_to(values, laws.shape)) for name, values in traits.items()}
     for name, shift in shifts.items() if measured else ():
@@ -43,7 +44,8 @@ def no_systematic_tilt(subject: BackendUnderTest, seed: int) -> str:
 
 def _shifts(trials: Trials, laws: Float64, values: Float64) -> Float64:
     """Return each found row's value less its true winner's, in the mean standard deviation under the softmax."""
-    means, each = (laws * values).sum(axis=1, keepdims=True), np.arange(len(laws))
+    means = (laws * values).sum(axis=1, keepdims=True)
+    each = np.arange(len(laws))
     deviation = np.sqrt((laws * np.square(values - means)).sum(axis=1).mean())
     shifts = (values[each, trials.rows] - values[each, trials.true_rows]) / deviation
     return np.asarray(np.clip(shifts, -_LARGEST_SHIFT, _LARGEST_SHIFT))

@@ -21,7 +21,8 @@ LARGEST_MISS_RATE = 0.01
 # The rounding error of a float32 search over these logits. A smaller shortfall is a tie, not a miss.
 ROUNDING = 1e-4
 
-N_SAMPLES, POOL_FACTOR = 8, 32
+N_SAMPLES = 8
+POOL_FACTOR = 32
 _BUILDS = {"tested": 8, "held out": 6, "defaults": 1}
 
 
@@ -102,7 +103,8 @@ class BackendUnderTest:
     """A backend under test. It keeps its latest trials, which several checks share."""
 
     def __init__(self, plugin: IndexPlugin) -> None:
-        self.name, self.capabilities = plugin.name, plugin.capabilities
+        self.name = plugin.name
+        self.capabilities = plugin.capabilities
         self._winners = functools.lru_cache(maxsize=len(_BUILDS))(self._search)
 
     def model(self, features: Float32, seed: int, options: Mapping[str, Any] | None = None) -> GumbelMIPS:
@@ -128,7 +130,8 @@ class BackendUnderTest:
         if declared.exact:
             return Band(0.0, 0.0)
         if declared.additive_error is not None:
-            band, source = Band(declared.additive_error, declared.miss_rate), "declared"
+            band = Band(declared.additive_error, declared.miss_rate)
+            source = "declared"
         else:
             held_out = self.trials(seed, "held out")
             band = Band(held_out.additive_error(), LARGEST_MISS_RATE, len(held_out.rows))
@@ -143,7 +146,9 @@ class BackendUnderTest:
         return band
 
     def _search(self, seed: int, role: str) -> list[Array]:
-        features, random, builds = catalogue(seed), generator(seed, role), []
+        features = catalogue(seed)
+        random = generator(seed, role)
+        builds = []
         measured = not self.capabilities.exact and self.capabilities.additive_error is None
         # A declared band needs no held-out builds, so their time goes into testing it harder.
         for number in range(_BUILDS[role] + (_BUILDS["held out"] if role == "tested" and not measured else 0)):

@@ -17,7 +17,8 @@ def draws_are_valid(subject: StructureUnderTest) -> str:
 
 def masks_are_respected(subject: StructureUnderTest) -> str:
     """A mask may leave no structure, so an input error is a fair answer to some of them."""
-    sampler, accepted = subject.sampler, 0
+    sampler = subject.sampler
+    accepted = 0
     rng = np.random.default_rng(subject.seed("masks"))
     for scores in subject.scores(subject.sizes[-1], "masked", 20):
         scores[rng.random(scores.shape) < rng.uniform(0, 0.3)] = -np.inf
@@ -38,7 +39,8 @@ def masks_are_respected(subject: StructureUnderTest) -> str:
 
 
 def padding_changes_nothing(subject: StructureUnderTest) -> None:
-    sampler, lengths = subject.sampler, subject.sizes[::3]
+    sampler = subject.sampler
+    lengths = subject.sizes[::3]
     inputs = [subject.scores(n, "padding") for n in lengths]
     padded = np.array([np.pad(one, (0, subject.sizes[-1] - len(one)), constant_values=50) for one in inputs])
     seeds = [subject.seed(f"padding {n}") for n in lengths]
@@ -62,7 +64,8 @@ def _require_same_cells(
     sampler: StructuredSampler, padded: Int64, alone: Int64, padded_n: int, n: int, what: str
 ) -> None:
     """Require that padding only adds zeros to the dense forms, which are what `marginals` averages."""
-    seen, due = sampler.to_dense(padded, padded_n), sampler.to_dense(alone, n)
+    seen = sampler.to_dense(padded, padded_n)
+    due = sampler.to_dense(alone, n)
     same = np.array_equal(seen.reshape(len(seen), -1).sum(axis=1), due.reshape(len(due), -1).sum(axis=1))
     # Where an axis does not run over the n positions, there is no telling which entries are the padding.
     if all(sizes == (padded_n, n) or sizes[0] == sizes[1] for sizes in zip(seen.shape, due.shape, strict=True)):
@@ -71,7 +74,8 @@ def _require_same_cells(
 
 
 def large_scores_change_nothing(subject: StructureUnderTest) -> None:
-    sampler, scores = subject.sampler, subject.scores(subject.sizes[-1], "shift")
+    sampler = subject.sampler
+    scores = subject.scores(subject.sizes[-1], "shift")
     drawn = sampler.sample(scores, 5, subject.seed("shift"))
     for shift in (8e5, -8e5):
         error = np.abs(sampler.trace_log_prob(scores + shift, drawn.trace) - drawn.trace_log_prob).max()
@@ -81,7 +85,8 @@ def large_scores_change_nothing(subject: StructureUnderTest) -> None:
 
 def winners_have_the_best_noise(subject: StructureUnderTest) -> str:
     """Rerun the races with plain subtraction, and compare a tree with an independent optimum."""
-    sampler, n = subject.sampler, subject.sizes[-1]
+    sampler = subject.sampler
+    n = subject.sizes[-1]
     is_key = sampler.key_mask(n)
     noises = np.random.default_rng(subject.seed("noise")).gumbel(size=(10, *is_key.shape))
     # Strong pairs of opposite keys make cycles, and cycles of cycles.
@@ -108,8 +113,10 @@ def winners_have_the_best_noise(subject: StructureUnderTest) -> str:
 
 def argmax_has_the_highest_total(subject: StructureUnderTest) -> str:
     """Compare with every structure of a small input. A structure need not have an argmax."""
-    sampler, (small, _, values) = subject.sampler, subject.enumeration
-    n, is_key = len(small), sampler.key_mask(len(small))
+    sampler = subject.sampler
+    small, _, values = subject.enumeration
+    n = len(small)
+    is_key = sampler.key_mask(len(small))
     scores = 4 * subject.scores(n, "argmax", 50)
     try:
         found = sampler.argmax_batch(sampler.as_batch(scores, None))

@@ -14,7 +14,8 @@ _DRAWS = 6000
 
 def traces_follow_their_probabilities(subject: StructureUnderTest) -> str:
     """Summing to 1 is not enough: a product of softmaxes along Prim's algorithm does, and is still wrong."""
-    sampler, (scores, traces, _) = subject.sampler, subject.enumeration
+    sampler = subject.sampler
+    scores, traces, _ = subject.enumeration
     log_probs = sampler.trace_log_prob(scores, traces)
     drawn = sampler.sample(scores, _DRAWS, subject.seed("frequencies"))
     places = _places(drawn.trace, traces)
@@ -25,7 +26,8 @@ def traces_follow_their_probabilities(subject: StructureUnderTest) -> str:
 
 
 def score_is_the_gradient(subject: StructureUnderTest) -> None:
-    sampler, (scores, traces, _) = subject.sampler, subject.enumeration
+    sampler = subject.sampler
+    scores, traces, _ = subject.enumeration
     score = sampler.trace_log_prob_grad(scores, traces).reshape(len(traces), -1)
     error = np.abs(score - _finite_differences(subject)).max()
     require(error < 1e-6, "trace_log_prob_grad differs from finite differences of trace_log_prob", difference=error)
@@ -34,8 +36,10 @@ def score_is_the_gradient(subject: StructureUnderTest) -> None:
 
 
 def estimators_are_unbiased(subject: StructureUnderTest) -> None:
-    sampler, (scores, traces, values) = subject.sampler, subject.enumeration
-    n, costs = len(scores), np.random.default_rng(subject.seed("loss")).normal(size=values[0].size)
+    sampler = subject.sampler
+    scores, traces, values = subject.enumeration
+    n = len(scores)
+    costs = np.random.default_rng(subject.seed("loss")).normal(size=values[0].size)
 
     def loss(value: Int64) -> Float64:
         flat = value.reshape(*value.shape[: value.ndim - values[0].ndim], -1)
@@ -60,7 +64,8 @@ def conditional_noise_gives_its_trace(subject: StructureUnderTest) -> None:
 
 def conditional_noise_is_gumbel(subject: StructureUnderTest) -> None:
     """Over random traces, noise − scores must be independent standard Gumbels. Replay alone misses wrong rates."""
-    sampler, scores = subject.sampler, subject.enumeration.scores
+    sampler = subject.sampler
+    scores = subject.enumeration.scores
     is_key = sampler.key_mask(len(scores))
     traces = sampler.sample(scores, _DRAWS, subject.seed("prior")).trace
     noise = sampler.conditional_noise(scores, traces, subject.seed("prior noise"))

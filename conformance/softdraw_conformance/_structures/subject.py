@@ -27,7 +27,8 @@ class StructureUnderTest:
     """A structure and a seed. Nothing here knows which structure it is."""
 
     def __init__(self, name: str, options: Mapping[str, Any], seed: int) -> None:
-        self.sampler, self._seed = softdraw.structure(name, **options), seed
+        self.sampler = softdraw.structure(name, **options)
+        self._seed = seed
 
     def seed(self, purpose: str) -> int:
         return derive_seed(self._seed, purpose)

@@ -13,9 +13,11 @@ def cgroup_folders(controller: str, root: Path) -> Iterator[tuple[int, Path]]:
     for line in _lines(root / "proc/self/cgroup"):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers:
-            version, mount = 2, root / "sys/fs/cgroup"
+            version = 2
+            mount = root / "sys/fs/cgroup"
         elif controller in controllers.split(","):
-            version, mount = 1, root / "sys/fs/cgroup" / controller
+            version = 1
+            mount = root / "sys/fs/cgroup" / controller
         else:
             continue
         own = PurePosixPath(path.lstrip("/"))

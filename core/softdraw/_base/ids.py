@@ -100,7 +100,8 @@ class IdTable:
     """An immutable list of distinct ids. With `values` None, the ids are the row numbers."""
 
     def __init__(self, n_rows: int, values: Array | None = None) -> None:
-        self.n_rows, self.values = n_rows, values
+        self.n_rows = n_rows
+        self.values = values
 
     @classmethod
     def checked(cls, ids: Any, n_rows: int, name: str = "ids") -> "IdTable":

@@ -15,7 +15,8 @@ from softdraw._base.validate import as_count
 T = TypeVar("T")
 R = TypeVar("R")
 
-_NAP_SECONDS, _MOST_NAPS = 0.01, 30
+_NAP_SECONDS = 0.01
+_MOST_NAPS = 30
 
 
 def thread_count(threads: int | None) -> int:
@@ -36,7 +37,8 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], threads: int) ->
         return list(map(function, items))
     results: list[Any] = [None] * len(items)
     failures: dict[int, BaseException] = {}
-    pending, lock = iter(range(len(items))), threading.Lock()
+    pending = iter(range(len(items)))
+    lock = threading.Lock()
 
     def work() -> None:
         while not failures:

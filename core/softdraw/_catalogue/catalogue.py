@@ -143,7 +143,8 @@ class Catalogue:
         """The row at each position."""
         if self.changes is None:
             return np.arange(self.n_rows)
-        n_base, removed = len(self.base.features), self.changes.removed
+        n_base = len(self.base.features)
+        removed = self.changes.removed
         base, added = np.split(np.delete(np.arange(self.n_rows), removed), [n_base - removed.searchsorted(n_base)])
         added = added[np.argsort(self.changes.places[added - n_base], kind="stable")]
         return np.insert(base, base.searchsorted(np.ceil(self.changes.places[added - n_base]).astype(np.int64)), added)
@@ -162,7 +163,8 @@ class Catalogue:
 
     def n_possible(self) -> int:
         """Return the number of items whose bias is above −inf."""
-        added, gone = self.table.added_bias, self.bias_of(self.removed)
+        added = self.table.added_bias
+        gone = self.bias_of(self.removed)
         return self.base.n_possible + int(np.count_nonzero(added > -np.inf) - np.count_nonzero(gone > -np.inf))
 
     def n_biased(self) -> int:

@@ -62,11 +62,13 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
     features, bias = rows_in_id_order(ids, features, bias)
     replaced = catalogue.rows_of(known_ids, "ids")
     if features is None:
-        rows, norm = catalogue.features_of(replaced), catalogue.max_norm
+        rows = catalogue.features_of(replaced)
+        norm = catalogue.max_norm
     else:
         rows, norm = _features(catalogue, features, len(replaced), single)
     offsets = catalogue.bias_of(replaced) if bias is None else _bias(bias, len(replaced), single)
-    changes, n_base = without_rows(catalogue, np.sort(replaced)), len(catalogue.base.features)
+    changes = without_rows(catalogue, np.sort(replaced))
+    n_base = len(catalogue.base.features)
     places = replaced.astype(np.float64)
     places[replaced >= n_base] = changes.places[replaced[replaced >= n_base] - n_base]
     return _next(catalogue, with_rows(catalogue.base, changes, known_ids, rows, offsets, places, norm))
@@ -75,7 +77,8 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
 def compact(catalogue: Catalogue) -> Catalogue:
     if catalogue.changes is None and not catalogue.base.bounds.outdated:
         return catalogue
-    order, old = catalogue.order, catalogue.base
+    order = catalogue.order
+    old = catalogue.base
     require_memory(4 * len(order) * catalogue.width, f"the {len(order):,} rows that compact copies")
     features = np.empty((len(order), catalogue.width), np.float32)
     for chunk in row_chunks(*features.shape):
@@ -94,7 +97,8 @@ def with_rows(
     base: IndexedRows, old: Changes, ids: Array, rows: Float32, bias: Float64, places: Float64, norm: float
 ) -> Changes:
     """Append rows to the changes."""
-    all_ids, id_type = join_ids(old.ids, ids), old.id_type
+    all_ids = join_ids(old.ids, ids)
+    id_type = old.id_type
     if ids.dtype != id_type and len(ids):  # this raises if the ids share no integer type
         id_type = join_ids(base.ids.take(np.arange(len(base.features))), all_ids).dtype
     return Changes(
@@ -110,7 +114,8 @@ def with_rows(
 
 def without_rows(catalogue: Catalogue, rows: Int64) -> Changes:
     """Return the catalogue's changes with `rows`, which are in order, removed too."""
-    old, lost = _changes(catalogue), 0
+    old = _changes(catalogue)
+    lost = 0
     for chunk in row_chunks(len(rows), catalogue.width):
         some = rows[chunk]
         lost += digest(catalogue.features_of(some), catalogue.bias_of(some), IdTable(len(some), catalogue.ids_of(some)))
@@ -186,7 +191,8 @@ def _changes(catalogue: Catalogue) -> Changes:
 
 def _next(catalogue: Catalogue, changes: Changes) -> Catalogue:
     changes = _without_dead_additions(changes, len(catalogue.base.features))
-    size, sizes = len(catalogue), catalogue.earlier_sizes
+    size = len(catalogue)
+    sizes = catalogue.earlier_sizes
     sizes = sizes if size in sizes else sizes | {size}
     shrinks = len(catalogue.base.features) + len(changes.added) - len(changes.removed) < size
     following = Catalogue(

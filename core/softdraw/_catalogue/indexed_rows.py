@@ -26,8 +26,10 @@ from softdraw._storage.fingerprints import digest
 # Below these, the dense product is over before the index's fixed costs are paid.
 _MIN_INDEXED_ROWS = 16_384
 # Where bounds are loose, a query costs as much as the dense product over this many columns, plus this many values.
-_OVERHEAD_COLUMNS, _OVERHEAD_VALUES = 16, 1_500_000
-_MIN_ROWS_PER_COLUMN, _MAX_INDEXED_WIDTH = 10, 16_384
+_OVERHEAD_COLUMNS = 16
+_OVERHEAD_VALUES = 1_500_000
+_MIN_ROWS_PER_COLUMN = 10
+_MAX_INDEXED_WIDTH = 16_384
 _NO_FRAME = SourceFrame()
 
 OpenIndex = Callable[[type[MIPSIndex], Float32, BuildContext], MIPSIndex]
@@ -159,7 +161,8 @@ def open_index(
 ) -> tuple[MIPSIndex, Bounds, float]:
     """Return an index, which `make` builds or loads, the source of its envelopes, and the shift of its biases."""
     plugin, kind = load_index(backend)
-    shift, shifted = 0.0, None
+    shift = 0.0
+    shifted = None
     if bias is not None:
         # A search index holds the shifted bias among its rows, so saved ones fix the rule for their shift.
         shift = usual_shift(bias) if plugin.capabilities.bounds else float(bias.max())

@@ -42,7 +42,8 @@ class QueryMoments(NamedTuple):
 
     def stand_ins(self) -> Float32:
         """Return made-up queries with just these moments, which is what a backend is given."""
-        mean, axes = self.rows[0], self.rows[1:]
+        mean = self.rows[0]
+        axes = self.rows[1:]
         count = min(self.n_queries, max(_ENOUGH_STAND_INS, len(self.rows)))
         # Cosines of different frequencies have mean 0 and variance 1/2, and are uncorrelated.
         angles = np.outer(np.arange(count) + 0.5, np.arange(1, len(axes) + 1)) * (math.pi / count)

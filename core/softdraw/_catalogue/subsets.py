@@ -42,7 +42,8 @@ class IdSet(NamedTuple):
     @classmethod
     def of(cls, catalogue: Catalogue, rows: Int64, unknown: Array, allows: bool) -> "IdSet":
         """`rows` are the catalogue's, and `unknown` are ids that it lacks but may gain."""
-        marks, n_base = np.zeros(catalogue.n_rows, bool), len(catalogue.base.features)
+        marks = np.zeros(catalogue.n_rows, bool)
+        n_base = len(catalogue.base.features)
         marks[rows] = True
         others = join_ids(catalogue.ids_of(n_base + np.flatnonzero(marks[n_base:])), unknown)
         return cls(catalogue.base.ids, np.flatnonzero(marks[:n_base]), IdTable(len(others), others), allows)
@@ -76,7 +77,8 @@ class BaseSubset:
     """
 
     def __init__(self, base: IndexedRows, settings: Mapping[str, Any] | None, filters: Sequence[IdSet]) -> None:
-        self.base, n_base = base, len(base.features)
+        self.base = base
+        n_base = len(base.features)
         marks = np.ones(n_base, bool)
         for one in filters:
             own = np.full(n_base, not one.allows)
@@ -84,18 +86,25 @@ class BaseSubset:
             marks &= own
         self.size = int(np.count_nonzero(marks))
         self.digest = set_digest(marks, n_base)
-        self.bounded, self.rows, self.marks, self.excluded = None, NO_ROWS, None, None
-        share, parent = self.size / n_base, base.bounded_rows(settings)
+        self.bounded = None
+        self.rows = NO_ROWS
+        self.marks = None
+        self.excluded = None
+        share = self.size / n_base
+        parent = base.bounded_rows(settings)
         if share <= _MOST_GATHERED_SHARE:
             rows = np.flatnonzero(marks)
             is_small = 4 * self.size * base.features.shape[1] <= MOST_COPIED_BYTES
             bounds = None if is_small or not self.size else parent.bounds.restricted(rows)
             if bounds is not None:
-                bounds.backend, bias = parent.bounds.backend, None if base.bias is None else base.bias[rows]
+                bounds.backend = parent.bounds.backend
+                bias = None if base.bias is None else base.bias[rows]
                 table = replace(RowTable.of(base.features, bias, base.shift), stored=read_only(rows))
-                self.bounded, self.rows = BoundedRows(table, bounds, base.max_norm), rows
+                self.bounded = BoundedRows(table, bounds, base.max_norm)
+                self.rows = rows
             elif is_small or share <= _MOST_COPIED_SHARE:
-                self.bounded, self.rows = _dense_copy(base, rows), rows
+                self.bounded = _dense_copy(base, rows)
+                self.rows = rows
         if self.bounded is None and n_base - self.size <= _MOST_LISTED_EXCLUSIONS and share > _MOST_GATHERED_SHARE:
             self.excluded = np.flatnonzero(~marks)
         elif self.bounded is None:

@@ -112,14 +112,17 @@ class QueryOptions:
         for block in blocks:
             if block.features.shape[1] == 1 < width:  # perhaps one vector, written as a column
                 block = _joined([block, *itertools.islice(blocks, width)])
-            block, start = self._checked(block, width), 0
+            block = self._checked(block, width)
+            start = 0
             while count := min(room, len(block.ids) - start):
                 rows = slice(start, start + count)
                 held.append(Vectors(ids=block.ids[rows], features=block.features[rows]))
-                start, room = start + count, room - count
+                start = start + count
+                room = room - count
                 if not room:
                     yield _joined(held)
-                    held, room = [], size
+                    held = []
+                    room = size
         if held:
             yield _joined(held)
 

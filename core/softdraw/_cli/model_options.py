@@ -40,7 +40,8 @@ class ListCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = {flag for parameter in self.params if isinstance(parameter, ListOption) for flag in parameter.opts}
-        spread, current = list[str](), None
+        spread = list[str]()
+        current = None
         for at, word in enumerate(args):
             if word == "--":
                 return super().parse_args(ctx, spread + args[at:])
@@ -128,7 +129,8 @@ class ModelSource:
         A saved model of that class supplies whatever the flags leave out, but for its seed.
         """
         content = self.content
-        ids, bias = content.ids, pool_of(content).bias if isinstance(content, GumbelMIPS) else content.bias
+        ids = content.ids
+        bias = pool_of(content).bias if isinstance(content, GumbelMIPS) else content.bias
         are_rows = ids.dtype.kind != "O" and np.array_equal(ids, np.arange(len(ids)))
         arguments: dict[str, Any] = {
             "features": content.features,
@@ -151,11 +153,13 @@ class ModelSource:
 def _built_with(model: Model) -> dict[str, Any]:
     own: dict[str, Any]
     if isinstance(model, GumbelMIPS):
-        pool, context = pool_of(model), pool_of(model).context
+        pool = pool_of(model)
+        context = pool_of(model).context
         own = {"backend": pool.backend, "n_samples": pool.n_samples, "pool_factor": pool.pool_factor}
     else:
         base = current_rows(model).catalogue.base
-        own, context = {"backend": base.requested, "typical_queries": base.context.typical_queries}, base.context
+        own = {"backend": base.requested, "typical_queries": base.context.typical_queries}
+        context = base.context
     return own | {"options": context.options}
 
 

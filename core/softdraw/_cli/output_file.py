@@ -23,7 +23,8 @@ class OutputFile:
     """The file that -o names. Making one checks the name, so that a long job does not fail at its end."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._path = name, _real(name)
+        self.name = name
+        self._path = _real(name)
         self._suffix = Path(name).suffix.lower()
         if self._suffix not in (".parquet", *_TEXT_STYLES):
             raise InputError(f"-o {name} must end in .parquet, .csv or .jsonl, which chooses the format")
@@ -79,7 +80,8 @@ class OutputFile:
         types = {
             name: pa.string() if one.dtype == object else pa.from_numpy_dtype(one.dtype) for name, one in first.items()
         }
-        schema, held = pa.schema(types), list[Any]()
+        schema = pa.schema(types)
+        held = list[Any]()
         with pq.ParquetWriter(file, schema) as writer:
             for block in itertools.chain([first], blocks):
                 try:

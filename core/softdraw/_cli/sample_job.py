@@ -65,7 +65,8 @@ class SampleJob:
             own = conditions if batch.seen is None else conditions | {"exclude": batch.seen}
             block = self._block(model, batch, own | {"seed": seed})
             block |= {name: as_id_type(block[name], dtype) for name, dtype in id_types.items()}
-            self.n_queries, self.n_rows = self.n_queries + len(batch.labels), self.n_rows + len(block["id"])
+            self.n_queries += len(batch.labels)
+            self.n_rows += len(block["id"])
             yield len(batch.labels), block
         if histories:
             histories.warn_of_unasked()
@@ -76,18 +77,23 @@ class SampleJob:
     def _batches(self, inputs: QueryInputs, histories: Histories | None) -> Iterator[Batch]:
         later = ((one.ids, one.features) for one in inputs.later)
         for labels, thetas in itertools.chain([(as_ids(inputs.labels), inputs.thetas)], later):
-            start, size, seen = 0, 0, []
+            start = 0
+            size = 0
+            seen = []
             for stop, label in enumerate(labels.tolist(), 1):
                 if histories:
                     seen.append(histories.of(label))
                 size += self.n_samples + (len(seen[-1]) if seen else 0)
                 if size >= _ITEMS_A_BATCH or stop == len(labels):
                     yield Batch(labels[start:stop], thetas[start:stop], seen or None)
-                    start, size, seen = stop, 0, []
+                    start = stop
+                    size = 0
+                    seen = []
 
     def _block(self, model: LogLinear | View | GumbelMIPS, batch: Batch, given: dict[str, Any]) -> Block:
         if isinstance(model, GumbelMIPS):
-            draws, lengths = model.sample(batch.thetas, **given), np.full(len(batch.labels), self.n_samples)
+            draws = model.sample(batch.thetas, **given)
+            lengths = np.full(len(batch.labels), self.n_samples)
         else:
             # Always padded, so that an error can name the query by its id rather than by its place in a batch.
             given = given | {"replace": not self.slate, "short": "pad"}
@@ -128,7 +134,8 @@ class SampleJob:
         estimate = draws.log_prob
         assert estimate is not None
         columns: dict[str, Any] = {"probability": np.exp(estimate.value), "log_prob": estimate.value}
-        columns["stderr"], whole = estimate.stderr, estimate.value
+        columns["stderr"] = estimate.stderr
+        whole = estimate.value
         if self.slate:
             columns["prefix_log_prob"] = whole = np.cumsum(estimate.value, axis=1)
         if self.slate and draws.ids.shape[1] > 1 and np.any(estimate.stderr):

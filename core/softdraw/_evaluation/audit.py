@@ -78,7 +78,8 @@ class ExactLogits:
     """One query's exact logits, against which any bounds over the same index can be measured."""
 
     def __init__(self, bounded: BoundedRows, query: Query) -> None:
-        table, layout = bounded.table, bounded.bounds.layout
+        table = bounded.table
+        layout = bounded.bounds.layout
         self._query = query
         self.logits = score_all(table, query.theta, query.scale)
         self.logits[bounded.hidden] = -np.inf
@@ -109,7 +110,8 @@ class ExactLogits:
 
     def _error(self, logits: Float64, bounds: Float64) -> tuple[float, float]:
         """Return the total variation and the excess, given the rows that exceed their bounds."""
-        due, got = np.exp(logits - self._log_z), np.exp(bounds - self._log_z)
+        due = np.exp(logits - self._log_z)
+        got = np.exp(bounds - self._log_z)
         kept = max(1 - float(due.sum()), 0.0) + float(got.sum())
         tv = float(np.maximum(due - got / max(kept, 1e-300), 0).sum())
         return min(tv, 1.0), float((logits - bounds).max(initial=0.0))
@@ -197,7 +199,8 @@ def audit(rows: RowSet, sample: Callable[..., object], queries: ArrayLike, tempe
 
 def dense_drawer(catalogue: Catalogue, temperature: float, rng: np.random.Generator) -> Callable[[Float64], int]:
     """Return the baseline: one draw by NumPy alone, in float32, in place, and with no cumulative sum over all rows."""
-    features, bias = catalogue.features, catalogue.bias
+    features = catalogue.features
+    bias = catalogue.bias
     offsets = np.maximum((bias - bias.max()) / temperature, -1e30).astype(np.float32) if bias.any() else None
     starts = np.arange(0, len(features), _DENSE_BLOCK)
 

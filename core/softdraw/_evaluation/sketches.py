@@ -19,7 +19,8 @@ from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.scoring import score
 from softdraw._race.kernels.shortfall import uncovered
 
-_QUERIES_A_PASS, _ROWS_AT_ONCE = 256, 4096
+_QUERIES_A_PASS = 256
+_ROWS_AT_ONCE = 4096
 # Up to this size of logit, float32 products give the rows' chances to within about 1%.
 _LARGEST_FLOAT32_LOGIT = 1e4
 
@@ -41,7 +42,8 @@ class Sketches:
         bounded = row_set.bounded
         threads = row_set.threads
         layout = bounded.bounds.layout
-        n_slots, slot_of = int(layout.block_tiles[-1]) * TILE, np.arange(layout.n_rows, dtype=np.int32)
+        n_slots = int(layout.block_tiles[-1]) * TILE
+        slot_of = np.arange(layout.n_rows, dtype=np.int32)
         used = np.flatnonzero(layout.slot_rows >= 0)
         slot_of[layout.slot_rows[used]] = used
         self._sketches: list[_Sketch] = []
@@ -50,16 +52,19 @@ class Sketches:
             with blas_threads(threads):
                 chosen, log_floors = _chosen_rows(bounded, some, resolution)
             for query, rows, log_floor in zip(some, chosen, log_floors.tolist(), strict=True):
-                logits, indexed = score(bounded.table, rows, query.theta, query.scale), rows < layout.n_rows
+                logits = score(bounded.table, rows, query.theta, query.scale)
+                indexed = rows < layout.n_rows
                 log_total = float(np.logaddexp.reduce(np.maximum(logits, log_floor), initial=-np.inf))
                 self._sketches.append(_Sketch(query, slot_of[rows[indexed]], logits[indexed], log_floor, log_total))
-        self._by_slot, self._tile_peaks = np.full(n_slots, -np.inf), np.full(n_slots // TILE, -np.inf)
+        self._by_slot = np.full(n_slots, -np.inf)
+        self._tile_peaks = np.full(n_slots // TILE, -np.inf)
         self._found = np.empty((2, max(len(sketch.slots) for sketch in self._sketches)))
 
     def total_variation(self, position: int, bounded: BoundedRows) -> float:
         """Return one query's error under the envelope of `bounded`, which must be over the same index."""
         query, slots, logits, log_floor, log_total = self._sketches[position]
-        self._by_slot[slots], self._tile_peaks[slots // TILE] = logits, logits.max(initial=-np.inf)
+        self._by_slot[slots] = logits
+        self._tile_peaks[slots // TILE] = logits.max(initial=-np.inf)
         with bounded.envelope(query) as envelope:
             count = 0 if envelope is None else uncovered(envelope, self._by_slot, self._tile_peaks, self._found)
         self._by_slot[slots] = self._tile_peaks[slots // TILE] = -np.inf
@@ -73,7 +78,9 @@ class Sketches:
 
 def _chosen_rows(bounded: BoundedRows, queries: list[Query], resolution: float) -> tuple[list[Int64], Float64]:
     """Return the rows of each query's sketch, and its log(τ Z). The queries share one temperature."""
-    table, scale, rng = bounded.table, queries[0].scale, np.random.default_rng(0)
+    table = bounded.table
+    scale = queries[0].scale
+    rng = np.random.default_rng(0)
     small = all(query.magnitude < _LARGEST_FLOAT32_LOGIT and bounded.fits_float32(query) for query in queries)
     dtype = np.float32 if small else np.float64
     thetas: Array = np.array([query.theta * scale for query in queries], dtype)
@@ -83,9 +90,11 @@ def _chosen_rows(bounded: BoundedRows, queries: list[Query], resolution: float) 
         return [np.arange(0)] * len(queries), np.zeros(len(queries))
     offsets = np.where(offsets - top > np.finfo(dtype).min / 2, offsets - top, -np.inf).astype(dtype)
     # A row belongs if its key, the logit plus an exponential variable, is above log(τ Z). The Z so far lets in more.
-    log_zs, log_resolution = np.full(len(queries), -np.inf), math.log(resolution)
+    log_zs = np.full(len(queries), -np.inf)
+    log_resolution = math.log(resolution)
     held: list[tuple[Array, Array, Array]] = []
-    n_held, room = 0, 2 * len(queries) / resolution
+    n_held = 0
+    room = 2 * len(queries) / resolution
     for start in progress(range(0, table.n_rows, _ROWS_AT_ONCE), "scoring rows"):
         stop = min(start + _ROWS_AT_ONCE, table.n_rows)
         if offsets[start:stop].max() == -np.inf:
@@ -94,7 +103,8 @@ def _chosen_rows(bounded: BoundedRows, queries: list[Query], resolution: float) 
         features = table.features[start:stop] if in_place else table.features_of(np.arange(start, stop))
         logits = thetas @ features.T
         logits += offsets[start:stop]
-        keys, peaks = logits + rng.standard_exponential(stop - start, dtype), logits.max(axis=1)
+        keys = logits + rng.standard_exponential(stop - start, dtype)
+        peaks = logits.max(axis=1)
         logits -= peaks[:, None]
         np.maximum(logits, -60, out=logits)  # exp is slow where it underflows
         log_zs = np.logaddexp(log_zs, peaks + np.log(np.exp(logits, out=logits).sum(axis=1), dtype=np.float64))

@@ -25,11 +25,14 @@ from softdraw._race.bounds import Bounds, Query
 _MIN_QUERIES = 8
 # Timing is noisy, so a setting must be this much faster to beat one with less error.
 _WORTHWHILE_GAIN = 1.02
-_FINALISTS, _HEATS = 8, 7
+_FINALISTS = 8
+_HEATS = 7
 # Settings are tried in order of what they read, until this many such costs in a row are this much slower than the best.
-_PATIENCE, _MUCH_SLOWER = 2, 1.25
+_PATIENCE = 2
+_MUCH_SLOWER = 1.25
 # An error at the limit is measured to a tenth of itself on each query, unless that takes over 100,000 rows for each.
-_RESOLUTION_SHARE, _FINEST_RESOLUTION = 0.01, 1e-5
+_RESOLUTION_SHARE = 0.01
+_FINEST_RESOLUTION = 1e-5
 
 Settings = dict[str, Any] | None
 """One of `Bounds.settings`, or None for the untuned bounds."""
@@ -61,7 +64,9 @@ def best_settings(
     untuned = RowSet(rows.catalogue, None, rows.threads)
     judge = _Judge(untuned, queries_for(untuned, thetas, temperature), limits)
     draws = [functools.partial(sampler_for(candidate), temperature=temperature) for candidate in candidates]
-    errors, seconds, n_slower = dict[int, float](), dict[int, float](), 0
+    errors = dict[int, float]()
+    seconds = dict[int, float]()
+    n_slower = 0
     for group in progress(_by_cost(bounds), "trying settings"):
         if n_slower >= _PATIENCE and 0 not in group:  # the untuned model is always a candidate
             continue
@@ -69,7 +74,8 @@ def best_settings(
         if sound:
             timed = seconds_per_call([draws[at] for at in sound], thetas)
             n_slower = n_slower + 1 if min(timed) > _MUCH_SLOWER * min(seconds.values(), default=math.inf) else 0
-            errors, seconds = errors | sound, seconds | dict(zip(sound, timed, strict=True))
+            errors = errors | sound
+            seconds = seconds | dict(zip(sound, timed, strict=True))
     if not errors:
         raise InputError(
             f"no settings of backend {base.backend!r} keep the total variation within {limits} on these queries; "
@@ -106,7 +112,8 @@ class _Judge:
             return 0.0
         base = self._rows.catalogue.base
         # Not the catalogue's own `BoundedRows`, which would keep an envelope for every setting that was tried.
-        errors, bounded = np.zeros(len(self._hardness)), BoundedRows(base.table, bounds, base.max_norm)
+        errors = np.zeros(len(self._hardness))
+        bounded = BoundedRows(base.table, bounds, base.max_norm)
         for position in np.argsort(-self._hardness, kind="stable"):
             errors[position] = self._hardness[position] = self._sketches.total_variation(position, bounded)
             if self._limits.are_broken(errors):

@@ -57,7 +57,8 @@ class Limits:
         A rare query may also lose half of its mass, whether or not these include one. Up to half of the limit is kept
         for that.
         """
-        tamed, unseen = self._tamed(errors), min(_RARE_LOSS / len(errors), self.mean_tv / 2) * errors.any()
+        tamed = self._tamed(errors)
+        unseen = min(_RARE_LOSS / len(errors), self.mean_tv / 2) * errors.any()
         highest_mean = tamed.mean() + 2 * tamed.std(ddof=1) / math.sqrt(len(tamed)) + unseen
         return bool(highest_mean <= self.mean_tv) and not self.are_broken(errors)
 

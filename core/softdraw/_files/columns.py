@@ -244,7 +244,8 @@ def _find_bias(source: Source, names: Sequence[str], biases: list[int], id_at: i
 
 
 def _find_vector(source: Source, names: Sequence[str], kinds: Sequence[Kind], free: list[int]) -> list[int]:
-    advice, families = source.advice("vector_columns"), _families(names, kinds, free)
+    advice = source.advice("vector_columns")
+    families = _families(names, kinds, free)
     lists = [at for at in free if kinds[at] == "list"]
     values = [at for at in free if kinds[at] == "number" or not is_id_name(names[at])]
     numeric = [at for at in values if kinds[at] in _NUMERIC]

@@ -43,7 +43,8 @@ _JSON = re.compile(r'\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*[\[{]')
 _JSON_OF_IDS = re.compile(rf'{_JSON.pattern}|\[\s*["\d][^\n]*,[^\n]*\]')
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _TABLE_OPTIONS = ("id_column", "vector_columns", "header", "delimiter")
-_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 20_000
+_SAMPLE_LINES = 40
+_SAMPLE_LENGTH = 20_000
 
 
 def binary_format(source: Source) -> str | None:
@@ -107,7 +108,8 @@ def _text_format(source: Source) -> str:
     if source.suffix in (".csv", ".tsv") or has_table_option:
         return "csv"
     # Tokens with tabs between their values are a table; so is a bare matrix, and anything under a header.
-    tokens, n_values = [fields[0] for fields in rows], trailing_numbers(lines[0])
+    tokens = [fields[0] for fields in rows]
+    n_values = trailing_numbers(lines[0])
     starts_with_data = n_values or any("." in cell and is_number(cell) for cell in rows[0])
     has_numbered_header = n_values > 2 and is_counting(rows[0]) and " 0 " in lines[0]
     has_tokens = source.suffix == ".vec" or not (kind_of(tokens) in ("integer", "number") or are_glued(tokens))

@@ -143,7 +143,9 @@ def read_file(path: PathLike, options: ReadOptions) -> NamedVectors:
 def read_batches(path: PathLike, options: ReadOptions, copy: Path | None = None) -> Iterator[Vectors]:
     """Yield the rows of a query file, or of its `copy`, in batches of any size. Warnings come after the last."""
     with opened(path, options, copy) as source:
-        source.is_streamed, count, is_index = True, 0, False
+        source.is_streamed = True
+        count = 0
+        is_index = False
         for batch in _batches(source):
             ids: Array = np.arange(count, count + len(batch.values)) if batch.ids is None else batch.ids
             ids = without_padding(ids) if batch.id_kind in ("cell", "index") else ids

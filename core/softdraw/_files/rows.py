@@ -58,10 +58,15 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     features = np.empty((0, 0), np.float32)
     count = 0
     precision = PrecisionCheck()
-    sizes, id_places, id_parts, biases = [], [], [], []
+    sizes = []
+    id_places = []
+    id_parts = []
+    biases = []
     with progress(range(0), "Reading", unit="row", unit_scale=True) as bar:
         for batch in batches:
-            values, stop, width = batch.values, count + len(batch.values), batch.values.shape[1]
+            values = batch.values
+            stop = count + len(batch.values)
+            width = batch.values.shape[1]
             if isinstance(values, np.memmap) and values.dtype == np.float32 and values.flags["C"] and values.flags["A"]:
                 features = values
             elif stop > len(features):

@@ -30,7 +30,9 @@ class Source:
     """A file or folder that is being read, under the name that the user gave it."""
 
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
-        self.path, self.name, self.options = path, name, options
+        self.path = path
+        self.name = name
+        self.options = options
         self.warnings: dict[str, str] = {}
         # The number of rows, if the file states it, and whether the caller keeps only a batch at a time.
         self.n_rows: int | None = None

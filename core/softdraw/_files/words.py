@@ -55,12 +55,19 @@ def read_word_binary(source: Source) -> Iterator[Batch]:
     source.allow_options("a word2vec binary file", "encoding")
     header = source.head.partition(b"\n")[0]
     width = _read_header(source, header.decode("latin-1"), 4, "line 1")
-    encoding, n_rows = source.options.encoding or "utf-8", source.n_rows or 0
-    data, start, count, has_newlines = b"", len(header) + 1, 0, False
+    encoding = source.options.encoding or "utf-8"
+    n_rows = source.n_rows or 0
+    data = b""
+    start = len(header) + 1
+    count = 0
+    has_newlines = False
     for block in source.blocks():
-        data, tokens, vectors = data + block, [], []
+        data = data + block
+        tokens = []
+        vectors = []
         while count < n_rows and 0 < (first := data.find(b" ", start) + 1) <= len(data) - 4 * width:
-            word, count = data[start : first - 1].removeprefix(b"\n"), count + 1
+            word = data[start : first - 1].removeprefix(b"\n")
+            count = count + 1
             # The format has no check for a lost or added byte, so watch for its signs.
             has_newlines = data[start] == 10 if count == 2 else has_newlines
             if count > 2 and has_newlines != (data[start] == 10):
@@ -75,7 +82,8 @@ def read_word_binary(source: Source) -> Iterator[Batch]:
         if tokens:
             place = places("record", range(count - len(tokens) + 1, count + 1))
             yield _batch(source, np.frombuffer(b"".join(vectors), "<f4").reshape(-1, width), place, tokens)
-        data, start, here = data[start:], max(0, start - len(data)), f"record {count + 1}"
+        data, start = data[start:], max(0, start - len(data))
+        here = f"record {count + 1}"
         if count == n_rows and (data := data.strip()):
             raise source.error(f"the header promises {n_rows:,} rows of {width:,} values, but there is more", here)
         if len(data) > 4 * (limits.MAX_ID_LENGTH + width + 1):
@@ -100,7 +108,8 @@ def _read_header(source: Source, line: str, least_value_bytes: int, place: str) 
     """Note the number of rows, and return the width."""
     if not (header := HEADER.fullmatch(line)):
         raise source.error(f"a word2vec file starts with its rows and width, not {quoted(line)}", place)
-    source.n_rows, width = int(header[1]), int(header[2])
+    source.n_rows = int(header[1])
+    width = int(header[2])
     if source.n_rows * width * least_value_bytes > source.capacity:
         cause = f"the header promises {source.n_rows:,} rows of {width:,} values, more than the file can hold"
         raise source.error(f"{cause}; it is damaged or cut short", place)
@@ -116,7 +125,8 @@ def _split(source: Source, number: int, line: str, width: int) -> tuple[str, str
     fields = _FIELD.findall(line)
     if len(fields) == width and line[0] in " \t" and is_number(fields[0]):  # the token is itself blank
         return line[: line.index(fields[0]) - 1], " ".join(fields)
-    pieces, values = fields[:-width], fields[-width:]
+    pieces = fields[:-width]
+    values = fields[-width:]
     # "route 66" is a token, but "route 0.66" is a token and a value too many.
     surplus = [piece for piece in pieces[1:] if is_number(piece) or re.match(r"[-+]?\d*\.\d", piece)]
     if not pieces or (surplus and (not all(map(is_integer, surplus)) or any(map(is_integer, values)))):

@@ -81,7 +81,8 @@ class GumbelMIPS:
         copy: bool | None = None,
         seed: int | np.random.Generator | None = None,
     ) -> None:
-        n_samples, pool_factor = as_count(n_samples, "n_samples"), as_count(pool_factor, "pool_factor")
+        n_samples = as_count(n_samples, "n_samples")
+        pool_factor = as_count(pool_factor, "pool_factor")
         context = BuildContext(
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
@@ -121,7 +122,8 @@ class GumbelMIPS:
         return self._pool.backend
 
     def __repr__(self) -> str:
-        pool, (n_rows, width) = self._pool, self.features.shape
+        pool = self._pool
+        n_rows, width = self.features.shape
         sizes = f"n_samples={pool.n_samples}, pool_factor={pool.pool_factor}"
         return f"<GumbelMIPS of {n_rows} x {width}, {sizes}, backend={pool.backend!r}>"
 
@@ -223,14 +225,16 @@ def model_of_pool(pool: NoisePool, kind: type[GumbelMIPS] = GumbelMIPS) -> Gumbe
 
 def _mean_of_exponentials(exponents: Float64) -> tuple[Float64, Float64]:
     """Return the mean of exp(exponents) in each row, and its standard error."""
-    n_terms, peaks = exponents.shape[1], exponents.max(axis=1)
+    n_terms = exponents.shape[1]
+    peaks = exponents.max(axis=1)
     terms = np.exp(exponents - peaks[:, None])
     means = terms.mean(axis=1)
     # One term shows no spread, but an exponential variable's standard deviation is its mean.
     errors = terms.std(axis=1, ddof=1) / math.sqrt(n_terms) if n_terms > 1 else means
     log_values = peaks + np.log(means)
     with np.errstate(over="ignore", under="ignore", divide="ignore"):
-        values, stderrs = np.exp(log_values), np.exp(peaks + np.log(errors))
+        values = np.exp(log_values)
+        stderrs = np.exp(peaks + np.log(errors))
     if (lost := (values == 0) | (values == np.inf)).any():
         raise InputError(
             f"1/Z is exp({log_values[lost][0]:.6g}), beyond float64; shift the bias or use LogLinear.log_partition"

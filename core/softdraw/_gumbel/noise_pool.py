@@ -98,7 +98,8 @@ class NoisePool:
 
         With `alone`, queries share no call to the index, so that its rounding cannot depend on the batch.
         """
-        found, flat = np.empty(columns.size, np.int64), columns.ravel()
+        found = np.empty(columns.size, np.int64)
+        flat = columns.ravel()
         scores = np.empty(columns.size)
         group = columns.shape[1] if alone else max(columns.size, 1)
         for first in range(0, columns.size, group):
@@ -107,7 +108,8 @@ class NoisePool:
                 thetas = queries[places // columns.shape[1]]
                 found[places] = self._search(self._augmented_queries(thetas, flat[places], temperature))
                 scores[places] = (self.augmented[found[places], : queries.shape[1]] * thetas).sum(axis=1)
-        rows, logits = self.possible[found].reshape(columns.shape), scores.reshape(columns.shape)
+        rows = self.possible[found].reshape(columns.shape)
+        logits = scores.reshape(columns.shape)
         if self.bias is not None:
             logits += self.bias[rows]
         if temperature == 0:
@@ -147,7 +149,8 @@ def possible_rows(n_rows: int, bias: Float64 | None) -> Int64:
 
 def augmented_rows(features: Float32, bias: Float64 | None, n_columns: int, seed: int) -> Float32:
     """Return `NoisePool.augmented`: the rows v_i of Algorithm 1."""
-    rows, width = possible_rows(len(features), bias), features.shape[1]
+    rows = possible_rows(len(features), bias)
+    width = features.shape[1]
     augmented = np.empty((len(rows), width + (bias is not None) + n_columns), np.float32)
     if bias is not None:
         augmented[:, width] = bias[rows] - bias.max()  # a large common bias would use up float32's digits

@@ -107,7 +107,8 @@ class CandidateIndex(MIPSIndex):
         self.options = context.with_defaults(**{"effort": 1.0, **self.default_options})
         self._effort = _as_effort(self.options["effort"])
         self._threads = as_count(context.threads, "threads")
-        self._indexed, self._outliers = False, np.empty(0, np.int64)
+        self._indexed = False
+        self._outliers = np.empty(0, np.int64)
         self._removed = np.empty(0, np.int64)
         self.validate_options()
 
@@ -146,9 +147,11 @@ class CandidateIndex(MIPSIndex):
         queries, k = search_arguments(queries, k, self.width)
         if not self._indexed or 2 * k >= self.n_rows:
             return self._dense_search(queries, k)
-        found, exact = padding(len(queries), k), queries.astype(np.float64)
+        found = padding(len(queries), k)
+        exact = queries.astype(np.float64)
         is_zero = ~queries.any(axis=1)
-        found.rows[is_zero], found.scores[is_zero] = np.arange(k), 0.0
+        found.rows[is_zero] = np.arange(k)
+        found.scores[is_zero] = 0.0
         pending = np.flatnonzero(~is_zero)
         step = max(1, min(_QUERIES_AT_ONCE, math.ceil(len(pending) / self._threads)))
         parts = [pending[start : start + step] for start in range(0, len(pending), step)]
@@ -196,7 +199,8 @@ class CandidateIndex(MIPSIndex):
     @classmethod
     def load(cls, folder: Path, features: Float32, context: BuildContext) -> Self:
         """Verify the files in `folder` and call `read`. `features` and `context` must be those of the build."""
-        folder, index = Path(folder).absolute(), cls(features, context)
+        folder = Path(folder).absolute()
+        index = cls(features, context)
         manifest = _read_manifest(folder / _MANIFEST)
         if manifest["shape"] != (shape := [index.n_rows, index.width]):
             raise InputError(f"{folder} indexes features of shape {manifest['shape']}, not {shape}")
@@ -211,7 +215,8 @@ class CandidateIndex(MIPSIndex):
             index._create_if_useful()
         elif manifest["indexed"]:
             index.read(folder)
-            index._indexed, index._outliers = True, np.array(manifest["outliers"], np.int64)
+            index._indexed = True
+            index._outliers = np.array(manifest["outliers"], np.int64)
         return index.with_settings(manifest["settings"])
 
     def _create_if_useful(self) -> None:
@@ -236,16 +241,19 @@ class CandidateIndex(MIPSIndex):
 
     def _fill(self, found: Neighbors, queries: Float64, positions: Int64) -> list[int]:
         """Write the answers to the queries at `positions` into `found`. Return the positions that came up short."""
-        k, pending = found.rows.shape[1], positions.tolist()
+        k = found.rows.shape[1]
+        pending = positions.tolist()
         for factor in _RETRY_FACTORS:
-            asked, pending = pending, []
+            asked = pending
+            pending = []
             units = queries[asked]
             units /= np.sqrt(np.einsum("ij,ij->i", units, units))[:, None]
             n_answers = 0
             for candidates in self.candidates(units.astype(np.float32), k, self._effort * factor):
                 if (n_answers := n_answers + 1) > len(asked):
                     break
-                position, rows = asked[n_answers - 1], distinct_rows(candidates, self._outliers, self.n_rows)
+                position = asked[n_answers - 1]
+                rows = distinct_rows(candidates, self._outliers, self.n_rows)
                 if len(self._removed):
                     rows = rows[~is_among(rows, self._removed)]
                 if len(rows) < k:

@@ -39,11 +39,13 @@ def dense_search(features: Float32, queries: Float32, k: int) -> Neighbors:
     array([[ 1,  0, -1]])
     """
     queries, k = search_arguments(queries, k, features.shape[1])
-    found, kept = padding(len(queries), k), min(k, len(features))
+    found = padding(len(queries), k)
+    kept = min(k, len(features))
     step = max(1, _SCORES_AT_ONCE // len(features))
     for start in range(0, len(queries), step):
         for position, scores in enumerate(queries[start : start + step] @ features.T, start):
             best = scores.argmax(keepdims=True) if kept == 1 else np.argpartition(scores, -kept)[-kept:]
             best = best[np.lexsort((best, -scores[best]))]
-            found.rows[position, :kept], found.scores[position, :kept] = best, scores[best]
+            found.rows[position, :kept] = best
+            found.scores[position, :kept] = scores[best]
     return found

@@ -20,6 +20,7 @@ def best_rows(features: Float32, rows: Int64, query: Float64, k: int) -> tuple[I
     scores = score_rows(features, rows, query)
     if k < len(rows):
         best = scores.argmax(axis=0, keepdims=True) if k == 1 else np.argpartition(scores, -k)[-k:]
-        rows, scores = rows[best], scores[best]
+        rows = rows[best]
+        scores = scores[best]
     order = np.argsort(-scores)
     return rows[order], scores[order]

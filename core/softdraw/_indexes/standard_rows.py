@@ -27,7 +27,8 @@ def standard_rows(features: Float32, outliers: Int64) -> Float32 | None:
 
     Return None if the rest are all the same.
     """
-    rows, n_kept = features.copy(), len(features) - len(outliers)
+    rows = features.copy()
+    n_kept = len(features) - len(outliers)
     rows[outliers] = 0
     rows -= (rows.sum(axis=0, dtype=np.float64) / n_kept).astype(np.float32)
     rows[outliers] = 0

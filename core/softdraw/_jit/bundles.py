@@ -111,7 +111,8 @@ def _read(context: Any, builder: Any, words: Any, at: int, kind: Any) -> Any:
         value = builder.bitcast(word(0), ir.DoubleType()) if is_real else word(0)
         return context.cast(builder, value, types.float64 if is_real else types.int64, kind)
     # Numba's array: an owner, a parent, the number of items, their size, the data, the shape and the strides.
-    array, item_size = ir.Constant(context.get_value_type(kind), None), _WORD(kind.dtype.bitwidth // 8)
+    array = ir.Constant(context.get_value_type(kind), None)
+    item_size = _WORD(kind.dtype.bitwidth // 8)
     n_items = _WORD(1)
     for axis in reversed(range(kind.ndim)):
         size = word(1 + axis)

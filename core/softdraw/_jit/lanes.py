@@ -20,7 +20,8 @@ class Lanes(types.Type):  # type: ignore[misc]
     """The Numba type of `count` values of one `dtype`."""
 
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
@@ -112,7 +113,8 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     target = Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, vector = values[0], context.get_value_type(target)
+        value = values[0]
+        vector = context.get_value_type(target)
         if isinstance(lanes.dtype, types.Float):
             return builder.fpext(value, vector) if target.dtype == types.float64 else builder.fptosi(value, vector)
         if isinstance(target.dtype, types.Integer):
@@ -237,10 +239,12 @@ def running_sums(_: Any, lanes: Any) -> Any:
     """Return in each float lane the sum of the lanes up to it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, shift = values[0], 1
+        value = values[0]
+        shift = 1
         while shift < lanes.count:
             picks = range(lanes.count - shift, 2 * lanes.count - shift)
-            value, shift = builder.fadd(value, _shuffle(builder, value.type(None), picks, value)), 2 * shift
+            value = builder.fadd(value, _shuffle(builder, value.type(None), picks, value))
+            shift = 2 * shift
         return value
 
     return lanes(lanes), emit
@@ -285,10 +289,12 @@ def _lanewise(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
 def _reduction(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
     def define(_: Any, lanes: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            value, half = values[0], lanes.count // 2
+            value = values[0]
+            half = lanes.count // 2
             while half:
                 low, high = _shuffle(builder, value, range(half)), _shuffle(builder, value, range(half, 2 * half))
-                value, half = combine(builder, low, high, isinstance(lanes.dtype, types.Float)), half // 2
+                value = combine(builder, low, high, isinstance(lanes.dtype, types.Float))
+                half = half // 2
             return builder.extract_element(value, _I32(0))
 
         return lanes.dtype(lanes), emit

@@ -41,7 +41,10 @@ class LocalModel:
     def __init__(
         self, features: Array, offsets: Float64, counts: Float64, n_sampled: int, l2: float, theta: Float64
     ) -> None:
-        self.features, self.n_sampled, self.l2, self.theta = features, n_sampled, l2, theta
+        self.features = features
+        self.n_sampled = n_sampled
+        self.l2 = l2
+        self.theta = theta
         self.logits = self.products(theta) + offsets
         self.log_z, self.shares = normalised(self.logits)
         self.value = -self.log_z - l2 / 2 * float(theta @ theta)
@@ -107,9 +110,11 @@ class LBFGS:
     """
 
     def __init__(self, scales: Float64, tol: float) -> None:
-        self._preconditioner, self._tol = scales, tol
+        self._preconditioner = scales
+        self._tol = tol
         self._pairs: deque[tuple[Float64, Float64, float]] = deque(maxlen=_MEMORY)
-        self._stretch, self._since_restart = 1.0, 0
+        self._stretch = 1.0
+        self._since_restart = 0
         # A restart costs no more than about d / 3 iterations.
         self._restart_every = min(max(2 * _ITERATIONS, len(scales) // 3), _MOST_BEFORE_RESTART)
 
@@ -118,8 +123,12 @@ class LBFGS:
 
         It has `converged` if less than `tol` was to be gained in all. Finding that out may exceed `most_steps`.
         """
-        theta, logits, shares = model.theta, model.logits, model.shares
-        gradient, rises, gains = model.gradient(theta, shares), np.zeros(model.n_sampled), [0.0]
+        theta = model.theta
+        logits = model.logits
+        shares = model.shares
+        gradient = model.gradient(theta, shares)
+        rises = np.zeros(model.n_sampled)
+        gains = [0.0]
         hit_radius = converged = stalled = restarted = False
         for _ in range(_MOST_ITERATIONS):
             # Small gains may only mean a poor preconditioner, so a stall counts only with this model's own Hessian.
@@ -137,12 +146,16 @@ class LBFGS:
             limit = 1 / tightest if tightest > 0 else math.inf
             prior = model.l2 * float(theta @ direction), model.l2 * float(direction @ direction)
             length, log_z, shares = _line_search(logits, slopes, prior, slope, limit)
-            step, self._since_restart = length * direction, self._since_restart + 1
-            theta, logits, rises = theta + step, logits + length * slopes, rises + length * rates
+            step = length * direction
+            self._since_restart = self._since_restart + 1
+            theta = theta + step
+            logits = logits + length * slopes
+            rises = rises + length * rates
             gains.append(-log_z - model.l2 / 2 * float(theta @ theta) - model.value)
             if hit_radius := length >= 0.999 * limit:
                 break
-            previous, gradient = gradient, model.gradient(theta, shares)
+            previous = gradient
+            gradient = model.gradient(theta, shares)
             self._remember(step, previous - gradient)
             # The prior makes f strongly concave, which bounds what is left.
             left = float(gradient @ gradient) / (2 * model.l2) if model.l2 else math.inf
@@ -157,14 +170,17 @@ class LBFGS:
         )
 
     def _restart(self, inverse_hessian: Float64) -> None:
-        self._preconditioner, self._stretch, self._since_restart = inverse_hessian, 1.0, 0
+        self._preconditioner = inverse_hessian
+        self._stretch = 1.0
+        self._since_restart = 0
         self._pairs.clear()
 
     def _preconditioned(self, vector: Float64) -> Float64:
         return self._preconditioner * vector if self._preconditioner.ndim == 1 else self._preconditioner @ vector
 
     def _direction(self, gradient: Float64) -> Float64:
-        direction, factors = gradient.copy(), []
+        direction = gradient.copy()
+        factors = []
         for step, change, inverse in reversed(self._pairs):
             factors.append(inverse * step.dot(direction))
             direction -= factors[-1] * change
@@ -174,7 +190,8 @@ class LBFGS:
         return direction
 
     def _remember(self, step: Float64, change: Float64) -> None:
-        curvature, size = float(step @ change), float(change @ self._preconditioned(change))
+        curvature = float(step @ change)
+        size = float(change @ self._preconditioned(change))
         if curvature > 1e-14 and size > 0:
             self._pairs.append((step, change, 1 / curvature))
             self._stretch = curvature / size
@@ -184,7 +201,9 @@ def _line_search(
     logits: Float64, slopes: Float64, prior: tuple[float, float], first_slope: float, limit: float
 ) -> tuple[float, float, Float64]:
     """Return a length up to `limit` at which the slope has mostly gone, with log Z and the softmax there."""
-    low, high, length = 0.0, math.inf, min(1.0, limit)
+    low = 0.0
+    high = math.inf
+    length = min(1.0, limit)
     before = normalised(logits)[0]
     for _ in range(_LINE_TRIALS):
         log_z, shares = normalised(logits + length * slopes)

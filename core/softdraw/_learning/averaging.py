@@ -60,10 +60,12 @@ def model_average(
     """
     random = generator(seed, "model_average")
     model = copy.copy(model) if isinstance(model, LogLinear) else model  # one version of the catalogue throughout
-    source, rtol = source_for(model, random), as_non_negative(rtol, "rtol")
+    source = source_for(model, random)
+    rtol = as_non_negative(rtol, "rtol")
     if as_non_negative(temperature, "temperature") == 0:
         raise InputError("temperature must be above 0 here: Z is not defined at temperature 0")
-    queries, rows = as_queries(thetas, source.width, "thetas")[0], source.rows_of(ids, "ids")
+    queries = as_queries(thetas, source.width, "thetas")[0]
+    rows = source.rows_of(ids, "ids")
     if not len(queries):
         raise InputError("thetas is empty, so there is nothing to average")
     if rows.ndim > 1:
@@ -98,9 +100,12 @@ def _sum_by_index(
 def _sum_by_noise(
     model: GumbelMIPS, batches: list[Float64], rows: Int64, temperature: float, random: np.random.Generator
 ) -> Estimate:
-    pool, t = pool_of(model), pool_of(model).n_samples
-    features, bias = pool.features[rows].astype(np.float64), 0.0 if pool.bias is None else pool.bias[rows]
-    total, by_column = np.zeros(len(rows)), np.zeros((pool.n_columns, len(rows)))
+    pool = pool_of(model)
+    t = pool_of(model).n_samples
+    features = pool.features[rows].astype(np.float64)
+    bias = 0.0 if pool.bias is None else pool.bias[rows]
+    total = np.zeros(len(rows))
+    by_column = np.zeros((pool.n_columns, len(rows)))
     for batch in progress(batches, "averaging"):
         winners = pool_of(model).draw(batch, temperature=temperature, seed=random, purpose="model_average")
         least = winners.maxima.min(axis=1, keepdims=True)

@@ -20,7 +20,9 @@ from softdraw._learning.sources import RowSource, source_for
 from softdraw._loglinear.model import LogLinear
 
 # In nats: how far one ascent may raise a sampled row's logit above the mean logit.
-_FIRST_RADIUS, _LEAST_RADIUS, _GREATEST_RADIUS = 4.0, 0.5, 1e6
+_FIRST_RADIUS = 4.0
+_LEAST_RADIUS = 0.5
+_GREATEST_RADIUS = 1e6
 _MOST_STEPS = 5000
 # In nats for each observation.
 _LOOSEST_DEFAULT_TOL = 0.005

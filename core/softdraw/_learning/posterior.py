@@ -29,12 +29,17 @@ class Posterior:
 
     def __init__(self, source: RowSource, observed: Int64, l2: float, tol: float) -> None:
         rows, repeats = np.unique(observed, return_counts=True)
-        bias, shares = source.bias_of(rows), repeats / observed.size
+        bias = source.bias_of(rows)
+        shares = repeats / observed.size
         if (impossible := rows[bias == -np.inf]).size:
             raise InputError(f"observed_ids holds {source.ids_of(impossible[:1]).item()!r}, whose bias is -inf")
-        self._source, self._l2, self._tol, self._observed = source, l2, tol, rows
+        self._source = source
+        self._l2 = l2
+        self._tol = tol
+        self._observed = rows
         parts = [shares[part] @ source.features_of(rows[part]) for part in row_chunks(len(rows), source.width)]
-        self._mean_row, self._mean_bias = np.sum(parts, axis=0), float(shares @ bias)
+        self._mean_row = np.sum(parts, axis=0)
+        self._mean_bias = float(shares @ bias)
         self._kept = rows[np.argsort(-repeats, kind="stable")[:_MOST_OBSERVED_KEPT]]
         self._is_kept = np.zeros(source.n_rows, bool)
         self._is_kept[self._kept] = True

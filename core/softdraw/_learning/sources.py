@@ -57,9 +57,13 @@ class IndexSource:
         self._rtol = FIRST_RTOL
         self.threads = self._rows.threads
         catalogue = self._rows.catalogue
-        self.n_rows, self.width = catalogue.n_rows, catalogue.width
-        self.rows_of, self.ids_of = catalogue.rows_of, catalogue.ids_of
-        self.features_of, self.bias_of, self.n_possible = catalogue.features_of, catalogue.bias_of, catalogue.n_possible
+        self.n_rows = catalogue.n_rows
+        self.width = catalogue.width
+        self.rows_of = catalogue.rows_of
+        self.ids_of = catalogue.ids_of
+        self.features_of = catalogue.features_of
+        self.bias_of = catalogue.bias_of
+        self.n_possible = catalogue.n_possible
 
     def sample(self, theta: Float64) -> RowSample:
         queries = check_queries(theta, {}, self._random, "fit", self._rows)
@@ -76,9 +80,12 @@ class NoiseSource:
     """Samples from a `GumbelMIPS`. A call always gives t draws, so refining pools them with those that follow."""
 
     def __init__(self, model: GumbelMIPS, random: np.random.Generator) -> None:
-        self._pool, self._random = pool_of(model), random
-        (self.n_rows, self.width), self.threads = model.features.shape, self._pool.context.threads
-        self.rows_of, self.ids_of = self._pool.ids.rows, self._pool.ids.take
+        self._pool = pool_of(model)
+        self._random = random
+        self.n_rows, self.width = model.features.shape
+        self.threads = self._pool.context.threads
+        self.rows_of = self._pool.ids.rows
+        self.ids_of = self._pool.ids.take
         self._samples: deque[RowSample] = deque(maxlen=1)
 
     def n_possible(self) -> int:

@@ -166,8 +166,10 @@ def _sizes(record: Record, path: Path) -> tuple[frozenset[int], frozenset[int]]:
 
 
 def _changes(base: IndexedRows, record: Record, arrays: StoredArrays) -> Changes:
-    n_added, n_rows = record["n_added"], record["n_rows"] + record["n_added"]
-    added, bias = arrays.get("added_features", "f4", n_added, record["width"]), arrays.get("added_bias", "f8", n_added)
+    n_added = record["n_added"]
+    n_rows = record["n_rows"] + record["n_added"]
+    added = arrays.get("added_features", "f4", n_added, record["width"])
+    bias = arrays.get("added_bias", "f8", n_added)
     if not (bias < np.inf).all():
         raise arrays.damaged("added_bias", "it holds NaN or +inf")
     order = arrays.get("order", "i8", record["n_items"])
@@ -182,7 +184,8 @@ def _changes(base: IndexedRows, record: Record, arrays: StoredArrays) -> Changes
     if (np.diff(order[in_base]) < 0).any():
         raise arrays.damaged("order", "the indexed rows are out of order")
     # An added row sorts just after the base row before it, and after the added rows before it.
-    places, preceding = np.zeros(n_added), np.maximum.accumulate(np.where(in_base, order, -1))[~in_base]
+    places = np.zeros(n_added)
+    preceding = np.maximum.accumulate(np.where(in_base, order, -1))[~in_base]
     places[order[~in_base] - record["n_rows"]] = preceding + np.arange(1, len(preceding) + 1) / (len(preceding) + 1)
     own_ids = as_ids(ids.take(np.arange(n_added))) if n_added else base.ids.take(np.arange(0))
     # The indexed rows go first, so that the added ones are coded only once.

@@ -24,8 +24,13 @@ class _Search:
     """Newton's method on log T, whose slope is the variance of the logits, within the bracket found so far."""
 
     def __init__(self, target: float, tolerance: float) -> None:
-        self.log_temperature, self._target, self._tolerance = 0.0, target, tolerance
-        self._low, self._high, self._reach, self._last_gap = -math.inf, math.inf, 1.0, math.inf
+        self.log_temperature = 0.0
+        self._target = target
+        self._tolerance = tolerance
+        self._low = -math.inf
+        self._high = math.inf
+        self._reach = 1.0
+        self._last_gap = math.inf
 
     def advance(self, entropy: Entropy) -> bool:
         """Move on from a measurement at the present temperature, and say whether the search has ended."""
@@ -39,8 +44,10 @@ class _Search:
             self._high = self.log_temperature
         step = gap / max(entropy.spread, 1e-300)
         if abs(step) > self._reach:
-            step, self._reach = math.copysign(self._reach, step), 1.5 * self._reach
-        start, self.log_temperature = self.log_temperature, self.log_temperature + step
+            step = math.copysign(self._reach, step)
+            self._reach = 1.5 * self._reach
+        start = self.log_temperature
+        self.log_temperature = self.log_temperature + step
         is_outside = not self._low < self.log_temperature < self._high
         if self._high - self._low < math.inf:
             if is_outside or abs(gap) > max(self._last_gap / 2, 3 * entropy.error):

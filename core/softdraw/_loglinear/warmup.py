@@ -8,7 +8,9 @@ from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
 
 # Enough rows, and sharp enough queries, for a model and a large view to use the index.
-_ROWS, _WIDTH, _QUERY_LENGTH = 32_000, 128, 12.0
+_ROWS = 32_000
+_WIDTH = 128
+_QUERY_LENGTH = 12.0
 
 
 def warmup() -> None:
@@ -43,7 +45,8 @@ def warmup() -> None:
 
 
 def _serve(model: LogLinear | View, queries: Float32) -> None:
-    theta, ids = queries[0], model.ids
+    theta = queries[0]
+    ids = model.ids
     model.sample(theta, seed=0)
     model.sample(theta, 100, seed=0)
     model.sample(theta, allow=ids[: len(ids) * 9 // 10], seed=0)

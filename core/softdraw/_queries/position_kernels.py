@@ -16,7 +16,8 @@ from softdraw._jit.decorators import bare, kernel
 def _with_item(before: Float64, log_exposure: float, after: Float64) -> None:
     """Multiply a polynomial by one item's factor, given log(w t). `after` may be `before`."""
     exposure = math.exp(min(log_exposure, 700.0))
-    absent, arrived = math.exp(-exposure), -math.expm1(-exposure)
+    absent = math.exp(-exposure)
+    arrived = -math.expm1(-exposure)
     for power in range(len(before) - 1, 0, -1):
         after[power] = before[power] * absent + before[power - 1] * arrived
     after[0] = before[0] * absent
@@ -43,9 +44,12 @@ def place_densities(
     the other rows' total w t, and `errors` its standard error. The second and third rows of the result are the first-
     and second-order changes that such an error makes.
     """
-    n_slots, n_asked = len(asked), asked.max() + 1
-    sums, chances = np.zeros((3, n_slots)), np.zeros(3)
-    before, after = np.zeros((n_asked, n_slots)), np.zeros((n_asked, n_slots))
+    n_slots = len(asked)
+    n_asked = asked.max() + 1
+    sums = np.zeros((3, n_slots))
+    chances = np.zeros(3)
+    before = np.zeros((n_asked, n_slots))
+    after = np.zeros((n_asked, n_slots))
     after[n_asked - 1, 0] = 1.0
     for node in range(len(log_times)):
         log_time = log_times[node]
@@ -62,7 +66,8 @@ def place_densities(
                 for power in range(slot - fewer + 1):
                     chances[fewer] += before[item, power] * after[item, slot - fewer - power]
             exposure = math.exp(min(log_rates[item] + log_time, 700.0))
-            density, error = exposure * math.exp(-exposure), errors[node]
+            density = exposure * math.exp(-exposure)
+            error = errors[node]
             sums[0, slot] += density * chances[0]
             sums[1, slot] += density * error * (chances[1] - chances[0])
             sums[2, slot] += density * error * error * (chances[2] - 2 * chances[1] + chances[0]) / 2

@@ -271,7 +271,8 @@ def _truncation(top_k: Any, top_p: Any, min_p: Any) -> Truncation | None:
 
 def lists_conditions(method: F) -> F:
     """Spell out a method's `**conditions` in its signature, for `help` and for editors."""
-    signature, keyword = inspect.signature(method), inspect.Parameter.KEYWORD_ONLY
+    signature = inspect.signature(method)
+    keyword = inspect.Parameter.KEYWORD_ONLY
     own = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
     shared = [
         inspect.Parameter(name, keyword, default=default, annotation=Conditions.__annotations__[name])

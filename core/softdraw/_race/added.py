@@ -15,16 +15,21 @@ class GrowingRows:
     """Read-only rows at the start of a larger buffer, so that appending seldom copies them."""
 
     def __init__(self, buffer: Array, size: int, claims: dict[int, object] | None = None) -> None:
-        self.rows, self._buffer, self._claims = read_only(buffer[:size]), buffer, {} if claims is None else claims
+        self.rows = read_only(buffer[:size])
+        self._buffer = buffer
+        self._claims = {} if claims is None else claims
 
     def extended(self, more: Array) -> "GrowingRows":
-        start, stop, claim = len(self.rows), len(self.rows) + len(more), object()
+        start = len(self.rows)
+        stop = len(self.rows) + len(more)
+        claim = object()
         # Copies of a model share the buffer, and only the first to append at this place may write there.
         if stop <= len(self._buffer) and self._claims.setdefault(start, claim) is claim:
             self._buffer[start:stop] = more
             return GrowingRows(self._buffer, stop, self._claims)
         buffer = np.empty((stop + stop // 4, more.shape[1]), more.dtype)
-        buffer[:start], buffer[start:stop] = self.rows, more
+        buffer[:start] = self.rows
+        buffer[start:stop] = more
         return GrowingRows(buffer, stop)
 
 
@@ -59,7 +64,9 @@ class AddedRows:
 
     def extended(self, features: Float32, bias: Float64) -> "AddedRows":
         """Return these rows and more. Only the new ones are coded."""
-        values, scales, errors = self._bytes, [self._rounded.row_scales], [self._errors]
+        values = self._bytes
+        scales = [self._rounded.row_scales]
+        errors = [self._errors]
         for rows in row_chunks(*features.shape):
             rounded = ByteRows.on_grid(features[rows], self._rounded.origin, self._rounded.column_scales)
             values = values.extended(rounded.values)
@@ -88,7 +95,8 @@ class AddedRows:
 
 @kernel
 def _bounds(rows: ByteRows, errors: Float64, bias: Float64, theta: Float64, scale: float, magnitude: float) -> Float64:
-    bounds, square = np.empty(len(errors)), 0.0
+    bounds = np.empty(len(errors))
+    square = 0.0
     products_above(rows, theta, scale, np.empty(rows.values.shape[1], np.float32), bounds)
     for value in theta:
         square += (value * scale) ** 2

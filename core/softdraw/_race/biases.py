@@ -20,7 +20,8 @@ _MOST_PINNED = 256
 
 def usual_shift(bias: Float64) -> float:
     """Return the largest bias, leaving out a few that are far above the rest."""
-    top, possible = float(bias.max()), bias[bias > -np.inf]
+    top = float(bias.max())
+    possible = bias[bias > -np.inf]
     rank = min(_MOST_PINNED, len(possible) // 2) + 1
     if not len(possible) or np.count_nonzero(possible >= top - BIAS_RANGE) >= rank:
         return top if len(possible) else 0.0

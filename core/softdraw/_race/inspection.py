@@ -31,7 +31,8 @@ def lowest_bounds(bounds: Bounds, query: Query) -> Float64 | None:
 
 def _depths(bounds: Bounds, query: Query) -> Iterator[tuple[Float64, Int64]]:
     """Yield bounds by slot, each with the listed rows."""
-    envelope, workspace = bounds.layout.envelope(0, np.zeros(0, np.uint8)), bounds.workspace()
+    envelope = bounds.layout.envelope(0, np.zeros(0, np.uint8))
+    workspace = bounds.workspace()
     if (listed := bounds.fill(Scratch(envelope, workspace), query, Need())) is None:
         return
     yield slot_bounds(envelope), listed

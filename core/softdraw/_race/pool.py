@@ -19,7 +19,8 @@ class EnvelopePool:
     """Serves every version of a catalogue, so that a change allocates nothing as long as the catalogue."""
 
     def __init__(self, bounds: Bounds) -> None:
-        self.bounds, self._free = bounds, list[_Free]()
+        self.bounds = bounds
+        self._free = list[_Free]()
 
     def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
         """Lend an unfilled envelope, with the rows masked that the query may not return."""
@@ -28,7 +29,8 @@ class EnvelopePool:
         mask = scratch.envelope.mask
         allowed = row_filter.allowed
         if was_hidden is not hidden:
-            mask[was_hidden], mask[hidden] = 0, HIDDEN
+            mask[was_hidden] = 0
+            mask[hidden] = HIDDEN
         if allowed is not None and allowed.dtype == bool:
             mask[: len(allowed)] |= (~allowed).view(np.uint8)  # EXCLUDED is 1
         elif allowed is not None:

@@ -17,13 +17,18 @@ _MOST_TOGETHER = 16
 class RowBounds(Bounds):
     """Calls `upper_bounds` on queries that are already divided by the temperature, and adds the bias."""
 
-    fill_cost, rows_per_query, uses_leeway, depends_on_batch = 0.0, 64, False, True
+    fill_cost = 0.0
+    rows_per_query = 64
+    uses_leeway = False
+    depends_on_batch = True
 
     def __init__(
         self, upper_bounds: Callable[[Float32], Array], n_rows: int, bias: Float64 | None, guarantee: Guarantee
     ) -> None:
         super().__init__(n_rows)
-        self._upper_bounds, self._bias, self.guarantee = upper_bounds, tile_bias(bias), guarantee
+        self._upper_bounds = upper_bounds
+        self._bias = tile_bias(bias)
+        self.guarantee = guarantee
         self.together = max(1, min(_MOST_TOGETHER, _BOUNDS_AT_ONCE // n_rows))
 
     def prepare(self, queries: Sequence[Query]) -> Sequence[Array]:
@@ -36,7 +41,8 @@ class RowBounds(Bounds):
         return list(found)
 
     def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
-        bounds, margin = self.prepare([query])[0] if need.prepared is None else need.prepared, product_rounding(query)
+        bounds = self.prepare([query])[0] if need.prepared is None else need.prepared
+        margin = product_rounding(query)
         # Every product lies within ±magnitude, so a bound below that range is wrong and one above it is wasteful.
         limit = np.float64(query.magnitude + margin)
         self._require_sound(bounds, -limit)

@@ -65,11 +65,14 @@ class SearchMatrix(NamedTuple):
 class SearchBounds(Bounds):
     """Top k plus a flat tail. With k ≈ 2√N, a draw takes at most about √N / 2 proposals from the tail."""
 
-    fill_cost, rows_per_query, uses_leeway = 0.0, 64, False
+    fill_cost = 0.0
+    rows_per_query = 64
+    uses_leeway = False
 
     def __init__(self, index: Searchable, searched: SearchMatrix, n_rows: int, exact: bool) -> None:
         super().__init__(n_rows)
-        self._index, self._searched = index, searched
+        self._index = index
+        self._searched = searched
         matrix = searched.matrix
         self._table = RowTable.of(matrix)
         self._bias_range = 0.0 if searched.rows is None else -float(matrix[:, -1].min())

@@ -14,7 +14,8 @@ from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.scoring import RowTable
 
 N_POWERS = 16
-_FLOAT32_SUM_ROWS, _MOST_CANCELLATION = 1 << 14, 50
+_FLOAT32_SUM_ROWS = 1 << 14
+_MOST_CANCELLATION = 50
 # A Poisson count of n is within 2√(n + this) of its mean at least 95% of the time, even when it is 0.
 _UNSEEN_ROWS = 3
 # A list of every row is worth thinning once it is longer than this.

@@ -80,7 +80,8 @@ class StoredArrays:
     """Named arrays from outside the process, handed out only with the type and shape that are due."""
 
     def __init__(self, arrays: Mapping[str, Array], folder: Path) -> None:
-        self._arrays, self.folder = arrays, folder
+        self._arrays = arrays
+        self.folder = folder
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays

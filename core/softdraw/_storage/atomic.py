@@ -58,7 +58,8 @@ def read_contents(folder: Path, read: Callable[[Manifest], R]) -> R:
             with claim(manifest.data, alone=False):
                 return read(manifest)
         except Exception:
-            failed, manifest = manifest, read_manifest(folder)
+            failed = manifest
+            manifest = read_manifest(folder)
             if manifest.data == failed.data:
                 raise
 

@@ -19,10 +19,13 @@ def _mix(bits: np.uint64) -> np.uint64:
 def sum_of_hashes(features: Float32, bias: Float64, ids: Array) -> int:
     """Return the sum, modulo 2^64, of a hash of each row with its bias and its uint64 id. −0.0 counts as 0.0."""
     n_rows, width = features.shape
-    flips, factors, total = np.empty(width, np.uint32), np.empty(width, np.uint32), np.uint64(0)
+    flips = np.empty(width, np.uint32)
+    factors = np.empty(width, np.uint32)
+    total = np.uint64(0)
     for column in range(width):
         key = _mix(np.uint64(column))
-        flips[column], factors[column] = np.uint32(key >> np.uint64(32)), np.uint32(key | np.uint64(1))
+        flips[column] = np.uint32(key >> np.uint64(32))
+        factors[column] = np.uint32(key | np.uint64(1))
     for row in range(n_rows):
         combined = np.uint64(0)
         for column in range(width):

@@ -16,7 +16,9 @@ class Packed:
     """Pickles as the state that `reader` makes of `parts`."""
 
     def __init__(self, parts: Parts, reader: Reader[Any], threads: int) -> None:
-        self._parts, self._reader, self._threads = parts, reader, threads
+        self._parts = parts
+        self._reader = reader
+        self._threads = threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory(prefix="softdraw-") as name, naming_failures(name):

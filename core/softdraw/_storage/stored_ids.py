@@ -22,8 +22,11 @@ class TextIds(IdTable):
     """Text ids, of which number i is `text[offsets[i]:offsets[i + 1]]`."""
 
     def __init__(self, text: Array, offsets: Int64, source: str) -> None:
-        self.n_rows, self.text, self.offsets = len(offsets) - 1, text, offsets
-        self._source, self._scans = source, 0
+        self.n_rows = len(offsets) - 1
+        self.text = text
+        self.offsets = offsets
+        self._source = source
+        self._scans = 0
 
     @cached
     def values(self) -> Array:
@@ -49,7 +52,9 @@ class TextIds(IdTable):
         return np.array([self._scan(one) for one in ids.ravel().tolist()], np.int64).reshape(ids.shape)
 
     def _decode(self, rows: Int64) -> Array:
-        starts, stops, text = self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), self.text.data
+        starts = self.offsets[rows].tolist()
+        stops = self.offsets[rows + 1].tolist()
+        text = self.text.data
         try:
             return np.array([str(text[a:b], "utf-8", _ERRORS) for a, b in zip(starts, stops, strict=True)], object)
         except UnicodeDecodeError:
@@ -79,7 +84,8 @@ def id_arrays(ids: IdTable, name: str) -> dict[str, Array]:
         return {}
     if not ids.is_text:
         return {name: ids.values}
-    text, offsets = bytearray(), np.zeros(ids.n_rows + 1, np.int64)
+    text = bytearray()
+    offsets = np.zeros(ids.n_rows + 1, np.int64)
     for start in range(0, ids.n_rows, _IDS_AT_ONCE):
         encoded = [one.encode("utf-8", _ERRORS) for one in ids.values[start : start + _IDS_AT_ONCE].tolist()]
         offsets[start : start + len(encoded) + 1] = list(itertools.accumulate(map(len, encoded), initial=len(text)))
@@ -97,7 +103,8 @@ def stored_ids(arrays: StoredArrays, name: str, kind: str, n_rows: int) -> IdTab
         return IdTable(n_rows)
     if kind == "integers":
         return IdTable(n_rows, arrays.get(name, "i8 u8", n_rows))
-    text, offsets = arrays.get(f"{name}_text", "u1", None), arrays.get(f"{name}_offsets", "i8", n_rows + 1)
+    text = arrays.get(f"{name}_text", "u1", None)
+    offsets = arrays.get(f"{name}_offsets", "i8", n_rows + 1)
     if offsets[0] != 0 or offsets[-1] != len(text):
         raise arrays.damaged(f"{name}_offsets", "it does not span the text")
     return TextIds(text, offsets, f"{arrays.folder / name}_text.npy")

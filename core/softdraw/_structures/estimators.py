@@ -91,7 +91,8 @@ def draw_with_score(
 
 def weighted_score(estimator: str, losses: Float64, score: Float64) -> Float64:
     """Return the (B, K) estimate from (B, S) losses and (B, S, K) scores."""
-    losses, n_samples = finite_losses(losses), losses.shape[1]
+    n_samples = losses.shape[1]
+    losses = finite_losses(losses)
     if estimator.endswith("_plus"):
         weights = (losses - losses.mean(axis=1, keepdims=True)) / (n_samples - 1)
     else:

@@ -101,15 +101,19 @@ class RecursiveSampler(StructuredSampler):
 
     def _recurse(self, keys: list[Key], n: int, race: Callable[[list[Key]], Key]) -> Any:
         """Go down and come back up in loops, so that depth is not limited by Python's stack."""
-        state, name = self.start(keys, n), type(self).__name__
-        levels, idle = [], 0
+        state = self.start(keys, n)
+        name = type(self).__name__
+        levels = []
+        idle = 0
         past_winners: set[Key] = set()
         while (result := self.stop(keys, state)) is None:
-            sets, live = [sorted(runners) for runners in self.split(keys, state)], set(keys)
+            sets = [sorted(runners) for runners in self.split(keys, state)]
+            live = set(keys)
             entered = [key for runners in sets for key in runners]
             if len(live.intersection(entered)) != len(entered):
                 raise PluginError(f"{name}.split must return disjoint sets of live keys")
-            winners, idle = [], idle + 1
+            winners = []
+            idle = idle + 1
             for runners in sets:
                 if not runners:
                     raise InputError(f"no structure exists: race {len(past_winners)} has no allowed key")

@@ -103,7 +103,8 @@ class StructuredSampler(StructureHooks):
         >>> softdraw.structure("permutation").sample([0, 80, 40], seed=0, lengths=2).value
         array([[ 1,  0, -1]])
         """
-        batch, n_samples = self.as_batch(scores, lengths), as_count(n_samples, "n_samples")
+        batch = self.as_batch(scores, lengths)
+        n_samples = as_count(n_samples, "n_samples")
         require_room_for_draws(self, batch, n_samples)
         value, trace = self.draw_batch(batch, n_samples, seed)
         log_prob = self.log_prob_batch(batch, trace)
@@ -264,7 +265,8 @@ class StructuredSampler(StructureHooks):
         >>> softdraw.structure("top_k", k=2).to_dense([2, 0], 3)
         array([1., 0., 1.], dtype=float32)
         """
-        values, n = as_indices(value, "value"), as_count(n, "n", minimum=0)
+        values = as_indices(value, "value")
+        n = as_count(n, "n", minimum=0)
         shape = self.value_shape(n)
         axes = values.shape[: values.ndim - len(shape)]
         if axes + shape != values.shape:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 def first_homes(homes: Sequence[str | None], weights: Sequence[int], threads: Mapping[str, int]) -> dict[int, str]:
     """Return a worker for each shard that has none."""
-    loads, chosen = _loads(homes, weights, threads), {}
+    loads = _loads(homes, weights, threads)
+    chosen = {}
     for number in sorted((at for at, home in enumerate(homes) if home is None), key=lambda at: -weights[at]):
         chosen[number] = _least_loaded(loads, loads, weights[number], threads)
         loads[chosen[number]] += weights[number]
@@ -16,12 +17,14 @@ def moves(
     homes: Sequence[str], weights: Sequence[int], threads: Mapping[str, int], newcomers: Collection[str]
 ) -> dict[int, str]:
     """Return the shards to move to new workers. A move costs a build, so each must relieve a busier worker."""
-    loads, chosen = _loads(homes, weights, threads), {}
+    loads = _loads(homes, weights, threads)
+    chosen = {}
     movable = [at for at, home in enumerate(homes) if home in threads and home not in newcomers]
     while movable and newcomers:
         number = max(movable, key=lambda at: (loads[homes[at]] / threads[homes[at]], weights[at]))
         movable.remove(number)
-        home, weight = homes[number], weights[number]
+        home = homes[number]
+        weight = weights[number]
         target = _least_loaded(newcomers, loads, weight, threads)
         if (loads[target] + weight) / threads[target] < loads[home] / threads[home] and loads[home] > weight:
             chosen[number] = target

@@ -207,7 +207,8 @@ def _fresh_noise(queries: RowQueries, at: int, rows: Int64, distinct: bool) -> F
 
 def shard_digest(shard: Shard, info: ShardInfo) -> int:
     """Return the sum of the hashes of a shard's items, under their ids in the whole catalogue."""
-    local, total = LocalShard(shard, info), 0
+    local = LocalShard(shard, info)
+    total = 0
     if not info.first_id and info.summary.n_possible:
         return local.catalogue.digest
     for chunk in row_chunks(len(local.catalogue), local.catalogue.width):

@@ -40,7 +40,9 @@ class ShardedCatalogue:
         for label, summary in zip(labels, summaries, strict=True):
             if summary.width != summaries[0].width:
                 raise InputError(f"{label} has width {summary.width}, but {labels[0]} has {summaries[0].width}")
-        self.placement, self.summaries, self.width = placement, summaries, summaries[0].width
+        self.placement = placement
+        self.summaries = summaries
+        self.width = summaries[0].width
         self.numbered = all(one.id_kind in ("none", "own rows") for one in summaries) if numbered is None else numbered
         self.id_type = np.dtype(np.int64) if self.numbered else _id_type(placement.labels, summaries)
         if not self.numbered and numbered is None:

@@ -32,7 +32,8 @@ def write_shards(catalogue: ShardedCatalogue, data: Path) -> None:
 
 def read_shards(manifest: Manifest) -> tuple[list[Recipe], bool, list[int]]:
     """Return the shards' recipes, whether ids are row numbers, and the checksum that each shard must have."""
-    folder, path = manifest.data.parent, manifest.data / SHARDS
+    folder = manifest.data.parent
+    path = manifest.data / SHARDS
     if SHARDS not in manifest.files:
         raise InputError(f"{folder} is not a sharded model: open it with softdraw.load, or list it as a shard")
     verify_files(manifest.data, {SHARDS: manifest.files[SHARDS]})
@@ -45,7 +46,8 @@ def read_shards(manifest: Manifest) -> tuple[list[Recipe], bool, list[int]]:
     verify_files(manifest.data, manifest.files, checksums=False)
     recipes = []
     for number, shard in enumerate(content["shards"]):
-        place, impossible = manifest.data / shard["folder"], shard["folder"].startswith("impossible")
+        place = manifest.data / shard["folder"]
+        impossible = shard["folder"].startswith("impossible")
         recipes.append(Recipe(f"shard {number} ({place})", (place, None, None), shard["items"], impossible))
     return recipes, ids == "rows", [shard["checksum"] for shard in content["shards"]]
 

@@ -47,7 +47,9 @@ class ShardOrder:
     """Makes a shard on a worker. One that has been made before must match `expected`."""
 
     def __init__(self, key: str, number: int, settings: Settings, impossible: bool, expected: Summary | None) -> None:
-        self._key, self._given, self._expected = key, (number, settings, impossible), expected
+        self._key = key
+        self._given = (number, settings, impossible)
+        self._expected = expected
 
     def run(self, *parts: Any) -> Ticket:
         shard = Shard(*self._given, *(one.content if isinstance(one, Opaque) else one for one in parts))
@@ -67,7 +69,10 @@ class ShardTask:
     """A task and its arguments, in a form that Dask does not search for keys."""
 
     def __init__(self, task: Callable[..., Any], given: tuple[Any, ...], label: str, expected: Summary | None) -> None:
-        self._task, self._given, self._label, self._expected = task, given, label, expected
+        self._task = task
+        self._given = given
+        self._label = label
+        self._expected = expected
 
     def run(self, ticket: Ticket) -> Any:
         shard = _keeper().shards.get(ticket.key)

@@ -27,7 +27,8 @@ _POLL_SECONDS = 0.5
 # A worker that was killed is often restarted, so wait for it before adding its shards to a busy survivor.
 _RESTART_SECONDS = 5.0
 # Looking for new workers costs a call one more round trip, and a move that failed may have cost a build.
-_LOOK_SECONDS, _FAILED_MOVE_SECONDS = 5.0, 60.0
+_LOOK_SECONDS = 5.0
+_FAILED_MOVE_SECONDS = 60.0
 _MOST_ATTEMPTS = 4
 _LOST = (
     concurrent.futures.CancelledError,
@@ -53,7 +54,10 @@ class Submitter:
     def __init__(
         self, client: Any, held: Sequence[Placed], labels: Sequence[str], expected: Sequence[Summary | None]
     ) -> None:
-        self._client, self._held, self._labels, self._expected = client, held, labels, expected
+        self._client = client
+        self._held = held
+        self._labels = labels
+        self._expected = expected
 
     def on_shard(self, number: int, task: Callable[..., Any], *arguments: Any) -> Any:
         """Run `task(shard, *arguments)` on the worker that holds a shard."""
@@ -72,13 +76,18 @@ class Placement:
     """The shards of one model on one cluster. Any number of threads may use it."""
 
     def __init__(self, client: Any, recipes: Sequence[Recipe], settings: Settings, timeout: float) -> None:
-        self._client, self._settings, self._timeout = _usable(client), settings, timeout
+        self._client = _usable(client)
+        self._settings = settings
+        self._timeout = timeout
         self._recipes = list(enumerate(recipes))
         self._held: list[Placed | None] = [None] * len(recipes)
         self._expected: list[Summary | None] = [None] * len(recipes)
         self._moving: dict[int, Placed] = {}
         self._considered: set[str] = set()  # the workers that have been offered shards
-        self._lock, self._n_workers, self._closed, self._looked_at = threading.Lock(), 0, False, time.monotonic()
+        self._lock = threading.Lock()
+        self._n_workers = 0
+        self._closed = False
+        self._looked_at = time.monotonic()
 
     @property
     def labels(self) -> list[str]:
@@ -87,12 +96,15 @@ class Placement:
     def keep(self, summaries: Sequence[Summary | None]) -> None:
         """Note what each shard must be if it is made again. Those with no summary go, and the rest are renumbered."""
         numbers = [number for number, summary in enumerate(summaries) if summary is not None]
-        self._recipes, self._held = [self._recipes[at] for at in numbers], [self._held[at] for at in numbers]
+        self._recipes = [self._recipes[at] for at in numbers]
+        self._held = [self._held[at] for at in numbers]
         self._expected = [summaries[at] for at in numbers]
 
     def close(self) -> None:
         with self._lock:
-            self._closed, self._held, self._moving = True, [], {}
+            self._closed = True
+            self._held = []
+            self._moving = {}
             # The labels stay for calls that are under way.
             self._recipes = [(at, Recipe(recipe.label, (None, None, None))) for at, recipe in self._recipes]
 
@@ -138,7 +150,8 @@ class Placement:
             return await self._client.gather(futures, asynchronous=True)
 
         pending = asyncio.run_coroutine_threadsafe(gather(), self._client.loop.asyncio_loop)
-        homes, running_at = {one.worker for one in held}, time.monotonic()
+        homes = {one.worker for one in held}
+        running_at = time.monotonic()
         try:
             while not concurrent.futures.wait([pending], _POLL_SECONDS).done and not pending.done():
                 if not (paused := homes - self._workers(running=True).keys()):
@@ -209,18 +222,22 @@ class Placement:
         elif states - {"finished", "pending"}:
             self._give_up_moves(_FAILED_MOVE_SECONDS)
         elif time.monotonic() >= self._looked_at + _LOOK_SECONDS:
-            self._looked_at, threads = time.monotonic(), self._workers(running=True)
+            now = time.monotonic()
+            threads = self._workers(running=True)
+            self._looked_at = now
             if not self._moving:
                 homes = [one.worker for one in self._held if one is not None]
                 chosen = moves(homes, self._weights(), threads, threads.keys() - self._considered)
-                self._considered, self._n_workers = set(threads), max(self._n_workers, len(threads))
+                self._considered = set(threads)
+                self._n_workers = max(self._n_workers, len(threads))
                 self._moving = {number: self._send(number, worker) for number, worker in chosen.items()}
             elif any(one.worker not in threads for one in self._moving.values()):
                 self._give_up_moves(0.0)
 
     def _give_up_moves(self, pause: float) -> None:
         self._considered -= {one.worker for one in self._moving.values()}
-        self._moving, self._looked_at = {}, time.monotonic() + pause
+        self._moving = {}
+        self._looked_at = time.monotonic() + pause
 
     def _weights(self) -> list[int]:
         sizes = [
@@ -232,7 +249,8 @@ class Placement:
     def _await_workers(self) -> dict[str, int]:
         started = time.monotonic()
         while True:
-            threads, waited = self._workers(running=True), time.monotonic() - started
+            threads = self._workers(running=True)
+            waited = time.monotonic() - started
             if threads and (len(threads) >= self._n_workers or waited >= min(_RESTART_SECONDS, self._timeout)):
                 self._n_workers = len(threads)
                 return threads

@@ -82,7 +82,10 @@ class Shard:
     """Opens its model on first use, and then lets go of the parts, which the model may have had to convert."""
 
     def __init__(self, number: int, settings: Settings, impossible: bool, *parts: Any) -> None:
-        self._number, self._settings, self._impossible, self._parts = number, settings, impossible, parts
+        self._number = number
+        self._settings = settings
+        self._impossible = impossible
+        self._parts = parts
         self._opened: OpenShard | None = None
 
     def open(self) -> OpenShard | None:
@@ -105,7 +108,8 @@ class Shard:
         return _opened(model, self._impossible, ids_given=False)
 
     def _build(self, source: Any, bias: Any, ids: Any) -> OpenShard | None:
-        ids_given, owner = ids is not None, source if isinstance(source, Path) else Path("the shard")
+        ids_given = ids is not None
+        owner = source if isinstance(source, Path) else Path("the shard")
         if isinstance(source, Path):
             source = read_vectors(source, **self._settings.reading)
         features = source.features if isinstance(source, Vectors) else as_real(source, "features")
@@ -143,10 +147,12 @@ def hash_ids(ids: Array) -> Array:
 
 def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool = False) -> OpenShard:
     catalogue = current_rows(model).catalogue
-    table, ids = catalogue.table, catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
+    table = catalogue.table
+    ids = catalogue.ids_of(catalogue.rows_at(np.arange(len(catalogue))))
     is_text = ids.dtype.kind == "O"
     # Saved models hold this checksum, so the arrays that go into it must keep this form.
-    biases, checksum = table.bias, 0
+    biases = table.bias
+    checksum = 0
     if catalogue.changes is not None:
         biases = catalogue.bias_of(np.arange(catalogue.n_rows))
         biases[catalogue.removed] = -np.inf

@@ -15,7 +15,10 @@ _SAMPLED = 1000
 
 def bytes_held(root: object) -> int:
     """Count all that `root` refers to, mapped arrays included. Memory inside a native library cannot be seen."""
-    total, spans, seen, waiting = 0, [], set(), [root]
+    total = 0
+    spans = []
+    seen = set()
+    waiting = [root]
     while waiting:
         one = waiting.pop()
         if id(one) in seen or isinstance(one, _SHARED):
@@ -31,7 +34,8 @@ def bytes_held(root: object) -> int:
                 waiting.extend(gc.get_referents(one))
     reached = 0
     for start, stop in sorted(spans):  # views of one buffer count once
-        total, reached = total + max(stop - max(start, reached), 0), max(reached, stop)
+        total = total + max(stop - max(start, reached), 0)
+        reached = max(reached, stop)
     return total
 
 

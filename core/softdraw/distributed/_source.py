@@ -23,16 +23,21 @@ class ShardSource:
     """The counterpart of `IndexSource`."""
 
     def __init__(self, catalogue: ShardedCatalogue, random: np.random.Generator) -> None:
-        self._catalogue, self._random, self._rtol = catalogue, random, FIRST_RTOL
+        self._catalogue = catalogue
+        self._random = random
+        self._rtol = FIRST_RTOL
         self._starts = np.cumsum([0, *(summary.n_rows for summary in catalogue.summaries)])
-        self.n_rows, self.width, self.threads = int(self._starts[-1]), catalogue.width, thread_count(None)
+        self.n_rows = int(self._starts[-1])
+        self.width = catalogue.width
+        self.threads = thread_count(None)
         self._fetched: tuple[Int64, Float32, Float64] | None = None
 
     def n_possible(self) -> int:
         return sum(summary.n_possible for summary in self._catalogue.summaries)
 
     def rows_of(self, ids: Any, name: str) -> Int64:
-        wanted, infos = as_ids(ids, name), self._catalogue.infos
+        wanted = as_ids(ids, name)
+        infos = self._catalogue.infos
         found = self._catalogue.placement.run(
             lambda submit: [submit.on_shard(at, _find, info, wanted.ravel()) for at, info in enumerate(infos)]
         )
@@ -65,7 +70,8 @@ class ShardSource:
     def _fetch(self, rows: Int64) -> tuple[Float32, Float64]:
         """Learning asks for the bias and then the features of the same rows, so one round trip brings both."""
         if self._fetched is None or not np.array_equal(self._fetched[0], rows):
-            features, bias = np.empty((len(rows), self.width), np.float32), np.empty(len(rows))
+            features = np.empty((len(rows), self.width), np.float32)
+            bias = np.empty(len(rows))
             for places, found in self._ask_owners(rows, _contents):
                 features[places], bias[places] = found
             self._fetched = rows.copy(), features, bias
@@ -73,7 +79,8 @@ class ShardSource:
 
     def _ask_owners(self, rows: Int64, task: Callable[[Shard, ShardInfo, Int64], Any]) -> list[tuple[Int64, Any]]:
         """Return, for each shard that has some of `rows`, their places and its answer."""
-        owners, infos = self._starts.searchsorted(rows, side="right") - 1, self._catalogue.infos
+        owners = self._starts.searchsorted(rows, side="right") - 1
+        infos = self._catalogue.infos
         places = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
         answers = self._catalogue.placement.run(
             lambda submit: [

@@ -32,11 +32,15 @@ class QuantizedBounds(Bounds):
     """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
 
     guarantee: Guarantee = "certified"
-    rows_per_query, together = 192, 16
+    rows_per_query = 192
+    together = 16
 
     def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, stored: Int64 | None = None) -> None:
         """`stored` says where in `features` each coded row is, if the codes are for only some."""
-        self._codes, self._features, self._bias, self._stored = codes, features, bias, stored
+        self._codes = codes
+        self._features = features
+        self._bias = bias
+        self._stored = stored
         self.layout = Layout(len(features if stored is None else stored), codes.slot_rows, codes.block_tiles)
         self.outdated = len(codes.lengths) < len(lengths_for(*codes.query_map.shape[::-1]))
         self._settings: Mapping[str, Any] | None = None
@@ -50,7 +54,8 @@ class QuantizedBounds(Bounds):
 
     @cached
     def _setup(self) -> Setup:
-        setup, settings = self._untuned_setup(), self._settings
+        setup = self._untuned_setup()
+        settings = self._settings
         if len(self._removed):
             setup = setup_without(setup, self._codes, self._slots(), self._removed)
         return setup if settings is None else tuned_setup(setup, settings["scan"], settings["spread"])
@@ -59,15 +64,19 @@ class QuantizedBounds(Bounds):
         return Workspace.of(self._codes, self._setup)
 
     def prepare(self, queries: Sequence[Query]) -> Sequence[Float64]:
-        count, width = len(queries), self._features.shape[1]
+        count = len(queries)
+        width = self._features.shape[1]
         thetas = aligned_zeros(-(-count // 4) * 4 * width, np.float64).reshape(-1, width)
         thetas[:count] = [query.theta for query in queries]
         return list(filling.rotate_together(self._setup, thetas)[:count])
 
     def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
-        (envelope, workspace), (theta, scale, magnitude), (leeway, demand, threads, rotated) = scratch, query, need
+        envelope, workspace = scratch
+        theta, scale, magnitude = query
+        leeway, demand, threads, rotated = need
         rotated = _NOT_ROTATED if rotated is None else rotated
-        given, n_parts = (self._setup, workspace, envelope, theta, rotated, scale, magnitude, leeway, demand), 1
+        given = (self._setup, workspace, envelope, theta, rotated, scale, magnitude, leeway, demand)
+        n_parts = 1
         if threads > 1 and (threads := min(threads, int((self.fill_cost - self._fixed_cost) / _BYTES_A_THREAD))) > 1:
             sharing.announce(workspace.board)
             wake_helpers(threads - 1, filling.fill, *given, filling.HELPER)
@@ -115,7 +124,8 @@ class QuantizedBounds(Bounds):
         changed = self._copy()
         share = float(settings["scan"])
         changed._settings = {"scan": share, "spread": float(settings["spread"])}
-        changed.fill_cost, changed.guarantee = self._fixed_cost + share * self._scan_cost, "approximate"
+        changed.fill_cost = self._fixed_cost + share * self._scan_cost
+        changed.guarantee = "approximate"
         return changed
 
     def _copy(self) -> Self:

@@ -18,7 +18,8 @@ _MAX_ROWS = 2**31 - 2**20
 _MAX_WIDTH = 16_384
 # Floors, so that a build that would fit is never refused: float64 matrices of the rotation's size that are alive at
 # once, and a row's bytes beside its code.
-_MATRICES_AT_ONCE, _BYTES_A_ROW = 5, 18
+_MATRICES_AT_ONCE = 5
+_BYTES_A_ROW = 18
 _CLUSTERING_WIDTH = 160
 _CHUNK_VALUES = 1 << 17
 # A block ends where its rows have become this much shorter, since one radius must stand for them all.
@@ -37,8 +38,10 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext, miss_
         shape = (padded_width(width), width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
         slots, cluster_tiles = _assign_slots(labels, distances)
-        lengths, n_tiles = lengths_for(width, shape[0]), int(cluster_tiles[-1])
-        slacks, (signs, records) = slacks_for(lengths, miss_rate), blank_codes(lengths, n_tiles)
+        lengths = lengths_for(width, shape[0])
+        n_tiles = int(cluster_tiles[-1])
+        slacks = slacks_for(lengths, miss_rate)
+        signs, records = blank_codes(lengths, n_tiles)
         radii = np.zeros(n_tiles * TILE, np.float32)
         decoded = stored.decoded()
 
@@ -108,7 +111,9 @@ def _in_chunks(code: Callable[[slice], None], n_rows: int, size: int, threads: i
 
 
 def split_blocks(cluster_tiles: Int64, tile_radii: Float32) -> tuple[Int64, Array, Float32]:
-    firsts, clusters, radii = list[int](), list[int](), tile_radii.tolist()
+    firsts = list[int]()
+    clusters = list[int]()
+    radii = tile_radii.tolist()
     for label, (start, stop) in enumerate(zip(cluster_tiles[:-1].tolist(), cluster_tiles[1:].tolist(), strict=True)):
         for tile in range(start, stop):
             if tile == start or tile - firsts[-1] == MAX_BLOCK_TILES or radii[tile] < _RADIUS_RATIO * radii[firsts[-1]]:

@@ -20,7 +20,9 @@ class Space:
     """Rows as k-means sees them: centred, scaled to about 1, and projected on `axes` (m, d) if there are any."""
 
     def __init__(self, features: Float32, centre: Float32, unit: float, axes: Float64 | None) -> None:
-        self._features, self._centre, self._shrink = features, centre, np.float32(1 / unit)
+        self._features = features
+        self._centre = centre
+        self._shrink = np.float32(1 / unit)
         self._axes = None if axes is None else np.ascontiguousarray(axes.T, np.float32)
 
     def __len__(self) -> int:
@@ -69,7 +71,8 @@ def _seed_centres(sample: Float32, n_clusters: int, rng: np.random.Generator, th
     Misfit is relative to a point's length: by distance alone, a few long rows would take all the centres.
     """
     squares = np.einsum("ij,ij->i", sample, sample) + np.float32(1e-30)
-    misfit, picked = rng.random(len(sample)) + 1e30, list[Float32]()
+    misfit = rng.random(len(sample)) + 1e30
+    picked = list[Float32]()
     sizes = np.diff(np.linspace(0, n_clusters, min(_SEEDING_STAGES, n_clusters) + 1).astype(int))
     for stage, size in enumerate(sizes):
         n_worst = max(size, int(len(sample) * (1 - stage / len(sizes)) ** 2))
@@ -80,7 +83,8 @@ def _seed_centres(sample: Float32, n_clusters: int, rng: np.random.Generator, th
 
 def _nearest(points: Space | Float32, centres: Float32, threads: int, label: str = "") -> tuple[Array, Float32]:
     """Return each point's nearest centre and its squared distance. Chunks are fixed, so threads change nothing."""
-    labels, distances = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
+    labels = np.empty(len(points), np.int32)
+    distances = np.empty(len(points), np.float32)
     # The last row makes one product give x·c − |c|²/2.
     weights = np.vstack([centres.T, -0.5 * np.einsum("ij,ij->i", centres, centres)]).astype(np.float32)
     task_rows = _CHUNK * _CHUNKS_A_TASK

@@ -20,7 +20,8 @@ BITS_A_LINE = 8 * LINE // TILE
 # In standard deviations: about the best step for four bits.
 _STEP = 0.3
 # Scales are 16-bit floats. These two put a bound at its block's ceiling, and at its floor.
-NO_FIT, PADDING = 0x7FC0, 0xF100
+NO_FIT = 0x7FC0
+PADDING = 0xF100
 # Rounding a scale up multiplies it by less than this, even when it comes from format 1's rounded ones.
 SCALE_ROUNDING = 1.012
 
@@ -108,38 +109,46 @@ def _write_trailer(records: Array, end: int, factor: int, cluster: int) -> None:
 
 @bare
 def _write_signs(residual: Float64, norm: float, slot: int, lengths: Int64, slacks: Float64, signs: Array) -> None:
-    n_lines, place = 0, place_in_line(slot)
+    n_lines = 0
+    place = place_in_line(slot)
     for length in lengths:
         n_lines += 1 + length // BITS_A_LINE
-    n_tiles, first_line = len(signs) // (n_lines * LINE), 0
+    n_tiles = len(signs) // (n_lines * LINE)
+    first_line = 0
     for at in range(len(lengths)):
-        n_lines, overlap = 1 + lengths[at] // BITS_A_LINE, 0.0
+        n_lines = 1 + lengths[at] // BITS_A_LINE
+        overlap = 0.0
         start = (first_line + slot // TILE * n_lines) * LINE
         for byte in range(lengths[at] // 8):
             packed = 0
             for bit in range(8):
                 value = residual[np.uint64(8 * byte + bit)]
-                packed, overlap = packed | (value >= 0) << bit, overlap + abs(value)
+                packed = packed | (value >= 0) << bit
+                overlap = overlap + abs(value)
             signs[start + LINE + byte * TILE + place] = packed
         scale = 0  # for a row so short that its scale would underflow; the margin on every bound covers it
         if norm > 1e-30:
             cosine = overlap / (norm * math.sqrt(lengths[at]))
             sine = math.sqrt(max(1 - cosine * cosine, 0.0) + 1e-12)
             scale = sign_scale(norm, cosine, sine, slacks[at], slacks[-1], lengths[at])
-        signs[start + 2 * place], signs[start + 2 * place + 1] = scale & 0xFF, scale >> 8
+        signs[start + 2 * place] = scale & 0xFF
+        signs[start + 2 * place + 1] = scale >> 8
         first_line += n_tiles * n_lines
 
 
 @bare
 def _write_code(residual: Float64, norm: float, steps: Array, records: Array, start: int) -> int:
     """Write a record's code, and return its factor. That makes its error orthogonal to the row (Gao and Long, 2024)."""
-    width, overlap, code_square = len(residual), 0.0, 0
+    width = len(residual)
+    overlap = 0.0
+    code_square = 0
     inverse_step = math.sqrt(width) / (_STEP * norm)
     for column in range(width):
         steps[column] = np.int32(min(max(residual[column] * inverse_step + 8, 0.0), 15.0))
     for column in range(width):
         value = 2 * steps[column] - screen.LARGEST_VALUE
-        overlap, code_square = overlap + value * residual[column], code_square + value * value
+        overlap = overlap + value * residual[column]
+        code_square = code_square + value * value
     for byte in range(width // 2):
         records[np.uint64(start + byte)] = steps[2 * byte] | steps[2 * byte + 1] << 4
     scale = norm * norm / overlap
@@ -162,9 +171,12 @@ def encode(
 ) -> None:
     """Code the rotated residuals into their slots."""
     width = rotated.shape[1]
-    steps, size = np.empty(width, np.int32), width // 2 + screen.TRAILER
+    steps = np.empty(width, np.int32)
+    size = width // 2 + screen.TRAILER
     for row in range(len(rotated)):
-        residual, slot, square = rotated[row], int(slots[row]), 0.0
+        residual = rotated[row]
+        slot = int(slots[row])
+        square = 0.0
         for column in range(width):
             square += residual[column] * residual[column]
         radii[slot] = norm = math.sqrt(square)

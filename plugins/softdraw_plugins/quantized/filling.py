@@ -39,12 +39,16 @@ _ROWS_IN_CACHE = 32
 @bare
 def _is_useless(setup: Setup, theta: Float64, scale: float, slack: float, n_rows: int) -> bool:
     """Guess, from a few rows, whether one row in twenty would have to be scored even after the screen."""
-    count, total, squares = len(setup.probe), 0.0, 0.0
+    count = len(setup.probe)
+    total = 0.0
+    squares = 0.0
     first = dot(setup.probe, 0, theta) + setup.probe_bias[0]
     for row in range(count):
         logit = (dot(setup.probe, row, theta) + setup.probe_bias[row] - first) * scale
-        total, squares = total + logit, squares + logit * logit
-    deviation, log_n = math.sqrt(max(squares - total * total / count, 0.0) / count), math.log(n_rows)
+        total += logit
+        squares += logit * logit
+    deviation = math.sqrt(max(squares - total * total / count, 0.0) / count)
+    log_n = math.log(n_rows)
     # log Z above the mean, for normal logits: the best row decides it once they spread widely.
     edge = math.sqrt(2 * log_n)
     log_z = log_n + deviation * deviation / 2 if deviation < edge else edge * deviation
@@ -73,7 +77,9 @@ def _prepare(
     slack = length / setup.tolerable_length
     if slack > _HARMLESS_SLACK and _is_useless(setup, theta, scale, slack, n_rows):
         return False
-    terms.norm, terms.scale, terms.margin = length, scale, 1e-6 + 1e-9 * magnitude
+    terms.norm = length
+    terms.scale = scale
+    terms.margin = 1e-6 + 1e-9 * magnitude
     terms.step = fill_tables(work.rotated, length, setup.code_lengths, work.tables, work.offsets)
     screen.aim_screen(work.screen, work.rotated, setup.tail, terms.margin, scale)
     products_above(setup.centres, theta, scale, work.weights, work.screen.centre_logits)
@@ -87,7 +93,8 @@ def _plan(setup: Setup, work: Workspace, envelope: Envelope, demand: float) -> N
     """Choose the blocks' lengths. For that, scan the few that decide Z."""
     forecast = envelope.forecast
     cover_unread(setup, work, envelope)
-    forecast.likely_log_z, forecast.tight_to = guess_log_z(setup, work, envelope), np.inf
+    forecast.likely_log_z = guess_log_z(setup, work, envelope)
+    forecast.tight_to = np.inf
     if setup.share < 1:
         want_share(setup, work, envelope)
         return
@@ -116,7 +123,8 @@ def fill(
 
     `rotated` is empty, or comes from `rotate_together`. Returns false if bounds would be useless.
     """
-    board, is_helper = work.board, n_parts == HELPER
+    board = work.board
+    is_helper = n_parts == HELPER
     if is_helper:
         sharing.wait_for_offer(board)
     else:
@@ -164,7 +172,8 @@ def relax(setup: Setup, work: Workspace, envelope: Envelope, leeway: float) -> N
     envelope.forecast.tight_to -= leeway
     cover_unread(setup, work, envelope)
     for block in range(len(work.wanted)):
-        code_index, is_coarse = work.code_indexes[block], envelope.block_step[block] > 0
+        code_index = work.code_indexes[block]
+        is_coarse = envelope.block_step[block] > 0
         work.wanted[block] = 0 if is_coarse else code_index
         if is_coarse:
             slack = np.float32(work.terms.norm * setup.blocks.radius[block] * setup.code_lengths.rise[code_index])

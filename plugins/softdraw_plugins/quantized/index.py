@@ -21,7 +21,8 @@ class QuantizedIndex(MIPSIndex):
 
     def __init__(self, codes: Codes, features: Float32, threads: int) -> None:
         self._codes = Codes.of_arrays(lambda name: read_only(codes.arrays()[name]))
-        self._features, self._threads = read_only(features), threads
+        self._features = read_only(features)
+        self._threads = threads
         self._search: BoundsSearch | None = None
 
     @classmethod

@@ -40,7 +40,8 @@ def tail_share(n_dimensions: int, miss_rate: float) -> float:
 
 def lengths_for(width: int, padded: int) -> Int64:
     """Return the lengths, in bits, for features of this width, whose codes have the `padded` one."""
-    lengths, room = {padded}, _SLOTS_SHARE * width - record_size(padded) - 4 - (padded // 8 + 2)
+    lengths = {padded}
+    room = _SLOTS_SHARE * width - record_size(padded) - 4 - (padded // 8 + 2)
     for share in _SHARES:
         length = BITS_A_LINE * round(share * padded / BITS_A_LINE)
         if length and length not in lengths and length // 8 + 2 <= room:
@@ -52,7 +53,8 @@ def lengths_for(width: int, padded: int) -> Int64:
 def slacks_for(lengths: Int64, miss_rate: float) -> Float64:
     """Return `Codes.slacks`. Any values give true bounds; these give tight ones."""
     width = int(lengths[-1])
-    tail, slacks = tail_share(width - 1, miss_rate / (len(lengths) + 1)), []
+    tail = tail_share(width - 1, miss_rate / (len(lengths) + 1))
+    slacks = []
     for length in lengths.tolist():
         cosine = _usual_cosine(length, width)
         rooms = np.linspace(_LEAST_ROOM, 1, 200)

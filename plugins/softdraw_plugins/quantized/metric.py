@@ -29,7 +29,8 @@ def balance(rows: Array, typical_queries: Float32 | None) -> Float64 | None:
     # Where rows are white, queries may be like the rows, like noise, or white as well: expect some of each.
     prior = np.mean([variances**power / (variances**power).sum() for power in (0, 1, 2)], axis=0)
     if typical_queries is None or not typical_queries.any():
-        strengths, directions = prior, whiten
+        strengths = prior
+        directions = whiten
     else:
         queries = (typical_queries.astype(np.float64) @ axes) * np.sqrt(variances)
         moment = queries.T @ queries / len(queries)

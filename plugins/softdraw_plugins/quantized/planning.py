@@ -34,10 +34,16 @@ def _lift(deviation: np.float32) -> np.float32:
 @bare
 def place_blocks(setup: Setup, work: Workspace) -> None:
     """Find each block's top and middle from its centre's logit."""
-    top_bias, usual_bias, logits = setup.blocks.top_bias, setup.blocks.usual_bias, work.screen.centre_logits
-    tops, middles, scale, margin = work.tops, work.middles, work.terms.scale, work.terms.margin
+    top_bias = setup.blocks.top_bias
+    usual_bias = setup.blocks.usual_bias
+    logits = work.screen.centre_logits
+    tops = work.tops
+    middles = work.middles
+    scale = work.terms.scale
+    margin = work.terms.margin
     for block in range(len(tops)):
-        centre, bias = logits[np.uint64(setup.block_clusters[block])], top_bias[block] * scale
+        centre = logits[np.uint64(setup.block_clusters[block])]
+        bias = top_bias[block] * scale
         # Biases are rounded up by enough for their own part.
         tops[block] = centre + abs(centre) * ROUNDING + margin + bias
         middles[block] = centre + usual_bias[block] * scale
@@ -47,28 +53,39 @@ def place_blocks(setup: Setup, work: Workspace) -> None:
 @bare
 def cover_unread(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     """Cover each block that no code has bounded: by Cauchy-Schwarz, or in a tuned model by a likely bound."""
-    radii, log_sizes, tops, code_indexes = setup.blocks.radius, setup.blocks.log_size, work.tops, work.code_indexes
-    flats, masses, steps = envelope.block_flat, envelope.block_mass, envelope.block_step
+    radii = setup.blocks.radius
+    log_sizes = setup.blocks.log_size
+    tops = work.tops
+    code_indexes = work.code_indexes
+    flats = envelope.block_flat
+    masses = envelope.block_mass
+    steps = envelope.block_step
     length = np.float32(work.terms.norm * (setup.spread / math.sqrt(len(work.rotated)) if setup.share < 1 else 1))
-    rise, leeway = np.float32(setup.code_lengths.rise[0]), np.float32(work.terms.leeway)
+    rise = np.float32(setup.code_lengths.rise[0])
+    leeway = np.float32(work.terms.leeway)
     for block in range(len(tops)):
-        reach, unread = length * radii[block], code_indexes[block] == 0
+        reach = length * radii[block]
+        unread = code_indexes[block] == 0
         flat = tops[block] + (reach * np.float32(1 + ROUNDING) - discount(reach * rise, leeway))
         mass = flat * np.float32(1 + ROUNDING if flat > 0 else 1 - ROUNDING) + (log_sizes[block] + np.float32(0.001))
-        flats[block], masses[block] = flat if unread else flats[block], mass if unread else masses[block]
+        flats[block] = flat if unread else flats[block]
+        masses[block] = mass if unread else masses[block]
         steps[block] = np.float32(0) if unread else steps[block]
 
 
 @bare
 def guess_log_z(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     """Score each block by its likely log mass, from its bounds if it has been scanned. Return the log of the sum."""
-    radii, log_sizes, middles, scores = setup.blocks.radius, setup.blocks.log_size, work.middles, work.scores
-    length, leeway = np.float32(work.terms.norm * _USUAL_RADIUS), np.float32(work.terms.leeway)
-    deviation, rise = (
-        length / np.float32(math.sqrt(len(work.rotated))),
-        length * np.float32(setup.code_lengths.rise[-1]),
-    )
-    code_indexes, masses = work.code_indexes, envelope.block_mass
+    radii = setup.blocks.radius
+    log_sizes = setup.blocks.log_size
+    middles = work.middles
+    scores = work.scores
+    length = np.float32(work.terms.norm * _USUAL_RADIUS)
+    leeway = np.float32(work.terms.leeway)
+    deviation = length / np.float32(math.sqrt(len(work.rotated)))
+    rise = length * np.float32(setup.code_lengths.rise[-1])
+    code_indexes = work.code_indexes
+    masses = envelope.block_mass
     for block in range(len(middles)):
         seen = masses[block] - rise * radii[block] + discount(rise * radii[block], leeway)
         scores[block] = (
@@ -80,7 +97,9 @@ def guess_log_z(setup: Setup, work: Workspace, envelope: Envelope) -> float:
 @bare
 def want_above(work: Workspace, least: float) -> None:
     """Want the whole code of each block whose score is above `least`."""
-    scores, wanted, code_index = work.scores, work.wanted, np.int32(len(work.queues) - 1)
+    scores = work.scores
+    wanted = work.wanted
+    code_index = np.int32(len(work.queues) - 1)
     for block in range(len(wanted)):
         wanted[block] = code_index if scores[block] > np.float32(least) else np.int32(0)
 
@@ -100,7 +119,8 @@ def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
         low = min(low, priorities[block] if priorities[block] > -np.inf else low)
     wanted = share * block_tiles[len(priorities)]
     for _ in range(40):
-        middle, n_tiles = np.float32((low + high) / 2), 0
+        middle = np.float32((low + high) / 2)
+        n_tiles = 0
         for block in range(len(priorities)):
             n_tiles += (block_tiles[block + 1] - block_tiles[block]) * (priorities[block] > middle)
         low, high = (middle, high) if n_tiles > wanted else (low, middle)
@@ -112,7 +132,9 @@ def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
 @bare
 def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     """Want the blocks that hold a tuned model's share of the rows, ranked by their likely best row."""
-    radii, tops, scores = setup.blocks.radius, work.tops, work.scores
+    radii = setup.blocks.radius
+    tops = work.tops
+    scores = work.scores
     reach = np.float32(_BEST_ROW * work.terms.norm / math.sqrt(len(work.rotated)))
     for block in range(len(tops)):
         scores[block] = tops[block] + reach * radii[block]
@@ -122,23 +144,33 @@ def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
 @bare
 def want_for_level(setup: Setup, work: Workspace, envelope: Envelope, level: float) -> None:
     """Want, for each block, the code that costs least with the rounds at `level`, if it is longer than its own."""
-    radii, log_sizes, middles, surprises = setup.blocks.radius, setup.blocks.log_size, work.middles, work.scores
-    code_indexes, wanted, masses, code_lengths = work.code_indexes, work.wanted, envelope.block_mass, setup.code_lengths
-    length, leeway, n_codes = work.terms.norm * _USUAL_RADIUS, np.float32(work.terms.leeway), len(work.queues)
-    least, first_code = np.float32(level + code_lengths.threshold[0]), np.int32(1 if setup.share == 1 else n_codes - 1)
+    radii = setup.blocks.radius
+    log_sizes = setup.blocks.log_size
+    middles = work.middles
+    surprises = work.scores
+    code_indexes = work.code_indexes
+    wanted = work.wanted
+    masses = envelope.block_mass
+    code_lengths = setup.code_lengths
+    length = work.terms.norm * _USUAL_RADIUS
+    leeway = np.float32(work.terms.leeway)
+    n_codes = len(work.queues)
+    least = np.float32(level + code_lengths.threshold[0])
+    first_code = np.int32(1 if setup.share == 1 else n_codes - 1)
     for block in range(len(wanted)):
         pays = (code_indexes[block] == 0) & (masses[block] - log_sizes[block] > least)
-        wanted[block], surprises[block] = first_code if pays else np.int32(0), np.float32(0)
+        wanted[block] = first_code if pays else np.int32(0)
+        surprises[block] = np.float32(0)
     for code_index in range(1, n_codes - 1 if setup.share == 1 else 0):
-        rise, spread = (
-            np.float32(length * code_lengths.rise[code_index]),
-            np.float32(length * code_lengths.spread[code_index]),
-        )
-        least, own = np.float32(level + code_lengths.threshold[code_index]), np.int32(code_index)
+        rise = np.float32(length * code_lengths.rise[code_index])
+        spread = np.float32(length * code_lengths.spread[code_index])
+        least = np.float32(level + code_lengths.threshold[code_index])
+        own = np.int32(code_index)
         for block in range(len(wanted)):
             slack = rise * radii[block]
             expected = middles[block] + slack - discount(slack, leeway) + _lift(spread * radii[block])
             # A block that is heavier than expected under its own code will be so under longer ones too.
             surprise = masses[block] - log_sizes[block] - expected if code_indexes[block] == own else surprises[block]
             pays = (code_indexes[block] <= own) & (expected + surprise > least)
-            wanted[block], surprises[block] = own + np.int32(1) if pays else wanted[block], surprise
+            wanted[block] = own + np.int32(1) if pays else wanted[block]
+            surprises[block] = surprise

@@ -24,7 +24,8 @@ from softdraw_plugins.quantized.state import (
 from softdraw_plugins.quantized.tables import sign_sums
 
 _BYTES_AHEAD = 4096
-_COUNTING, _LOW_HALF = np.arange(QUEUE_STEP), 0xFFFFFFFF
+_COUNTING = np.arange(QUEUE_STEP)
+_LOW_HALF = 0xFFFFFFFF
 _LANES = np.arange(TILE, dtype=np.int32)
 
 
@@ -37,7 +38,9 @@ def discount(slack: np.float32, leeway: np.float32) -> np.float32:
 @bare
 def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     """Return the time to scan the wanted blocks, in bytes."""
-    price, costs, block_tiles = 0.0, setup.code_lengths.cost, envelope.block_tiles
+    price = 0.0
+    costs = setup.code_lengths.cost
+    block_tiles = envelope.block_tiles
     for block in range(len(work.wanted)):
         price += costs[np.uint64(work.wanted[block])] * (block_tiles[block + 1] - block_tiles[block])
     return price * TILE
@@ -46,21 +49,26 @@ def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
 @bare
 def choose_grids(setup: Setup, work: Workspace) -> None:
     """Choose each block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
-    radii, spreads, tops = setup.blocks.radius, setup.blocks.bias_spread, work.tops
-    floors, steps, starts = work.grids.floor, work.grids.step, work.grids.start
-    per_steps, units = work.grids.per_step, work.grids.units
-    length, scale, depth = (
-        np.float32(work.terms.norm),
-        np.float32(work.terms.scale),
-        np.float32(work.terms.depth),
-    )
+    radii = setup.blocks.radius
+    spreads = setup.blocks.bias_spread
+    tops = work.tops
+    floors = work.grids.floor
+    steps = work.grids.step
+    starts = work.grids.start
+    per_steps = work.grids.per_step
+    units = work.grids.units
+    length = np.float32(work.terms.norm)
+    scale = np.float32(work.terms.scale)
+    depth = np.float32(work.terms.depth)
     for block in range(len(tops)):
         reach = length * radii[block]
         span = reach + spreads[block] * scale + depth
         step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
         span = step * np.float32(COARSE_STEPS)
         floors[block] = tops[block] + (reach - span * np.float32(1 - ROUNDING))
-        steps[block], per_steps[block], units[block] = step, np.float32(1) / step, step_units(step)
+        steps[block] = step
+        per_steps[block] = np.float32(1) / step
+        units[block] = step_units(step)
         starts[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_steps[block]
 
 
@@ -70,7 +78,9 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
 
     Column `start` gets the end of each list. A tile's entry has its block in the upper half.
     """
-    blocks, end, width = queues[0], start + 1, queues.shape[1]
+    blocks = queues[0]
+    end = start + 1
+    width = queues.shape[1]
     for block in range(first, stop):
         blocks[np.uint64(end)] = block
         end += wanted[np.uint64(block)] > 0
@@ -78,28 +88,35 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
         queues[code_index, start] = start + 1 if code_index else end
     for at in range(start + 1, end):
         block = blocks[np.uint64(at)]
-        code_index, tile, last = (
-            wanted[np.uint64(block)],
-            block_tiles[np.uint64(block)],
-            block_tiles[np.uint64(block + 1)],
-        )
+        code_index = wanted[np.uint64(block)]
+        tile = block_tiles[np.uint64(block)]
+        last = block_tiles[np.uint64(block + 1)]
         place = queues[np.uint64(code_index), np.uint64(start)]
         queues[np.uint64(code_index), np.uint64(start)] = place + last - tile
         while tile < last:
             lanes.store(queues, code_index * width + place, lanes.load(_COUNTING, 0, QUEUE_STEP) + (tile | block << 32))
-            tile, place = tile + QUEUE_STEP, place + QUEUE_STEP
+            tile += QUEUE_STEP
+            place += QUEUE_STEP
 
 
 @bare
 def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_index: int, start: int) -> None:
     """Scan all tiles that want one code length. A loop for each block would end in a mispredicted branch."""
-    signs, bias, grids, queue = setup.signs, setup.bias, work.grids, work.queues[code_index]
-    size, base = setup.code_lengths.n_lines[code_index] * LINE, setup.code_lengths.first_line[code_index] * LINE
-    sum_step, offset = np.float32(work.terms.step), np.float32(work.offsets[code_index])
-    lead, scale = 1 + _BYTES_AHEAD // size, np.float32(work.terms.scale)
+    signs = setup.signs
+    bias = setup.bias
+    grids = work.grids
+    queue = work.queues[code_index]
+    size = setup.code_lengths.n_lines[code_index] * LINE
+    base = setup.code_lengths.first_line[code_index] * LINE
+    sum_step = np.float32(work.terms.step)
+    offset = np.float32(work.offsets[code_index])
+    lead = 1 + _BYTES_AHEAD // size
+    scale = np.float32(work.terms.scale)
     for at in range(start + 1, queue[start]):
-        tile, own = queue[np.uint64(at)] & _LOW_HALF, np.uint64(queue[np.uint64(at)] >> 32)
-        ahead, run = queue[np.uint64(at + lead)] & _LOW_HALF, base + tile * size
+        tile = queue[np.uint64(at)] & _LOW_HALF
+        own = np.uint64(queue[np.uint64(at)] >> 32)
+        ahead = queue[np.uint64(at + lead)] & _LOW_HALF
+        run = base + tile * size
         lanes.prefetch(signs, base + ahead * size)
         sums = sign_sums(signs, run + LINE, size - LINE, work.tables, base + ahead * size + LINE)
         pairs = lanes.reinterpret(lanes.load(signs, run, LINE), np.int32)
@@ -124,7 +141,8 @@ def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, part: int, n_
     first, stop = len(work.wanted) * part // n_parts, len(work.wanted) * (part + 1) // n_parts
     if first == stop:
         return
-    start, leeway = envelope.block_tiles[first] + QUEUE_STEP * first, np.float32(work.terms.leeway)
+    start = envelope.block_tiles[first] + QUEUE_STEP * first
+    leeway = np.float32(work.terms.leeway)
     _queue(work.wanted, envelope.block_tiles, first, stop, work.queues, start)
     for code_index in range(1, len(work.queues)):
         _scan_code_length(setup, work, envelope, code_index, start)

@@ -15,7 +15,10 @@ from softdraw.plugin.provisional import aligned_zeros, bare
 
 _IS_PLANNING, _UNCLAIMED, _UNFINISHED, N_PARTS = range(4)
 # A spin takes about 10 ns.
-_SPINS_A_YIELD, _LINGERING_SPINS, _MOST_SPINS, _NO_LIMIT = 256, 4000, 1 << 20, 1 << 62
+_SPINS_A_YIELD = 256
+_LINGERING_SPINS = 4000
+_MOST_SPINS = 1 << 20
+_NO_LIMIT = 1 << 62
 _yield_core = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32())
 
 
@@ -32,7 +35,8 @@ def _atomic(operation: str) -> Any:
     return extending.intrinsic(define)
 
 
-_add, _exchange = _atomic("add"), _atomic("xchg")
+_add = _atomic("add")
+_exchange = _atomic("xchg")
 
 
 def new_board() -> Int64:
@@ -47,7 +51,8 @@ def announce(board: Int64) -> None:
 @bare
 def offer(board: Int64, n_parts: int) -> None:
     """Let any thread claim these parts, of which there may be none."""
-    board[N_PARTS], board[_UNFINISHED] = n_parts, n_parts
+    board[N_PARTS] = n_parts
+    board[_UNFINISHED] = n_parts
     _exchange(board, _UNCLAIMED, n_parts)
     _exchange(board, _IS_PLANNING, 0)
 

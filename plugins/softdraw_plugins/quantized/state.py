@@ -14,7 +14,8 @@ from softdraw_plugins.quantized.codes import LINE, Codes, run_lines
 from softdraw_plugins.quantized.lengths import usual_scales
 
 # Besides reading its run, a scan spends about this many bytes' time on a row.
-_ROW_OVERHEAD, _BIAS_BYTES = 8.0, 4.0
+_ROW_OVERHEAD = 8.0
+_BIAS_BYTES = 4.0
 # Codes mostly stay in the cache, so a byte of them takes this share of the time of a byte of features.
 _CODE_BYTE = 0.6
 # Biases further than this under their block's top one are taken for masks.
@@ -108,7 +109,9 @@ class Workspace(Bundle):
 
     @classmethod
     def of(cls, codes: Codes, setup: Setup) -> "Workspace":
-        width, n_blocks, n_codes = len(codes.query_map), len(codes.block_clusters), len(codes.lengths) + 1
+        width = len(codes.query_map)
+        n_blocks = len(codes.block_clusters)
+        n_codes = len(codes.lengths) + 1
         return cls(
             rotated=np.empty(width),
             weights=aligned_zeros(width, np.float32),

@@ -24,8 +24,10 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
     targets = np.arange(len(rows)) + (cluster_tiles[:-1] * TILE - (np.cumsum(sizes) - sizes))[clusters]
     n_tiles = int(cluster_tiles[-1])
 
-    slot_rows, radii = np.full(n_tiles * TILE, -1, np.int32), np.zeros(n_tiles * TILE, np.float32)
-    slot_rows[targets], radii[targets] = numbers[codes.slot_rows[sources]], codes.block_radii[blocks]
+    slot_rows = np.full(n_tiles * TILE, -1, np.int32)
+    radii = np.zeros(n_tiles * TILE, np.float32)
+    slot_rows[targets] = numbers[codes.slot_rows[sources]]
+    radii[targets] = codes.block_radii[blocks]
     signs, records = blank_codes(codes.lengths, n_tiles)
     for old, new in zip(runs_of(codes.signs, codes.lengths), runs_of(signs, codes.lengths), strict=True):
         _copy_signs(old, sources, targets, new)
@@ -45,8 +47,11 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
 @kernel
 def _copy_signs(runs: Array, sources: Int64, targets: Int64, new_runs: Array) -> None:
     for at in range(len(sources)):
-        old, place = runs[sources[at] // TILE], place_in_line(sources[at])
-        new, new_place = new_runs[targets[at] // TILE], place_in_line(targets[at])
-        new[2 * new_place], new[2 * new_place + 1] = old[2 * place], old[2 * place + 1]
+        old = runs[sources[at] // TILE]
+        place = place_in_line(sources[at])
+        new = new_runs[targets[at] // TILE]
+        new_place = place_in_line(targets[at])
+        new[2 * new_place] = old[2 * place]
+        new[2 * new_place + 1] = old[2 * place + 1]
         for start in range(LINE, len(old), TILE):
             new[np.uint64(start + new_place)] = old[np.uint64(start + place)]

@@ -34,21 +34,27 @@ def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, produc
 @bare
 def fill_tables(rotated: Float64, length: float, code_lengths: CodeLengths, tables: Array, offsets: Float64) -> float:
     """Fill the tables and each code's offset. Return the step: a bracket is a sum of entries · step + offset."""
-    widest, size = 0.0, 0.0
+    widest = 0.0
+    size = 0.0
     for byte in range(len(rotated) // 8):
         spread = 0.0
         for column in range(8 * byte, 8 * byte + 8):
             spread += abs(rotated[column])
-        widest, size = max(widest, spread), size + spread
+        widest = max(widest, spread)
+        size += spread
     # Rounding adds at most 4 to a byte's eight magnitudes, so its two lookups never sum past 255; nor do all of a row's
     # pass 16 bits.
-    step, total, missed, code_index = max(widest / 251, size / (0xFFFF - len(rotated)), 1e-30), 0, 0.0, 1
+    step = max(widest / 251, size / (0xFFFF - len(rotated)), 1e-30)
+    total = 0
+    missed = 0.0
+    code_index = 1
     for group in range(len(rotated) // 4):
         table = lanes.splat(np.uint8(0), 16)
         for bit in range(4):
             value = int(np.rint(rotated[4 * group + bit] * (1 / step)))
             error = rotated[4 * group + bit] - value * step
-            total, missed = total + abs(value), missed + error * error
+            total += abs(value)
+            missed += error * error
             table = table + (lanes.load(_HAS_BIT, 16 * (2 * bit + (value > 0)), 16) & abs(value))
         at = group // 4 * 2 * LINE + group % 2 * LINE + group // 2 % 2 * TILE
         lanes.store(tables, at, lanes.concatenate(table, table))
@@ -56,7 +62,8 @@ def fill_tables(rotated: Float64, length: float, code_lengths: CodeLengths, tabl
             # By Cauchy-Schwarz, the query's rounding and that of float32 sums each change a product by at most their
             # length times the code's.
             allowed = math.sqrt(missed) + (code_lengths.slack[code_index] + 16 * ROUNDING) * length
-            offsets[code_index], code_index = allowed * math.sqrt(4 * (group + 1)) - total * step, code_index + 1
+            offsets[code_index] = allowed * math.sqrt(4 * (group + 1)) - total * step
+            code_index += 1
     return 2 * step
 
 
@@ -76,7 +83,9 @@ def sign_sums(signs: Array, start: int, n_bytes: int, tables: Array, fetch_at: i
         low = lanes.lookup(lanes.load(tables, 2 * at, LINE), packed & 15)
         high = lanes.lookup(lanes.load(tables, 2 * at + LINE, LINE), shifted & 15)
         words = lanes.reinterpret(low + high, np.uint16)
-        whole, odd, at = whole + words, odd + (words >> 8), at + LINE
+        whole = whole + words
+        odd = odd + (words >> 8)
+        at += LINE
         if at == n_bytes:
             second = lanes.fold(odd)
             return lanes.convert(lanes.concatenate(lanes.fold(whole) - (second << 8), second), np.float32)

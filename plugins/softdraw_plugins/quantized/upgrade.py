@@ -12,7 +12,8 @@ from softdraw.plugin.provisional.envelopes import TILE, screen
 from softdraw_plugins.quantized.codes import LINE, NO_FIT, PADDING, SCALE_ROUNDING, blank_codes, runs_of
 from softdraw_plugins.quantized.lengths import MISS_RATE, slacks_for
 
-N_PLANES, N_DEPTHS = 4, 3
+N_PLANES = 4
+N_DEPTHS = 3
 # Each of a byte's bits, moved to the last place of a half byte.
 _SPREAD = np.array([sum((byte >> bit & 1) << 4 * bit for bit in range(8)) for byte in range(256)], np.uint32)
 
@@ -21,8 +22,10 @@ def from_planes(planes: Array, factors: Float32, block_tiles: Int64, block_clust
     """Return the arrays of `Codes` that format 1 lacks."""
     _, n_tiles, n_bytes, _ = planes.shape
     lengths = np.array([8 * n_bytes])
-    slacks, (signs, records) = slacks_for(lengths, MISS_RATE), blank_codes(lengths, n_tiles)
-    (runs,), clusters = runs_of(signs, lengths), np.repeat(block_clusters.astype(np.uint16), np.diff(block_tiles))
+    slacks = slacks_for(lengths, MISS_RATE)
+    signs, records = blank_codes(lengths, n_tiles)
+    (runs,) = runs_of(signs, lengths)
+    clusters = np.repeat(block_clusters.astype(np.uint16), np.diff(block_tiles))
     # A tile's slots as two halves of 16, which is how they alternate in a line.
     by_slot = records[:-LINE].reshape(n_tiles, 2, TILE // 2, -1)
     for tiles in row_chunks(n_tiles, 16 * TILE * n_bytes):

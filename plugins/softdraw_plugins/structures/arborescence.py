@@ -31,7 +31,8 @@ class Arborescence(RecursiveSampler):
     def __init__(self, *, root: int = 0, single_root: bool = False) -> None:
         if not isinstance(single_root, bool | np.bool_):
             raise InputError(f"single_root must be True or False, not {single_root!r}")
-        self.root, self.single_root = as_count(root, "root", minimum=0), bool(single_root)
+        self.root = as_count(root, "root", minimum=0)
+        self.single_root = bool(single_root)
         self.optimum = None if single_root else "arborescence"
 
     def start(self, keys: list[Key], n: int) -> State:
@@ -73,7 +74,8 @@ class Arborescence(RecursiveSampler):
         return parent_arcs(values)
 
     def is_valid(self, value: Int64, allowed: Array) -> bool:
-        n, arcs = len(allowed), [(i, j) for j, i in enumerate(value.tolist()) if i != -1]
+        n = len(allowed)
+        arcs = [(i, j) for j, i in enumerate(value.tolist()) if i != -1]
         if not all(0 <= i < n and allowed[i, j] for i, j in arcs) or len(arcs) != max(n - 1, 0):
             return False
         return len(_reached(self.root, arcs)) >= n and not (self.single_root and (value == self.root).sum() > 1)
@@ -119,7 +121,8 @@ class Arborescence(RecursiveSampler):
         n = batch.n
         # A node for each vertex and for the root's race, and one for each vertex of each merged group.
         races = Races.blank(traces, n * n, n * (n + 1) // 2 + 1)
-        children, scratch = self._possible_children(batch), np.empty((edmonds.SCRATCH_ROWS, 2 * n), np.int64)
+        children = self._possible_children(batch)
+        scratch = np.empty((edmonds.SCRATCH_ROWS, 2 * n), np.int64)
         if (row := edmonds.list_races(batch.lengths, self.root, self.single_root, children, scratch, *races)) >= 0:
             raise impossible_trace(batch, traces, row)
         return races

@@ -26,25 +26,38 @@ def _assign(costs: Float64, n: int, floats: Float64, ints: Int64, settled: Array
 
     The prices keep every cost − row price − column price at 0 or above, so that Dijkstra's search finds the path.
     """
-    row_price, column_price, distance, row_of, came_from = floats[0], floats[1], floats[2], ints[0], ints[1]
+    row_price = floats[0]
+    column_price = floats[1]
+    distance = floats[2]
+    row_of = ints[0]
+    came_from = ints[1]
     for j in range(n):
-        row_price[j], column_price[j], row_of[j] = 0.0, 0.0, -1
+        row_price[j] = 0.0
+        column_price[j] = 0.0
+        row_of[j] = -1
     for new in range(n):
         for j in range(n):
-            distance[j], settled[j] = np.inf, False
-        row, column, reach = new, -1, 0.0
+            distance[j] = np.inf
+            settled[j] = False
+        row = new
+        column = -1
+        reach = 0.0
         while row >= 0:
             nearest = np.inf
             for j in range(n):
                 if not settled[j]:
                     through = reach + (costs[row, j] - row_price[row] - column_price[j])
                     if through < distance[j]:
-                        distance[j], came_from[j] = through, row
+                        distance[j] = through
+                        came_from[j] = row
                     if distance[j] < nearest:
-                        column, nearest = j, distance[j]
+                        column = j
+                        nearest = distance[j]
             if nearest == np.inf:
                 return new
-            row, reach, settled[column] = row_of[column], nearest, True
+            row = row_of[column]
+            reach = nearest
+            settled[column] = True
 
         row_price[new] += reach
         for j in range(n):

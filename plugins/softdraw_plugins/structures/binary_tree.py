@@ -54,7 +54,8 @@ class BinaryTree(RecursiveSampler):
         return bool((value[~allowed] == -1).all())
 
     def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
-        values, traces = np.empty(noise.shape, np.int64), np.empty(noise.shape, np.int64)
+        values = np.empty(noise.shape, np.int64)
+        traces = np.empty(noise.shape, np.int64)
         _cartesian_tree(noise, np.empty((3, batch.n), np.int64), values, traces)
         return values, traces
 
@@ -87,7 +88,10 @@ class BinaryTree(RecursiveSampler):
 @kernel
 def _cartesian_tree(noise: Float64, scratch: Int64, values: Int64, traces: Int64) -> None:
     """One pass with a stack that holds the tree's right edge, then a breadth-first walk."""
-    n, stack, left, right = noise.shape[1], scratch[0], scratch[1], scratch[2]
+    n = noise.shape[1]
+    stack = scratch[0]
+    left = scratch[1]
+    right = scratch[2]
     for row in range(len(noise)):
         depth = 0
         for position in range(n):
@@ -97,19 +101,25 @@ def _cartesian_tree(noise: Float64, scratch: Int64, values: Int64, traces: Int64
                 continue
             below = -1
             while depth and noise[row, stack[depth - 1]] < value:
-                below, depth = stack[depth - 1], depth - 1
-            left[position], right[position] = below, -1
+                below = stack[depth - 1]
+                depth = depth - 1
+            left[position] = below
+            right[position] = -1
             if depth:
                 right[stack[depth - 1]] = position
-            stack[depth], depth = position, depth + 1
-        count, step = min(depth, 1), 0
+            stack[depth] = position
+            depth = depth + 1
+        count = min(depth, 1)
+        step = 0
         if count:
             traces[row, 0] = stack[0]
         while step < count:
-            position, step = traces[row, step], step + 1
+            position = traces[row, step]
+            step = step + 1
             for child in (left[position], right[position]):
                 if child >= 0:
-                    values[row, child], traces[row, count] = position, child
+                    values[row, child] = position
+                    traces[row, count] = child
                     count += 1
 
 
@@ -119,13 +129,21 @@ def _list_races(
 ) -> int:
     """A position runs in its own race and in those of its ancestors. Intervals count allowed positions only."""
     n_rows, n = traces.shape
-    rank, low, high, above = scratch[0], scratch[1], scratch[2], scratch[3]
+    rank = scratch[0]
+    low = scratch[1]
+    high = scratch[2]
+    above = scratch[3]
     for row in range(n_rows):
-        index, count = row // (n_rows // len(scores)), 0
+        index = row // (n_rows // len(scores))
+        count = 0
         for position in range(n):
-            rank[position], key_node[row, position] = count, -1
+            rank[position] = count
+            key_node[row, position] = -1
             count += scores[index, position] > -np.inf
-        low[0], high[0], above[0], queued = 0, count, -1, 1
+        low[0] = 0
+        high[0] = count
+        above[0] = -1
+        queued = 1
         for step in range(n):
             winner = traces[row, step]
             if (winner >= 0) != (step < count):
@@ -135,11 +153,17 @@ def _list_races(
             cut = rank[winner]
             if not low[step] <= cut < high[step]:
                 return row
-            key_node[row, winner], parent[row, step], race[row, step] = step, above[step], step
+            key_node[row, winner] = step
+            parent[row, step] = above[step]
+            race[row, step] = step
             # An empty half is written too, and then overwritten: that costs less than a branch.
-            low[queued], high[queued], above[queued] = low[step], cut, step
+            low[queued] = low[step]
+            high[queued] = cut
+            above[queued] = step
             queued += low[step] < cut
-            low[queued], high[queued], above[queued] = cut + 1, high[step], step
+            low[queued] = cut + 1
+            high[queued] = high[step]
+            above[queued] = step
             queued += cut + 1 < high[step]
         n_nodes[row] = count
     return -1

@@ -30,7 +30,9 @@ _LINEAR_SPAN = 600.0
 @inline
 def _reset(state: Int64, root: int, child: int) -> None:
     for label in range(state.shape[1]):
-        state[_GROUP, label], state[_MERGED_INTO, label], state[_MARK, label] = label, -1, -1
+        state[_GROUP, label] = label
+        state[_MERGED_INTO, label] = -1
+        state[_MARK, label] = -1
     state[_MARK, root] = state[_MARK, child] = _ROOTED
 
 
@@ -45,8 +47,10 @@ def _next_cycle(state: Int64, length: int, label: int) -> int:
         if state[_MARK, group] == label:
             size = 0
             while state[_MERGED_INTO, group] < 0:
-                state[_CYCLE, size], state[_MERGED_INTO, group] = group, label
-                size, group = size + 1, state[_GROUP, state[_SOURCE, group]]
+                state[_CYCLE, size] = group
+                state[_MERGED_INTO, group] = label
+                size = size + 1
+                group = state[_GROUP, state[_SOURCE, group]]
             return size
         group = state[_GROUP, vertex]
         while state[_MARK, group] != _ROOTED:
@@ -61,13 +65,17 @@ def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int,
 
     The arc from the vertex `last_resort`, unless that is −1, wins only if there is no other.
     """
-    source, least = 0, np.inf
+    source = 0
+    least = np.inf
     for i in range(length):
         if times[group, i] < least and i != last_resort:
-            source, least = i, times[group, i]
+            source = i
+            least = times[group, i]
     if least == np.inf and last_resort >= 0:
-        source, least = last_resort, times[group, last_resort]
-    state[_SOURCE, group], state[_TARGET, group] = source, targets[group, source]
+        source = last_resort
+        least = times[group, last_resort]
+    state[_SOURCE, group] = source
+    state[_TARGET, group] = targets[group, source]
     return least < np.inf
 
 
@@ -100,25 +108,30 @@ def solve(
     from treating the root's arcs as dearer than all others, which gives the best tree among those with fewest of them.
     """
     n = parents.shape[1]
-    child_first, last_resort = single_root and not by_total, root if single_root and by_total else -1
+    child_first = single_root and not by_total
+    last_resort = root if single_root and by_total else -1
     for row in range(len(noise)):
         index = row // (len(noise) // len(lengths))
         length = lengths[index]
         if length < 2:
             continue
-        child, count = root, 0
+        child = root
+        count = 0
         if child_first:
             for j in range(length):
                 if children[index, j] and noise[row, root * n + j] > noise[row, root * n + child]:
                     child = j
-            parents[row, child], traces[row, 0], count = root, root * n + child, 1
+            parents[row, child] = root
+            traces[row, 0] = root * n + child
+            count = 1
         _reset(state, root, child)
 
         high, low = -np.inf, np.inf
         for i in range(length):
             for j in range(length):
                 value = noise[row, np.uint64(i * n + j)]
-                times[j, i], targets[j, i] = -value, j
+                times[j, i] = -value
+                targets[j, i] = j
                 if value > -np.inf:
                     high, low = max(high, value), min(low, value)
         linear = by_total or high - low <= _LINEAR_SPAN
@@ -132,7 +145,8 @@ def solve(
             if j != root and j != child:
                 if not _race(times, targets, state, length, j, last_resort):
                     return row, j
-                traces[row, count], count = state[_SOURCE, j] * n + j, count + 1
+                traces[row, count] = state[_SOURCE, j] * n + j
+                count = count + 1
 
         label = length
         while True:
@@ -140,23 +154,29 @@ def solve(
             if size == 0:
                 break
             for i in range(length):
-                times[label, i], targets[label, i] = np.inf, 0
+                times[label, i] = np.inf
+                targets[label, i] = 0
             for place in range(size):
                 member = state[_CYCLE, place]
                 least = times[member, state[_SOURCE, member]]
                 for i in range(length):
-                    time, target = _remainder(times[member, i], least, linear), targets[member, i]
-                    best, best_target = times[label, i], targets[label, i]
+                    time = _remainder(times[member, i], least, linear)
+                    target = targets[member, i]
+                    best = times[label, i]
+                    best_target = targets[label, i]
                     better = (time < best) | ((time == best) & (target < best_target))
                     times[label, i], targets[label, i] = (time, target) if better else (best, best_target)
             inside = 0
             for i in range(length):
                 if state[_MERGED_INTO, state[_GROUP, i]] == label:
-                    state[_GROUP, i], times[label, i], inside = label, np.inf, i
+                    state[_GROUP, i] = label
+                    times[label, i] = np.inf
+                    inside = i
             if not _race(times, targets, state, length, label, last_resort):
                 return row, inside
             traces[row, count] = state[_SOURCE, label] * n + state[_TARGET, label]
-            count, label = count + 1, label + 1
+            count = count + 1
+            label = label + 1
 
         # Last group first: an arc that is kept displaces the winners of the groups inside that it enters.
         for group in range(label - 1, -1, -1):
@@ -164,7 +184,8 @@ def solve(
                 inner = state[_TARGET, group]
                 parents[row, inner] = state[_SOURCE, group]
                 while inner != group:
-                    state[_SOURCE, inner], inner = -1, state[_MERGED_INTO, inner]
+                    state[_SOURCE, inner] = -1
+                    inner = state[_MERGED_INTO, inner]
     return -1, -1
 
 
@@ -185,7 +206,10 @@ def list_races(
     n = children.shape[1]
     for row in range(len(traces)):
         index = row // (len(traces) // len(lengths))
-        length, child, step, nodes = lengths[index], root, 0, 0
+        length = lengths[index]
+        child = root
+        step = 0
+        nodes = 0
         for key in range(n * n):
             key_node[row, key] = -1
         if length >= 2:
@@ -193,15 +217,20 @@ def list_races(
                 source, child = divmod(traces[row, 0], n)
                 if source != root or not children[index, child]:
                     return row
-                parent[row, 0], race[row, 0], step, nodes = -1, 0, 1, 1
+                parent[row, 0] = -1
+                race[row, 0] = 0
+                step = 1
+                nodes = 1
             _reset(state, root, child)
             for j in range(length):
                 state[_NODE, j] = -1
 
-            label, n_members = 0, 0
+            label = 0
+            n_members = 0
             while True:
                 if label < length:
-                    state[_MEMBERS, 0], n_members = label, 1
+                    state[_MEMBERS, 0] = label
+                    n_members = 1
                 else:
                     size = _next_cycle(state, length, label)
                     if size == 0:
@@ -215,9 +244,13 @@ def list_races(
                         return row
                     for slot in range(n_members):
                         vertex = state[_MEMBERS, slot]
-                        parent[row, nodes], race[row, nodes] = state[_NODE, vertex], step
-                        state[_NODE, vertex], nodes = nodes, nodes + 1
-                    state[_SOURCE, label], key_node[row, i * n + j], step = i, state[_NODE, j], step + 1
+                        parent[row, nodes] = state[_NODE, vertex]
+                        race[row, nodes] = step
+                        state[_NODE, vertex] = nodes
+                        nodes = nodes + 1
+                    state[_SOURCE, label] = i
+                    key_node[row, i * n + j] = state[_NODE, j]
+                    step += 1
                 label += 1
 
             for i in range(length):
@@ -241,7 +274,9 @@ def _merge(state: Int64, length: int, label: int, size: int, n: int, key_node: A
         earlier = count
         for i in range(length):
             if state[_GROUP, i] == state[_CYCLE, place]:
-                state[_GROUP, i], state[_MEMBERS, count], count = label, i, count + 1
+                state[_GROUP, i] = label
+                state[_MEMBERS, count] = i
+                count = count + 1
                 for slot in range(earlier):
                     j = state[_MEMBERS, slot]
                     if key_node[row, i * n + j] < 0:
@@ -256,12 +291,19 @@ def _flood(
     scores: Float64, length: int, start: int, tail_stride: int, head_stride: int, stack: Int64, seen: Array
 ) -> int:
     """Mark the unseen vertices that `start` reaches, and count them. Swapped strides follow arcs backwards."""
-    stack[0], seen[start], depth, count = start, True, 1, 1
+    stack[0] = start
+    seen[start] = True
+    depth = 1
+    count = 1
     while depth and count < length - 1:
-        vertex, depth = stack[depth - 1], depth - 1
+        vertex = stack[depth - 1]
+        depth = depth - 1
         for other in range(length):
             if not seen[other] and scores[vertex * tail_stride + other * head_stride] > -np.inf:
-                stack[depth], seen[other], depth, count = other, True, depth + 1, count + 1
+                stack[depth] = other
+                seen[other] = True
+                depth = depth + 1
+                count = count + 1
     return count
 
 
@@ -277,7 +319,8 @@ def find_children(scores: Float64, lengths: Int64, root: int, stack: Int64, chil
         length = lengths[index]
         if length < 2:
             continue
-        seen, last = children[index], 0
+        seen = children[index]
+        last = 0
         seen[root] = True
         for vertex in range(length):
             if not seen[vertex]:

@@ -32,7 +32,8 @@ class Matching(RecursiveSampler):
         return [keys]
 
     def map(self, keys: list[Key], state: tuple[int, int], winners: list[Key]) -> tuple[Iterable[Key], Any]:
-        (row, column), (n, free) = winners[0], state
+        row, column = winners[0]
+        n, free = state
         return [(i, j) for i, j in keys if i != row and j != column], (n, free - 1)
 
     def combine(self, result: list[int], keys: list[Key], state: tuple[int, int], winners: list[Key]) -> list[int]:
@@ -51,7 +52,8 @@ class Matching(RecursiveSampler):
 
     def solve_batch(self, batch: Batch, noise: Float64) -> tuple[Int64, Int64]:
         values, traces = (np.full((len(noise), batch.n), -1, np.int64) for _ in range(2))
-        free, chain = np.empty((2, batch.n), np.int64), np.empty(2 * batch.n + 1, np.int64)
+        free = np.empty((2, batch.n), np.int64)
+        chain = np.empty(2 * batch.n + 1, np.int64)
         row, stranded = _match(noise, batch.lengths, free, chain, values, traces)
         if row < 0:
             return values, traces
@@ -84,26 +86,33 @@ def _match(noise: Float64, lengths: Int64, free: Int64, chain: Int64, values: In
         length = lengths[row // (len(noise) // len(lengths))]
         for slot in range(length):
             free[0, slot] = free[1, slot] = slot
-        left, depth = length, 0
+        left = length
+        depth = 0
         while left:
             if depth == 0:
-                chain[0], depth = free[0, 0], 1
-            end, other_side = chain[depth - 1], depth % 2
+                chain[0] = free[0, 0]
+                depth = 1
+            end = chain[depth - 1]
+            other_side = depth % 2
             start, stride = (end * n, 1) if other_side else (end, n)
-            choice, best = -1, -np.inf
+            choice = -1
+            best = -np.inf
             for slot in range(left):
                 value = noise[row, np.uint64(start + stride * free[other_side, slot])]
                 if value > best:
-                    choice, best = free[other_side, slot], value
+                    choice = free[other_side, slot]
+                    best = value
             if choice < 0:
                 return row, end
             if depth < 2 or choice != chain[depth - 2]:
-                chain[depth], depth = choice, depth + 1
+                chain[depth] = choice
+                depth = depth + 1
                 continue
             i, j = (end, choice) if other_side else (choice, end)
             values[row, i] = j
             insert_in_order(noise, traces, row, length - left, i * n + j)
-            left, depth = left - 1, depth - 2
+            left = left - 1
+            depth = depth - 2
             for slot in range(left):  # the free lists stay sorted, so that ties go to the first cell
                 free[0, slot] = free[0, slot] if free[0, slot] < i else free[0, slot + 1]
                 free[1, slot] = free[1, slot] if free[1, slot] < j else free[1, slot + 1]
@@ -127,7 +136,8 @@ def _list_races(
             if taken[0, i] >= 0 or taken[1, j] >= 0:
                 return row
             taken[0, i] = taken[1, j] = step
-            parent[row, step], race[row, step] = step - 1, step
+            parent[row, step] = step - 1
+            race[row, step] = step
         for i in range(n):
             row_step = taken[0, i]
             for j in range(n):

@@ -15,7 +15,8 @@ _LANES = 16
 
 def ranking_log_prob(batch: Batch, traces: Int64, gradient: Array | None, *, exhaustive: bool) -> Float64:
     """Do the work of `log_prob_batch`, for scores that span at most `WIDEST_SPAN`."""
-    log_prob, rates = np.empty(len(traces)), np.zeros(-(-batch.n // _LANES) * _LANES)
+    log_prob = np.empty(len(traces))
+    rates = np.zeros(-(-batch.n // _LANES) * _LANES)
     slopes = np.empty((0, 0)) if gradient is None else gradient
     row = _score(batch.scores, batch.top, traces, exhaustive, rates, np.empty((3, traces.shape[1])), log_prob, slopes)
     if row >= 0:
@@ -38,8 +39,12 @@ def _score(
 
     Race s has the total Λ_s = Λ_{s+1} + its winner's rate. Item k's gradient is 1[k won] − λ_k Σ_{races of k} 1 / Λ_s.
     """
-    n, length, n_samples = scores.shape[1], traces.shape[1], len(traces) // max(len(scores), 1)
-    taken, totals, chances = scratch[0], scratch[1], scratch[2]
+    n = scores.shape[1]
+    length = traces.shape[1]
+    n_samples = len(traces) // max(len(scores), 1)
+    taken = scratch[0]
+    totals = scratch[1]
+    chances = scratch[2]
     for row in range(len(traces)):
         index, sample = divmod(row, n_samples)
         if sample == 0:
@@ -55,7 +60,9 @@ def _score(
             key = np.uint64(traces[row, step])
             if rates[key] == 0:  # forbidden, or drawn twice
                 return row
-            taken[step], rates[key], count = rates[key], 0.0, count + 1
+            taken[step] = rates[key]
+            rates[key] = 0.0
+            count = count + 1
         sums = lanes.splat(0.0, _LANES)
         for start in range(0, len(rates), _LANES):
             sums = sums + lanes.load(rates, start, _LANES)
@@ -68,11 +75,13 @@ def _score(
             totals[back] = total
         for step in range(count):
             chances[step] = taken[step] / totals[step]
-        logs, product = 0.0, 1.0
+        logs = 0.0
+        product = 1.0
         for step in range(count):
             product *= chances[step]
             if product < 1e-60:
-                logs, product = logs + math.log(product), 1.0
+                logs = logs + math.log(product)
+                product = 1.0
         log_prob[row] = logs + math.log(product)
 
         if len(gradient):

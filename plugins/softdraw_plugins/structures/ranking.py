@@ -76,14 +76,17 @@ def _rank_by_counting(noise: Float64, rounded: Float32, places: Array, ranks: In
     for row in range(len(noise)):
         for item in range(n):
             rounded[item] = noise[row, item]
-        allowed, pairs = 0, 0
+        allowed = 0
+        pairs = 0
         for item in range(n):
-            value, place = rounded[item], np.int32(0)
+            value = rounded[item]
+            place = np.int32(0)
             for other in range(_MOST_BY_COUNTING):
                 place = np.int32(place + np.int32(rounded[other] > value))
             places[item] = place
             if noise[row, item] > -np.inf:
-                allowed, pairs = allowed + 1, pairs + int(place)
+                allowed = allowed + 1
+                pairs = pairs + int(place)
         tied = pairs != allowed * (allowed - 1) // 2
         for item in range(n):
             if noise[row, item] > -np.inf:
@@ -98,7 +101,8 @@ def _rank_by_counting(noise: Float64, rounded: Float32, places: Array, ranks: In
 @kernel
 def _take_untied(noise: Float64, order: Int64, ranks: Int64) -> bool:
     """Copy the head of each order, and say whether no tie could have changed it."""
-    untied, n = True, noise.shape[1]
+    untied = True
+    n = noise.shape[1]
     for row in range(len(noise)):
         for place in range(min(n, ranks.shape[1])):
             best = noise[row, order[row, place]]
@@ -116,7 +120,9 @@ def _list_races(
 ) -> int:
     n_rows, n = key_node.shape
     for row in range(n_rows):
-        index, count, needed = row // (n_rows // len(scores)), 0, traces.shape[1]
+        index = row // (n_rows // len(scores))
+        count = 0
+        needed = traces.shape[1]
         for step in range(traces.shape[1]):
             count += traces[row, step] >= 0
         if exhaustive:
@@ -130,6 +136,8 @@ def _list_races(
         for step in range(count):
             if key_node[row, traces[row, step]] != count - 1:  # drawn twice
                 return row
-            key_node[row, traces[row, step]], parent[row, step], race[row, step] = step, step - 1, step
+            key_node[row, traces[row, step]] = step
+            parent[row, step] = step - 1
+            race[row, step] = step
         n_nodes[row] = count
     return -1

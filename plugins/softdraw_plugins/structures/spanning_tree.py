@@ -54,7 +54,8 @@ class SpanningTree(RecursiveSampler):
         return dense
 
     def is_valid(self, value: Int64, allowed: Array) -> bool:
-        n, edges = len(allowed), value.tolist()
+        n = len(allowed)
+        edges = value.tolist()
         if len(edges) != max(n - 1, 0) or not all(0 <= i < j < n and allowed[i, j] for i, j in edges):
             return False
         reached = {0}
@@ -88,26 +89,40 @@ def _prim(
     noise: Float64, lengths: Int64, best: Float64, scratch: Int64, values: Int64, traces: Int64
 ) -> tuple[int, int]:
     """Find the tree by Prim's algorithm, which needs no sort of all edges. In order of noise it is Kruskal's trace."""
-    n, outside, best_edge = len(best), scratch[0], scratch[1]
+    n = len(best)
+    outside = scratch[0]
+    best_edge = scratch[1]
     for row in range(len(noise)):
-        n_edges, newest = lengths[row // (len(noise) // len(lengths))] - 1, 0
+        n_edges = lengths[row // (len(noise) // len(lengths))] - 1
+        newest = 0
         for slot in range(n_edges):
-            outside[slot], best[slot], best_edge[slot] = slot + 1, -np.inf, 0
+            outside[slot] = slot + 1
+            best[slot] = -np.inf
+            best_edge[slot] = 0
         for count in range(n_edges):
-            left, chosen, top, top_edge = n_edges - count, 0, -np.inf, 0
+            left = n_edges - count
+            chosen = 0
+            top = -np.inf
+            top_edge = 0
             for slot in range(left):
                 edge = min(newest, outside[slot]) * n + max(newest, outside[slot])
                 value = noise[row, np.uint64(edge)]
                 better = beats(value, edge, best[slot], best_edge[slot])
                 value, edge = (value, edge) if better else (best[slot], best_edge[slot])
-                best[slot], best_edge[slot] = value, edge
+                best[slot] = value
+                best_edge[slot] = edge
                 if value >= top and beats(value, edge, top, top_edge):
-                    chosen, top, top_edge = slot, value, edge
+                    chosen = slot
+                    top = value
+                    top_edge = edge
             if top == -np.inf:
                 return row, outside[0]
             insert_in_order(noise, traces, row, count, top_edge)
-            newest, last = outside[chosen], left - 1
-            outside[chosen], best[chosen], best_edge[chosen] = outside[last], best[last], best_edge[last]
+            newest = outside[chosen]
+            last = left - 1
+            outside[chosen] = outside[last]
+            best[chosen] = best[last]
+            best_edge[chosen] = best_edge[last]
         for step in range(n_edges):
             values[row, step, 0], values[row, step, 1] = divmod(traces[row, step], n)
     return -1, -1
@@ -118,7 +133,10 @@ def _list_races(
     lengths: Int64, scratch: Int64, traces: Int64, key_node: Array, parent: Array, race: Array, n_nodes: Int64
 ) -> int:
     """An edge runs until the race that joins its ends. Each component is a ring, linked by `following`."""
-    n, component, following, members = scratch.shape[1], scratch[0], scratch[1], scratch[2]
+    n = scratch.shape[1]
+    component = scratch[0]
+    following = scratch[1]
+    members = scratch[2]
     for row in range(len(traces)):
         count = max(lengths[row // (len(traces) // len(lengths))] - 1, 0)
         for key in range(n * n):
@@ -132,10 +150,13 @@ def _list_races(
             first, second = divmod(traces[row, step], n)
             if component[first] == component[second]:
                 return row
-            size, vertex = 0, second
+            size = 0
+            vertex = second
             while size == 0 or vertex != second:
-                members[size], component[vertex] = vertex, component[first]
-                size, vertex = size + 1, following[vertex]
+                members[size] = vertex
+                component[vertex] = component[first]
+                size = size + 1
+                vertex = following[vertex]
             vertex = first
             while True:
                 for slot in range(size):
@@ -144,6 +165,7 @@ def _list_races(
                 if vertex == first:
                     break
             following[first], following[second] = following[second], following[first]
-            parent[row, step], race[row, step] = step - 1, step
+            parent[row, step] = step - 1
+            race[row, step] = step
         n_nodes[row] = count
     return -1

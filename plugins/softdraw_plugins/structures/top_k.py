@@ -65,5 +65,6 @@ def _select(noise: Float64, best: Float64, traces: Int64) -> None:
                     best[place] = best[place - 1]
                     traces[row, place] = traces[row, place - 1]
                     place -= 1
-                best[place], traces[row, place] = value, item
+                best[place] = value
+                traces[row, place] = item
                 threshold = best[last]

@@ -54,7 +54,8 @@ class Backend(Contestant):
         return [variants[at] for at in self._screen(variants, dense_seconds)] if len(variants) > 1 else variants
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
-        models, few = [variant.subject for variant in variants], reference.queries[:_LOG_Z_QUERIES]
+        models = [variant.subject for variant in variants]
+        few = reference.queries[:_LOG_Z_QUERIES]
         row_sets = [current_rows(model) for model in models]
         checked = queries_for(row_sets[0], reference.queries, 1.0)
         tv, shortfall = np.zeros((2, len(models), len(reference.queries)))
@@ -79,7 +80,8 @@ class Backend(Contestant):
         checked = queries_for(row_sets[0], queries, 1.0)
         variants[0].draw(queries[-1])
         seconds, tv = np.zeros((2, len(variants), most))
-        alive, deadline = np.arange(len(variants)), time.perf_counter() + _SCREENING_SECONDS
+        alive = np.arange(len(variants))
+        deadline = time.perf_counter() + _SCREENING_SECONDS
         for number, theta in enumerate(queries):
             truth = ExactLogits(row_sets[0].bounded, checked[number])
             for at in alive:

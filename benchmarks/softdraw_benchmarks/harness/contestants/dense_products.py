@@ -77,13 +77,15 @@ class TorchSoftmax(_Dense):
 
         super().__init__(workload, threads, seed)
         torch.set_num_threads(threads)
-        self._torch, self._random = torch, torch.Generator().manual_seed(seed)
+        self._torch = torch
+        self._random = torch.Generator().manual_seed(seed)
         self._weight = torch.from_numpy(workload.features)
         self._bias = None if self._dense.bias is None else torch.from_numpy(self._dense.bias)
         self._shift = 0.0 if workload.bias is None else float(workload.bias.max())
 
     def draw(self, theta: Float32) -> Any:
-        torch, thetas = self._torch, np.atleast_2d(theta)
+        torch = self._torch
+        thetas = np.atleast_2d(theta)
         with torch.inference_mode():
             parts = (self._logits(thetas[start : start + self._step]) for start in range(0, len(thetas), self._step))
             return torch.cat([torch.multinomial(part.softmax(-1), 1, generator=self._random) for part in parts]).numpy()

@@ -41,12 +41,16 @@ class StoredNoise(Contestant):
         return [self._variant(effort) for effort in _EFFORTS]
 
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
-        queries, pool = reference.queries[:_ERROR_QUERIES].astype(np.float64), pool_of(self._model)
+        queries = reference.queries[:_ERROR_QUERIES].astype(np.float64)
+        pool = pool_of(self._model)
         found = [Errors(*np.zeros((3, len(queries)))) for _ in variants]
-        true_maxima, first = np.full((len(queries), N_COLUMNS), -np.inf), 0
+        true_maxima = np.full((len(queries), N_COLUMNS), -np.inf)
+        first = 0
         for rows, logits in reference.pieces():
             last = int(pool.possible.searchsorted(rows.stop))
-            possible, noise, first = pool.possible[first:last] - rows.start, pool.noise[first:last], last
+            possible = pool.possible[first:last] - rows.start
+            noise = pool.noise[first:last]
+            first = last
             for at, maxima in enumerate(true_maxima):
                 np.maximum(maxima, (logits[at, possible, None] + noise).max(axis=0, initial=-np.inf), out=maxima)
         for variant, errors in zip(variants, found, strict=True):
@@ -60,7 +64,8 @@ class StoredNoise(Contestant):
         return found
 
     def _variant(self, effort: float) -> Variant:
-        settings, pool = {"effort": effort}, pool_of(self._model)
+        settings = {"effort": effort}
+        pool = pool_of(self._model)
         pool = dataclasses.replace(pool, index=pool.index.with_settings(settings))
         model = model_of_pool(pool)
         return Variant(settings, "approximate", lambda theta: model.sample(theta).ids, pool)

@@ -28,7 +28,8 @@ class _TopK(Contestant):
     def __init__(self, workload: Workload, threads: int, seed: int) -> None:
         bias = workload.bias
         self._searched = SearchMatrix.of(workload.features, None if bias is None else bias - bias.max())
-        self._n_rows, self._threads = len(self._searched.matrix), threads
+        self._n_rows = len(self._searched.matrix)
+        self._threads = threads
         self._n_cells = max(1, min(math.isqrt(self._n_rows), self._n_rows // _ROWS_A_CELL))
         self._random = np.random.default_rng(seed)
         self._build(self._searched.matrix, seed)
@@ -59,7 +60,8 @@ class _TopK(Contestant):
         return found
 
     def _variant(self, k: int, share: float) -> Variant:
-        k, cells = min(k, self._n_rows), math.ceil(share * self._n_cells)
+        k = min(k, self._n_rows)
+        cells = math.ceil(share * self._n_cells)
         cells = min(self._n_cells, max(cells, math.ceil(2 * k * self._n_cells / self._n_rows)))
 
         def search(theta: Float32) -> tuple[Array, Array]:
@@ -84,11 +86,13 @@ class FaissTopK(_TopK):
         import faiss
 
         faiss.omp_set_num_threads(self._threads)
-        self._faiss, rows = faiss, _even_width(rows)
+        self._faiss = faiss
+        rows = _even_width(rows)
         factory = f"IVF{self._n_cells},PQ{rows.shape[1] // 2}x4fsr,RFlat"
         self._index: Any = faiss.index_factory(rows.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
         self._cells: Any = faiss.extract_index_ivf(self._index)
-        self._cells.cp.seed, self._cells.cp.max_points_per_centroid = seed % 2**30, _TRAINING_ROWS_A_CELL
+        self._cells.cp.seed = seed % 2**30
+        self._cells.cp.max_points_per_centroid = _TRAINING_ROWS_A_CELL
         self._index.k_factor = _OVERFETCH
         self._index.train(rows)
         self._index.add(rows)

@@ -21,7 +21,9 @@ _WIDTH = 128
 _N_TOPICS = 2000
 _TEMPERATURE = 0.05
 _N_QUERIES = 24
-_N_CHECKED, _CALLS, _DRAWS_A_CALL = 2, 200, 100
+_N_CHECKED = 2
+_CALLS = 200
+_DRAWS_A_CALL = 100
 _FALSE_ALARM_RATE = 1e-9
 
 
@@ -33,7 +35,8 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
     """Build a seeded catalogue, draw from it, time that against NumPy, and check the draws. Exits 1 if they fail."""
     if (needed := 6 * rows * _WIDTH) > available_bytes():
         raise InputError(f"{rows:,} items need {in_units(needed)} of memory: lower --rows")
-    threads, rng = thread_count(threads), np.random.default_rng(seed)
+    threads = thread_count(threads)
+    rng = np.random.default_rng(seed)
     click.echo(f"Making {rows:,} items of width {_WIDTH}, around {_N_TOPICS:,} topics.")
     features, topics = _catalogue(rows, rng)
     liked = rng.integers(rows, size=(_N_QUERIES, 3))
@@ -74,7 +77,8 @@ def demo(rows: int, threads: int | None, seed: int) -> None:
 def _catalogue(n_rows: int, rng: np.random.Generator) -> tuple[Float32, Int64]:
     """Return unit rows scattered around topics, like a recommender's items, and the topic of each."""
     centres = _unit(rng.standard_normal((_N_TOPICS, _WIDTH)) * np.arange(1, _WIDTH + 1) ** -0.3)
-    features, topics = np.empty((n_rows, _WIDTH), np.float32), rng.integers(_N_TOPICS, size=n_rows)
+    features = np.empty((n_rows, _WIDTH), np.float32)
+    topics = rng.integers(_N_TOPICS, size=n_rows)
     for chunk in row_chunks(n_rows, _WIDTH):
         scatter = rng.standard_normal(features[chunk].shape, np.float32) * (0.8 / math.sqrt(_WIDTH))
         features[chunk] = _unit(centres[topics[chunk]] + scatter)

@@ -59,7 +59,8 @@ def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
 
 
 def _describe_vectors(vectors: Vectors, style: Style) -> dict[str, Any]:
-    ids, (n_rows, width) = vectors.ids, vectors.features.shape
+    ids = vectors.ids
+    n_rows, width = vectors.features.shape
     return {
         "n_items": n_rows,
         "width": width,

@@ -93,7 +93,8 @@ def sample(
     written = file.style if file else style
     job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=written != "table", style=written)
     with contextlib.ExitStack() as stack:
-        model, histories = inputs.model, None
+        model = inputs.model
+        histories = None
         if isinstance(model, GumbelMIPS):
             _require_plain(model, job, exclude_pairs)
         elif propensities and model.guarantee == "approximate":

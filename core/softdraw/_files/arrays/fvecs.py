@@ -27,7 +27,9 @@ def read_fvecs(source: Source) -> Iterator[Batch]:
     source.allow_options("an .fvecs file")
     source.check_shape(1, width := int.from_bytes(source.head[:4], "little", signed=True), "record 1")
     record = np.dtype([("width", "<i4"), ("values", _VALUE_TYPES.get(source.suffix, "<f4"), (width,))])
-    source.n_rows, count, data = None if source.is_gzip else source.capacity // record.itemsize, 0, b""
+    source.n_rows = None if source.is_gzip else source.capacity // record.itemsize
+    count = 0
+    data = b""
     for block in source.blocks():
         records = np.frombuffer(data := data + block, record, len(data) // record.itemsize)
         for odd in np.flatnonzero(records["width"] != width):
@@ -35,7 +37,8 @@ def read_fvecs(source: Source) -> Iterator[Batch]:
             raise source.error(cause, f"record {count + odd + 1}")
         if len(records):
             yield Batch(records["values"], places("record", range(count + 1, count + len(records) + 1)))
-        count, data = count + len(records), data[records.nbytes :]
+        count = count + len(records)
+        data = data[records.nbytes :]
     if data:
         cause = f"the file ends after {len(data):,} of this record's {record.itemsize:,} bytes"
         raise source.error(cause, f"record {count + 1}")

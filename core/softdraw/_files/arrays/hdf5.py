@@ -17,7 +17,8 @@ _CHECKED_ROWS = 1000
 
 def hdf5_arrays(source: Source) -> Arrays:
     source.refuse_gzip("HDF5")
-    file, arrays = source.closing.enter_context(source.library("h5py").File(source.path, "r")), {}
+    file = source.closing.enter_context(source.library("h5py").File(source.path, "r"))
+    arrays = {}
 
     def note(key: str, item: Any) -> None:
         if getattr(item, "shape", None) is not None:
@@ -33,7 +34,8 @@ def benchmark_key(source: Source, arrays: Arrays) -> str | None:
 
 
 def _load(source: Source, key: str, dataset: Any) -> Array | Iterator[Array]:
-    place, shape = f"key {quoted(key)}", dataset.shape
+    place = f"key {quoted(key)}"
+    shape = dataset.shape
     if dataset.is_virtual or dataset.external:
         raise source.error("keeps its data in other files, which are not followed; copy it into this one", place)
     # HDF5 gives zeros for the parts that were never written.
@@ -51,7 +53,8 @@ def _load(source: Source, key: str, dataset: Any) -> Array | Iterator[Array]:
         is_angular = any(name in str(dataset.file.attrs.get("distance")) for name in ("angular", "cosine"))
         if is_angular and not np.allclose(np.linalg.norm(dataset[:_CHECKED_ROWS].astype(float), axis=1), 1, atol=0.01):
             source.warn("is labelled angular, but its rows are not of unit length; they are read as stored")
-    offset, is_float32 = dataset.id.get_offset(), dataset.id.get_type() == source.library("h5py").h5t.NATIVE_FLOAT
+    offset = dataset.id.get_offset()
+    is_float32 = dataset.id.get_type() == source.library("h5py").h5t.NATIVE_FLOAT
     if offset is not None and is_float32 and not source.is_streamed:
         return np.memmap(source.path, np.float32, "r", offset, shape)
     return (dataset[rows] for rows in row_chunks(shape[0], 4 * math.prod(shape[1:])))

@@ -94,7 +94,8 @@ def read_id_array(source: Source, arrays: Arrays) -> Array:
 
 
 def _choose_matrix(source: Source, arrays: Arrays) -> str:
-    key, ranks = source.options.key, (2, 1) if source.options.queries else (2,)
+    key = source.options.key
+    ranks = (2, 1) if source.options.queries else (2,)
     if [*arrays] == [""]:
         source.allow_options("a file with one array", *COLUMN_OPTIONS)
         key = ""

@@ -71,7 +71,8 @@ def npz_arrays(source: Source) -> Arrays:
     for member in archive.infolist():
         if (key := member.filename.removesuffix(".npy")) != member.filename:
             expansion = 1 if member.compress_type == zipfile.ZIP_STORED else limits.MAX_EXPANSION
-            size, place = min(member.file_size, source.capacity * expansion), f"key {quoted(key)}"
+            size = min(member.file_size, source.capacity * expansion)
+            place = f"key {quoted(key)}"
             with source.library_errors("a .npz file", place):
                 arrays[key] = _stored(source, functools.partial(archive.open, member), _npy_header, size, place)
     return arrays
@@ -100,8 +101,10 @@ def _stored(
 ) -> Stored:
     """Describe the array in a file, or in an archive's `member`, that holds at most `size` bytes."""
     with reopen() as file:
-        (shape, is_fortran, dtype), offset = read_header(file), file.tell()
-    spare, promise = size - offset - math.prod(shape) * dtype.itemsize, f"the header promises shape {shape} of {dtype}"
+        shape, is_fortran, dtype = read_header(file)
+        offset = file.tell()
+    spare = size - offset - math.prod(shape) * dtype.itemsize
+    promise = f"the header promises shape {shape} of {dtype}"
     if spare < 0 and not dtype.hasobject:
         raise source.error(f"{promise}, more than the file can hold; it is damaged or cut short", member)
     if spare and not dtype.hasobject and (member or not source.is_gzip):

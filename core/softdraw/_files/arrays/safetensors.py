@@ -18,12 +18,14 @@ def safetensors_arrays(source: Source) -> Arrays:
     source.refuse_gzip("safetensors")
     with source.library("safetensors").safe_open(source.path, "numpy"), source.open() as file:
         length = int.from_bytes(file.read(8), "little")
-        entries, arrays = json.loads(file.read(length)), {}
+        entries = json.loads(file.read(length))
+        arrays = {}
     entries.pop("__metadata__", None)
     for key, entry in entries.items():
         # An unknown type matters only if its tensor is chosen; the message then shows its name.
         plain = _NUMPY_TYPES.get(name := entry["dtype"], [(name, "V1")])
         dtype = np.dtype(getattr(source.library("ml_dtypes"), _ML_TYPES[name]) if name in _ML_TYPES else plain)
-        start, shape = 8 + length + entry["data_offsets"][0], tuple(entry["shape"])
+        start = 8 + length + entry["data_offsets"][0]
+        shape = tuple(entry["shape"])
         arrays[key] = Stored(shape, dtype, functools.partial(np.memmap, source.path, dtype, "r", start, shape))
     return arrays

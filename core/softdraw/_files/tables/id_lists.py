@@ -29,7 +29,8 @@ class IdList(NamedTuple):
 def table_ids(source: Source, table: Table) -> IdList:
     at = _id_column(source, table)
     source.check_memory(8 * (source.n_rows or 0))
-    parts, places = [], []
+    parts = []
+    places = []
     for block in table.blocks([at], [], 1):
         parts.append(block.ids(at))
         places.append(block.place)

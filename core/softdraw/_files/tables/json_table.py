@@ -40,11 +40,14 @@ class JsonTable(Table):
         self.of_ids = source.options.of_ids is not None
         start = text_start(source)
         if _LIST_OF_RECORDS.match(start):
-            self.unit, self._rest = "record", self._listed_records()
+            self._rest = self._listed_records()
+            self.unit = "record"
         elif start.startswith("{") and _is_mapping(source):
-            self.unit, self._rest = "record", self._mapped_records()
+            self._rest = self._mapped_records()
+            self.unit = "record"
         else:
-            self.unit, self._rest = "line", self._lines()
+            self._rest = self._lines()
+            self.unit = "line"
         self._sample = list(itertools.islice(self._rest, _SAMPLE_ROWS))
         self.columns = []
         self._add_columns(self._sample)
@@ -151,7 +154,8 @@ class _JsonBlock(Block):
 def _is_mapping(source: Source) -> bool:
     """Tell whether the object that starts a file maps ids to lists, or is the first record."""
     stream = JsonStream(source)
-    nested, plain = [], []
+    nested = []
+    plain = []
     for key, value in stream.members():
         if isinstance(value, list | dict):
             nested.append(key)

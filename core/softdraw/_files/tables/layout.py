@@ -49,11 +49,14 @@ def are_glued(ids: Sequence[str]) -> bool:
 def _split_header(source: Source, sample: list[Record]) -> tuple[list[str] | None, list[Record]]:
     """Return the header, if any, and the rows of data. Above a header, any line may be a title."""
     start = _first_data_row(source, sample)
-    (number, first), wanted = sample[start], source.options.header
-    width, candidates = filled_length(first), []
+    number, first = sample[start]
+    wanted = source.options.header
+    width = filled_length(first)
+    candidates = []
     for at, (_, cells) in enumerate(sample[:start]):
         cells = cells[1:] if cells[0] == "#" and len(cells) == len(first) + 1 else cells  # as numpy.savetxt writes it
-        names, is_comment = as_names(cells), sample[at][1][0].startswith("#")
+        names = as_names(cells)
+        is_comment = sample[at][1][0].startswith("#")
         fits = filled_length(cells) >= width - 1 and sum(map(bool, names)) >= min(2, len(first) - (not names[0]))
         if fits and (not is_comment or (len(cells) == len(first) and at == start - 1 and wanted is not False)):
             is_complete = len(set(names[1:width]) - MISSING) == len(names[1:width])
@@ -109,11 +112,13 @@ def _first_data_row(source: Source, sample: list[Record]) -> int:
 
 
 def _is_numbered_header(source: Source, sample: list[Record]) -> bool:
-    (number, first), rest = sample[0], sample[1:]
+    number, first = sample[0]
+    rest = sample[1:]
     if not rest or not is_counting(first):
         return False
     columns = [at for at, cell in enumerate(first) if is_value(cell)]
-    labels, from_zero = as_names(first[: columns[0]]), first[columns[0]].strip() == "0"
+    labels = as_names(first[: columns[0]])
+    from_zero = first[columns[0]].strip() == "0"
     stands_out = are_fractions([cells[at] for _, cells in rest for at in columns if at < len(cells)])
     if any(is_id_name(one) or INDEX_NAME.fullmatch(one) for one in labels) or (
         from_zero and stands_out and columns[2:]

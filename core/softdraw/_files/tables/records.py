@@ -18,7 +18,9 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _LIST_START = re.compile(r"\s*\[\s*[-+]?\.?\d[^\]]*")
 # Not a sparse vector such as {1:0.5,3:2}, whose colons part its indices from its values.
 _ID_AND_COLON = re.compile(r"[^:{]*:[\s\[]*[-+]?\d*\.\d[^:]*")
-_SAMPLE_LINES, _LEAST_SAMPLE_LINES, _SAMPLE_LENGTH = 40, 4, 50_000
+_SAMPLE_LINES = 40
+_LEAST_SAMPLE_LINES = 4
+_SAMPLE_LENGTH = 50_000
 
 
 def find_delimiter(source: Source) -> str:
@@ -50,7 +52,8 @@ def find_id_delimiter(source: Source) -> str:
 def records(source: Source, delimiter: str) -> Iterator[Record]:
     """Yield the first line number and the cells of each row that is not blank."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_LENGTH))  # for a wide vector in one cell
-    lines, blanks = numbered_lines(source), " \t\xa0\ufeff" + delimiter
+    lines = numbered_lines(source)
+    blanks = " \t\xa0\ufeff" + delimiter
     for number, line in lines:
         line = line.removeprefix("\ufeff")  # files that were joined keep their marks
         if not line.lstrip(blanks) or (number == 1 and _EXCEL_HINT.fullmatch(line)):
@@ -103,7 +106,8 @@ def _quoted_cells(source: Source, number: int, line: str, rest: Iterable[tuple[i
 
 
 def _parse(line: str, delimiter: str, rest: Iterable[str] = (), strict: bool = True) -> list[str]:
-    mark, lines = re.escape(delimiter), itertools.chain([line], rest)
+    mark = re.escape(delimiter)
+    lines = itertools.chain([line], rest)
     is_padded = delimiter == " " or (' "' in line and bool(re.search(rf'(?:^|{mark}) +"[^"{mark}]', line)))
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded, strict=strict))
 

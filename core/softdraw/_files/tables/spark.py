@@ -7,7 +7,8 @@ import numpy as np
 from softdraw._base.types import Array
 from softdraw._files.source import Place, Source, quoted
 
-_SPARSE, _DENSE = 0, 1
+_SPARSE = 0
+_DENSE = 1
 
 
 def is_spark_vector(kind: Any) -> bool:
@@ -28,14 +29,16 @@ def spark_vectors(source: Source, column: Any, name: str, width: int, place: Pla
     def numbers(array: Any) -> Array:  # nulls become NaN
         return np.asarray(array.to_numpy(zero_copy_only=False))
 
-    kinds, sizes = numbers(column.field("type")), numbers(column.field("size"))
+    kinds = numbers(column.field("type"))
+    sizes = numbers(column.field("size"))
     counts, n_indices = (numbers(column.field(part).value_lengths().fill_null(0)) for part in ("values", "indices"))
     is_sparse = kinds == _SPARSE
     require(is_sparse | (kinds == _DENSE), "holds a vector that is neither dense nor sparse")
     require(np.where(is_sparse, sizes, counts) == width, f"is ragged (the first row has {width:,} values)")
     require(n_indices == counts * is_sparse, "has different numbers of indices and values")
     values, indices = (numbers(column.field(part).flatten()) for part in ("values", "indices"))
-    rows, in_sparse = np.repeat(np.arange(len(column)), n_indices), np.repeat(is_sparse, counts)
+    rows = np.repeat(np.arange(len(column)), n_indices)
+    in_sparse = np.repeat(is_sparse, counts)
     require((indices >= 0) & (indices < width), f"has an index outside its size of {width:,}", rows)
     require(np.diff(rows * width + indices, prepend=-1) > 0, "has indices that do not increase", rows)
     matrix = np.zeros((len(column), width))

@@ -23,20 +23,26 @@ class Drawn(NamedTuple):
 @bare
 def _sift(times: Float64, who: Int64, at: int, size: int) -> None:
     """Restore a heap, earliest first, below place `at`."""
-    time, item = times[at], who[at]
+    time = times[at]
+    item = who[at]
     while 2 * at + 1 < size:
         child = 2 * at + 1
         child += child + 1 < size and times[child + 1] < times[child]
         if times[child] >= time:
             break
-        times[at], who[at], at = times[child], who[child], child
-    times[at], who[at] = time, item
+        times[at] = times[child]
+        who[at] = who[child]
+        at = child
+    times[at] = time
+    who[at] = item
 
 
 @bare
 def _pick(running: Float64, stream: Array) -> int:
     """Return the first place whose running sum exceeds a uniform share of the last: never one that adds nothing."""
-    target, low, high = uniform(stream) * running[-1], 0, len(running) - 1
+    target = uniform(stream) * running[-1]
+    low = 0
+    high = len(running) - 1
     while low < high:
         middle = (low + high) // 2
         if running[middle] > target or running[middle] == running[-1]:

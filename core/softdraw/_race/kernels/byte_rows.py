@@ -8,7 +8,8 @@ from softdraw._base.types import Array, Float32, Float64
 from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, bare_inline
 
-STEP, _WIDE = 16, 32
+STEP = 16
+_WIDE = 32
 _BYTES_AHEAD = 2048
 
 
@@ -46,7 +47,8 @@ def padded_width(width: int) -> int:
 
 @bare_inline
 def _product(values: Array, start: int, weights: Float32) -> float:
-    width, column = values.shape[1], 0
+    width = values.shape[1]
+    column = 0
     wide = lanes.splat(np.float32(0), _WIDE)
     while column + _WIDE <= width:
         lanes.prefetch(values, start + column + _BYTES_AHEAD)
@@ -63,7 +65,8 @@ def _product(values: Array, start: int, weights: Float32) -> float:
 @bare
 def products_above(rows: ByteRows, theta: Float64, scale: float, weights: Float32, products: Float64) -> None:
     """Write scale · θ·row for each row, plus its worst float32 rounding. `weights` is scratch, one padded row long."""
-    common, size = 0.0, 0.0
+    common = 0.0
+    size = 0.0
     for column in range(len(weights)):
         weights[column] = 0
     for column in range(len(theta)):
@@ -72,6 +75,7 @@ def products_above(rows: ByteRows, theta: Float64, scale: float, weights: Float3
         size += abs(weights[column])
     # A term goes through one rounding for each pass of its lane, and a few more.
     rounding = (len(weights) // STEP + 10) * 2.0**-24 * 127 * size
-    values, row_scales = rows.values, rows.row_scales
+    values = rows.values
+    row_scales = rows.row_scales
     for row in range(len(row_scales)):
         products[row] = common + (_product(values, row * len(weights), weights) + rounding) * row_scales[row]

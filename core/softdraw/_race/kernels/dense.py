@@ -17,7 +17,9 @@ def fill_from_products(
     envelope: Envelope, n_blocks: int, products: Float32, bias: Float32, scale: float, margin: float
 ) -> None:
     """Bound row i, in slot i, by products[i] + scale · bias[i] + margin. `bias` is empty, or padded to whole tiles."""
-    n_rows, lift, factor = len(products), round_up(margin), np.float32(scale)
+    n_rows = len(products)
+    lift = round_up(margin)
+    factor = np.float32(scale)
     last = n_rows // TILE * TILE
     for slot in range(last, envelope.first_listed):
         envelope.upper[slot] = products[slot] if slot < n_rows else -np.inf
@@ -49,7 +51,9 @@ def _exp(x: Any) -> Any:
 @kernel
 def sum_of_weights(logits: Array, peak: float) -> float:
     """Return Σ exp(logit − peak) over float32 logits, where `peak` is the largest logit."""
-    n_whole, sums, total = len(logits) // TILE * TILE, lanes.splat(0.0, 8), 0.0
+    n_whole = len(logits) // TILE * TILE
+    sums = lanes.splat(0.0, 8)
+    total = 0.0
     for at in range(0, n_whole, TILE):
         sums = sums + lanes.convert(lanes.fold(lanes.fold(_exp(lanes.load(logits, at, TILE) - peak))), np.float64)
     for at in range(n_whole, len(logits)):

@@ -49,7 +49,9 @@ class Heavy(NamedTuple):
 @bare
 def _list_heavy(envelope: Envelope, level: np.float32, slots: Int64) -> int:
     """List the heavy slots in order, and return their number; −1 if they do not fit."""
-    count, block, n_blocks = 0, -1, len(envelope.block_flat)
+    count = 0
+    block = -1
+    n_blocks = len(envelope.block_flat)
     while (block := block + 1) < n_blocks:
         if lanes.count_at_most(lanes.load(envelope.block_mass, block, 8), level) == 8:
             block += 7
@@ -91,7 +93,8 @@ def _update_masses(envelope: Envelope, slots: Int64) -> None:
 
 @bare
 def log_sum(values: Float64) -> float:
-    peak, total = -np.inf, 0.0
+    peak = -np.inf
+    total = 0.0
     for at in range(len(values)):
         peak = max(peak, values[at])
     for at in range(len(values)):
@@ -121,21 +124,29 @@ def take_heavy(
             trial = (low + high) / 2
         else:
             trial = high = high if low < high else low + 1 + 1e-6 * abs(low)
-    listed, slots, rows, bounds = listed[:count], np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
+    listed = listed[:count]
+    slots = np.empty(count, np.int64)
+    rows = np.empty(count, np.int64)
+    bounds = np.empty(count)
     rows_in(envelope, listed, rows)
     screen_into(screen, listed, rows, bounds)
     kept = 0
     for at in range(count):
-        slot, bound = listed[at], bounds[at]
+        slot = listed[at]
+        bound = bounds[at]
         if aim.lift == 0 or bound == np.inf:
             bound = min(bound, np.float64(envelope.upper[slot]))
         envelope.upper[slot] = round_up(-np.inf if bound > level + aim.lift else bound)
-        slots[kept], rows[kept], bounds[kept] = slot, rows[at], bound
+        slots[kept] = slot
+        rows[kept] = rows[at]
+        bounds[kept] = bound
         kept += bound > level + aim.lift
     _update_masses(envelope, listed)
-    rows, logits = rows[:kept], np.empty(kept)
+    rows = rows[:kept]
+    logits = np.empty(kept)
     score_into(table, rows, theta, scale, logits)
-    log_z, light = log_sum(logits), total_mass(envelope) if count else mass
+    log_z = log_sum(logits)
+    light = total_mass(envelope) if count else mass
     light_level = max(level, round_up(max(light - math.log(aim.budget), log_z - aim.log_demand)))
     light_level = np.float32(-np.inf) if light == -np.inf else light_level
     return Heavy(slots[:kept], rows, logits, bounds[:kept], log_z, count, np.float64(level), np.float64(light_level))

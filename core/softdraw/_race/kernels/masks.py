@@ -26,7 +26,8 @@ def change_bits(mask: Array, rows: Int64, kept: int, added: int) -> None:
 @kernel
 def places_among(rows: Int64, ascending: Int64) -> Int64:
     """Return the place of each of `rows` in `ascending`, or −1. The searches go in step, so their waits overlap."""
-    places, size = np.zeros(len(rows), np.int64), len(ascending)
+    places = np.zeros(len(rows), np.int64)
+    size = len(ascending)
     while size > 1:
         half = size // 2
         for at in range(len(rows)):
@@ -40,11 +41,14 @@ def places_among(rows: Int64, ascending: Int64) -> Int64:
 @kernel
 def drop_masked(envelope: Envelope, allowed_share: float) -> None:
     """Take masked rows out of the heavier blocks' bounds now. In the others, each leaves only when it is proposed."""
-    n_blocks, n_used, above = len(envelope.block_flat), 1, np.inf
+    n_blocks = len(envelope.block_flat)
+    n_used = 1
+    above = np.inf
     for block in range(n_blocks):
         n_used += envelope.block_mass[block] > -np.inf  # so that spare room for added rows changes no draw
     log_share = math.log(max(_NEGLIGIBLE_SHARE / n_used, allowed_share / _USUAL_PROPOSALS))
-    done, barred = np.zeros(n_blocks, np.uint8), np.empty(TILE, np.uint8)
+    done = np.zeros(n_blocks, np.uint8)
+    barred = np.empty(TILE, np.uint8)
     while True:
         # If the masked rows held most of the mass, blocks that were light are so no longer.
         least = total_mass(envelope) + log_share
@@ -59,12 +63,10 @@ def drop_masked(envelope: Envelope, allowed_share: float) -> None:
 
 @bare
 def _drop_in_block(envelope: Envelope, block: int, barred: Array) -> None:
-    slot_rows, mask, floor, step = (
-        envelope.slot_rows,
-        envelope.mask,
-        envelope.block_floor[block],
-        envelope.block_step[block],
-    )
+    slot_rows = envelope.slot_rows
+    mask = envelope.mask
+    floor = envelope.block_floor[block]
+    step = envelope.block_step[block]
     for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
         first = tile * TILE
         if first + TILE <= len(slot_rows):  # the common case, with no branch to mispredict

@@ -18,7 +18,9 @@ from softdraw._race.kernels.state import Forecast, Progress
 TILE = 32
 MAX_BLOCK_TILES = 256
 # Bits of `Envelope.mask`. HIDDEN holds for a whole version of the catalogue, and the others for one query.
-EXCLUDED, LISTED, HIDDEN = 1, 2, 4
+EXCLUDED = 1
+LISTED = 2
+HIDDEN = 4
 # Covers a handful of float32 roundings of a term, relative to its size.
 ROUNDING = 2.0**-20
 
@@ -85,7 +87,8 @@ def add_log(peak: np.float32, total: np.float32) -> np.float32:
 @bare
 def log_add(first: float, second: float) -> float:
     """Return log(exp(first) + exp(second))."""
-    larger, smaller = max(first, second), min(first, second)
+    larger = max(first, second)
+    smaller = min(first, second)
     return larger + math.log1p(math.exp(smaller - larger)) if smaller > -np.inf else larger
 
 
@@ -141,14 +144,16 @@ def update_block_mass(envelope: Envelope, block: int) -> None:
     """Sum a block's tiles, which makes it an open block."""
     first, stop = envelope.block_tiles[block], envelope.block_tiles[block + 1]
     envelope.block_mass[block] = log_mass(envelope.tile_mass, first, stop)
-    envelope.block_flat[block], envelope.block_step[block] = np.nan, 0
+    envelope.block_flat[block] = np.nan
+    envelope.block_step[block] = 0
 
 
 @bare_inline
 def flatten_block(envelope: Envelope, block: int, bound: float) -> None:
     """Cover a block with one bound."""
     n_slots = (envelope.block_tiles[block + 1] - envelope.block_tiles[block]) * TILE
-    envelope.block_flat[block], envelope.block_step[block] = round_up(bound), 0
+    envelope.block_flat[block] = round_up(bound)
+    envelope.block_step[block] = 0
     envelope.block_mass[block] = add_log(envelope.block_flat[block], np.float32(n_slots))
 
 
@@ -164,7 +169,9 @@ def coarse_peak(envelope: Envelope, block: int) -> np.float32:
 @bare
 def open_block(envelope: Envelope, block: int) -> None:
     """Give each slot of a flat or coarse block a float of its own."""
-    first, stop, flat = envelope.block_tiles[block], envelope.block_tiles[block + 1], envelope.block_flat[block]
+    first = envelope.block_tiles[block]
+    stop = envelope.block_tiles[block + 1]
+    flat = envelope.block_flat[block]
     for tile in range(first, stop):
         bounds = tile_bounds(envelope, block, tile) if math.isnan(flat) else lanes.splat(flat, TILE)
         lanes.store(envelope.upper, tile * TILE, bounds)
@@ -205,11 +212,14 @@ def fill_flat(envelope: Envelope, n_blocks: int, bound: float) -> None:
 def row_in(envelope: Envelope, slot: int) -> int:
     """Return the row in a slot, or −1 if the slot is padding or the row is masked there."""
     if slot >= envelope.first_listed:
-        row, barred = envelope.listed_rows[slot - envelope.first_listed], EXCLUDED
+        row = envelope.listed_rows[slot - envelope.first_listed]
+        barred = EXCLUDED
     elif len(envelope.slot_rows):
-        row, barred = np.int64(envelope.slot_rows[slot]), EXCLUDED | LISTED
+        row = np.int64(envelope.slot_rows[slot])
+        barred = EXCLUDED | LISTED
     else:
-        row, barred = slot if slot < envelope.n_indexed else -1, EXCLUDED | LISTED
+        row = slot if slot < envelope.n_indexed else -1
+        barred = EXCLUDED | LISTED
     return -1 if row < 0 or envelope.mask[row] & (barred | HIDDEN) else row
 
 

@@ -21,10 +21,15 @@ def _add_pair(
     table: RowTable, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
 ) -> None:
     """Row −1, whose weight is 0, reads the last row."""
-    sums, squares, crossed = parts[0], parts[1], parts[2]
-    (one_matrix, one_place), (other_matrix, other_place) = locate(table, rows[0]), locate(table, rows[1])
-    one, other = one_matrix[one_place], other_matrix[other_place]
-    rise, n_whole = weights[0] - weights[1], len(origin) // 8 * 8
+    sums = parts[0]
+    squares = parts[1]
+    crossed = parts[2]
+    one_matrix, one_place = locate(table, rows[0])
+    other_matrix, other_place = locate(table, rows[1])
+    one = one_matrix[one_place]
+    other = other_matrix[other_place]
+    rise = weights[0] - weights[1]
+    n_whole = len(origin) // 8 * 8
     for column in range(0, n_whole, 8):
         centre = lanes.load(origin, column, 8)
         firsts = (lanes.convert(lanes.load(one, column, 8), np.float64) - centre) * weights[0]
@@ -34,7 +39,8 @@ def _add_pair(
         lanes.store(squares, column, lanes.multiply_add(steps, steps, lanes.load(squares, column, 8)))
         lanes.store(crossed, column, lanes.multiply_add(steps, rise, lanes.load(crossed, column, 8)))
     for column in range(n_whole, len(origin)):
-        first, second = weights[0] * (one[column] - origin[column]), weights[1] * (other[column] - origin[column])
+        first = weights[0] * (one[column] - origin[column])
+        second = weights[1] * (other[column] - origin[column])
         sums[column] += first + second
         squares[column] += (first - second) ** 2
         crossed[column] += (first - second) * rise
@@ -48,10 +54,15 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
     Rows are measured from the heaviest one, which is near m, so that little cancels when m is taken off at the end.
     """
     width = table.features.shape[1]
-    mean, variance, parts = np.zeros(width), np.zeros(width), np.zeros((3, width))
-    heaviest, total, squares = 0, 0.0, 0.0
+    mean = np.zeros(width)
+    variance = np.zeros(width)
+    parts = np.zeros((3, width))
+    heaviest = 0
+    total = 0.0
+    squares = 0.0
     for at in range(len(rows)):
-        heaviest, total = at if weights[at] > weights[heaviest] else heaviest, total + weights[at]
+        heaviest = at if weights[at] > weights[heaviest] else heaviest
+        total += weights[at]
     if total == 0:
         return mean, variance
     _add_one(table, rows[heaviest], 1.0, variance, mean)
@@ -77,7 +88,9 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
 def column_powers(features: Float32, origin: Float64) -> Float64:
     """Return Σ (x − origin)^p over the rows, for p = 1, 2 and 4: shape (3, d)."""
     sums = np.zeros((3, features.shape[1]))
-    firsts, seconds, fourths = sums[0], sums[1], sums[2]
+    firsts = sums[0]
+    seconds = sums[1]
+    fourths = sums[2]
     for row in range(len(features)):
         for column in range(features.shape[1]):
             gap = features[row, column] - origin[column]

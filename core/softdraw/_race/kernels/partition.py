@@ -40,8 +40,10 @@ VARIANCE_MARGIN = 1.15
 """The last round allows for this many times the variance that the pilot saw."""
 _PILOT_SAMPLES = 96.0
 # The two samples' shares of the variance allowed. The rest is for rows that the second never met.
-_FIRST_SHARE, _SECOND_SHARE = 0.8, 0.2
-_PILOT_LIFT, _LEAST_LIFT = 0.7, 0.2
+_FIRST_SHARE = 0.8
+_SECOND_SHARE = 0.2
+_PILOT_LIFT = 0.7
+_LEAST_LIFT = 0.2
 # No row of a second sample stands for more than this share of the error allowed.
 _LARGEST_UNIT = 0.2
 

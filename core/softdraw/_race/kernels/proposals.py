@@ -63,34 +63,43 @@ def _find_tiles(
     A point in a tile gets its block and the tile's first slot, and becomes its offset in that tile. One in a flat block
     gets block −1 and its own slot, and becomes that slot's rate. One in the rounding at the end of a sum gets −1 twice.
     """
-    n_blocks, block, entered, tile = len(envelope.block_flat), 0, -1, 0
+    n_blocks = len(envelope.block_flat)
+    block = 0
+    entered = -1
+    tile = 0
     tile_sums = sums[n_blocks + _SPARE :]
     for at in range(len(points)):
         blocks[at] = block = _place(sums, block, points[at])
         lanes.prefetch(envelope.tile_shares, envelope.block_tiles[np.uint64(block)])
     for at in range(len(points)):
-        block, blocks[at], slots[at] = blocks[at], -1, -1
+        block = blocks[at]
+        blocks[at] = -1
+        slots[at] = -1
         if block == n_blocks:
             continue
         own = np.uint64(block)
-        first, stop, offset = (
-            envelope.block_tiles[own],
-            envelope.block_tiles[own + np.uint64(1)],
-            points[at] - sums[own],
-        )
+        first = envelope.block_tiles[own]
+        stop = envelope.block_tiles[own + np.uint64(1)]
+        offset = points[at] - sums[own]
         if not math.isnan(envelope.block_flat[own]):
             points[at] = math.exp(np.float64(envelope.block_flat[own]) - level)
             if offset / points[at] < (stop - first) * TILE:
                 slots[at] = first * TILE + int(offset / points[at])
             continue
         if entered != block:
-            values, unit, entered, tile = envelope.tile_mass, 0.0, block, 0
+            values = envelope.tile_mass
+            unit = 0.0
+            entered = block
+            tile = 0
             if envelope.block_step[own] > 0:
-                values, unit = envelope.tile_shares, (sums[own + np.uint64(1)] - sums[own]) / envelope.block_shares[own]
+                values = envelope.tile_shares
+                unit = (sums[own + np.uint64(1)] - sums[own]) / envelope.block_shares[own]
             _sum_rates(values, first, stop, level, unit, tile_sums)
         tile = _place(tile_sums, tile, offset)
         if first + tile < stop:
-            blocks[at], slots[at], points[at] = block, (first + tile) * TILE, offset - tile_sums[np.uint64(tile)]
+            blocks[at] = block
+            slots[at] = (first + tile) * TILE
+            points[at] = offset - tile_sums[np.uint64(tile)]
             if envelope.block_step[own] > 0:
                 lanes.prefetch(envelope.coarse, slots[at])
             else:
@@ -107,7 +116,8 @@ def _find_slots(
     for at in range(len(points)):
         if blocks[at] < 0:
             continue
-        point, first = points[at], slots[at]
+        point = points[at]
+        first = slots[at]
         rates = lanes.convert(exp_above(tile_bounds(envelope, blocks[at], first // TILE) - level), np.float64)
         # The slots are taken as 8 columns of 4, so that a search is short.
         columns = lanes.running_sums(lanes.fold(lanes.fold(rates)))
@@ -118,14 +128,17 @@ def _find_slots(
         for step in range(3):
             before += sums[np.uint64(_SPARE + column + 8 * step)]
             lane += 8 * (before <= point)
-        slots[at], points[at] = first + lane if column < 8 else -1, sums[np.uint64(_SPARE + lane)]
+        slots[at] = first + lane if column < 8 else -1
+        points[at] = sums[np.uint64(_SPARE + lane)]
         lanes.prefetch(envelope.slot_rows, first + lane)
 
 
 @helper
 def propose(envelope: Envelope, screen: Screen, level: float, sums: Float64, points: Float64) -> Proposals:
     """Find and screen the row at each of some increasing points, along the `sums` that `block_rates` gave."""
-    slots, rows, screened = np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points))
+    slots = np.empty(len(points), np.int64)
+    rows = np.empty(len(points), np.int64)
+    screened = np.empty(len(points))
     _find_tiles(envelope, np.float32(level), sums, points, rows, slots)
     _find_slots(envelope, np.float32(level), sums, points, rows, slots)
     rows_in(envelope, slots, rows)
@@ -141,10 +154,13 @@ def thin(found: Proposals, level: float, grace: float, stream: Array, rows: Int6
     """
     dropped = 0.0
     for at in range(len(rows)):
-        rows[at], bounds[at] = found.rows[at], found.screened[at] + grace
+        rows[at] = found.rows[at]
+        bounds[at] = found.screened[at] + grace
         chance = math.exp(bounds[at] - level) / found.rates[at] if rows[at] >= 0 else 0.0
         if chance >= 1:
             bounds[at] = level + math.log(found.rates[at])
         elif not uniform(stream) < chance:
-            rows[at], bounds[at], dropped = -1, 0.0, dropped + chance
+            rows[at] = -1
+            bounds[at] = 0.0
+            dropped += chance
     return dropped

@@ -43,20 +43,26 @@ def _reweigh(found: Proposals, level: float, lift: float) -> tuple[float, float]
 
     Return their sum, and its variance from the differences between neighbours.
     """
-    total, squares, previous = 0.0, 0.0, 0.0
+    total = 0.0
+    squares = 0.0
+    previous = 0.0
     for at in range(len(found.rows)):
         weight = math.exp(found.screened[at] - level - lift) / found.rates[at] if found.rows[at] >= 0 else 0.0
         if weight > _MOST_PICKS:
             weight = _MOST_PICKS if found.screened[at] < np.inf else math.exp(-lift)
             found.screened[at] = level + lift + math.log(weight * found.rates[at])
-        found.rates[at], total, squares, previous = weight, total + weight, squares + (weight - previous) ** 2, weight
+        found.rates[at] = weight
+        total += weight
+        squares += (weight - previous) ** 2
+        previous = weight
     return total, (squares + previous**2) / 2
 
 
 @bare
 def _pick(found: Proposals, points: Float64, rows: Int64, bounds: Float64) -> None:
     """Write the row and the screen's bound at each point along the proposals' weights."""
-    at, before = 0, 0.0
+    at = 0
+    before = 0.0
     for number in range(len(points)):
         while at < len(found.rows) and before + found.rates[at] <= points[number]:
             before += found.rates[at]
@@ -82,22 +88,29 @@ def sample_round(
     they are only screened, and those to score are a second, smaller sample of them, weighted by the screen's bounds.
     """
     heavy = take_heavy(envelope, screen, table, theta, scale, aim, mass)
-    level, n_heavy = heavy.light_level if stratum or heavy.light_level == -np.inf else heavy.level, len(heavy.rows)
+    level = heavy.light_level if stratum or heavy.light_level == -np.inf else heavy.level
+    n_heavy = len(heavy.rows)
     sums, total = block_rates(envelope, level if stratum else np.inf)
     found = propose(envelope, screen, level, sums, _strata(stream, total, max(stratum, 1)))
-    points, variance = found.rates, 0.0
+    points = found.rates
+    variance = 0.0
     if aim.lift:
         total, variance = _reweigh(found, level, aim.lift)
         points = _strata(stream, total, 1)
     size = n_heavy + len(points)
-    rows, logits, bounds, log_weights = np.empty(size, np.int64), np.empty(size), np.empty(size), np.empty(len(points))
+    rows = np.empty(size, np.int64)
+    logits = np.empty(size)
+    bounds = np.empty(size)
+    log_weights = np.empty(len(points))
     if aim.lift:
         _pick(found, points, rows[n_heavy:], bounds[n_heavy:])
     else:
         thin(found, level, _GRACE, stream, rows[n_heavy:], bounds[n_heavy:])
     score_into(table, rows[n_heavy:], theta, scale, logits[n_heavy:])
     for at in range(n_heavy):
-        rows[at], logits[at], bounds[at] = heavy.rows[at], heavy.logits[at], heavy.bounds[at]
+        rows[at] = heavy.rows[at]
+        logits[at] = heavy.logits[at]
+        bounds[at] = heavy.bounds[at]
     for at in range(n_heavy, size):
         log_weights[at - n_heavy] = logits[at] - bounds[at] + level + aim.lift
     put_back(envelope, heavy)

@@ -31,7 +31,8 @@ class RowTable(Bundle):
     @classmethod
     def of(cls, features: Float32, bias: Float64 | None = None, shift: float = 0.0) -> "RowTable":
         """Return the table of rows that have had no changes."""
-        features, none = read_only(features), read_only(np.empty(0))
+        features = read_only(features)
+        none = read_only(np.empty(0))
         own_bias = none if bias is None else read_only(bias)
         return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, float(shift))
 
@@ -85,7 +86,8 @@ def _bias(table: RowTable, row: int) -> float:
 @bare_inline
 def dot(matrix: Float32, row: int, vector: Float64) -> float:
     """Return matrix[row] · vector, summed in float64 in an order that depends on the width alone."""
-    width, wide = matrix.shape[1], lanes.splat(0.0, 16)
+    width = matrix.shape[1]
+    wide = lanes.splat(0.0, 16)
     for column in range(0, width - 15, 16):
         values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
         wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
@@ -98,7 +100,8 @@ def four_dots(matrix: Float32, row: int, vectors: Float64, first: int, found: Fl
     width = matrix.shape[1]
     one = two = three = four = lanes.splat(0.0, 16)
     for column in range(0, width - 15, 16):
-        values, at = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64), first * width + column
+        values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
+        at = first * width + column
         one = lanes.multiply_add(values, lanes.load(vectors, at, 16), one)
         two = lanes.multiply_add(values, lanes.load(vectors, at + width, 16), two)
         three = lanes.multiply_add(values, lanes.load(vectors, at + 2 * width, 16), three)
@@ -111,7 +114,8 @@ def four_dots(matrix: Float32, row: int, vectors: Float64, first: int, found: Fl
 def _finish_dot(matrix: Float32, row: int, vector: Float64, result: float) -> float:
     """Add the columns after the last whole 16."""
     width = matrix.shape[1]
-    start, column = row * width, width // 16 * 16
+    start = row * width
+    column = width // 16 * 16
     if column + 4 <= width:
         narrow = lanes.splat(0.0, 4)
         while column + 4 <= width:
@@ -179,7 +183,8 @@ def score(table: RowTable, rows: Int64, theta: Float64, scale: float) -> Float64
 @kernel
 def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> tuple[Float64, Float64]:
     """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
-    products, biases = np.empty(len(rows)), np.empty(len(rows))
+    products = np.empty(len(rows))
+    biases = np.empty(len(rows))
     products_into(table, rows, theta, products)
     for at in range(len(rows)):
         products[at], biases[at] = (products[at] * scale, _bias(table, rows[at])) if rows[at] >= 0 else (0.0, -np.inf)
@@ -211,7 +216,8 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
     Unlike BLAS, this rounds the same way whatever the batch and the threads, and is quick on narrow rows.
     """
     n_rows, width = features.shape
-    found, weights = np.empty(n_rows, np.float32), np.zeros(width + 8, np.float32)
+    found = np.empty(n_rows, np.float32)
+    weights = np.zeros(width + 8, np.float32)
     for column in range(width):
         weights[column] = theta[column] * scale
     # A load may run on into the next rows, where it meets weights of 0. The last rows have none after them.
@@ -219,7 +225,8 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
     for row in range(0, n_quick, 4):
         first = second = third = fourth = lanes.splat(np.float32(0), 8)
         for column in range(0, width, 8):
-            at, some = row * width + column, lanes.load(weights, column, 8)
+            at = row * width + column
+            some = lanes.load(weights, column, 8)
             for line in (0, _LINE):
                 lanes.prefetch(features, (row + 4) * width + 4 * column + line + _LINES_AHEAD * _LINE)
             first = lanes.multiply_add(lanes.load(features, at, 8), some, first)

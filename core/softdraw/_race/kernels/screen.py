@@ -73,20 +73,29 @@ NO_SCREEN = Screen.over(np.empty(0, np.uint8), 0, np.empty(0, np.float32), 0)
 @bare
 def aim_screen(screen: Screen, query: Float64, tail: float, margin: float, bias_scale: float) -> None:
     """Take a query, in the coordinates of the codes. The caller writes `centre_logits` and the leeway."""
-    largest, square, missed, total = 1e-30, 0.0, 0.0, 0.0
+    largest = 1e-30
+    square = 0.0
+    missed = 0.0
+    total = 0.0
     for column in range(len(query)):
-        largest, square = max(largest, abs(query[column])), square + query[column] * query[column]
+        largest = max(largest, abs(query[column]))
+        square += query[column] * query[column]
     step = largest / _LARGEST_WEIGHT
     for column in range(len(query)):
         weight = np.rint(query[column] * (1 / step))
         screen.weights[column // (2 * LINE) * 2 * LINE + column % 4 * (LINE // 2) + column % (2 * LINE) // 4] = weight
-        missed, total = missed + (query[column] - weight * step) * (query[column] - weight * step), total + weight
-    longest, length, terms = LARGEST_VALUE * math.sqrt(len(query)), math.sqrt(square), screen.terms
+        missed += (query[column] - weight * step) * (query[column] - weight * step)
+        total += weight
+    longest = LARGEST_VALUE * math.sqrt(len(query))
+    length = math.sqrt(square)
+    terms = screen.terms
     # Three errors: the query's rounding, the bits taken from the factor, and float32 sums. By Cauchy-Schwarz each
     # changes a product by at most its length times the code's.
     terms.offset = (math.sqrt(missed) + 3.2 * SCALE_ERROR * length) * longest - LARGEST_VALUE * total * step
-    terms.step, terms.slack = 2 * step, tail * length * longest / ERROR_BITS
-    terms.margin, terms.bias_scale = margin, bias_scale
+    terms.step = 2 * step
+    terms.slack = tail * length * longest / ERROR_BITS
+    terms.margin = margin
+    terms.bias_scale = bias_scale
 
 
 @bare_inline
@@ -106,8 +115,12 @@ def _code_sum(records: Array, start: int, weights: Array) -> float:
 @bare
 def screen_into(screen: Screen, slots: Int64, rows: Int64, bounds: Float64) -> None:
     """Write each slot's bound: −inf if its row is −1, and +inf if it has no record."""
-    records, size, bias, terms = screen.records, screen.size, screen.bias, screen.terms
-    n_slots, ahead = (len(records) - LINE) // size, 1 + _LINES_AHEAD // (1 + size // LINE)
+    records = screen.records
+    size = screen.size
+    bias = screen.bias
+    terms = screen.terms
+    n_slots = (len(records) - LINE) // size
+    ahead = 1 + _LINES_AHEAD // (1 + size // LINE)
     for at in range(-ahead, len(slots)):
         if at + ahead < len(slots) and rows[at + ahead] >= 0:
             for offset in range(0, size + LINE - 1, LINE):

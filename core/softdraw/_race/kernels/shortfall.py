@@ -28,7 +28,8 @@ def uncovered(envelope: Envelope, logits: Float64, tile_peaks: Float64, found: F
             for slot in range(tile * TILE, (tile + 1) * TILE):
                 bound = np.float64(envelope.upper[slot] if math.isnan(flat) else flat)
                 if logits[slot] > bound and row_in(envelope, slot) >= 0:
-                    found[0, count], found[1, count] = logits[slot], bound
+                    found[0, count] = logits[slot]
+                    found[1, count] = bound
                     count += 1
     return count
 

@@ -27,7 +27,8 @@ from softdraw._race.kernels.masses import (
 COARSE_STEPS = 255
 """A coarse block's bounds are its floor plus up to this many steps."""
 # One in the last place of a 16-bit float, as a log. With more than _MOST_UNITS of them to a step, a sum would overflow.
-_UNIT, _MOST_UNITS = math.log(2) / 128, 120
+_UNIT = math.log(2) / 128
+_MOST_UNITS = 120
 # Covers the most by which the tiles' logs were rounded up.
 _OVER_TILES = 1.014
 # Covers the rounding in a float32 sum of a block's shares.
@@ -61,9 +62,12 @@ def _open_rates(upper: Float32, tile: int, near: np.float32) -> Any:
 @bare_inline
 def update_fresh_block_masses(envelope: Envelope, block: int, near: np.float32) -> None:
     """Make a block open and weigh it: quickly, if its bounds are within about 60 of `near`."""
-    first, last, upper = envelope.block_tiles[block], envelope.block_tiles[block + 1] - 1, envelope.upper
+    first = envelope.block_tiles[block]
+    last = envelope.block_tiles[block + 1] - 1
+    upper = envelope.upper
     raised = near + abs(near) * np.float32(ROUNDING / 2)
-    sums, least = lanes.splat(np.float32(0), 4), lanes.splat(np.float32(1), 4)
+    sums = lanes.splat(np.float32(0), 4)
+    least = lanes.splat(np.float32(1), 4)
     for tile in range(first, last + 1, 4):
         rates = _four_sums(
             _open_rates(upper, tile, near),
@@ -73,8 +77,11 @@ def update_fresh_block_masses(envelope: Envelope, block: int, near: np.float32) 
         )
         masses = lanes.first_of(_logs_above(rates) + raised, last + 1 - tile, lanes.load(envelope.tile_mass, tile, 4))
         lanes.store(envelope.tile_mass, tile, masses)
-        sums, least = sums + lanes.first_of(rates, last + 1 - tile, 0.0), lanes.minimum(rates, least)
-    envelope.block_flat[block], envelope.block_step[block], total = np.nan, 0, lanes.total(sums)
+        sums = sums + lanes.first_of(rates, last + 1 - tile, 0.0)
+        least = lanes.minimum(rates, least)
+    envelope.block_flat[block] = np.nan
+    envelope.block_step[block] = 0
+    total = lanes.total(sums)
     if total < np.float32(1e30) and lanes.largest(least * -1.0) < np.float32(-1e-30):
         envelope.block_mass[block] = add_log(near + abs(near) * np.float32(ROUNDING), total * np.float32(_OVER_TILES))
     else:
@@ -108,11 +115,13 @@ def write_coarse_tile(envelope: Envelope, tile: int, steps: Any, units: np.int32
 @bare
 def _weigh_wide_block(envelope: Envelope, block: int) -> None:
     """Its bounds span more than a float32 can, so measure from the largest."""
-    peak, total = coarse_peak(envelope, block), 0.0
+    peak = coarse_peak(envelope, block)
+    total = 0.0
     rounding = np.float32((abs(envelope.block_floor[block]) + abs(peak)) * ROUNDING)
     for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
         share = lanes.total(exp_above(lanes.minimum(tile_bounds(envelope, block, tile) - peak, 0.0)))
-        envelope.tile_shares[tile], total = share, total + share
+        envelope.tile_shares[tile] = share
+        total += share
     envelope.block_shares[block] = max(total, 1.0) * _OVER_SHARES
     envelope.block_mass[block] = add_log(peak + rounding, envelope.block_shares[block])
 
@@ -120,15 +129,20 @@ def _weigh_wide_block(envelope: Envelope, block: int) -> None:
 @bare_inline
 def weigh_coarse_block(envelope: Envelope, block: int, floor: np.float32, step: np.float32) -> None:
     """Make a block coarse, once its tiles are written, and weigh it. Other threads may be doing so for other blocks."""
-    own, shares = np.uint64(block), envelope.tile_shares
-    envelope.block_flat[own], envelope.block_floor[own], envelope.block_step[own] = np.nan, floor, step
+    own = np.uint64(block)
+    shares = envelope.tile_shares
+    envelope.block_flat[own] = np.nan
+    envelope.block_floor[own] = floor
+    envelope.block_step[own] = step
     if step > np.float32(_MOST_UNITS * _UNIT):
         _weigh_wide_block(envelope, block)
         return
-    at, stop = envelope.block_tiles[own], envelope.block_tiles[np.uint64(block + 1)]
+    at = envelope.block_tiles[own]
+    stop = envelope.block_tiles[np.uint64(block + 1)]
     sums = lanes.splat(np.float32(0), 16)
     while at < stop:
-        sums, at = sums + lanes.first_of(lanes.load(shares, at, 16), stop - at, 0.0), at + 16
+        sums = sums + lanes.first_of(lanes.load(shares, at, 16), stop - at, 0.0)
+        at += 16
     envelope.block_shares[own] = total = lanes.total(sums) * np.float32(_OVER_SHARES)
     origin = floor + (abs(floor) * np.float32(ROUNDING / 2) + np.float32(126 * math.log(2)))
     envelope.block_mass[own] = add_log(origin, total)

@@ -72,11 +72,15 @@ def as_batch(values: Any, name: str, ndim: int, lengths: Any, key_mask: Callable
     source = as_real(values, name)
     if source.ndim < ndim or source.shape[-ndim] != source.shape[-1]:
         raise InputError(f"{name} must have shape (..., {'n' if ndim == 1 else 'n, n'}), not {source.shape}")
-    shape, event = source.shape[:-ndim], source.shape[-ndim:]
-    count, n = math.prod(shape), event[0]
+    shape = source.shape[:-ndim]
+    event = source.shape[-ndim:]
+    count = math.prod(shape)
+    n = event[0]
     _require_room_for_inputs(count, n**ndim)
     scores = np.array(source, np.float64, order="C").reshape(count, n**ndim)
-    lengths, top, span = _as_lengths(lengths, shape, n), np.empty(count), np.empty(count)
+    lengths = _as_lengths(lengths, shape, n)
+    top = np.empty(count)
+    span = np.empty(count)
     is_key = np.array(key_mask(n), np.bool_, order="C").reshape(n ** (ndim - 1), n)
     index, widest, all_finite = _mask(scores, is_key, lengths, top, span)
     batch = Batch(scores, lengths, top, span, shape, event, widest, all_finite)
@@ -144,8 +148,10 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
     Return the first input that holds NaN or +inf, or −1; then `widest` and `all_finite`.
     """
     height, n = is_key.shape
-    size, all_keys = height * n, is_key.all()
-    widest, all_finite = 0.0, True
+    size = height * n
+    all_keys = is_key.all()
+    widest = 0.0
+    all_finite = True
     for index in range(len(scores)):
         length = lengths[index]
         if length < n or not all_keys:
@@ -154,12 +160,18 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
                 for j in range(n):
                     score = scores[index, np.uint64(i * n + j)]
                     scores[index, np.uint64(i * n + j)] = score if is_key[i, j] & (j < width) else -np.inf
-        highs, lows, sums = lanes.splat(-np.inf, 8), lanes.splat(np.inf, 8), lanes.splat(0.0, 8)
+        highs = lanes.splat(-np.inf, 8)
+        lows = lanes.splat(np.inf, 8)
+        sums = lanes.splat(0.0, 8)
         for k in range(0, size - 7, 8):
             some = lanes.load(scores, index * size + k, 8)
             # Multiplying by 0 turns −inf into NaN, which `minimum` passes over.
-            highs, lows, sums = lanes.maximum(some, highs), lanes.minimum(some + some * 0.0, lows), sums + some
-        high, low, total = lanes.largest(highs), -lanes.largest(lows * -1.0), lanes.total(sums)
+            highs = lanes.maximum(some, highs)
+            lows = lanes.minimum(some + some * 0.0, lows)
+            sums = sums + some
+        high = lanes.largest(highs)
+        low = -lanes.largest(lows * -1.0)
+        total = lanes.total(sums)
         for k in range(size // 8 * 8, size):
             total += scores[index, k]
             if scores[index, k] > -np.inf:
@@ -170,5 +182,6 @@ def _mask(scores: Float64, is_key: Array, lengths: Int64, top: Float64, span: Fl
                 if not scores[index, k] < np.inf:
                     return index, widest, False
         top[index], span[index] = (high, high - low) if high >= low else (0.0, 0.0)
-        widest, all_finite = max(widest, span[index]), all_finite and total > -np.inf
+        widest = max(widest, span[index])
+        all_finite = all_finite and total > -np.inf
     return -1, widest, all_finite

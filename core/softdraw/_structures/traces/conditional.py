@@ -29,7 +29,8 @@ class ConditionalNoise:
 
     def __init__(self, likelihood: Likelihood, seed: Seed) -> None:
         self._likelihood = likelihood
-        batch, races = likelihood.batch, likelihood.races
+        batch = likelihood.batch
+        races = likelihood.races
         require_room(_ARRAYS * (races.key_node.size + races.winners.size), len(races.winners), "draws of noise")
         n_samples = len(races.winners) // max(len(batch.scores), 1)
         # The stream ignores the scores, so that the noise at a fixed seed is a differentiable function of them.
@@ -45,21 +46,24 @@ class ConditionalNoise:
         self._log_own[rows, winners] = -np.inf
 
         self._log_lost = np.empty(races.key_node.shape)
-        self._edge, self._node = np.empty(races.parent.shape), np.empty(races.parent.shape)
+        self._edge = np.empty(races.parent.shape)
+        self._node = np.empty(races.parent.shape)
         _add_minima(*races[1:], log_minima, np.empty(races.parent.shape[1] + 1), self._log_lost, self._edge, self._node)
         self._log_time = np.logaddexp(self._log_lost, self._log_own)
         self.noise: Float64 = np.where(self._allowed, -self._log_time, -np.inf)
 
     def push(self, tangent: Float64) -> Float64:
         """Return (∂G/∂θ) · tangent at fixed trace and ε, row by row."""
-        races, tangent = self._likelihood.races, np.where(self._allowed, tangent, 0.0)
+        races = self._likelihood.races
+        tangent = np.where(self._allowed, tangent, 0.0)
         shares, own_share = self._shares
         by_race = sum_over_keys(races, self._likelihood.chances, tangent)
         return sum_over_races(races, shares, by_race) + own_share * tangent
 
     def pull(self, cotangent: Float64) -> Float64:
         """Return cotangent · (∂G/∂θ) at fixed trace and ε, row by row."""
-        races, cotangent = self._likelihood.races, np.where(self._allowed, cotangent, 0.0)
+        races = self._likelihood.races
+        cotangent = np.where(self._allowed, cotangent, 0.0)
         shares, own_share = self._shares
         by_race = sum_over_keys(races, shares, cotangent)
         return sum_over_races(races, self._likelihood.chances, by_race) + own_share * cotangent
@@ -87,10 +91,12 @@ def _add_minima(
     elapsed[0] = -np.inf
     for row in range(len(key_node)):
         for node in range(n_nodes[row]):
-            before, minimum = elapsed[parent[row, node] + 1], log_minima[row, race[row, node]]
+            before = elapsed[parent[row, node] + 1]
+            minimum = log_minima[row, race[row, node]]
             ratio = math.exp(-abs(before - minimum))
             elapsed[node + 1] = max(before, minimum) + math.log1p(ratio)
-            large, small = 1 / (1 + ratio), ratio / (1 + ratio)
+            large = 1 / (1 + ratio)
+            small = ratio / (1 + ratio)
             edge_weight[row, node], node_weight[row, node] = (large, small) if before > minimum else (small, large)
         for k in range(key_node.shape[1]):
             log_lost[row, k] = elapsed[key_node[row, k] + 1]

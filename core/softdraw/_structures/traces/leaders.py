@@ -28,8 +28,10 @@ def noisy_top_k(batch: Batch, n_samples: int, seed: Seed, k: int) -> Int64 | Non
     if batch.widest > WIDEST_SPAN or not batch.all_finite:
         return None
     found = np.empty((len(scores) * n_samples, k), np.int64)
-    ceilings, peaks = np.full(-(-batch.n // _GROUP) * _GROUP, -np.inf, np.float32), np.empty(_GROUP, np.float32)
-    groups, listed = np.empty(len(ceilings) // _GROUP, np.int32), np.empty(len(ceilings), np.int32)
+    ceilings = np.full(-(-batch.n // _GROUP) * _GROUP, -np.inf, np.float32)
+    peaks = np.empty(_GROUP, np.float32)
+    groups = np.empty(len(ceilings) // _GROUP, np.int32)
+    listed = np.empty(len(ceilings), np.int32)
     scratch = ceilings, peaks, groups, listed, np.empty(batch.n), np.empty(k)
     _lead(scores, batch.top, draw_keys(seed, batch), *scratch, found)
     return found
@@ -49,10 +51,12 @@ def _lead(
     found: Int64,
 ) -> None:
     """Give each key a cheap ceiling, and work out the noise only of those whose ceiling reaches the k-th best."""
-    n_keys, n_samples = scores.shape[1], len(found) // len(scores)
+    n_keys = scores.shape[1]
+    n_samples = len(found) // len(scores)
     for row in range(len(found)):
         index = row // n_samples
-        stream, shift = splitmix(input_key(keys, index), row % n_samples), top[index]
+        stream = splitmix(input_key(keys, index), row % n_samples)
+        shift = top[index]
         # The noise −log(−log u) is at most −log(1 − u), and the top 31 random bits bound 1 − u from below.
         for key in range(n_keys):
             listed[key] = np.int32(~splitmix(stream, key) >> np.uint64(33))
@@ -61,7 +65,8 @@ def _lead(
             ceilings[key] = np.float32(scores[index, key] - shift) * np.float32(1 - 1e-6) + lift
 
         # A second round is needed only if the k-th best noise falls below the first round's floor.
-        floor, roof = _reached_by(len(best), ceilings, peaks) - _USUAL_SLACK, np.inf
+        floor = _reached_by(len(best), ceilings, peaks) - _USUAL_SLACK
+        roof = np.inf
         best[:] = -np.inf
         while best[-1] < roof:
             count = _list_between(ceilings, floor, roof, groups, listed)
@@ -73,7 +78,8 @@ def _lead(
                 value = (scores[index, listed[place]] - shift) + noise[place]
                 if value > best[-1]:
                     _insert(best, found, row, value, listed[place])
-            floor, roof = best[-1], floor
+            roof = floor
+            floor = best[-1]
 
 
 @inline
@@ -113,6 +119,8 @@ def _list_between(ceilings: Float32, floor: float, roof: float, groups: Array, l
 def _insert(best: Float64, found: Int64, row: int, value: float, key: int) -> None:
     place = len(best) - 1
     while place > 0 and best[place - 1] < value:
-        best[place], found[row, place] = best[place - 1], found[row, place - 1]
+        best[place] = best[place - 1]
+        found[row, place] = found[row, place - 1]
         place -= 1
-    best[place], found[row, place] = value, key
+    best[place] = value
+    found[row, place] = key

@@ -29,11 +29,13 @@ class Likelihood:
     """
 
     def __init__(self, batch: Batch, races: Races) -> None:
-        self.batch, self.races = batch, races
+        self.batch = batch
+        self.races = races
         self.log_prob = np.empty(len(races.winners))
         self.chances = Weights.blank(races)
         # Λ_s = total · exp(scale)
-        self._total, self._scale = np.zeros(races.winners.shape), np.empty(races.winners.shape)
+        self._total = np.zeros(races.winners.shape)
+        self._scale = np.empty(races.winners.shape)
         scratch = np.empty((2, races.parent.shape[1]))
         outputs = (*self.chances, self._total, self._scale, self.log_prob)
         _weigh(batch.scores, batch.top, batch.span, *races, scratch[0], scratch[1], *outputs)
@@ -78,10 +80,13 @@ def _weigh(
     """
     n_rows, n_keys = key_node.shape
     for row in range(n_rows):
-        index, count = row // (n_rows // len(scores)), n_nodes[row]
-        shared, best = span[index] <= _ONE_SCALE_SPAN, top[index]
+        index = row // (n_rows // len(scores))
+        count = n_nodes[row]
+        shared = span[index] <= _ONE_SCALE_SPAN
+        best = top[index]
         for node in range(count):
-            mass[node], scale[node] = 0.0, best if shared else -np.inf
+            mass[node] = 0.0
+            scale[node] = best if shared else -np.inf
         for step in range(winners.shape[1]):
             race_scale[row, step] = best if shared else -np.inf
 
@@ -103,9 +108,11 @@ def _weigh(
                 key_weight[row, k] = _ratio(scores[index, k], scale[key_node[row, k]]) if ran else 0.0
 
         # The last node may hold nearly every key, so its keys are summed in registers, a run at a time if they can be.
-        last, runs = 0.0, lanes.splat(0.0, _RUN)
+        last = 0.0
+        runs = lanes.splat(0.0, _RUN)
         for start in range(0, n_keys, _RUN):
-            at, whole = row * n_keys + start, start + _RUN <= n_keys and _RUN * count < n_keys < 2**24
+            at = row * n_keys + start
+            whole = start + _RUN <= n_keys and _RUN * count < n_keys < 2**24
             if whole and lanes.largest(lanes.convert(lanes.load(key_node, at, _RUN), np.float32) * -1.0) == 1 - count:
                 runs = runs + lanes.load(key_weight, at, _RUN)
                 continue
@@ -119,7 +126,8 @@ def _weigh(
             mass[count - 1] = last + lanes.total(runs)
 
         for node in range(count - 1, -1, -1):
-            above, step = parent[row, node], race[row, node]
+            above = parent[row, node]
+            step = race[row, node]
             edge_weight[row, node] = _ratio(scale[node], scale[above]) if above >= 0 else 0.0
             if above >= 0:
                 mass[above] += mass[node] * edge_weight[row, node]
@@ -128,7 +136,8 @@ def _weigh(
         for node in range(count):
             node_weight[row, node] /= race_total[row, race[row, node]]
 
-        logs, product = 0.0, 1.0
+        logs = 0.0
+        product = 1.0
         for step in range(winners.shape[1]):
             winner = winners[row, step]
             if winner < 0:
@@ -139,5 +148,6 @@ def _weigh(
                 logs += scores[index, winner] - race_scale[row, step]
                 product /= race_total[row, step]
             if product < 1e-60:
-                logs, product = logs + math.log(product), 1.0
+                logs = logs + math.log(product)
+                product = 1.0
         log_prob[row] = logs + math.log(product)

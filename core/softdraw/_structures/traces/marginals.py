@@ -21,7 +21,8 @@ _LEAST_CERTIFIED_DRAWS = 30
 
 def estimate_marginals(sampler: StructureHooks, batch: Batch, n_samples: int, seed: Seed) -> Estimate:
     """Average the dense forms of draws. Chunks continue one stream, so their size does not change the result."""
-    n_samples, seed = as_count(n_samples, "n_samples"), repeatable(seed)
+    n_samples = as_count(n_samples, "n_samples")
+    seed = repeatable(seed)
     if n_samples > _MOST_DRAWS:
         raise InputError(f"n_samples of marginals must be at most {_MOST_DRAWS:,}, not {n_samples:,}")
     require_room_for_draws(sampler, batch, 1, n_key_arrays=1)

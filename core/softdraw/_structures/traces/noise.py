@@ -52,11 +52,14 @@ def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64
 
     Each input's draws are those of its stream from number `first` on.
     """
-    scores, top = batch.scores, batch.top
+    scores = batch.scores
+    top = batch.top
     if batch.widest > WIDEST_SPAN:
-        scores, top = scores.copy(), top.copy()
+        scores = scores.copy()
+        top = top.copy()
         for index in np.flatnonzero(batch.span > WIDEST_SPAN):
-            scores[index], top[index] = _close_gaps(scores[index]), 0
+            scores[index] = _close_gaps(scores[index])
+            top[index] = 0
     return _add(scores, top, first, n_samples, draw_keys(seed, batch))
 
 
@@ -118,11 +121,13 @@ def _add_gumbel(
     n_keys = scores.shape[1]
     scratch[:] = 0.0
     for index in range(len(scores)):
-        count, shift = 0, top[index]
+        count = 0
+        shift = top[index]
         for k in range(n_keys):
             count += scores[index, k] > -np.inf
         for sample in range(n_samples):
-            key, row = splitmix(input_key(keys, index), first + sample), index * n_samples + sample
+            key = splitmix(input_key(keys, index), first + sample)
+            row = index * n_samples + sample
             # Several short loops pipeline better than one loop with a long chain of dependent steps.
             for k in range(count):
                 scratch[k] = open_uniform(splitmix(key, k))

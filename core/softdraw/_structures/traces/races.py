@@ -28,7 +28,8 @@ class Races(NamedTuple):
         n_rows = len(winners)
         # This also counts the `Likelihood` that is made from the races.
         require_room(n_rows * (3 * n_keys // 2 + 3 * max_nodes + 2 * winners.shape[1]), n_rows, "traces")
-        parent, race = np.empty((n_rows, max_nodes), np.int32), np.empty((n_rows, max_nodes), np.int32)
+        parent = np.empty((n_rows, max_nodes), np.int32)
+        race = np.empty((n_rows, max_nodes), np.int32)
         return cls(winners, np.empty((n_rows, n_keys), np.int32), parent, race, np.empty(n_rows, np.int64))
 
     @classmethod
@@ -37,7 +38,8 @@ class Races(NamedTuple):
         forests = [_grow(races, n_keys) for races in sets]
         table = cls.blank(winners, n_keys, max((len(nodes) for _, nodes in forests), default=0))
         for row, (key_node, nodes) in enumerate(forests):
-            table.key_node[row], table.n_nodes[row] = key_node, len(nodes)
+            table.key_node[row] = key_node
+            table.n_nodes[row] = len(nodes)
             table.parent[row, : len(nodes)] = [parent for parent, _ in nodes]
             table.race[row, : len(nodes)] = [race for _, race in nodes]
         return table

@@ -38,7 +38,8 @@ def _part_ties(rounded: Array, exact: Float64, trace: Int64) -> None:
     # Neighbouring floats are neighbouring integers in their bits, apart from the sign.
     integer = np.dtype(f"i{rounded.itemsize}")
     places = np.abs(rounded[order]).view(integer).astype(np.int64) * np.where(rounded[order] < 0, -1, 1)
-    ranks, largest = np.arange(len(order)), int(np.finfo(rounded.dtype).max.view(integer))
+    ranks = np.arange(len(order))
+    largest = int(np.finfo(rounded.dtype).max.view(integer))
     places = np.minimum(np.maximum.accumulate(places - ranks), largest - ranks[-1]) + ranks
     rounded[order] = np.copysign(np.abs(places).astype(integer).view(rounded.dtype), places)
 

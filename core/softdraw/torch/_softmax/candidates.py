@@ -61,7 +61,8 @@ class _SharedSoftmax(torch.autograd.Function):
         hits = torch.zeros_like(own).masked_fill(ids[size + places] == ids[:size], -torch.inf)
         terms.scatter_add_(1, places[:, None], hits[:, None])
         peaks = terms.amax(1).maximum(own)
-        others, own_terms = terms.sub_(peaks[:, None]).exp_().sum(1), (own - peaks).exp()
+        others = terms.sub_(peaks[:, None]).exp_().sum(1)
+        own_terms = (own - peaks).exp()
         totals = own_terms + others
         each = counted / (counted.sum().clamp(min=1) * totals)
         seen = torch.cat([each * own_terms, (each @ terms).to(each.dtype)])
@@ -73,7 +74,8 @@ class _SharedSoftmax(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
         queries, rows, terms, others, totals = ctx.saved_tensors
-        size, scales = len(queries), (outer / totals)[:, None]
+        size = len(queries)
+        scales = (outer / totals)[:, None]
         own_slopes = -scales * others[:, None]
         to_queries = to_rows = to_biases = None
         if ctx.needs_input_grad[0]:

@@ -14,7 +14,8 @@ def checked_weights(weight: Any, parameters: Parameters, dtype: torch.dtype) -> 
     """Return the classes' weights, shape (N,), in the dtype of the loss."""
     if weight is None:
         return None
-    n_classes, device = len(parameters.weight), parameters.weight.device
+    n_classes = len(parameters.weight)
+    device = parameters.weight.device
     if not isinstance(weight, Tensor) or not weight.is_floating_point():
         raise InputError(f"weight must be a floating-point tensor, not {getattr(weight, 'dtype', type(weight))}")
     if weight.shape != (n_classes,) or weight.device != device:

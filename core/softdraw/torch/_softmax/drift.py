@@ -70,7 +70,9 @@ def _squared_distances(first: Float32, second: Float32) -> Float64:
     n_rows, width = first.shape
     result = np.empty(n_rows)
     for row in range(n_rows):
-        wide, column, start = lanes.splat(0.0, 16), 0, row * width
+        wide = lanes.splat(0.0, 16)
+        column = 0
+        start = row * width
         while column + 16 <= width:
             gap = lanes.load(first, start + column, 16) - lanes.load(second, start + column, 16)
             gaps = lanes.convert(gap, np.float64)

@@ -67,7 +67,8 @@ def over_layer(
     rtol: float,
     seed: int,
 ) -> Tensor:
-    weight, bias = parameters.weight, parameters.bias
+    weight = parameters.weight
+    bias = parameters.bias
     offsets = None if bias is None else as_bias(bias, len(weight), "the layer's bias")
     if rtol == 0 or is_dense(backend_of(layer)) or not len(thetas) or _needs_float64(weight, thetas, rtol):
         _require_finite_rows(weight)
@@ -124,7 +125,9 @@ def _sparse_backward(
     terms: SparseSoftmax, outer: Tensor, needed: tuple[bool, ...], queries: Tensor, parameters: Parameters
 ) -> tuple[Tensor | None, ...]:
     """Multiply by the sparse matrix of the logits' gradients, and by its transpose."""
-    dtype, weight, bias = working_dtype(queries), parameters.weight.detach(), parameters.bias
+    dtype = working_dtype(queries)
+    weight = parameters.weight.detach()
+    bias = parameters.bias
     owners = np.repeat(np.arange(len(terms.starts)), np.diff(terms.starts, append=len(terms.rows)))
     slopes = terms.shares * outer.double().numpy()[owners]
     order = np.argsort(terms.rows)
@@ -144,9 +147,11 @@ def _sparse_backward(
 
     to_queries = to_weight = to_bias = None
     if needed[0]:
-        table, places = weight, terms.rows
+        table = weight
+        places = terms.rows
         if weight.dtype != dtype:  # convert only the rows that are needed
-            table, places = weight.index_select(0, touched), np.empty_like(order)
+            table = weight.index_select(0, touched)
+            places = np.empty_like(order)
             places[order] = np.cumsum(is_first) - 1
         to_queries = bags(table, places, terms.starts, slopes).to(queries.dtype)
     if needed[1]:

@@ -66,7 +66,8 @@ class IndexedLinear(nn.Module):
         super().__init__()
         self.in_features = as_count(in_features, "in_features")
         self.out_features = as_count(out_features, "out_features")
-        self.sparse, self.auto_refresh = as_flag(sparse, "sparse"), as_flag(auto_refresh, "auto_refresh")
+        self.sparse = as_flag(sparse, "sparse")
+        self.auto_refresh = as_flag(auto_refresh, "auto_refresh")
         require_room_for_parameters((self.in_features + 1) * self.out_features, device, dtype)
         self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(self.out_features, device=device, dtype=dtype)) if bias else None
@@ -153,7 +154,8 @@ class IndexedLinear(nn.Module):
         >>> layer = IndexedLinear(4, 10)
         >>> layer.refresh()
         """
-        parameters, typical = parameters_of(self), None
+        parameters = parameters_of(self)
+        typical = None
         if typical_queries is not None:
             given = typical_queries.cpu() if isinstance(typical_queries, Tensor) else typical_queries
             typical = as_queries(given, self.in_features, "typical_queries")[0]

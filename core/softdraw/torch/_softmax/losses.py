@@ -134,7 +134,8 @@ def _cross_entropy(
         raise InputError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
     if isinstance(ignore_index, bool) or not isinstance(ignore_index, (int, np.integer)):
         raise InputError(f"ignore_index must be an integer, not {ignore_index!r}")
-    rtol, smoothing = as_non_negative(rtol, "rtol"), as_non_negative(smoothing, "label_smoothing")
+    rtol = as_non_negative(rtol, "rtol")
+    smoothing = as_non_negative(smoothing, "label_smoothing")
     if smoothing > 1:
         raise InputError(f"label_smoothing must be from 0 to 1, not {smoothing!r}")
     if parameters is None and (smoothing or weight is not None or n_candidates is not None):
@@ -144,13 +145,15 @@ def _cross_entropy(
         )
     weights = None if parameters is None else checked_weights(weight, parameters, working_dtype(flat))
 
-    shape, places = queries.shape[:-1], None
+    shape = queries.shape[:-1]
+    places = None
     if isinstance(target, Tensor) and (not flat.is_cpu or torch.compiler.is_compiling()):
         targets, counted = _masked_targets(target, shape, ignore_index, flat.device)
         flat = flat.masked_fill(~counted[:, None], 0)
     else:
         places, targets = (torch.tensor(one, device=flat.device) for one in _kept(layer, target, shape, ignore_index))
-        flat, counted = flat[places], torch.ones_like(targets, dtype=torch.bool)
+        flat = flat[places]
+        counted = torch.ones_like(targets, dtype=torch.bool)
 
     if n_candidates is None:
         losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
@@ -182,10 +185,14 @@ def _checked(layer: Any, queries: Any, *, indexed: bool) -> tuple[Any, Parameter
     if not isinstance(queries, Tensor) or not queries.is_floating_point():
         raise InputError(f"queries must be a floating-point tensor, not {getattr(queries, 'dtype', type(queries))}")
     if isinstance(layer, LogLinear):
-        layer, parameters, width, device = copy.copy(layer), None, layer.width, torch.device("cpu")
+        layer = copy.copy(layer)
+        parameters = None
+        width = layer.width
+        device = torch.device("cpu")
     else:
         parameters = parameters_of(layer, sparse=layer.sparse)
-        width, device = layer.in_features, parameters.weight.device
+        width = layer.in_features
+        device = parameters.weight.device
     if indexed and device.type != "cpu":
         raise InputError(
             f"the layer must be on the CPU to use its index, not on {device}; "

@@ -38,7 +38,8 @@ class Parameters(NamedTuple):
 def parameters_of(layer: Any, *, sparse: bool = False) -> Parameters:
     """Read the layer's tensors once, recomputing those that are pruned or parametrised, and check their shapes."""
     _run_reparametrising_hooks(layer)
-    weight, bias = layer.weight, layer.bias
+    weight = layer.weight
+    bias = layer.bias
     due = ("weight", weight, (layer.out_features, layer.in_features)), ("bias", bias, (layer.out_features,))
     for name, values, shape in due:
         if values is not None and values.shape != shape:
@@ -54,7 +55,8 @@ def parameters_of(layer: Any, *, sparse: bool = False) -> Parameters:
 
 def _run_reparametrising_hooks(layer: Any) -> None:
     """Pruning and the older norms set the weight in a hook before `forward`, which the loss never calls."""
-    recomputed, others = [], 0
+    recomputed = []
+    others = 0
     for hook in layer._forward_pre_hooks.values():
         if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm)):  # torch.compile cannot trace a union
             hook(layer, ())
@@ -76,7 +78,8 @@ def _passes_sparse(values: Tensor, layer: nn.Module) -> bool:
     sources = [parameter for parameter in layer.parameters() if parameter.requires_grad and parameter is not values]
     if not sources or any(parameter is values for parameter in layer.parameters()):
         return True
-    indices, entries = values.new_zeros((1, 1), dtype=torch.int64), values.new_zeros((1, *values.shape[1:]))
+    indices = values.new_zeros((1, 1), dtype=torch.int64)
+    entries = values.new_zeros((1, *values.shape[1:]))
     probe = torch.sparse_coo_tensor(indices, entries, values.shape, check_invariants=False)
     try:
         torch.autograd.grad(values, sources, probe, retain_graph=True, allow_unused=True)

@@ -16,9 +16,11 @@ _SECANT_STEPS = 4
 # Chances are whole numbers of 1 / _CERTAIN, so that their running sum is exact on devices without float64.
 _CERTAIN = 1 << 30
 # A class that is always drawn is averaged over about 1 / _RATE batches; a rare one moves by _MOST when it is.
-_RATE, _MOST = 0.05, 0.3
+_RATE = 0.05
+_MOST = 0.3
 _TARGET_RATE = 0.02
-_MOST_TYPICAL, _TYPICAL_AT_ONCE = 1024, 64
+_MOST_TYPICAL = 1024
+_TYPICAL_AT_ONCE = 64
 
 
 class Candidates(NamedTuple):
@@ -30,7 +32,8 @@ class Candidates(NamedTuple):
 
 def first_masses(parameters: Parameters) -> Tensor:
     """Return the softmax of a zero query."""
-    weight, bias = parameters.weight, parameters.bias
+    weight = parameters.weight
+    bias = parameters.bias
     logits = weight.new_zeros(len(weight), dtype=torch.float32) if bias is None else bias.detach().float()
     return logits.softmax(0).nan_to_num(0.0)
 
@@ -48,7 +51,8 @@ def typical_masses(parameters: Parameters, queries: Tensor) -> Tensor:
 
 def draw(masses: Tensor, bias: Tensor | None, size: int, generator: torch.Generator | None) -> Candidates:
     """Include class i with chance min(1, c · q_i), in `size` slots, by systematic sampling."""
-    n_classes, device = len(masses), masses.device
+    n_classes = len(masses)
+    device = masses.device
     if size >= n_classes:
         return Candidates(torch.arange(n_classes, device=device), torch.ones_like(masses))
     proposal = masses + _UNIFORM_SHARE / n_classes
@@ -62,7 +66,9 @@ def draw(masses: Tensor, bias: Tensor | None, size: int, generator: torch.Genera
     for _ in range(_SECANT_STEPS):
         total = scale * torch.minimum(proposal, 1 / scale, out=capped).sum()
         step = (wanted - total) * (scale - last_scale) / (total - last_total).clamp(min=1e-2)
-        last_scale, last_total, scale = scale, total, (scale + step).clamp(max=1e20)
+        last_scale = scale
+        last_total = total
+        scale = (scale + step).clamp(max=1e20)
     lengths = proposal.mul_(scale * _CERTAIN).clamp_(max=_CERTAIN).ceil_()
     ends = lengths.long().cumsum_(0)
     stride = ((ends[-1] + size - 1) // size).clamp(min=_CERTAIN)
@@ -80,7 +86,8 @@ def learn(masses: Tensor, candidates: Candidates, shares: Tensor, targets: Tenso
     """
     ids, chances = candidates
     each = counted.float() / counted.sum().clamp(min=1)
-    own, shared = shares[: len(targets)].float(), shares[len(targets) :].float()
+    own = shares[: len(targets)].float()
+    shared = shares[len(targets) :].float()
     seen = torch.zeros_like(masses).index_add_(0, targets, own)[ids] + shared * chances
     steps = (_RATE / chances).clamp(max=_MOST) * counted.any() * (seen - masses[ids])
     # A batch that overflowed teaches nothing, and nor does a spare slot.

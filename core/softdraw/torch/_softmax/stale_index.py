@@ -167,8 +167,10 @@ def _systematic_sample(weights: Array, unit: float, start: float, places: Int64,
 
 def _normalised(found: list[_Terms], rtol: float, targeted: bool, random: np.random.Generator) -> SparseSoftmax:
     sizes = np.array([len(terms.rows) for terms in found])
-    rows, logs = np.concatenate([terms.rows for terms in found]), np.concatenate([terms.logs for terms in found])
-    starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    rows = np.concatenate([terms.rows for terms in found])
+    logs = np.concatenate([terms.logs for terms in found])
+    starts = np.cumsum(sizes) - sizes
+    owners = np.repeat(np.arange(len(sizes)), sizes)
     if not sizes.all() or (peaks := np.maximum.reduceat(logs, starts)).min() == -np.inf:
         raise InputError("the layer's index found no possible class for a query")
     shares = np.exp(logs - peaks[owners])

@@ -107,7 +107,8 @@ class Structure(Intractable):
         elif options:
             raise InputError(f"options go with a structure's name, not with a sampler: got {', '.join(options)}")
         require_room(scores.numel(), scores.numel(), "scores")
-        self.sampler, self.scores = sampler, scores
+        self.sampler = sampler
+        self.scores = scores
         try:
             self._batch = sampler.as_batch(scores.cpu(), on_cpu(lengths))
         except RuntimeError as error:
@@ -331,7 +332,8 @@ class Structure(Intractable):
         return self._batch
 
     def _traces(self, trace: Tensor) -> tuple[SampleShape, Int64]:
-        indices, event = as_indices(on_cpu(trace), "trace"), (self.sampler.trace_length(self._batch.n),)
+        indices = as_indices(on_cpu(trace), "trace")
+        event = (self.sampler.trace_length(self._batch.n),)
         layout, rows = broadcast_rows(self._unchanged_batch(), self.scores, indices, "trace", event)
         return layout, checked_traces(layout, rows)
 

@@ -72,7 +72,8 @@ def surrogate_loss(
     n_samples = checked_sample_count(estimator, n_samples, (*ESTIMATORS, "relax"))
     if (estimator == "relax") != (critic is not None):
         raise InputError("the estimator 'relax' needs a critic, and no other estimator takes one")
-    layout, seed = layout_of(distribution, (n_samples,)), resolve_seed(seed)
+    layout = layout_of(distribution, (n_samples,))
+    seed = resolve_seed(seed)
     if critic is not None:
         return _relax(distribution, layout, loss, critic, seed)
     values, score = draw_with_score(distribution.sampler, layout.batch, estimator, n_samples, seed)
@@ -90,7 +91,8 @@ def _relax(
 ) -> Tensor:
     if has_tangent(distribution.scores):
         raise NotImplementedError(NO_FORWARD_MODE)
-    sampler, batch = distribution.sampler, layout.batch
+    sampler = distribution.sampler
+    batch = layout.batch
     values, traces = draw_rows(sampler, layout, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     finite_losses(layout.rows(losses))
@@ -98,7 +100,8 @@ def _relax(
         return losses.mean(0)
 
     # Noise given the trace has the law of the noise that made the trace, so one kernel draws both.
-    likelihood, event = Likelihood(batch, sampler.races_batch(batch, traces)), batch.event
+    likelihood = Likelihood(batch, sampler.races_batch(batch, traces))
+    event = batch.event
     original, fresh = (
         ConditionalNoise(likelihood, _derived_seed(seed, layout, name)) for name in ("original", "fresh")
     )
@@ -155,7 +158,8 @@ def _per_draw(result: Any, layout: SampleShape, name: str) -> Tensor:
 
 def _zeros_with_gradient(layout: SampleShape, estimate: Tensor) -> Tensor:
     """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf would give NaN."""
-    shape, ndim = layout.batch.shape, len(layout.batch.event)
+    shape = layout.batch.shape
+    ndim = len(layout.batch.event)
     return with_derivative(
         layout.scores,
         lambda: layout.scores.new_zeros(shape),

@@ -25,7 +25,8 @@ def checked_traces(layout: SampleShape, traces: Int64) -> Int64:
 
 def trace_log_prob(sampler: StructuredSampler, layout: SampleShape, traces: Int64) -> Tensor:
     """Return log p(trace) for checked rows."""
-    batch, scores = layout.batch, layout.scores
+    batch = layout.batch
+    scores = layout.scores
     if not ((scores.requires_grad and torch.is_grad_enabled()) or has_tangent(scores)):
         return layout.tensor(sampler.log_prob_batch(batch, traces))
     # Each draw's gradient is all that is kept for the backward pass. Those that will be summed stay in float64.
@@ -76,7 +77,8 @@ def value_log_prob(sampler: StructuredSampler, layout: SampleShape, values: Int6
 
 def conditional_noise(sampler: StructuredSampler, layout: SampleShape, traces: Int64, seed: Seed) -> Tensor:
     """Return noise given checked rows of traces, in float32 or wider."""
-    batch, dtype = layout.batch, layout.wide_dtype
+    batch = layout.batch
+    dtype = layout.wide_dtype
     drawn = ConditionalNoise(Likelihood(batch, sampler.races_batch(batch, traces)), seed)
     noise = round_keeping_traces(sampler, batch, drawn.noise, traces, layout.wide_numpy_dtype)
     return with_derivative(

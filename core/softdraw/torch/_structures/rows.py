@@ -31,9 +31,13 @@ class SampleShape:
         # An axis of 0 does not make a huge one beside it possible.
         n_draws = math.prod(max(size, 1) for size in sizes + batch.shape)
         require_room(n_draws, n_draws, "draws")
-        self.batch, self.scores, self.axes = batch, scores, sizes + batch.shape
-        self.n_samples, self.n_inputs = math.prod(sizes), len(batch.scores)
-        self.dtype, self.device = scores.dtype, scores.device
+        self.batch = batch
+        self.scores = scores
+        self.axes = sizes + batch.shape
+        self.n_samples = math.prod(sizes)
+        self.n_inputs = len(batch.scores)
+        self.dtype = scores.dtype
+        self.device = scores.device
 
     @property
     def wide_dtype(self) -> torch.dtype:
@@ -103,7 +107,8 @@ def broadcast_rows(
     require_room(n_entries, n_entries, f"entries of {name}")
     n_sample_axes = len(axes) - len(batch.shape)
     if (shape := axes[n_sample_axes:]) != batch.shape:
-        batch, scores = batch.broadcast(shape), scores.expand(shape + batch.event)
+        scores = scores.expand(shape + batch.event)
+        batch = batch.broadcast(shape)
     layout = SampleShape(batch, axes[:n_sample_axes], scores)
     return layout, np.array(layout.rows(np.broadcast_to(values, axes + event)), order="C")
 

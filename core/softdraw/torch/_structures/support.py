@@ -25,7 +25,9 @@ class Support(constraints.Constraint):
     is_discrete = True
 
     def __init__(self, sampler: StructuredSampler, batch: Batch, scores: Tensor) -> None:
-        self._sampler, self._batch, self._scores = sampler, batch, scores
+        self._sampler = sampler
+        self._batch = batch
+        self._scores = scores
         self.event_dim = len(sampler.value_shape(batch.n))
 
     def check(self, value: Tensor) -> Tensor:
