@@ -26,7 +26,7 @@ def model(workload):
 
 
 @pytest.fixture(scope="module")
-def bounded_rows(model):
+def bounded(model):
     return current_rows(model).catalogue.bounded_rows()
 
 

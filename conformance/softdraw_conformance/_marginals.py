@@ -27,10 +27,10 @@ def require_draw_marginals(
     each = n_draws // (2 * _CALLS)
     calls = [model.sample(batch, each, seed=derive_seed(seed, "draws", call), **options) for call in range(_CALLS)]
     rows = np.concatenate([drawn_rows(model, draws, logits, (2, each)).ravel() for draws in calls])
-    law = special.softmax(logits)
-    require_fit(np.bincount(rows, minlength=len(law)), law, "draws")
+    distribution = special.softmax(logits)
+    require_fit(np.bincount(rows, minlength=len(distribution)), distribution, "draws")
     # A few wide bins show a smooth tilt, such as a wrong temperature, that is lost among many items.
-    bins = _bins(law[None, :], rows[None, :], generator(seed, "draw bins"))[0]
+    bins = _bins(distribution[None, :], rows[None, :], generator(seed, "draw bins"))[0]
     _require_even(bins, _BINS, "the ranks of draws")
     _require_even(bins[0:-1:2] * _BINS + bins[1::2], _BINS**2, "pairs of successive draws")
 
@@ -38,7 +38,7 @@ def require_draw_marginals(
 def require_slate_marginals(
     model: Any, theta: Array, logits: Float64, *, seed: int, n_slates: int = 2_000, **options: Any
 ) -> None:
-    """Require that slates of three follow the Plackett-Luce law. The arguments are as for `require_draw_marginals`."""
+    """Require that slates of three are Plackett-Luce draws. The arguments are as for `require_draw_marginals`."""
     draws = model.sample(
         np.tile(theta, (n_slates, 1)), _SLATE_SIZE, replace=False, seed=derive_seed(seed, "slates"), **options
     )
@@ -48,13 +48,17 @@ def require_slate_marginals(
 
 
 def require_slate_law(slates: Int64, logits: Float64, random: np.random.Generator, **numbers: Any) -> None:
-    """Require that each of `slates`, shape (B, k), follows the Plackett-Luce law of its row of `logits`, (B, N)."""
+    """Require that each of `slates`, shape (B, k), is a Plackett-Luce draw from its row of `logits`, (B, N)."""
     left = logits.copy()
     n_slates, n_rows = logits.shape
     for slot, rows in enumerate(slates.T):
-        laws = special.softmax(left, axis=1)  # each slate's law for this slot, given its earlier ones
-        require_fit(np.bincount(rows, minlength=n_rows), laws.mean(axis=0), "slates' items", slot=slot, **numbers)
-        _require_even(_bins(laws, rows[:, None], random), _BINS, "the ranks of slates' items", slot=slot, **numbers)
+        distributions = special.softmax(left, axis=1)  # each slate's distribution for this slot, given its earlier ones
+        require_fit(
+            np.bincount(rows, minlength=n_rows), distributions.mean(axis=0), "slates' items", slot=slot, **numbers
+        )
+        _require_even(
+            _bins(distributions, rows[:, None], random), _BINS, "the ranks of slates' items", slot=slot, **numbers
+        )
         left[np.arange(n_slates), rows] = -np.inf
 
 
@@ -78,14 +82,14 @@ def drawn_rows(model: Any, draws: Any, logits: Float64, shape: tuple[int, int]) 
     return rows
 
 
-def _bins(laws: Float64, rows: Int64, random: np.random.Generator) -> Int64:
+def _bins(distributions: Float64, rows: Int64, random: np.random.Generator) -> Int64:
     """Place each draw at a random point of its item's share of [0, 1], likeliest items first, and return its bin.
 
-    If row b of `rows` follows `laws[b]`, the bins are uniform.
+    If row b of `rows` follows `distributions[b]`, the bins are uniform.
     """
-    order = np.argsort(-laws.mean(axis=0))
-    ends = np.take_along_axis(np.cumsum(laws[:, order], axis=1), order.argsort()[rows], axis=1)
-    points = ends - random.random(rows.shape) * np.take_along_axis(laws, rows, axis=1)
+    order = np.argsort(-distributions.mean(axis=0))
+    ends = np.take_along_axis(np.cumsum(distributions[:, order], axis=1), order.argsort()[rows], axis=1)
+    points = ends - random.random(rows.shape) * np.take_along_axis(distributions, rows, axis=1)
     return np.clip((points * _BINS).astype(np.int64), 0, _BINS - 1)
 
 

@@ -10,7 +10,7 @@ from softdraw.plugin import Array, Float64
 from softdraw_conformance._check import require
 
 FALSE_ALARM = 1e-9
-# So far out in the tail, the chi-square law fits the statistic only if every cell expects many draws.
+# So far out in the tail, the chi-square distribution fits the statistic only if every cell expects many draws.
 _SMALLEST_CELL = 50
 _STAKES = np.array([0.05, 0.5, 0.95])
 
@@ -22,21 +22,26 @@ def require_fit(counts: Any, probabilities: Any, what: str, /, **numbers: Any) -
     impossible outcome fails.
     """
     counts = np.ravel(counts).astype(np.float64)
-    law = np.ravel(probabilities).astype(np.float64)
-    require(abs(law.sum() - 1) < 1e-6, f"the probabilities of {what} do not sum to 1", total=law.sum(), **numbers)
-    impossible = np.flatnonzero((law <= 0) & (counts > 0))
+    distribution = np.ravel(probabilities).astype(np.float64)
+    require(
+        abs(distribution.sum() - 1) < 1e-6,
+        f"the probabilities of {what} do not sum to 1",
+        total=distribution.sum(),
+        **numbers,
+    )
+    impossible = np.flatnonzero((distribution <= 0) & (counts > 0))
     require(not impossible.size, f"{what} include an impossible outcome", outcomes=impossible[:5], **numbers)
     draws = int(counts.sum())
-    cells = pooled(law * draws, _SMALLEST_CELL)
+    cells = pooled(distribution * draws, _SMALLEST_CELL)
     seen = np.bincount(cells, counts)
-    due = np.bincount(cells, law) * draws / law.sum()
+    due = np.bincount(cells, distribution) * draws / distribution.sum()
     if len(due) < 2:
         return 1.0
     statistic = 2 * float(np.sum(seen * np.log(np.maximum(seen, 1) / due)))
     p_value = float(stats.chi2.sf(statistic, len(due) - 1))
     require(
         p_value >= FALSE_ALARM,
-        f"{what} do not follow their law",
+        f"{what} do not follow their distribution",
         p_value=p_value,
         statistic=statistic,
         cells=len(due),
@@ -89,7 +94,7 @@ def evidence(ratios: Any) -> float:
 
     It is the wealth from betting a fixed share of 1 on each in turn, averaged over a few shares. If the claim holds for
     each ratio given those before it, the wealth ever reaches 1 / α with probability at most α (Ville's inequality). So
-    the ratios may have any law, and a caller may stop at any time.
+    the ratios may have any distribution, and a caller may stop at any time.
     """
     logs = np.log1p(_STAKES[:, None] * (np.asarray(ratios, np.float64) - 1)).sum(axis=1)
     return float(np.exp(np.minimum(logs, 700)).mean())
@@ -98,14 +103,14 @@ def evidence(ratios: Any) -> float:
 def require_uniform(values: Any, what: str, /, **numbers: Any) -> float:
     """Require that independent `values` are uniform on [0, 1]; return the p-value of the Kolmogorov-Smirnov test.
 
-    To test any continuous law, pass its distribution function at each draw.
+    To test any continuous distribution, pass its distribution function at each draw.
     """
     ascending = np.sort(np.ravel(values))
     steps = np.arange(len(ascending) + 1) / len(ascending)
     distance = float(np.maximum(steps[1:] - ascending, ascending - steps[:-1]).max())
     # The Dvoretzky-Kiefer-Wolfowitz bound, which holds at any sample size.
     p_value = float(np.minimum(1.0, 2 * np.exp(-2 * len(ascending) * distance**2)))
-    problem = f"{what} do not follow their law"
+    problem = f"{what} do not follow their distribution"
     require(p_value >= FALSE_ALARM, problem, p_value=p_value, distance=distance, draws=len(ascending), **numbers)
     return p_value
 

@@ -55,7 +55,7 @@ def test_batches_do_not_share_their_noise():
     line = "sample index --queries same.npy -n 200 --seed 0"
     drawn = [WORDS.index(one) for one in column(records(line), "id")]
     require_law(drawn, logits := logits_of(FEATURES, QUERIES[0], BIAS))
-    with pytest.raises(AssertionError, match="do not follow their law"):
+    with pytest.raises(AssertionError, match="do not follow their distribution"):
         require_law(drawn[:600] * 10, logits)
 
 

@@ -36,7 +36,7 @@ def test_draws_like_some_items_follow_the_softmax_over_the_others(source, bias, 
     assert set(column(found, "guarantee")) == {guarantee}
     assert column(found, "logit") == pytest.approx(logits[rows_of(found)], abs=1e-4)
     require_law(rows_of(found), logits)  # false-alarm rate 1e-9
-    with pytest.raises(AssertionError, match="do not follow their law"):
+    with pytest.raises(AssertionError, match="do not follow their distribution"):
         require_law(rows_of(found), 1.5 * logits)
 
 

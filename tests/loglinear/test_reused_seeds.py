@@ -57,7 +57,7 @@ def test_a_second_page_with_the_same_seed_is_not_skewed(way, backend):
 
 def test_keys_that_ignore_the_request_are_rejected(monkeypatch):
     monkeypatch.setattr("softdraw._queries.request_keys.query_key", lambda key, *_: key)
-    with pytest.raises(AssertionError, match="do not follow their law"):
+    with pytest.raises(AssertionError, match="do not follow their distribution"):
         require_even_pairs(build(FEATURES, "naive", bias=BIAS), SECOND_PAGES["exclude"])
 
 

@@ -45,7 +45,7 @@ def require_model(model, ids, features, bias):
     row_of = {one: row for row, one in enumerate(ids)}
     rows = [row_of[one] for one in model.sample(THETA, 40_000, seed=0).ids.tolist()]
     require_law(rows, logits_of(features, THETA, bias))
-    with pytest.raises(AssertionError, match="do not follow their law"):
+    with pytest.raises(AssertionError, match="do not follow their distribution"):
         require_law(rows, logits_of(features, THETA, bias, temperature=1.15))
 
 

@@ -94,10 +94,15 @@ def registered(target):
 @pytest.mark.parametrize(
     ("target", "passes", "fails", "message"),
     [
-        (PrimAsSoftmaxes, "score_is_the_gradient", "traces_follow_their_probabilities", "do not follow their law"),
+        (
+            PrimAsSoftmaxes,
+            "score_is_the_gradient",
+            "traces_follow_their_probabilities",
+            "do not follow their distribution",
+        ),
         (WrongConditionalRate, "conditional_noise_gives_its_trace", "conditional_noise_is_gumbel", "do not follow"),
         (WrongSignOfScore, "traces_follow_their_probabilities", "score_is_the_gradient", "finite differences"),
-        (WrongSignOfNoise, "draws_are_valid", "traces_follow_their_probabilities", "do not follow their law"),
+        (WrongSignOfNoise, "draws_are_valid", "traces_follow_their_probabilities", "do not follow their distribution"),
         (WrongSignOfNoise, "draws_are_valid", "estimators_are_unbiased", "is wrong"),
         (WrongSignOfNoise, "draws_are_valid", "winners_have_the_best_noise", "best noise"),
         (RepeatedItem, "score_is_the_gradient", "draws_are_valid", "not a valid structure"),

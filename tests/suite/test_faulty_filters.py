@@ -39,7 +39,7 @@ def with_propensities_off_by(nats):
     [
         (ignoring_exclusions, False, "an impossible item was drawn"),
         (excluding_for_another_query, False, "an impossible item was drawn"),
-        (too_hot, True, "do not follow their law"),
+        (too_hot, True, "do not follow their distribution"),
         (with_propensities_off_by(np.log(0.6)), True, "a propensity is far from the truth"),
         (with_propensities_off_by(0.02), True, "true over stated propensities is wrong"),
     ],

@@ -46,10 +46,10 @@ def test_a_correct_sampler_passes(check):
 @pytest.mark.parametrize(
     ("check", "fault", "reason"),
     [
-        (require_draw_marginals, {"heat": 1.05}, "do not follow their law"),
-        (require_draw_marginals, {"noise_rows": 1000}, "do not follow their law"),
-        (require_draw_marginals, {"seeded": False}, "do not follow their law"),
-        (require_slate_marginals, {"noise_rows": 100}, "do not follow their law"),
+        (require_draw_marginals, {"heat": 1.05}, "do not follow their distribution"),
+        (require_draw_marginals, {"noise_rows": 1000}, "do not follow their distribution"),
+        (require_draw_marginals, {"seeded": False}, "do not follow their distribution"),
+        (require_slate_marginals, {"noise_rows": 100}, "do not follow their distribution"),
         (require_slate_marginals, {"later_slots": "sorted"}, "slot=1"),
         (require_slate_marginals, {"later_slots": "repeated"}, "holds an item twice"),
         (require_slate_marginals, {"later_slots": "padded"}, "impossible item"),
@@ -68,7 +68,7 @@ def test_a_temperature_error_in_loglinear_fails(monkeypatch, failures):
         return dataclasses.replace(draws, logits=1.05 * draws.logits)
 
     monkeypatch.setattr(softdraw.LogLinear, "sample", too_hot)
-    assert "do not follow their law" in failures("naive", "draw_marginals")["draw_marginals"]
+    assert "do not follow their distribution" in failures("naive", "draw_marginals")["draw_marginals"]
 
 
 def test_an_approximate_sampler_that_cannot_reach_some_items_fails(monkeypatch, registered, failures):
@@ -107,7 +107,7 @@ def test_one_noise_column_stored_many_times_fails(monkeypatch, failures):
     monkeypatch.setattr(gumbel_model, "augmented_rows", repeated)
     failed = failures("naive", "theorem_3_2_variance", "stored_noise_marginals")
     assert "does not have variance" in failed["theorem_3_2_variance"]
-    assert "do not follow their law" in failed["stored_noise_marginals"]
+    assert "do not follow their distribution" in failed["stored_noise_marginals"]
 
 
 def test_the_same_noise_in_every_build_fails(monkeypatch, failures):

@@ -33,7 +33,7 @@ def test_the_p_values_of_a_correct_sampler_are_uniform():
 @pytest.mark.parametrize(
     ("counts", "law", "reason"),
     [
-        ([5400, 4600], [0.5, 0.5], "do not follow their law"),
+        ([5400, 4600], [0.5, 0.5], "do not follow their distribution"),
         ([5000, 5000, 1], [0.5, 0.5, 0], "impossible outcome"),
         ([5000, 5000], [0.5, 0.4], "do not sum to 1"),
         ([5000, 5000], [0.5, np.nan], "do not sum to 1"),

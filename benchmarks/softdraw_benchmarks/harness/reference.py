@@ -38,7 +38,7 @@ class Reference:
         return products if self._workload.bias is None else products + self._workload.bias[rows]
 
     def total_variation(self, at: int, rows: Array, probabilities: Array) -> float:
-        """Return the distance from the softmax to a law on some distinct rows."""
+        """Return the distance from the softmax to a distribution on some distinct rows."""
         return float(np.maximum(probabilities - np.exp(self.logits(at, rows) - self.log_z[at]), 0).sum())
 
     def expectations(self) -> Float64:

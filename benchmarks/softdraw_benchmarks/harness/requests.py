@@ -32,7 +32,7 @@ Users: TypeAlias = tuple[Float32, Int64]
 
 
 class Requests:
-    """Users who have seen some of the items that they like best, which takes much probability out of their laws."""
+    """Users who have seen some of the items that they like best, which hold much of their probability."""
 
     def __init__(self, model: LogLinear, workload: Workload, queries: Float32, repeats: int, seed: int) -> None:
         self._model = model

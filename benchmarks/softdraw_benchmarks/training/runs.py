@@ -34,16 +34,18 @@ def dense_loss(layer: IndexedLinear, hidden: Tensor, classes: Tensor) -> Tensor:
     return functional.cross_entropy(layer(hidden), classes)
 
 
-def sampled_softmax(layer: IndexedLinear, hidden: Tensor, classes: Tensor, *, law: Tensor, size: int) -> Tensor:
-    """Draw negatives for the whole batch from `law`, with the logQ correction, and drop those that hit a target."""
+def sampled_softmax(
+    layer: IndexedLinear, hidden: Tensor, classes: Tensor, *, distribution: Tensor, size: int
+) -> Tensor:
+    """Draw the batch's negatives from `distribution`, with the logQ correction, and drop those that hit a target."""
     assert layer.bias is not None
-    negatives = torch.multinomial(law, size, replacement=True)
+    negatives = torch.multinomial(distribution, size, replacement=True)
     ids = torch.cat([classes, negatives])
     sizes = [len(classes), size]
     own_rows, rows = torch.split(functional.embedding(ids, layer.weight, sparse=True), sizes)
     own_biases, biases = torch.split(layer.bias.gather(0, ids, sparse_grad=True), sizes)
     own = (hidden * own_rows).sum(1) + own_biases
-    others = hidden @ rows.T + (biases - (size * law[negatives]).log())
+    others = hidden @ rows.T + (biases - (size * distribution[negatives]).log())
     others = others.masked_fill_(negatives == classes[:, None], -torch.inf)
     return -torch.cat([own[:, None], others], 1).log_softmax(1)[:, 0].mean()
 
@@ -64,7 +66,7 @@ def compare(task: Task, settings: Settings) -> dict[str, list[Check]]:
 def losses_for(task: Task, n_candidates: int, rtol: float) -> dict[str, Loss]:
     return {
         "dense": dense_loss,
-        "sampled softmax": partial(sampled_softmax, law=task.frequencies, size=n_candidates),
+        "sampled softmax": partial(sampled_softmax, distribution=task.frequencies, size=n_candidates),
         "n_candidates": partial(cross_entropy, n_candidates=n_candidates),
         "rtol": partial(cross_entropy, rtol=rtol),
     }

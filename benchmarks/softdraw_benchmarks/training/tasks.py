@@ -37,7 +37,7 @@ class Task(Protocol):
 
 
 class Classes:
-    """Classes follow Zipf's law, and an input is its class's prototype plus noise. The bias starts at the law."""
+    """Classes follow Zipf's law, and an input is its class's prototype plus noise. The bias starts at log P(class)."""
 
     def __init__(self, n_classes: int) -> None:
         torch.manual_seed(0)

@@ -95,8 +95,8 @@ def slate_marginals(plugin: IndexPlugin, seed: int) -> str:
     return _verdict(subject.guarantee)
 
 
-def _require_widest_band(laws: Float64, rows: Any, what: str) -> None:
-    counts, probabilities = event_counts(laws, rows)
+def _require_widest_band(distributions: Float64, rows: Any, what: str) -> None:
+    counts, probabilities = event_counts(distributions, rows)
     low, high = _WIDEST_BAND.around(probabilities)
     require_within(
         counts, rows.size, low, high, f"in {what}, the probability of a set of items", **_WIDEST_BAND.numbers()

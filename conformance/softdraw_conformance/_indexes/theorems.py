@@ -99,10 +99,14 @@ def theorem_3_2_variance(subject: BackendUnderTest, seed: int) -> str:
 def stored_noise_marginals(subject: BackendUnderTest, seed: int) -> None:
     """The winners follow the softmax: item by item, and by their place in each query's own distribution."""
     trials = subject.trials(seed, "tested")
-    laws = special.softmax(trials.logits, axis=1)
-    require_fit(np.bincount(trials.rows, minlength=laws.shape[1]), laws.mean(axis=0), "the columns' winners")
-    own = np.take_along_axis(laws, trials.rows[:, None], axis=1)
-    places = (laws * (laws > own)).sum(axis=1) + generator(seed, "places").random(len(own)) * own[:, 0]
+    distributions = special.softmax(trials.logits, axis=1)
+    require_fit(
+        np.bincount(trials.rows, minlength=distributions.shape[1]), distributions.mean(axis=0), "the columns' winners"
+    )
+    own = np.take_along_axis(distributions, trials.rows[:, None], axis=1)
+    places = (distributions * (distributions > own)).sum(axis=1) + generator(seed, "places").random(len(own)) * own[
+        :, 0
+    ]
     require_uniform(places, "the ranks of the columns' winners")
 
 

@@ -23,9 +23,12 @@ def no_systematic_tilt(subject: BackendUnderTest, seed: int) -> str:
     roles = ("tested", "held out") if measured else ("tested",)
     trials = Trials(*map(np.concatenate, zip(*(subject.trials(seed, role) for role in roles), strict=True)))
     lengths = np.linalg.norm(catalogue(seed), axis=1)
-    laws = special.softmax(trials.logits, axis=1)
+    distributions = special.softmax(trials.logits, axis=1)
     traits = {"logit": trials.logits, "length": lengths, "row_number": np.arange(len(lengths))}
-    shifts = {name: _shifts(trials, laws, np.broadcast_to(values, laws.shape)) for name, values in traits.items()}
+    shifts = {
+        name: _shifts(trials, distributions, np.broadcast_to(values, distributions.shape))
+        for name, values in traits.items()
+    }
     for name, shift in shifts.items() if measured else ():
         for sign, way in ((1, "higher"), (-1, "lower")):
             # These have a mean of at most 1 unless the tilt that way is over the limit.
@@ -42,10 +45,10 @@ def no_systematic_tilt(subject: BackendUnderTest, seed: int) -> str:
     return f"{tilts}, in standard deviations{'' if measured else ' (no pass mark, as c is declared)'}"
 
 
-def _shifts(trials: Trials, laws: Float64, values: Float64) -> Float64:
+def _shifts(trials: Trials, distributions: Float64, values: Float64) -> Float64:
     """Return each found row's value less its true winner's, in the mean standard deviation under the softmax."""
-    means = (laws * values).sum(axis=1, keepdims=True)
-    each = np.arange(len(laws))
-    deviation = np.sqrt((laws * np.square(values - means)).sum(axis=1).mean())
+    means = (distributions * values).sum(axis=1, keepdims=True)
+    each = np.arange(len(distributions))
+    deviation = np.sqrt((distributions * np.square(values - means)).sum(axis=1).mean())
     shifts = (values[each, trials.rows] - values[each, trials.true_rows]) / deviation
     return np.asarray(np.clip(shifts, -_LARGEST_SHIFT, _LARGEST_SHIFT))

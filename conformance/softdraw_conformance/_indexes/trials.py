@@ -91,7 +91,7 @@ class Band:
         """Return the chance that `misses` or more of `searches` fall short by more than c."""
         if not self.held_out:
             return float(stats.binom.sf(misses - 1, searches, self.miss_rate))
-        # A measured c is an order statistic, so the share of searches beyond it has a beta law.
+        # A measured c is an order statistic, so the share of searches beyond it has a beta distribution.
         beyond = math.floor(self.miss_rate * self.held_out)
         return float(stats.betabinom.sf(misses - 1, searches, beyond + 1, self.held_out - beyond))
 

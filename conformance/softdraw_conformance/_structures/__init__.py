@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from softdraw import StructurePlugin
 from softdraw_conformance._check import Check, describe
-from softdraw_conformance._structures import draws, laws
+from softdraw_conformance._structures import distributions, draws
 from softdraw_conformance._structures.subject import StructureUnderTest
 
 _CHECKS: tuple[Callable[[StructureUnderTest], str | None], ...] = (
@@ -15,11 +15,11 @@ _CHECKS: tuple[Callable[[StructureUnderTest], str | None], ...] = (
     draws.large_scores_change_nothing,
     draws.winners_have_the_best_noise,
     draws.argmax_has_the_highest_total,
-    laws.traces_follow_their_probabilities,
-    laws.score_is_the_gradient,
-    laws.estimators_are_unbiased,
-    laws.conditional_noise_gives_its_trace,
-    laws.conditional_noise_is_gumbel,
+    distributions.traces_follow_their_probabilities,
+    distributions.score_is_the_gradient,
+    distributions.estimators_are_unbiased,
+    distributions.conditional_noise_gives_its_trace,
+    distributions.conditional_noise_is_gumbel,
 )
 
 

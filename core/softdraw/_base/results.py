@@ -52,8 +52,8 @@ class Estimate:
     version, fingerprint
         Those of the catalogue that it describes, as in `Draws`.
     served
-        An estimate always describes the softmax. This says whether the model's draws follow that law too, as exact
-        and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
+        An estimate always describes the softmax. This says whether the model's draws follow that distribution too, as
+        exact and certified ones do. If it is false, a probability must not be logged as the propensity of a draw.
     diagnostics
         The route that served each query, and the rows that it scored. None unless it comes from a method of a
         `LogLinear`, a view or a `ShardedLogLinear`.
@@ -80,7 +80,7 @@ class Draws:
     logits
         (θ·x + b) / temperature for each drawn item, in the same shape; −inf in empty slots. At temperature 0, θ·x + b.
     guarantee
-        "exact": the softmax law up to float rounding. "certified": each draw within total variation 1e-6 of
+        "exact": the softmax distribution up to float rounding. "certified": each draw within total variation 1e-6 of
         it, on average over the index's seed. "approximate": as good as the index's recall.
     version
         The version of the catalogue that was drawn from: 0 when built, and one more after each change.

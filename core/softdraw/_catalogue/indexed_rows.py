@@ -55,7 +55,7 @@ class IndexedRows:
     query_moments
         Those of the typical queries, if any were given. `context` has stand-ins for the queries themselves.
     shift
-        The engine takes this from every bias.
+        A race takes this from every bias.
     source
         The labels of the table that the rows came from, if any.
     """

@@ -1,4 +1,4 @@
-"""Measure a model against the dense one. The error comes from the sampler's law, so it has no sampling noise."""
+"""Measure a model against the dense one. The error is computed from the bounds, so it has no sampling noise."""
 
 import math
 import time
@@ -41,7 +41,7 @@ class AuditReport:
     Attributes
     ----------
     mean_tv, max_tv
-        The total variation between the softmax and the law min(exp a_i, exp u_i) of draws, where u_i is the
+        The total variation between the softmax and the distribution min(exp a_i, exp u_i) of draws, where u_i is the
         lowest bound that row i could get. A query that turns to the dense product comes nearer to the softmax.
     additive_error
         The paper's c: the most by which the best logit found fell short of the true maximum.

@@ -1,4 +1,4 @@
-"""Stand in for many queries' softmax laws with a few rows each, so that a setting's error is cheap to measure.
+"""Stand in for many queries' softmax distributions with a few rows each, so that a setting's error is cheap to measure.
 
 A query's sketch holds every row of probability p ≥ τ, and any other with chance p / τ, which then weighs τ. Sums over
 it are unbiased, and a total variation v has a standard error of about √(τ v). One pass over the features makes all.

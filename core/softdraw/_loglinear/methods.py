@@ -25,7 +25,7 @@ class SoftmaxModel(ABC):
       a query's result does not depend on its batch or on the threads. The noise also depends on θ, the conditions and
       the catalogue, so one seed may serve any number of different requests.
     - `rtol` is the relative standard error wanted for Z; 0 computes in full.
-    - `conditions` are the keyword arguments of `Conditions`, which shape the law.
+    - `conditions` are the keyword arguments of `Conditions`, which shape the distribution.
 
     Any number of threads may call one model.
     """
@@ -62,7 +62,7 @@ class SoftmaxModel(ABC):
         seed
             An int, a NumPy Generator, one int for each query, or None for fresh entropy.
         **conditions
-            Shape the law. Temperature 0 gives the best items, with ties broken at random.
+            Shape the distribution. Temperature 0 gives the best items, with ties broken at random.
 
         Examples
         --------
@@ -96,7 +96,7 @@ class SoftmaxModel(ABC):
         k
             The number of items.
         **conditions
-            Shape the law.
+            Shape the distribution.
 
         Examples
         --------

@@ -1,4 +1,4 @@
-"""Find the temperature at which each query's law has a given entropy."""
+"""Find the temperature at which each query's distribution has a given entropy."""
 
 import math
 from typing import Any

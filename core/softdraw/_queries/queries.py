@@ -25,7 +25,7 @@ _MAX_LOGIT = 1e300
 
 
 class Conditions(TypedDict, total=False):
-    """The keyword arguments that shape the law. They mean the same in every method of every model.
+    """The keyword arguments that shape the distribution. They mean the same in every method of every model.
 
     Attributes
     ----------
@@ -33,9 +33,10 @@ class Conditions(TypedDict, total=False):
         Divides the logits: a float, or one for each query. The default is 1. At 0, draws are the best items and
         estimates are refused.
     exclude, allow
-        The law is the softmax over the items allowed and not excluded. Each is a collection of ids or a boolean mask
-        for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy sparse matrix.
-        A boolean Series goes by its labels if they are ids, and a Series of collections by those of `theta`.
+        The distribution is the softmax over the items allowed and not excluded. Each is a collection of ids or a
+        boolean mask for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy
+        sparse matrix. A boolean Series goes by its labels if they are ids, and a Series of collections by those of
+        `theta`.
     unknown
         "ignore" passes over ids in filters and boosts that the model lacks. The default is "error".
     columns

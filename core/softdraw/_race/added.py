@@ -89,7 +89,7 @@ class AddedRows:
         return AddedRows(features, values, rounded, self._errors[kept], self.bias[kept], self._grid_sample)
 
     def bounds(self, query: Query, bias: Float64) -> Float64:
-        """Return a bound on each row's logit, given the biases as the engine sees them."""
+        """Return a bound on each row's logit, given the biases as a race sees them."""
         return _bounds(self._rounded, self._errors, bias, *query)
 
 

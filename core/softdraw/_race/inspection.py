@@ -14,7 +14,7 @@ from softdraw._race.kernels.shortfall import screen_slots, write_slot_bounds
 def bounds_by_depth(bounds: Bounds, query: Query) -> list[Float64]:
     """Return a bound for each row, shape (N,): after `fill`, after each of `Bounds.depths`, and from any screen.
 
-    The list is empty if the backend declines the query. A row that it lists apart is scored exactly, and gets +inf.
+    The list is empty if the backend declines the query. A row that `fill` returns is always scored, and gets +inf.
     """
     return [_by_row(found, bounds.layout, listed) for found, listed in _depths(bounds, query)]
 

@@ -35,7 +35,7 @@ class StructuredDraws:
     trace_log_prob
         log p(trace). Where several traces give one structure, this is only a lower bound on log p(structure).
     guarantee
-        "exact": the structure's law up to float rounding.
+        "exact": the structure's distribution up to float rounding.
 
     Examples
     --------
@@ -54,7 +54,8 @@ class StructuredSampler(StructureHooks):
     """Exact draws of a structure by the recursive Gumbel-max trick (Struminsky et al., NeurIPS 2021).
 
     Each key k has a score θ_k and noise G_k = θ_k + Gumbel. An algorithm builds the structure from races, in each
-    of which the best key of a set wins. The winners are the trace T. This is not the Gibbs law over structures.
+    of which the best key of a set wins. The winners are the trace T. This is not the Gibbs distribution over
+    structures.
 
     Scores have shape (..., n) or (..., n, n), and −inf forbids a key. `lengths` has the shape of the batch axes:
     an input of length m is its first m entries, or its first m rows and columns, and the rest is never read.

@@ -35,9 +35,9 @@ from softdraw.distributed._view import ShardedView
 class ShardedLogLinear(FilterableModel):
     """The model of `LogLinear`, P(i) = exp((θ·x_i + b_i) / temperature) / Z, with its items held by Dask workers.
 
-    Draws have the law of the unsharded model, and the guarantee of the weakest shard. Arguments and results are
-    those of `LogLinear`'s methods; the columns of a sparse or boolean filter are the items of each shard in turn.
-    A seeded result does not depend on the workers. Any number of threads may call one model.
+    Draws have the distribution of the unsharded model, and the guarantee of the weakest shard. Arguments and results
+    are those of `LogLinear`'s methods; the columns of a sparse or boolean filter are the items of each shard in turn. A
+    seeded result does not depend on the workers. Any number of threads may call one model.
 
     Parameters
     ----------

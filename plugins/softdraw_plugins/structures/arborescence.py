@@ -23,7 +23,8 @@ class Arborescence(RecursiveSampler):
     """Each vertex's parent, with −1 at the root. scores[i, j] is the arc i→j, and so is the dense form.
 
     Every group of vertices races the arcs that enter it, and a cycle of winners becomes one group. With `single_root`
-    the root's arcs race first and the losers leave. That is a law of its own, not the first one given one child.
+    the root's arcs race first and the losers leave. That is a distribution of its own, not the first one given one
+    child.
     """
 
     score_ndim = 2

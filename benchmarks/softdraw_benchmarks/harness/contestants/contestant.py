@@ -68,4 +68,4 @@ class Contestant(ABC):
 
     @abstractmethod
     def errors(self, variants: Sequence[Variant], reference: Reference) -> list[Errors]:
-        """Measure each variant from its law, without sampling, on the first or all of the reference's queries."""
+        """Measure each variant from its distribution, without sampling, on some or all reference queries."""

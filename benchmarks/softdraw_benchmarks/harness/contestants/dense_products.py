@@ -1,4 +1,4 @@
-"""Baselines that score every row. Their law is the softmax up to float32 rounding."""
+"""Baselines that score every row. Their distribution is the softmax up to float32 rounding."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -13,12 +13,12 @@ from softdraw_benchmarks.workload import Workload
 
 N_COLUMNS = 100
 _EFFORTS = (0.25, 4.0)
-# Each query's law takes one search for every column.
+# Each query's distribution takes one search for every column.
 _ERROR_QUERIES = 6
 
 
 class StoredNoise(Contestant):
-    """A draw is one search. Given the stored noise, a query's law is uniform over its columns' winners."""
+    """A draw is one search. Given the stored noise, a query's distribution is uniform over its columns' winners."""
 
     description = f"GumbelMIPS on hskm, with {N_COLUMNS} stored noise columns and one search a draw"
 

@@ -48,7 +48,7 @@ def repeatable(seed: Seed) -> Seed:
 
 
 def perturb(batch: Batch, n_samples: int, seed: Seed, first: int = 0) -> Float64:
-    """Return (B·S, K) noise that gives structures the law of scores + Gumbel, however large the scores are.
+    """Return (B·S, K) noise that gives structures the distribution of scores + Gumbel, however large the scores are.
 
     Each input's draws are those of its stream from number `first` on.
     """

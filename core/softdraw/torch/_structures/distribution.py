@@ -63,7 +63,7 @@ class _ReadScores(NamedTuple):
 
 
 class Structure(Intractable):
-    """The exact law of any registered structure, given scores of shape (*batch, n) or (*batch, n, n).
+    """The exact distribution of any registered structure, given scores of shape (*batch, n) or (*batch, n, n).
 
     As everywhere in `torch.distributions`, sample axes come first, and arguments broadcast with the batch axes.
     Kernels run on the CPU in float64, and results take the scores' device and dtype. Without a `seed`, randomness comes
@@ -299,7 +299,7 @@ class Structure(Intractable):
         return torch.from_numpy(self.sampler.to_dense(on_cpu(value), self._batch.n)).to(self.scores)
 
     def expand(self, batch_shape: Sequence[int], _instance: "Structure | None" = None) -> "Structure":
-        """Return the same law with its batch axes broadcast to `batch_shape`.
+        """Return the same distribution with its batch axes broadcast to `batch_shape`.
 
         Parameters
         ----------

@@ -44,7 +44,7 @@ def surrogate_loss(
     Parameters
     ----------
     distribution
-        The law of X, such as a `TopK`. Its scores get the gradient.
+        The distribution of X, such as a `TopK`. Its scores get the gradient.
     loss
         Called once, with values of shape (n_samples, *batch, ...). Returns each draw's loss, (n_samples, *batch).
     estimator
@@ -99,7 +99,7 @@ def _relax(
     if not torch.is_grad_enabled():
         return losses.mean(0)
 
-    # Noise given the trace has the law of the noise that made the trace, so one kernel draws both.
+    # Noise given the trace has the distribution of the noise that made the trace, so one kernel draws both.
     likelihood = Likelihood(batch, sampler.races_batch(batch, traces))
     event = batch.event
     original, fresh = (
