@@ -61,7 +61,7 @@ def pooled(expected: Float64, smallest: float) -> Array:
         cells[outcome] = cell
         filled += weight
         if filled >= smallest:
-            cell = cell + 1
+            cell += 1
             filled = 0.0
     return np.minimum(cells, max(cell - 1, 0))
 

@@ -8,7 +8,7 @@ from scipy import special
 
 import softdraw
 from softdraw._evaluation import tuning
-from softdraw._evaluation.audit import ExactLogits, dense_drawer, measure_errors, queries_for
+from softdraw._evaluation.audit import ExactLogits, dense_drawer, queries_for
 from softdraw._evaluation.sketches import Sketches
 from softdraw._evaluation.tuning_limits import Limits
 from softdraw._indexes.dense_search import dense_search
@@ -46,7 +46,7 @@ def skipping():
 @pytest.fixture
 def fewest_scanned_is_fastest(monkeypatch):
     def modelled(draws, queries):
-        settings = [draw.func.__self__.settings or {} for draw in draws]
+        settings = [current_rows(draw.func.__self__).settings or {} for draw in draws]
         return [one.get("scan", 1.0) + 0.01 + 0.0005 * one.get("spread", 0.0) for one in settings]
 
     monkeypatch.setattr(tuning, "seconds_per_call", modelled)
@@ -102,7 +102,7 @@ def test_every_backend_can_be_audited_and_tuned(backend):
     if model.guarantee != "approximate":
         assert (report.max_tv, report.additive_error, report.envelope_excess, report.recall) == (0, 0, 0, 1)
     tuned = model.tuned(np.tile(queries, (4, 1)), 0.02)
-    assert measure_errors(current_rows(tuned), queries).tv.mean() <= 0.02
+    assert tuned.audit(queries).mean_tv <= 0.02
 
 
 @pytest.mark.usefixtures("fewest_scanned_is_fastest")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from softdraw._loglinear.temperatures import _Search
-from softdraw._queries.masses import Entropy
+from softdraw._race.weighted_sample import Entropy
 
 ERROR = 0.03
 

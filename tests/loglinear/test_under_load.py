@@ -16,8 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 import softdraw
 from softdraw._base import threads
 from softdraw._jit.decorators import inline
-from softdraw._race import draws
-from softdraw._race import rounds as scheduler
+from softdraw._race import draw, rounds
 from softdraw._race.kernels.byte_rows import ByteRows
 from support.models import PATHS, build, catalogue
 
@@ -237,7 +236,7 @@ def test_ctrl_c_stops_a_call_within_one_short_kernel(backend, n_queries, n_sampl
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        for module, name in ((scheduler, "race"), (draws, "race_on_logits")):
+        for module, name in ((rounds, "race"), (draw, "race_on_logits")):
             patch.setattr(module, name, interrupted(getattr(module, name)))
         try:
             model.sample(np.tile(queries[0], (n_queries, 1)), n_samples, seed=0)

@@ -12,39 +12,26 @@ from softdraw_conformance._statistics import require_fit
 PATHS = ["naive", "quantized"]
 
 
-class IndexOnly:
-    """Makes every call to a model, and to its views, inside `index_only()`."""
-
-    def where(self, *given, **named):
-        return kept_to_index(super().where(*given, **named))
-
-
-def _inside_index_only(name):
-    def method(self, *given, **named):
-        with index_only():
-            return getattr(super(IndexOnly, self), name)(*given, **named)
-
-    return method
-
-
-for _name in [*(name for name in vars(SoftmaxModel) if not name.startswith("_")), "audit"]:
-    setattr(IndexOnly, _name, _inside_index_only(_name))
-
-
-class IndexOnlyModel(IndexOnly, softdraw.LogLinear):
-    pass
-
-
-class IndexOnlyView(IndexOnly, LocalView):
-    pass
+def _index_only_subclass(kind, name):
+    """Return a subclass that makes every call, and every call to its views, inside `index_only()`."""
+    methods = {one: index_only()(getattr(kind, one)) for one in [*QUESTIONS, "audit", "tuned"] if hasattr(kind, one)}
+    methods["where"] = lambda self, *given, **named: kept_to_index(kind.where(self, *given, **named))
+    return type(name, (kind,), {**methods, "keeps_to_index": True, "__module__": __name__})
 
 
 def kept_to_index(model):
     """Make a model or a view, local or sharded, keep to its index however cheap the dense product would be."""
-    if not isinstance(model, IndexOnly):
+    if not hasattr(model, "keeps_to_index"):
+        kind = type(model)
         local = {softdraw.LogLinear: IndexOnlyModel, LocalView: IndexOnlyView}
-        model.__class__ = local.get(type(model)) or type(type(model).__name__, (IndexOnly, type(model)), {})
+        model.__class__ = local.get(kind) or _index_only_subclass(kind, kind.__name__)
     return model
+
+
+QUESTIONS = [name for name in vars(SoftmaxModel) if not name.startswith("_")]
+# These have names, so that they can be pickled.
+IndexOnlyModel = _index_only_subclass(softdraw.LogLinear, "IndexOnlyModel")
+IndexOnlyView = _index_only_subclass(LocalView, "IndexOnlyView")
 
 
 def build(features, backend="quantized", **arguments):

@@ -104,7 +104,7 @@ def _require_claim(questions: Questions, builder: Callable[[int], MIPSIndex], se
         share = reading.missed.mean()
         share_again = reading.missed[suspects].mean() if suspects.any() else share
         ratios.append((share + share_again) / 2 / CERTIFIED_MISS_RATE)
-        n_misses = n_misses + int(reading.missed.sum())
+        n_misses += int(reading.missed.sum())
         suspects = suspects | reading.missed
         worst = reading.worst or worst
         found = evidence(ratios)

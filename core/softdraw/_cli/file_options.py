@@ -117,8 +117,8 @@ class QueryOptions:
             while count := min(room, len(block.ids) - start):
                 rows = slice(start, start + count)
                 held.append(Vectors(ids=block.ids[rows], features=block.features[rows]))
-                start = start + count
-                room = room - count
+                start += count
+                room -= count
                 if not room:
                     yield _joined(held)
                     held = []

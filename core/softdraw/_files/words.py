@@ -67,7 +67,7 @@ def read_word_binary(source: Source) -> Iterator[Batch]:
         vectors = []
         while count < n_rows and 0 < (first := data.find(b" ", start) + 1) <= len(data) - 4 * width:
             word = data[start : first - 1].removeprefix(b"\n")
-            count = count + 1
+            count += 1
             # The format has no check for a lost or added byte, so watch for its signs.
             has_newlines = data[start] == 10 if count == 2 else has_newlines
             if count > 2 and has_newlines != (data[start] == 10):

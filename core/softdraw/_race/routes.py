@@ -121,7 +121,7 @@ def _on_products(tasks: list[Task], rows: BoundedRows, execution: Execution) -> 
     is_small = rows.width < _NARROW or 4 * rows.n_base * rows.width < _WORTH_A_THREAD
     blas_gains_nothing = len(tasks) == 1 and (threads == 1 or is_small)
     # BLAS rounds differently in different batches and on different numbers of threads.
-    if execution.independent or blas_gains_nothing:
+    if execution.independent or blas_gains_nothing or all(task.needs_float64 for task in tasks):
         map_threads(functools.partial(_on_own_products, rows, execution.independent), tasks, threads)
         return
     step = max(1, _PRODUCTS_AT_ONCE // rows.n_base)

@@ -113,7 +113,7 @@ class RecursiveSampler(StructuredSampler):
             if len(live.intersection(entered)) != len(entered):
                 raise PluginError(f"{name}.split must return disjoint sets of live keys")
             winners = []
-            idle = idle + 1
+            idle += 1
             for runners in sets:
                 if not runners:
                     raise InputError(f"no structure exists: race {len(past_winners)} has no allowed key")

@@ -34,7 +34,7 @@ def bytes_held(root: object) -> int:
                 waiting.extend(gc.get_referents(one))
     reached = 0
     for start, stop in sorted(spans):  # views of one buffer count once
-        total = total + max(stop - max(start, reached), 0)
+        total += max(stop - max(start, reached), 0)
         reached = max(reached, stop)
     return total
 

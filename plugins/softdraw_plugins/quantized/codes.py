@@ -124,7 +124,7 @@ def _write_signs(residual: Float64, norm: float, slot: int, lengths: Int64, slac
             for bit in range(8):
                 value = residual[np.uint64(8 * byte + bit)]
                 packed = packed | (value >= 0) << bit
-                overlap = overlap + abs(value)
+                overlap += abs(value)
             signs[start + LINE + byte * TILE + place] = packed
         scale = 0  # for a row so short that its scale would underflow; the margin on every bound covers it
         if norm > 1e-30:
@@ -147,8 +147,8 @@ def _write_code(residual: Float64, norm: float, steps: Array, records: Array, st
         steps[column] = np.int32(min(max(residual[column] * inverse_step + 8, 0.0), 15.0))
     for column in range(width):
         value = 2 * steps[column] - screen.LARGEST_VALUE
-        overlap = overlap + value * residual[column]
-        code_square = code_square + value * value
+        overlap += value * residual[column]
+        code_square += value * value
     for byte in range(width // 2):
         records[np.uint64(start + byte)] = steps[2 * byte] | steps[2 * byte + 1] << 4
     scale = norm * norm / overlap

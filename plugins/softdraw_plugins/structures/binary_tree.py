@@ -102,20 +102,20 @@ def _cartesian_tree(noise: Float64, scratch: Int64, values: Int64, traces: Int64
             below = -1
             while depth and noise[row, stack[depth - 1]] < value:
                 below = stack[depth - 1]
-                depth = depth - 1
+                depth -= 1
             left[position] = below
             right[position] = -1
             if depth:
                 right[stack[depth - 1]] = position
             stack[depth] = position
-            depth = depth + 1
+            depth += 1
         count = min(depth, 1)
         step = 0
         if count:
             traces[row, 0] = stack[0]
         while step < count:
             position = traces[row, step]
-            step = step + 1
+            step += 1
             for child in (left[position], right[position]):
                 if child >= 0:
                     values[row, child] = position

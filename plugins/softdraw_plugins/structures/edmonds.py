@@ -49,7 +49,7 @@ def _next_cycle(state: Int64, length: int, label: int) -> int:
             while state[_MERGED_INTO, group] < 0:
                 state[_CYCLE, size] = group
                 state[_MERGED_INTO, group] = label
-                size = size + 1
+                size += 1
                 group = state[_GROUP, state[_SOURCE, group]]
             return size
         group = state[_GROUP, vertex]
@@ -146,7 +146,7 @@ def solve(
                 if not _race(times, targets, state, length, j, last_resort):
                     return row, j
                 traces[row, count] = state[_SOURCE, j] * n + j
-                count = count + 1
+                count += 1
 
         label = length
         while True:
@@ -175,8 +175,8 @@ def solve(
             if not _race(times, targets, state, length, label, last_resort):
                 return row, inside
             traces[row, count] = state[_SOURCE, label] * n + state[_TARGET, label]
-            count = count + 1
-            label = label + 1
+            count += 1
+            label += 1
 
         # Last group first: an arc that is kept displaces the winners of the groups inside that it enters.
         for group in range(label - 1, -1, -1):
@@ -247,7 +247,7 @@ def list_races(
                         parent[row, nodes] = state[_NODE, vertex]
                         race[row, nodes] = step
                         state[_NODE, vertex] = nodes
-                        nodes = nodes + 1
+                        nodes += 1
                     state[_SOURCE, label] = i
                     key_node[row, i * n + j] = state[_NODE, j]
                     step += 1
@@ -276,7 +276,7 @@ def _merge(state: Int64, length: int, label: int, size: int, n: int, key_node: A
             if state[_GROUP, i] == state[_CYCLE, place]:
                 state[_GROUP, i] = label
                 state[_MEMBERS, count] = i
-                count = count + 1
+                count += 1
                 for slot in range(earlier):
                     j = state[_MEMBERS, slot]
                     if key_node[row, i * n + j] < 0:
@@ -297,13 +297,13 @@ def _flood(
     count = 1
     while depth and count < length - 1:
         vertex = stack[depth - 1]
-        depth = depth - 1
+        depth -= 1
         for other in range(length):
             if not seen[other] and scores[vertex * tail_stride + other * head_stride] > -np.inf:
                 stack[depth] = other
                 seen[other] = True
-                depth = depth + 1
-                count = count + 1
+                depth += 1
+                count += 1
     return count
 
 

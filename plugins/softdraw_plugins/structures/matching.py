@@ -106,13 +106,13 @@ def _match(noise: Float64, lengths: Int64, free: Int64, chain: Int64, values: In
                 return row, end
             if depth < 2 or choice != chain[depth - 2]:
                 chain[depth] = choice
-                depth = depth + 1
+                depth += 1
                 continue
             i, j = (end, choice) if other_side else (choice, end)
             values[row, i] = j
             insert_in_order(noise, traces, row, length - left, i * n + j)
-            left = left - 1
-            depth = depth - 2
+            left -= 1
+            depth -= 2
             for slot in range(left):  # the free lists stay sorted, so that ties go to the first cell
                 free[0, slot] = free[0, slot] if free[0, slot] < i else free[0, slot + 1]
                 free[1, slot] = free[1, slot] if free[1, slot] < j else free[1, slot + 1]

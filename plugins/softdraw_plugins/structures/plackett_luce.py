@@ -62,7 +62,7 @@ def _score(
                 return row
             taken[step] = rates[key]
             rates[key] = 0.0
-            count = count + 1
+            count += 1
         sums = lanes.splat(0.0, _LANES)
         for start in range(0, len(rates), _LANES):
             sums = sums + lanes.load(rates, start, _LANES)
@@ -80,7 +80,7 @@ def _score(
         for step in range(count):
             product *= chances[step]
             if product < 1e-60:
-                logs = logs + math.log(product)
+                logs += math.log(product)
                 product = 1.0
         log_prob[row] = logs + math.log(product)
 

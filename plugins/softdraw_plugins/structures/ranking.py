@@ -85,8 +85,8 @@ def _rank_by_counting(noise: Float64, rounded: Float32, places: Array, ranks: In
                 place = np.int32(place + np.int32(rounded[other] > value))
             places[item] = place
             if noise[row, item] > -np.inf:
-                allowed = allowed + 1
-                pairs = pairs + int(place)
+                allowed += 1
+                pairs += int(place)
         tied = pairs != allowed * (allowed - 1) // 2
         for item in range(n):
             if noise[row, item] > -np.inf:

@@ -155,7 +155,7 @@ def _list_races(
             while size == 0 or vertex != second:
                 members[size] = vertex
                 component[vertex] = component[first]
-                size = size + 1
+                size += 1
                 vertex = following[vertex]
             vertex = first
             while True:

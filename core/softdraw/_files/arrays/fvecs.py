@@ -37,7 +37,7 @@ def read_fvecs(source: Source) -> Iterator[Batch]:
             raise source.error(cause, f"record {count + odd + 1}")
         if len(records):
             yield Batch(records["values"], places("record", range(count + 1, count + len(records) + 1)))
-        count = count + len(records)
+        count += len(records)
         data = data[records.nbytes :]
     if data:
         cause = f"the file ends after {len(data):,} of this record's {record.itemsize:,} bytes"

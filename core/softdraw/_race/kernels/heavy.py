@@ -103,53 +103,86 @@ def log_sum(values: Float64) -> float:
 
 
 @helper
-def take_heavy(
-    envelope: Envelope, screen: Screen, table: RowTable, theta: Float64, scale: float, aim: Aim, mass: float
-) -> Heavy:
-    """List the slots above the level, lower them to their screen's bounds, and score those that are still above it.
-
-    `mass` is the envelope's `total_mass`.
-    """
+def _list_within_budget(envelope: Envelope, aim: Aim, mass: float) -> tuple[Int64, np.float32]:
+    """Return the heavy slots, and their level: the one wanted or, if they would be too many, one found by bisection."""
     listed = np.empty(int(min(2 * aim.budget, len(envelope.upper))) + 2 * TILE, np.int64)
-    # At `high` the heavy slots fit. If they do not at the level wanted, bisect.
+    # A slot above a level holds at least exp(level) of the mass, so at `high` the heavy slots are sure to fit.
     high = mass - math.log(aim.budget)
-    low = trial = max(high - aim.reach, aim.level)
+    low = max(high - aim.reach, aim.level)
+    trial = low
     while True:
         level = round_up(trial)
         count = _list_heavy(envelope, level, listed)
-        if count >= 0 and (trial <= low or 8 * count >= len(listed) or not high - low > 0.1 + 1e-6 * abs(high)):
-            break
-        low, high = (trial, high) if count < 0 else (low, trial)
-        if high - low > 0.1 + 1e-6 * abs(high):
+        fits = count >= 0
+        is_full_enough = 8 * count >= len(listed)
+        if fits and (trial <= low or is_full_enough or not _is_worth_halving(low, high)):
+            return listed[:count], level
+        if fits:
+            high = trial
+        else:
+            low = trial
+        if _is_worth_halving(low, high):
             trial = (low + high) / 2
         else:
-            trial = high = high if low < high else low + 1 + 1e-6 * abs(low)
-    listed = listed[:count]
-    slots = np.empty(count, np.int64)
-    rows = np.empty(count, np.int64)
-    bounds = np.empty(count)
+            if not low < high:  # rounding let too many slots above even `high`
+                high = low + 1 + 1e-6 * abs(low)
+            trial = high
+
+
+@bare
+def _is_worth_halving(low: float, high: float) -> bool:
+    return high - low > 0.1 + 1e-6 * abs(high)
+
+
+@helper
+def _screen_heavy(
+    envelope: Envelope, screen: Screen, listed: Int64, level: np.float32, lift: float
+) -> tuple[Int64, Int64, Float64]:
+    """Lower the listed slots to their screen's bounds, and take those still above `level + lift` out of the envelope.
+
+    Returns the slots that were taken out, their rows and their bounds.
+    """
+    slots = np.empty(len(listed), np.int64)
+    rows = np.empty(len(listed), np.int64)
+    bounds = np.empty(len(listed))
     rows_in(envelope, listed, rows)
     screen_into(screen, listed, rows, bounds)
-    kept = 0
-    for at in range(count):
+    n_kept = 0
+    for at in range(len(listed)):
         slot = listed[at]
         bound = bounds[at]
-        if aim.lift == 0 or bound == np.inf:
+        if lift == 0 or bound == np.inf:
             bound = min(bound, np.float64(envelope.upper[slot]))
-        envelope.upper[slot] = round_up(-np.inf if bound > level + aim.lift else bound)
-        slots[kept] = slot
-        rows[kept] = rows[at]
-        bounds[kept] = bound
-        kept += bound > level + aim.lift
+        is_heavy = bound > level + lift
+        envelope.upper[slot] = round_up(-np.inf if is_heavy else bound)
+        # With no branch: a slot that is not heavy is overwritten by the next.
+        slots[n_kept] = slot
+        rows[n_kept] = rows[at]
+        bounds[n_kept] = bound
+        n_kept += is_heavy
     _update_masses(envelope, listed)
-    rows = rows[:kept]
-    logits = np.empty(kept)
+    return slots[:n_kept], rows[:n_kept], bounds[:n_kept]
+
+
+@helper
+def take_heavy(
+    envelope: Envelope, screen: Screen, table: RowTable, theta: Float64, scale: float, aim: Aim, mass: float
+) -> Heavy:
+    """Score the rows whose bounds are above the level, and choose the level at which to propose the others.
+
+    `mass` is the envelope's `total_mass`.
+    """
+    listed, level = _list_within_budget(envelope, aim, mass)
+    slots, rows, bounds = _screen_heavy(envelope, screen, listed, level, aim.lift)
+    logits = np.empty(len(rows))
     score_into(table, rows, theta, scale, logits)
+
     log_z = log_sum(logits)
-    light = total_mass(envelope) if count else mass
-    light_level = max(level, round_up(max(light - math.log(aim.budget), log_z - aim.log_demand)))
-    light_level = np.float32(-np.inf) if light == -np.inf else light_level
-    return Heavy(slots[:kept], rows, logits, bounds[:kept], log_z, count, np.float64(level), np.float64(light_level))
+    light_mass = total_mass(envelope) if len(listed) else mass
+    light_level = max(level, round_up(max(light_mass - math.log(aim.budget), log_z - aim.log_demand)))
+    if light_mass == -np.inf:
+        light_level = np.float32(-np.inf)
+    return Heavy(slots, rows, logits, bounds, log_z, len(listed), np.float64(level), np.float64(light_level))
 
 
 @bare

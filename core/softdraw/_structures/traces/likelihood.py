@@ -148,6 +148,6 @@ def _weigh(
                 logs += scores[index, winner] - race_scale[row, step]
                 product /= race_total[row, step]
             if product < 1e-60:
-                logs = logs + math.log(product)
+                logs += math.log(product)
                 product = 1.0
         log_prob[row] = logs + math.log(product)
