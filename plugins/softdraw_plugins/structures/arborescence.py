@@ -108,7 +108,7 @@ class Arborescence(RecursiveSampler):
         scratch = (
             np.empty((2 * n, n)),
             np.empty((2 * n, n), np.int64),
-            np.empty((edmonds.SCRATCH_ROWS, 2 * n), np.int64),
+            edmonds.Groups.for_vertices(n),
         )
         row, vertex = edmonds.solve(
             noise, batch.lengths, self.root, self.single_root, by_total, children, *scratch, values, traces
@@ -123,7 +123,7 @@ class Arborescence(RecursiveSampler):
         # A node for each vertex and for the root's race, and one for each vertex of each merged group.
         races = Races.blank(traces, n * n, n * (n + 1) // 2 + 1)
         children = self._possible_children(batch)
-        scratch = np.empty((edmonds.SCRATCH_ROWS, 2 * n), np.int64)
+        scratch = edmonds.Groups.for_vertices(n)
         if (row := edmonds.list_races(batch.lengths, self.root, self.single_root, children, scratch, *races)) >= 0:
             raise impossible_trace(batch, traces, row)
         return races

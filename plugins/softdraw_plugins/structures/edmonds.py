@@ -1,66 +1,73 @@
 """The Chu-Liu-Edmonds algorithm as kernels, in time linear in the n² arcs.
 
-Groups 0 to n−1 are the vertices, and each contraction makes the next. The kernels share rows of an int scratch array.
+Groups 0 to n−1 are the vertices, and each contraction makes the next.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from softdraw.plugin import Array, Float64, Int64
-from softdraw.plugin.provisional import inline, kernel
+from softdraw.plugin.provisional import bare, bare_inline, kernel
 from softdraw.plugin.provisional.structures import vector_exp
 
-SCRATCH_ROWS = 8
-(
-    _GROUP,  # of each vertex
-    _SOURCE,  # the vertex that each group's winning arc leaves
-    _TARGET,  # and the vertex that it enters
-    _MERGED_INTO,  # the group that each group became part of, or −1
-    _MARK,  # the last search that passed through each group, or _ROOTED
-    _CYCLE,  # the groups of the cycle just found
-    _NODE,  # each vertex's latest node in the forest of races
-    _MEMBERS,  # the vertices of the group being merged
-) = range(SCRATCH_ROWS)
 _ROOTED = -2
 # Noise within this range is handled as plain times exp(−G), and otherwise as their logarithms.
 _LINEAR_SPAN = 600.0
 
 
-@inline
-def _reset(state: Int64, root: int, child: int) -> None:
-    for label in range(state.shape[1]):
-        state[_GROUP, label] = label
-        state[_MERGED_INTO, label] = -1
-        state[_MARK, label] = -1
-    state[_MARK, root] = state[_MARK, child] = _ROOTED
+class Groups(NamedTuple):
+    """Scratch space for the contractions of one graph. Each array has room for 2n groups."""
+
+    of_vertex: Int64  # each vertex's outermost group
+    source: Int64  # the vertex that each group's winning arc leaves
+    target: Int64  # the vertex that it enters
+    merged_into: Int64  # the group that each group became part of, or −1
+    mark: Int64  # the last search that passed through each group, or _ROOTED
+    cycle: Int64  # the groups of the cycle just found
+    node: Int64  # each vertex's latest node in the forest of races
+    members: Int64  # the vertices of the group being merged
+
+    @classmethod
+    def for_vertices(cls, n: int) -> "Groups":
+        return cls(*np.empty((len(cls._fields), 2 * n), np.int64))
 
 
-@kernel
-def _next_cycle(state: Int64, length: int, label: int) -> int:
+@bare_inline
+def _reset(groups: Groups, root: int, child: int) -> None:
+    for label in range(len(groups.mark)):
+        groups.of_vertex[label] = label
+        groups.merged_into[label] = -1
+        groups.mark[label] = -1
+    groups.mark[root] = groups.mark[child] = _ROOTED
+
+
+@bare
+def _next_cycle(groups: Groups, length: int, label: int) -> int:
     """Find the cycle behind the lowest vertex not joined to the root, assign it to `label` and return its size."""
     for vertex in range(length):
-        group = state[_GROUP, vertex]
-        while state[_MARK, group] != _ROOTED and state[_MARK, group] != label:
-            state[_MARK, group] = label
-            group = state[_GROUP, state[_SOURCE, group]]
-        if state[_MARK, group] == label:
+        group = groups.of_vertex[vertex]
+        while groups.mark[group] != _ROOTED and groups.mark[group] != label:
+            groups.mark[group] = label
+            group = groups.of_vertex[groups.source[group]]
+        if groups.mark[group] == label:
             size = 0
-            while state[_MERGED_INTO, group] < 0:
-                state[_CYCLE, size] = group
-                state[_MERGED_INTO, group] = label
+            while groups.merged_into[group] < 0:
+                groups.cycle[size] = group
+                groups.merged_into[group] = label
                 size += 1
-                group = state[_GROUP, state[_SOURCE, group]]
+                group = groups.of_vertex[groups.source[group]]
             return size
-        group = state[_GROUP, vertex]
-        while state[_MARK, group] != _ROOTED:
-            state[_MARK, group] = _ROOTED
-            group = state[_GROUP, state[_SOURCE, group]]
+        group = groups.of_vertex[vertex]
+        while groups.mark[group] != _ROOTED:
+            groups.mark[group] = _ROOTED
+            group = groups.of_vertex[groups.source[group]]
     return 0
 
 
-@inline
-def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int, last_resort: int) -> bool:
+@bare_inline
+def _race(times: Float64, targets: Int64, groups: Groups, length: int, group: int, last_resort: int) -> bool:
     """Record the group's earliest entering arc, and say whether it has one.
 
     The arc from the vertex `last_resort`, unless that is −1, wins only if there is no other.
@@ -74,12 +81,12 @@ def _race(times: Float64, targets: Int64, state: Int64, length: int, group: int,
     if least == np.inf and last_resort >= 0:
         source = last_resort
         least = times[group, last_resort]
-    state[_SOURCE, group] = source
-    state[_TARGET, group] = targets[group, source]
+    groups.source[group] = source
+    groups.target[group] = targets[group, source]
     return least < np.inf
 
 
-@inline
+@bare_inline
 def _remainder(time: float, least: float, linear: bool) -> float:
     if linear:
         return time - least
@@ -96,7 +103,7 @@ def solve(
     children: Array,
     times: Float64,
     targets: Int64,
-    state: Int64,
+    groups: Groups,
     parents: Int64,
     traces: Int64,
 ) -> tuple[int, int]:
@@ -124,69 +131,94 @@ def solve(
             parents[row, child] = root
             traces[row, 0] = root * n + child
             count = 1
-        _reset(state, root, child)
+        _reset(groups, root, child)
+        linear = _set_times(noise[row], n, length, by_total, times, targets)
 
-        high, low = -np.inf, np.inf
-        for i in range(length):
-            for j in range(length):
-                value = noise[row, np.uint64(i * n + j)]
-                times[j, i] = -value
-                targets[j, i] = j
-                if value > -np.inf:
-                    high, low = max(high, value), min(low, value)
-        linear = by_total or high - low <= _LINEAR_SPAN
+        # Each vertex picks its earliest entering arc.
         for j in range(length):
-            if linear and not by_total:
-                for i in range(length):
-                    time = vector_exp(times[j, i] + high)
-                    times[j, i] = time if times[j, i] < np.inf else np.inf
             if child_first:
                 times[j, root] = np.inf
             if j != root and j != child:
-                if not _race(times, targets, state, length, j, last_resort):
+                if not _race(times, targets, groups, length, j, last_resort):
                     return row, j
-                traces[row, count] = state[_SOURCE, j] * n + j
+                traces[row, count] = groups.source[j] * n + j
                 count += 1
 
+        # While the picked arcs have a cycle, it becomes a group, which picks again.
         label = length
         while True:
-            size = _next_cycle(state, length, label)
+            size = _next_cycle(groups, length, label)
             if size == 0:
                 break
-            for i in range(length):
-                times[label, i] = np.inf
-                targets[label, i] = 0
-            for place in range(size):
-                member = state[_CYCLE, place]
-                least = times[member, state[_SOURCE, member]]
-                for i in range(length):
-                    time = _remainder(times[member, i], least, linear)
-                    target = targets[member, i]
-                    best = times[label, i]
-                    best_target = targets[label, i]
-                    better = (time < best) | ((time == best) & (target < best_target))
-                    times[label, i], targets[label, i] = (time, target) if better else (best, best_target)
-            inside = 0
-            for i in range(length):
-                if state[_MERGED_INTO, state[_GROUP, i]] == label:
-                    state[_GROUP, i] = label
-                    times[label, i] = np.inf
-                    inside = i
-            if not _race(times, targets, state, length, label, last_resort):
+            inside = _contract(times, targets, groups, length, label, size, linear)
+            if not _race(times, targets, groups, length, label, last_resort):
                 return row, inside
-            traces[row, count] = state[_SOURCE, label] * n + state[_TARGET, label]
+            traces[row, count] = groups.source[label] * n + groups.target[label]
             count += 1
             label += 1
-
-        # Last group first: an arc that is kept displaces the winners of the groups inside that it enters.
-        for group in range(label - 1, -1, -1):
-            if group != root and group != child and state[_SOURCE, group] >= 0:
-                inner = state[_TARGET, group]
-                parents[row, inner] = state[_SOURCE, group]
-                while inner != group:
-                    state[_SOURCE, inner] = -1
-                    inner = state[_MERGED_INTO, inner]
+        _expand(groups, label, root, child, parents[row])
     return -1, -1
+
+
+@bare_inline
+def _set_times(noise: Float64, n: int, length: int, by_total: bool, times: Float64, targets: Int64) -> bool:
+    """Give each arc its time, and say whether those are plain times and not their logarithms."""
+    high, low = -np.inf, np.inf
+    for i in range(length):
+        for j in range(length):
+            value = noise[np.uint64(i * n + j)]
+            times[j, i] = -value
+            targets[j, i] = j
+            if value > -np.inf:
+                high, low = max(high, value), min(low, value)
+    linear = by_total or high - low <= _LINEAR_SPAN
+    if linear and not by_total:
+        for j in range(length):
+            for i in range(length):
+                time = vector_exp(times[j, i] + high)
+                times[j, i] = time if times[j, i] < np.inf else np.inf
+    return linear
+
+
+@bare_inline
+def _contract(times: Float64, targets: Int64, groups: Groups, length: int, label: int, size: int, linear: bool) -> int:
+    """Make the cycle of `size` groups into the group `label`, and return one of its vertices.
+
+    From each outside vertex it keeps the arc with the least time left, once that arc's own group has had its winner.
+    """
+    for i in range(length):
+        times[label, i] = np.inf
+        targets[label, i] = 0
+    for place in range(size):
+        member = groups.cycle[place]
+        least = times[member, groups.source[member]]
+        for i in range(length):
+            time = _remainder(times[member, i], least, linear)
+            target = targets[member, i]
+            best = times[label, i]
+            best_target = targets[label, i]
+            better = (time < best) | ((time == best) & (target < best_target))
+            times[label, i] = time if better else best
+            targets[label, i] = target if better else best_target
+    inside = 0
+    for i in range(length):
+        if groups.merged_into[groups.of_vertex[i]] == label:
+            groups.of_vertex[i] = label
+            times[label, i] = np.inf
+            inside = i
+    return inside
+
+
+@bare_inline
+def _expand(groups: Groups, n_groups: int, root: int, child: int, parents: Int64) -> None:
+    """Write each vertex's parent, last group first. An arc that is kept displaces the winners of those it enters."""
+    for group in range(n_groups - 1, -1, -1):
+        if group != root and group != child and groups.source[group] >= 0:
+            inner = groups.target[group]
+            parents[inner] = groups.source[group]
+            while inner != group:
+                groups.source[inner] = -1
+                inner = groups.merged_into[inner]
 
 
 @kernel
@@ -195,94 +227,123 @@ def list_races(
     root: int,
     single_root: bool,
     children: Array,
-    state: Int64,
+    groups: Groups,
     traces: Int64,
     key_node: Array,
     parent: Array,
     race: Array,
     n_nodes: Int64,
 ) -> int:
-    """An arc runs in the races of the groups that hold its head, until it wins or a group holds its tail too."""
+    """Fill in the fields of `Races`, and return a row whose trace is impossible, or −1.
+
+    An arc runs in the races of the groups that hold its head, until it wins or a group holds its tail too.
+    """
     n = children.shape[1]
     for row in range(len(traces)):
         index = row // (len(traces) // len(lengths))
         length = lengths[index]
-        child = root
-        step = 0
-        nodes = 0
+        n_steps = 0
+        n_nodes[row] = 0
         for key in range(n * n):
             key_node[row, key] = -1
         if length >= 2:
-            if single_root:
+            child = root
+            if single_root:  # the first race is among the root's arcs, and is node 0
                 source, child = divmod(traces[row, 0], n)
                 if source != root or not children[index, child]:
                     return row
                 parent[row, 0] = -1
                 race[row, 0] = 0
-                step = 1
-                nodes = 1
-            _reset(state, root, child)
-            for j in range(length):
-                state[_NODE, j] = -1
-
-            label = 0
-            n_members = 0
-            while True:
-                if label < length:
-                    state[_MEMBERS, 0] = label
-                    n_members = 1
-                else:
-                    size = _next_cycle(state, length, label)
-                    if size == 0:
-                        break
-                    n_members = _merge(state, length, label, size, n, key_node, row)
-                if label != root and label != child:
-                    if step == traces.shape[1] or traces[row, step] < 0:
-                        return row
-                    i, j = divmod(traces[row, step], n)
-                    if state[_GROUP, j] != label or state[_GROUP, i] == label or (single_root and i == root):
-                        return row
-                    for slot in range(n_members):
-                        vertex = state[_MEMBERS, slot]
-                        parent[row, nodes] = state[_NODE, vertex]
-                        race[row, nodes] = step
-                        state[_NODE, vertex] = nodes
-                        nodes += 1
-                    state[_SOURCE, label] = i
-                    key_node[row, i * n + j] = state[_NODE, j]
-                    step += 1
-                label += 1
-
-            for i in range(length):
-                for j in range(length):
-                    known = key_node[row, np.uint64(i * n + j)]
-                    key_node[row, np.uint64(i * n + j)] = known if known >= 0 else state[_NODE, j]
+            _reset(groups, root, child)
+            n_steps, n_nodes[row] = _replay(
+                traces[row], n, length, root, child, groups, key_node[row], parent[row], race[row]
+            )
+            if n_steps < 0:
+                return row
+            _end_runs(groups, n, length, key_node[row])
             if single_root:
                 for j in range(length):
                     key_node[row, root * n + j] = 0 if children[index, j] else -1
-        if step < traces.shape[1] and traces[row, step] >= 0:
+        if n_steps < traces.shape[1] and traces[row, n_steps] >= 0:
             return row
-        n_nodes[row] = nodes
     return -1
 
 
-@inline
-def _merge(state: Int64, length: int, label: int, size: int, n: int, key_node: Array, row: int) -> int:
+@bare_inline
+def _replay(
+    trace: Int64,
+    n: int,
+    length: int,
+    root: int,
+    child: int,
+    groups: Groups,
+    key_node: Array,
+    parent: Array,
+    race: Array,
+) -> tuple[int, int]:
+    """Follow one trace's races, with a node for each vertex in each. `child` is the root's only child, or the root.
+
+    Returns the numbers of races and of nodes, or −1 for both if the trace is impossible.
+    """
+    single_root = child != root
+    step = 1 if single_root else 0
+    n_nodes = step
+    for j in range(length):
+        groups.node[j] = -1
+    label = 0
+    while True:
+        if label < length:
+            groups.members[0] = label
+            n_members = 1
+        else:
+            size = _next_cycle(groups, length, label)
+            if size == 0:
+                return step, n_nodes
+            n_members = _merge(groups, length, label, size, n, key_node)
+        if label != root and label != child:
+            if step == len(trace) or trace[step] < 0:
+                return -1, -1
+            i, j = divmod(trace[step], n)
+            if groups.of_vertex[j] != label or groups.of_vertex[i] == label or (single_root and i == root):
+                return -1, -1
+            for slot in range(n_members):
+                vertex = groups.members[slot]
+                parent[n_nodes] = groups.node[vertex]
+                race[n_nodes] = step
+                groups.node[vertex] = n_nodes
+                n_nodes += 1
+            groups.source[label] = i
+            key_node[i * n + j] = groups.node[j]
+            step += 1
+        label += 1
+
+
+@bare_inline
+def _end_runs(groups: Groups, n: int, length: int, key_node: Array) -> None:
+    """An arc that is still running ran in every race of its head."""
+    for i in range(length):
+        for j in range(length):
+            known = key_node[np.uint64(i * n + j)]
+            key_node[np.uint64(i * n + j)] = known if known >= 0 else groups.node[j]
+
+
+@bare_inline
+def _merge(groups: Groups, length: int, label: int, size: int, n: int, key_node: Array) -> int:
     """List the new group's vertices, end the runs of the arcs between its parts, and return how many it has."""
     count = 0
     for place in range(size):
         earlier = count
         for i in range(length):
-            if state[_GROUP, i] == state[_CYCLE, place]:
-                state[_GROUP, i] = label
-                state[_MEMBERS, count] = i
+            if groups.of_vertex[i] == groups.cycle[place]:
+                groups.of_vertex[i] = label
+                groups.members[count] = i
                 count += 1
                 for slot in range(earlier):
-                    j = state[_MEMBERS, slot]
-                    if key_node[row, i * n + j] < 0:
-                        key_node[row, i * n + j] = state[_NODE, j]
-                    if key_node[row, j * n + i] < 0:
-                        key_node[row, j * n + i] = state[_NODE, i]
+                    j = groups.members[slot]
+                    if key_node[i * n + j] < 0:
+                        key_node[i * n + j] = groups.node[j]
+                    if key_node[j * n + i] < 0:
+                        key_node[j * n + i] = groups.node[i]
     return count
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from softdraw.plugin import Array, Float64, Int64
-from softdraw.plugin.provisional import kernel, lanes
+from softdraw.plugin.provisional import bare_inline, kernel, lanes
 from softdraw.plugin.provisional.structures import Batch, impossible_trace, vector_exp
 
 # Over this range of scores no rate, and no ratio of rates, comes near underflow.
@@ -53,49 +53,73 @@ def _score(
                 rates[item] = vector_exp(scores[index, item] - best)
 
         # Winners are set to 0 and the rest summed, since subtracting them from a total would cancel.
-        count = 0
-        for step in range(length):
-            if traces[row, step] < 0:
-                break
-            key = np.uint64(traces[row, step])
-            if rates[key] == 0:  # forbidden, or drawn twice
-                return row
-            taken[step] = rates[key]
-            rates[key] = 0.0
-            count += 1
-        sums = lanes.splat(0.0, _LANES)
-        for start in range(0, len(rates), _LANES):
-            sums = sums + lanes.load(rates, start, _LANES)
-        total = lanes.total(sums)
-        if total > 0 if exhaustive else count < length:
+        trace = traces[row]
+        count = _take_winners(trace, rates, taken)
+        rest = _sum(rates)
+        if count < 0 or (rest > 0 if exhaustive else count < length):
             return row
-        for step in range(count):
-            back = np.uint64(count - 1 - step)
-            total += taken[back]
-            totals[back] = total
-        for step in range(count):
-            chances[step] = taken[step] / totals[step]
-        logs = 0.0
-        product = 1.0
-        for step in range(count):
-            product *= chances[step]
-            if product < 1e-60:
-                logs += math.log(product)
-                product = 1.0
-        log_prob[row] = logs + math.log(product)
-
+        log_prob[row] = _log_prob(count, taken, rest, totals, chances)
         if len(gradient):
+            _write_gradient(trace, count, rates, taken, totals, gradient[row])
+        if sample < n_samples - 1:  # the next sample of this input starts from the same rates
             for step in range(count):
-                totals[step] = 1 / totals[step]
-            exposure = 0.0
-            for step in range(count):
-                exposure += totals[step]
-                totals[step] = exposure
-            for item in range(n):
-                gradient[row, item] = 0.0 - rates[item] * exposure
-            for step in range(count):
-                gradient[row, np.uint64(traces[row, step])] = 1 - taken[step] * totals[step]
-        if sample < n_samples - 1:
-            for step in range(count):
-                rates[traces[row, step]] = taken[step]
+                rates[trace[step]] = taken[step]
     return -1
+
+
+@bare_inline
+def _take_winners(trace: Int64, rates: Float64, taken: Float64) -> int:
+    """Move each winner's rate to `taken`, and count them. Return −1 if one is forbidden, or is drawn twice."""
+    for step in range(len(trace)):
+        if trace[step] < 0:
+            return step
+        key = np.uint64(trace[step])
+        if rates[key] == 0:
+            return -1
+        taken[step] = rates[key]
+        rates[key] = 0.0
+    return len(trace)
+
+
+@bare_inline
+def _sum(rates: Float64) -> float:
+    sums = lanes.splat(0.0, _LANES)
+    for start in range(0, len(rates), _LANES):
+        sums = sums + lanes.load(rates, start, _LANES)
+    return float(lanes.total(sums))
+
+
+@bare_inline
+def _log_prob(count: int, taken: Float64, rest: float, totals: Float64, chances: Float64) -> float:
+    """Write each race's total rate, and return the sum of the logs of the winners' chances."""
+    total = rest
+    for step in range(count):
+        back = np.uint64(count - 1 - step)
+        total += taken[back]
+        totals[back] = total
+    for step in range(count):
+        chances[step] = taken[step] / totals[step]
+    # A log is slow, so take one only when the product nears underflow.
+    logs = 0.0
+    product = 1.0
+    for step in range(count):
+        product *= chances[step]
+        if product < 1e-60:
+            logs += math.log(product)
+            product = 1.0
+    return logs + math.log(product)
+
+
+@bare_inline
+def _write_gradient(trace: Int64, count: int, rates: Float64, taken: Float64, totals: Float64, gradient: Array) -> None:
+    """An item's *exposure* is Σ 1 / Λ_s over its races. `totals` is overwritten with those of the winners."""
+    for step in range(count):
+        totals[step] = 1 / totals[step]
+    exposure = 0.0
+    for step in range(count):
+        exposure += totals[step]
+        totals[step] = exposure
+    for item in range(len(gradient)):
+        gradient[item] = 0.0 - rates[item] * exposure
+    for step in range(count):
+        gradient[np.uint64(trace[step])] = 1 - taken[step] * totals[step]

@@ -6,7 +6,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit import lanes
-from softdraw._jit.decorators import inline, kernel
+from softdraw._jit.decorators import bare_inline, kernel
 from softdraw._jit.elementary import vector_exp
 from softdraw._structures.traces.batch import Batch
 from softdraw._structures.traces.races import Races
@@ -50,7 +50,7 @@ class Likelihood:
         return np.log(np.where(ran, self._total, 1.0)) + np.where(ran, self._scale, 0.0)
 
 
-@inline
+@bare_inline
 def _ratio(low: float, high: float) -> float:
     return 1.0 if low == high else math.exp(low - high)
 
@@ -94,37 +94,13 @@ def _weigh(
             for k in range(n_keys):
                 key_weight[row, k] = vector_exp(scores[index, k] - best)
         else:
-            for k in range(n_keys):
-                node = key_node[row, k]
-                if node >= 0:
-                    scale[node] = max(scale[node], scores[index, k])
-            for node in range(count - 1, -1, -1):
-                race_scale[row, race[row, node]] = max(race_scale[row, race[row, node]], scale[node])
-                above = parent[row, node]
-                if above >= 0:
-                    scale[above] = max(scale[above], scale[node])
+            _choose_scales(scores[index], key_node[row], parent[row], race[row], count, scale, race_scale[row])
             for k in range(n_keys):
                 ran = key_node[row, k] >= 0 and scores[index, k] > -np.inf
                 key_weight[row, k] = _ratio(scores[index, k], scale[key_node[row, k]]) if ran else 0.0
+        _sum_own_keys(key_node[row], key_weight[row], count, mass)
 
-        # The last node may hold nearly every key, so its keys are summed in registers, a run at a time if they can be.
-        last = 0.0
-        runs = lanes.splat(0.0, _RUN)
-        for start in range(0, n_keys, _RUN):
-            at = row * n_keys + start
-            whole = start + _RUN <= n_keys and _RUN * count < n_keys < 2**24
-            if whole and lanes.largest(lanes.convert(lanes.load(key_node, at, _RUN), np.float32) * -1.0) == 1 - count:
-                runs = runs + lanes.load(key_weight, at, _RUN)
-                continue
-            for k in range(start, min(start + _RUN, n_keys)):
-                node = key_node[row, k]
-                if node == count - 1:
-                    last += key_weight[row, k]
-                elif node >= 0:
-                    mass[node] += key_weight[row, k]
-        if count:
-            mass[count - 1] = last + lanes.total(runs)
-
+        # Children come after their parents, so going backwards sums each node before it is passed up.
         for node in range(count - 1, -1, -1):
             above = parent[row, node]
             step = race[row, node]
@@ -135,19 +111,71 @@ def _weigh(
             race_total[row, step] += mass[node] * node_weight[row, node]
         for node in range(count):
             node_weight[row, node] /= race_total[row, race[row, node]]
+        log_prob[row] = _log_prob(
+            scores[index], winners[row], key_weight[row], race_total[row], race_scale[row], shared
+        )
 
-        logs = 0.0
-        product = 1.0
-        for step in range(winners.shape[1]):
-            winner = winners[row, step]
-            if winner < 0:
-                break
-            if shared:
-                product *= key_weight[row, winner] / race_total[row, step]
-            else:
-                logs += scores[index, winner] - race_scale[row, step]
-                product /= race_total[row, step]
-            if product < 1e-60:
-                logs += math.log(product)
-                product = 1.0
-        log_prob[row] = logs + math.log(product)
+
+@bare_inline
+def _choose_scales(
+    scores: Float64, key_node: Array, parent: Array, race: Array, n_nodes: int, scale: Float64, race_scale: Float64
+) -> None:
+    """Give each node, and each race, the best score among its keys."""
+    for k in range(len(key_node)):
+        node = key_node[k]
+        if node >= 0:
+            scale[node] = max(scale[node], scores[k])
+    for node in range(n_nodes - 1, -1, -1):
+        race_scale[race[node]] = max(race_scale[race[node]], scale[node])
+        above = parent[node]
+        if above >= 0:
+            scale[above] = max(scale[above], scale[node])
+
+
+@bare_inline
+def _sum_own_keys(key_node: Array, key_weight: Float64, n_nodes: int, mass: Float64) -> None:
+    """Add each key's weight to its node's mass.
+
+    The last node may hold nearly every key, so its keys are summed in registers, a run at a time if they can be.
+    """
+    n_keys = len(key_node)
+    # Node numbers are compared as float32, which must hold them exactly.
+    runs_may_pay = _RUN * n_nodes < n_keys < 2**24
+    last = 0.0
+    runs = lanes.splat(0.0, _RUN)
+    for start in range(0, n_keys, _RUN):
+        if runs_may_pay and start + _RUN <= n_keys:
+            least_node = -lanes.largest(lanes.convert(lanes.load(key_node, start, _RUN), np.float32) * -1.0)
+            if least_node == n_nodes - 1:
+                runs = runs + lanes.load(key_weight, start, _RUN)
+                continue
+        for k in range(start, min(start + _RUN, n_keys)):
+            node = key_node[k]
+            if node == n_nodes - 1:
+                last += key_weight[k]
+            elif node >= 0:
+                mass[node] += key_weight[k]
+    if n_nodes:
+        mass[n_nodes - 1] = last + lanes.total(runs)
+
+
+@bare_inline
+def _log_prob(
+    scores: Float64, winners: Int64, key_weight: Float64, race_total: Float64, race_scale: Float64, shared: bool
+) -> float:
+    """Sum the logs of the winners' chances. A log is slow, so take one only when their product nears underflow."""
+    logs = 0.0
+    product = 1.0
+    for step in range(len(winners)):
+        winner = winners[step]
+        if winner < 0:
+            break
+        if shared:
+            product *= key_weight[winner] / race_total[step]
+        else:
+            logs += scores[winner] - race_scale[step]
+            product /= race_total[step]
+        if product < 1e-60:
+            logs += math.log(product)
+            product = 1.0
+    return logs + math.log(product)
