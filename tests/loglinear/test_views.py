@@ -20,7 +20,7 @@ FEATURES, BIAS, QUERIES = catalogue("biased", n_rows=6000)
 
 
 def layout(view):
-    subset = view._cache._scope.subset
+    subset = view._current().subset
     if subset.bounded is None:
         return "mask" if subset.excluded is None else "list"
     return "codes" if len(subset.bounded.table.stored) else "copy"

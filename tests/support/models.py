@@ -14,7 +14,7 @@ PATHS = ["naive", "quantized"]
 
 def _index_only_subclass(kind, name):
     """Return a subclass that makes every call, and every call to its views, inside `index_only()`."""
-    methods = {one: index_only()(getattr(kind, one)) for one in [*QUESTIONS, "audit", "tuned"] if hasattr(kind, one)}
+    methods = {one: index_only()(getattr(kind, one)) for one in [*QUESTIONS, "audit"] if hasattr(kind, one)}
     methods["where"] = lambda self, *given, **named: kept_to_index(kind.where(self, *given, **named))
     return type(name, (kind,), {**methods, "keeps_to_index": True, "__module__": __name__})
 

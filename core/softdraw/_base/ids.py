@@ -102,6 +102,7 @@ class IdTable:
     def __init__(self, n_rows: int, values: Array | None = None) -> None:
         self.n_rows = n_rows
         self.values = values
+        self.is_text = values is not None and values.dtype.kind not in "iu"
 
     @classmethod
     def checked(cls, ids: Any, n_rows: int, name: str = "ids") -> "IdTable":
@@ -119,10 +120,6 @@ class IdTable:
             row = repeats[0]
             raise InputError(f"{name} row {row} repeats {values[row : row + 1].item()!r}, the id of row {first[row]}")
         return table
-
-    @property
-    def is_text(self) -> bool:
-        return self.values is not None and self.values.dtype.kind not in "iu"
 
     def take(self, rows: Int64) -> Array:
         """Return the ids of `rows`."""

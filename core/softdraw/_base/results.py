@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple, TypeAlias
 from softdraw._base.types import Array, Float64, Int64
 
 Guarantee: TypeAlias = Literal["exact", "certified", "approximate"]
-_STRONGEST_FIRST: tuple[Guarantee, ...] = ("exact", "certified", "approximate")
 Route: TypeAlias = Literal["index", "dense", "float64"]
 _FIRST_TRIED_FIRST: tuple[Route, ...] = ("index", "dense", "float64")
 
 
 def weakest(*guarantees: Guarantee) -> Guarantee:
     """Return the guarantee of a result that is made of parts with these guarantees."""
-    return max(guarantees, key=_STRONGEST_FIRST.index, default="exact")
+    if "approximate" in guarantees:
+        return "approximate"
+    return "certified" if "certified" in guarantees else "exact"
 
 
 def last_route(routes: Iterable[Route]) -> Route:

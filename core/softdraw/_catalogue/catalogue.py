@@ -90,7 +90,7 @@ class Catalogue:
     def n_rows(self) -> int:
         return len(self.base.features) + (0 if self.changes is None else len(self.changes.added))
 
-    @property
+    @cached
     def removed(self) -> Int64:
         return NO_ROWS if self.changes is None else self.changes.removed
 

@@ -81,33 +81,35 @@ class Part(NamedTuple):
     kept: Int64 | None = None
 
 
-def split_in_chunks(
-    queries: RowQueries, positions: range, n_draws: int, named_rows: Int64 | None
-) -> Iterator[list[Part]]:
-    """Yield the parts of a few queries at a time, without their `named_rows`; one empty list for no queries."""
+def split_some(
+    queries: RowQueries, start: int, stop: int, n_draws: int, named_rows: Int64 | None
+) -> tuple[list[Part], int]:
+    """Split as many of the queries from `start` up to `stop` as should be answered at once, without their `named_rows`.
+
+    Returns their parts, and the position of the first query that is left.
+    """
     parts: list[Part] = []
-    n_queries = 0
     n_bytes = 0
-    for at in positions:
-        own = split(queries, at, n_draws, NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0])
+    stop = min(stop, start + _QUERIES_AT_ONCE)
+    for at in range(start, stop):
+        left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
+        own = split(queries, at, n_draws, left_out)
         parts += own
-        if at == positions[-1]:
-            break
-        n_queries += 1
-        n_bytes += queries.own_bytes(own[0].row_filter)
-        if n_queries == _QUERIES_AT_ONCE or n_bytes > _FILTER_BYTES_AT_ONCE:
-            yield parts
-            parts = []
-            n_queries = 0
-            n_bytes = 0
-    yield parts
+        if at + 1 < stop:
+            n_bytes += queries.own_bytes(own[0].row_filter)
+            if n_bytes > _FILTER_BYTES_AT_ONCE:
+                return parts, at + 1
+    return parts, stop
 
 
 def split(queries: RowQueries, at: int, n_draws: int, left_out: Int64) -> list[Part]:
     """Return the parts of a query, without the rows `left_out`. Only its first `n_draws` need be precise."""
     bounded = queries.bounded
-    query = queries.query(at)
+    query = bounded.query(queries.given.thetas[at], queries.given.scales.item(at))
     row_filter = queries.row_filter(at)
+    if queries.is_plain and not len(left_out):
+        return [Part(at, query, queries.keys[at], bounded.table.shift, row_filter)]
+
     boosted = queries.boost(at).rows
     special = np.union1d(bounded.pinned, boosted) if len(bounded.pinned) else boosted
     for_race = row_filter.without(boosted) if len(boosted) else row_filter

@@ -39,6 +39,8 @@ class Numbering(Protocol):
     @property
     def bounded(self) -> BoundedRows: ...
     @property
+    def has_extreme_biases(self) -> bool: ...
+    @property
     def digest(self) -> bytes: ...
     def own_rows(self, rows: Int64) -> Int64: ...
     def own_mask(self, marks: Array) -> Array: ...
@@ -53,6 +55,8 @@ class RowQueries:
     ----------
     given
         The queries as they were checked.
+    is_plain
+        Whether a race can hold every row of every query, so that none is to be scored one by one.
     keys
         Their random keys. In a seeded call each now depends on all that shapes its query's distribution.
     """
@@ -61,6 +65,7 @@ class RowQueries:
         self.given = given
         self.bounded = rows.bounded
         self.execution = Execution(rows.threads, given.is_independent, given.index_only)
+        self.is_plain = not (given.boosts or given.truncation or rows.has_extreme_biases)
         self._rows = rows
         # Each of these three has an entry for every query, or one that all share.
         self._excluded = _UNFILTERED if given.exclude is NO_SELECTION else self._look_up(given.exclude, "exclude")
@@ -99,23 +104,24 @@ class RowQueries:
 
     def _look_up(self, selection: Selection, name: str) -> list[Array | None]:
         """Return each group's rows, or its mask over positions as it came."""
+        catalogue = self._rows.catalogue
         found: list[Array | None] = []
         for group in selection:
             if group is None or group.items.dtype == bool:
                 found.append(None if group is None else group.items)
                 continue
-            rows = self._rows.catalogue.rows_at(group.items) if group.by_position else self._find(group.items, name)
+            if group.by_position:
+                rows = catalogue.rows_at(group.items)
+            else:
+                rows = find_rows(catalogue, group.items, name, self.given.ignore_unknown)
             rows = self._rows.own_rows(rows)
             found.append(rows[rows >= 0])
         return found
 
     def _look_up_boost(self, ids: Array, amounts: Float64) -> RowBoost:
-        rows = self._rows.own_rows(self._find(ids, "boost"))
+        rows = self._rows.own_rows(find_rows(self._rows.catalogue, ids, "boost", self.given.ignore_unknown))
         order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
         return RowBoost(rows[order], amounts[order])
-
-    def _find(self, ids: Array, name: str) -> Int64:
-        return find_rows(self._rows.catalogue, ids, name, self.given.ignore_unknown)
 
     def _combined_filter(self, at: int) -> RowFilter:
         excluded = self._excluded[at % len(self._excluded)]

@@ -1,7 +1,7 @@
 """`RowSet`: the rows of a model or a view at one version, and the three questions that they answer."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from softdraw._base.lazy import cached
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Int64
 from softdraw._catalogue.catalogue import Catalogue
-from softdraw._catalogue.parts import Part, score_allowed, split, split_in_chunks
+from softdraw._catalogue.parts import Part, score_allowed, split, split_some
 from softdraw._catalogue.row_queries import RowQueries, find_rows
 from softdraw._catalogue.solving import best_of_parts, draw_parts, estimate_parts, run_parts
-from softdraw._catalogue.truncation import truncate_in_chunks
+from softdraw._catalogue.truncation import truncate_some
 from softdraw._queries.arrivals import Arrivals, join_arrivals, merge_arrivals
 from softdraw._queries.batches import concatenate
 from softdraw._queries.masses import Masses, NamedItems, merge_masses
@@ -49,8 +49,10 @@ class RowSet:
         answers = []
         for parts in _chunks(in_rows, count if distinct else 1):
             arrivals = draw_parts(in_rows, parts, count, distinct, rtol, guarantee)
-            owners = [part.owner for part in parts]
-            answers.append(merge_arrivals(arrivals, owners, count, queries.scales, queries.is_greedy))
+            if not in_rows.is_plain:
+                owners = [part.owner for part in parts]
+                arrivals = merge_arrivals(arrivals, owners, count, queries.scales, queries.is_greedy)
+            answers.append(arrivals)
         return join_arrivals(answers)
 
     def top(self, queries: Queries, k: int) -> Arrivals:
@@ -83,7 +85,8 @@ class RowSet:
                     _least_named_mass(named, part.owner - parts[0].owner, named_rows, part, replace) for part in parts
                 ]
             masses = estimate_parts(in_rows, parts, rtol, known, wanted, columns, guarantee)
-            masses = merge_masses(masses, [part.owner for part in parts], queries.scales)
+            if not in_rows.is_plain:
+                masses = merge_masses(masses, [part.owner for part in parts], queries.scales)
             if named is not None and named_rows is not None:
                 rows_scored = [count + named_rows.shape[1] for count in masses.rows_scored]
                 masses = masses._replace(named=named, rows_scored=rows_scored)
@@ -124,6 +127,10 @@ class RowSet:
         return self.bounded.largest_score
 
     @cached
+    def has_extreme_biases(self) -> bool:
+        return self.bounded.has_extreme_biases()
+
+    @cached
     def id_type(self) -> np.dtype[Any]:
         return self.ids_of(NO_ROWS).dtype
 
@@ -155,12 +162,15 @@ class RowSet:
         return "approximate" if self.guarantee == "approximate" else "certified"
 
 
-def _chunks(queries: RowQueries, n_draws: int, named_rows: Int64 | None = None) -> Iterable[list[Part]]:
-    """Give the parts of a few queries at a time, without their `named_rows`. An empty batch gives one empty list."""
-    positions = range(len(queries.keys))
-    if queries.given.truncation is None or not positions:
-        return split_in_chunks(queries, positions, n_draws, named_rows)
-    return truncate_in_chunks(queries, n_draws, named_rows)
+def _chunks(queries: RowQueries, n_draws: int, named_rows: Int64 | None = None) -> Iterator[list[Part]]:
+    """Yield the parts of a few queries at a time, without their `named_rows`. An empty batch gives one empty list."""
+    next_parts = split_some if queries.given.truncation is None else truncate_some
+    n_queries = len(queries.keys)
+    parts, start = next_parts(queries, 0, n_queries, n_draws, named_rows)
+    yield parts
+    while start < n_queries:
+        parts, start = next_parts(queries, start, n_queries, n_draws, named_rows)
+        yield parts
 
 
 def _as_one_part(queries: RowQueries, at: int) -> Part:

@@ -74,6 +74,8 @@ def best_of_parts(queries: RowQueries, parts: list[Part], k: int, margin: float)
     tie_breakers = rows.astype(np.float64)  # among equal logits, the first row comes first
     biases = _biases(parts, lengths, n_slots)
     best = Arrivals(rows, logits, biases, tie_breakers, lengths, routes, rows_scored)
+    if queries.is_plain:
+        return best
     by_logit = [True] * len(queries.keys)
     return merge_arrivals(best, [part.owner for part in parts], k, queries.given.scales, by_logit)
 

@@ -1,46 +1,45 @@
 """Queries with `top_k`, `top_p` or `min_p`, whose distribution is over the few rows that those keep."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from softdraw._base.results import Route
 from softdraw._base.types import Float64, Int64
-from softdraw._catalogue.parts import Part, ScoredRows, score_allowed, scored_parts, split_in_chunks
+from softdraw._catalogue.parts import Part, ScoredRows, score_allowed, scored_parts, split_some
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.solving import best_of_parts
-from softdraw._queries.arrivals import Arrivals, join_arrivals
+from softdraw._queries.arrivals import Arrivals
 from softdraw._queries.queries import Truncation
 from softdraw._race.bounds import NO_ROWS
 
 _QUERIES_AT_ONCE = 64
 
 
-def truncate_in_chunks(queries: RowQueries, n_draws: int, named_rows: Int64 | None) -> Iterator[list[Part]]:
-    """Do as `split_in_chunks`, for all queries of a call that has a truncation."""
+def truncate_some(
+    queries: RowQueries, start: int, stop: int, n_draws: int, named_rows: Int64 | None
+) -> tuple[list[Part], int]:
+    """Do as `split_some`, in a call that has a truncation."""
     truncation = queries.given.truncation
     assert truncation is not None
-    n_queries = len(queries.keys)
-    for start in range(0, n_queries, _QUERIES_AT_ONCE):
-        positions = range(start, min(start + _QUERIES_AT_ONCE, n_queries))
-        best = _search(queries, positions, truncation)
-        parts = []
-        for place, at in enumerate(positions):
-            candidates, route, n_scored = _candidates(queries, at, best, place)
-            scale = queries.given.scales.item(at)
-            shift = candidates.biases[candidates.logits(0.0, scale).argmax()] if len(candidates.rows) else 0.0
-            kept = candidates.picked(
-                kept_places(candidates.logits(shift, scale), truncation, queries.given.is_greedy[at])
-            )
-            left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
-            for part in scored_parts(queries, at, kept, n_draws, left_out, route, n_scored):
-                parts.append(part._replace(kept=kept.rows))
-        yield parts
+    best, stop = _search(queries, start, min(stop, start + _QUERIES_AT_ONCE), truncation)
+    parts = []
+    for at in range(start, stop):
+        candidates, route, n_scored = _candidates(queries, at, best, at - start)
+        scale = queries.given.scales.item(at)
+        shift = candidates.biases[candidates.logits(0.0, scale).argmax()] if len(candidates.rows) else 0.0
+        kept = candidates.picked(kept_places(candidates.logits(shift, scale), truncation, queries.given.is_greedy[at]))
+        left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
+        for part in scored_parts(queries, at, kept, n_draws, left_out, route, n_scored):
+            parts.append(part._replace(kept=kept.rows))
+    return parts, stop
 
 
-def _search(queries: RowQueries, positions: range, truncation: Truncation) -> Arrivals | None:
-    """Return best rows, among which are all that the truncation keeps; None if only scoring every row would tell."""
+def _search(queries: RowQueries, start: int, stop: int, truncation: Truncation) -> tuple[Arrivals | None, int]:
+    """Find best rows, among which are all that the truncation keeps; None if only scoring every row would tell.
+
+    Also returns the position of the first query that is left, as `split_some` does.
+    """
     if truncation.top_k is not None:
         k = min(truncation.top_k, queries.bounded.n_rows)
         margin = math.inf
@@ -48,9 +47,9 @@ def _search(queries: RowQueries, positions: range, truncation: Truncation) -> Ar
         k = queries.bounded.n_rows
         margin = 1e-9 - math.log(truncation.min_p)
     else:  # the edge of a nucleus depends on Z, and only the whole sum is sure
-        return None
-    chunks = split_in_chunks(queries, positions, k if margin == math.inf else 1, None)
-    return join_arrivals([best_of_parts(queries, parts, k, margin) for parts in chunks])
+        return None, stop
+    parts, stop = split_some(queries, start, stop, k if margin == math.inf else 1, None)
+    return best_of_parts(queries, parts, k, margin), stop
 
 
 def _candidates(queries: RowQueries, at: int, best: Arrivals | None, place: int) -> tuple[ScoredRows, Route, int]:

@@ -14,8 +14,9 @@ class Record(ctypes.Structure):
     NumPy structured scalar. In Python it is a C structure, whose fields are far quicker to read than that scalar's.
     """
 
-    def clear(self) -> None:
-        memoryview(self).cast("B")[:] = bytes(ctypes.sizeof(self))
+    def load(self, saved: bytes) -> None:
+        """Set every field at once, from the `bytes` of another record."""
+        memoryview(self).cast("B")[:] = saved
 
 
 R = TypeVar("R", bound=Record)

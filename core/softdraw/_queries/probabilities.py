@@ -39,10 +39,9 @@ class ItemProbabilities:
         self._counted = (
             np.array([first_places(own) for own in ids], bool).reshape(ids.shape) if replace else _NO_REPEATS
         )
-        self._log_probs, self._log_norms = slot_log_probs(
-            named.products, named.biases, self._counted, rest.log_z, rest.shift, scales, replace
+        self._log_probs, self._errors, self._log_norms = slot_log_probs(
+            named.products, named.biases, self._counted, rest.log_z, rest.log_error, rest.shift, scales, replace
         )
-        self._errors = np.exp(rest.log_error[:, None] - self._log_norms)
         if empty is not None:
             self._log_probs[empty] = 0.0
 

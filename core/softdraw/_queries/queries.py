@@ -243,7 +243,8 @@ def _take_conditions(queries: Queries, given: Conditions, catalogue: ItemSpace) 
         queries.boosts = as_boosts(boost, n_queries, queries.labels, catalogue)
     if "unknown" in given:
         queries.ignore_unknown = is_chosen(given["unknown"], "unknown", "ignore")
-    queries.truncation = _truncation(given.get("top_k"), given.get("top_p"), given.get("min_p"))
+    if "top_k" in given or "top_p" in given or "min_p" in given:
+        queries.truncation = _truncation(given.get("top_k"), given.get("top_p"), given.get("min_p"))
     if "short" in given:
         queries.pad = is_chosen(given["short"], "short", "pad")
 
@@ -256,8 +257,6 @@ def is_chosen(value: Any, name: str, choice: str) -> bool:
 
 
 def _truncation(top_k: Any, top_p: Any, min_p: Any) -> Truncation | None:
-    if top_k is None and top_p is None and min_p is None:
-        return None
     checked = Truncation(
         None if top_k is None else as_count(top_k, "top_k"),
         1.0 if top_p is None else as_non_negative(top_p, "top_p"),

@@ -26,17 +26,20 @@ def slot_log_probs(
     biases: Float64,
     counted: Array,
     log_rests: Float64,
+    log_rest_errors: Float64,
     shifts: Float64,
     scales: Float64,
     replace: bool,
-) -> tuple[Float64, Float64]:
-    """Return each item's log-probability, and the log of its normaliser less shift · scale, in shape (B, k).
+) -> tuple[Float64, Float64, Float64]:
+    """Return each item's log-probability, its standard error, and the log of its normaliser less shift · scale.
 
-    The normaliser is the query's rest, exp(log_rest + shift · scale), plus some of its items: with `replace` those that
-    are `counted`, and otherwise those from the item's own slot on. An item whose bias is −inf gets −inf and +inf.
+    All have shape (B, k). The normaliser is the query's rest, exp(log_rest + shift · scale), plus some of its items:
+    with `replace` those that are `counted`, and otherwise those from the item's own slot on. An item whose bias is −inf
+    gets −inf, 0 and +inf.
     """
     n_queries, n_slots = products.shape
     log_probs = np.empty((n_queries, n_slots))
+    errors = np.empty((n_queries, n_slots))
     log_norms = np.empty((n_queries, n_slots))
     for query in range(n_queries):
         scale = scales[query]
@@ -50,6 +53,7 @@ def slot_log_probs(
             bias = biases[query, slot]
             if bias == -np.inf:
                 log_probs[query, slot] = -np.inf
+                errors[query, slot] = 0.0
                 log_norms[query, slot] = np.inf
                 continue
             if not replace:
@@ -57,4 +61,5 @@ def slot_log_probs(
             log_norm, norm_bias = _add(named_mass, (log_rests[query], shift), scale)
             log_probs[query, slot] = min((product - log_norm) + (bias - norm_bias) * scale, 0.0)
             log_norms[query, slot] = log_norm + (norm_bias - shift) * scale
-    return log_probs, log_norms
+            errors[query, slot] = math.exp(log_rest_errors[query] - log_norms[query, slot])
+    return log_probs, errors, log_norms

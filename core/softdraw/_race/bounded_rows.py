@@ -91,6 +91,10 @@ class BoundedRows:
         scaled_length = query.magnitude / (self._max_norm or 1.0)
         return scale_fits and query.magnitude < _MAX_MAGNITUDE and scaled_length < _MAX_MAGNITUDE
 
+    def has_extreme_biases(self) -> bool:
+        """Say whether any row is pinned or low; see `biases.py`."""
+        return len(self.pinned) > 0 or self._has_low_added or self._base_biases.has_low_rows
+
     def is_precise(self, row_filter: RowFilter, n_draws: int) -> bool:
         """Say whether a query's first `n_draws` are sure to be rows whose biases a race holds precisely."""
         if not self._base_biases.has_low_rows and not self._has_low_added:
@@ -124,8 +128,8 @@ class BoundedRows:
             self._bound_listed(envelope, n_blocks, NO_ROWS, query)
         envelope.forecast.likely_log_z = math.inf  # as much as the bounds allow
 
-    def float32_logits(self, query: Query, row_filter: RowFilter, products: Float32) -> tuple[Float32, float]:
-        """Turn `products` into every row's logit, −inf where barred. Also return the logits' likely rounding error."""
+    def float32_logits(self, query: Query, row_filter: RowFilter, products: Float32) -> Float32:
+        """Turn `products` into every row's logit, −inf where barred."""
         logits = products
         if len(self.table.bias):
             logits += self._base_biases.nearest * np.float32(query.scale)
@@ -136,10 +140,11 @@ class BoundedRows:
             kept = logits[row_filter.allowed]
             logits.fill(-np.inf)
             logits[row_filter.allowed] = kept
-        logits[row_filter.excluded] = -np.inf
+        if len(row_filter.excluded):
+            logits[row_filter.excluded] = -np.inf
         if len(self.hidden):
             logits[self.hidden] = -np.inf
-        return logits, 2.0**-23 * (query.magnitude + abs(float(logits[logits.argmax()])) + 4)
+        return logits
 
     def float64_logits(self, query: Query, row_filter: RowFilter) -> tuple[Int64 | None, Float64]:
         """Return the allowed rows in order, or None for all rows, and their logits. Exclusions are not applied."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
-from softdraw._race.bounds import Query
+from softdraw._race.bounds import NO_ROWS, Query
 from softdraw._race.estimate import Sum, samples_for
 from softdraw._race.kernels.race import race_on_logits
 from softdraw._race.rounds import Rounds
@@ -61,13 +61,6 @@ class Draw(Task):
         if self._rtol is not None:
             self.demand += samples_for(self._rtol) * math.exp(-Sum.leeway)
 
-    def barred(self) -> Int64:
-        if self.rest is not None:
-            return self.rest.barred()
-        if self._distinct and self.n_drawn:
-            return np.concatenate([self.row_filter.excluded, self.rows[: self.n_drawn]])
-        return self.row_filter.excluded
-
     def on_index(self, rounds: Rounds) -> bool:
         if not self._race(rounds):
             return False
@@ -75,15 +68,15 @@ class Draw(Task):
             return True
         if self.rest.needs_float64:
             return False
-        rounds.relax(self.rest.leeway, self.rows)
+        rounds.relax(self.rest.leeway, NO_ROWS if self._distinct else self.rows)  # a slate has masked its own
         return self.rest.on_index(rounds)
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
         if self.n_drawn < len(self.rows):
-            rounds = Rounds(rows, self.query, self.row_filter, self.barred(), dense=True)
+            rounds = Rounds(rows, self.query, self.row_filter, self.barred, dense=True)
             rounds.fill_from_products(products)
             is_drawn = self._race(rounds)
-            rounds.give_back(self.barred())
+            rounds.give_back(self.barred)
             self.n_scored += rounds.n_scored
             if not is_drawn:
                 return False
@@ -93,7 +86,8 @@ class Draw(Task):
         if self.rest is None:
             self._mask_barred(rows, logits)
             self._race_on_logits(rows, logits)
-            self._start_estimate(-math.inf)
+            if self._rtol is not None:
+                self._start_estimate(self._rtol, -math.inf)
         if self.rest is not None:
             self.rest.on_logits(rows, logits)
 
@@ -106,11 +100,14 @@ class Draw(Task):
                 self.stream, self._distinct, self.n_drawn, self._clock, self.rows[:stop], self.logits, self.log_times
             )
             if self.n_drawn < stop:
-                return False
-        if self._rtol is not None:
+                break
+        is_drawn = self.n_drawn == count
+        if is_drawn and self._rtol is not None:
             # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
-            self._start_estimate(float(self.logits[-1] if self._distinct else self.logits.max()))
-        return True
+            self._start_estimate(self._rtol, self.logits.item(-1) if self._distinct else float(self.logits.max()))
+        elif self._distinct:
+            self.barred = self.row_filter.without(self.rows[: self.n_drawn]).excluded
+        return is_drawn
 
     def _race_on_logits(self, rows: Int64 | None, logits: Float64) -> None:
         count = len(self.rows)
@@ -128,8 +125,8 @@ class Draw(Task):
         if rows is not None:  # the kernel drew places in `rows`
             self.rows[first : self.n_drawn] = rows[self.rows[first : self.n_drawn]]
 
-    def _start_estimate(self, known: float) -> None:
-        if self._rtol is not None:
-            undrawn = self.row_filter.without(self.rows[: self.n_drawn])
-            self.rest = Sum(self.query, undrawn, self.stream.item(), self._rtol, known)
-            self.needs_float64 = self.rest.needs_float64
+    def _start_estimate(self, rtol: float, known: float) -> None:
+        undrawn = self.row_filter.without(self.rows[: self.n_drawn])
+        self.rest = Sum(self.query, undrawn, self.stream.item(), rtol, known)
+        self.barred = undrawn.excluded
+        self.needs_float64 = self.rest.needs_float64

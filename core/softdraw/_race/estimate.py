@@ -4,6 +4,7 @@ A pilot finds the level that gives the precision asked for. The result comes fro
 stopping on a running error would bias it.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _MAX_DILUTION = 4
 _REPEATS_PER_SAMPLE = 16
 
 
+@functools.lru_cache(maxsize=16)
 def samples_for(rtol: float) -> float:
     """Return about how many samples an estimate of Z takes, under bounds that follow the logits fairly well."""
     return 0.7 / min(max(rtol, 1e-9), 0.1) ** 2
@@ -62,19 +64,20 @@ class Sum(Task):
         return True
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
-        logits, rounding = rows.float32_logits(self.query, self.row_filter, products)
+        logits = rows.float32_logits(self.query, self.row_filter, products)
+        peak = logits.item(logits.argmax())
+        rounding = 2.0**-23 * (self.query.magnitude + abs(peak) + 4)
         if not rounding < min(self._rtol / 10, 1e-3):
             return False
-        self._sum_every_row(None, logits, rounding)
+        self._sum_every_row(None, logits, peak, rounding)
         return True
 
     def on_logits(self, rows: Int64 | None, logits: Float64) -> None:
         self._mask_barred(rows, logits)
-        self._sum_every_row(rows, logits, 0.0)
+        self._sum_every_row(rows, logits, float(logits.max(initial=-math.inf)), 0.0)
 
-    def _sum_every_row(self, rows: Int64 | None, logits: Array, rounding: float) -> None:
-        """Finish from every logit. `rounding` is their error if they are float32, and 0 if they are float64."""
-        peak = float(logits[logits.argmax()]) if len(logits) else -math.inf
+    def _sum_every_row(self, rows: Int64 | None, logits: Array, peak: float, rounding: float) -> None:
+        """Finish from every logit. `peak` is the largest, and `rounding` their error: 0 if they are float64."""
         if peak == -math.inf:
             return
         if rounding:
@@ -176,8 +179,8 @@ class WeightedSum(Sum):
         self._summarise(WeightedSample.of_round(self._shuffled(played), repeats))
         return True
 
-    def _sum_every_row(self, rows: Int64 | None, logits: Array, rounding: float) -> None:
-        self._summarise(WeightedSample.of_logits(rows, logits, rounding))
+    def _sum_every_row(self, rows: Int64 | None, logits: Array, peak: float, rounding: float) -> None:
+        self._summarise(WeightedSample.of_logits(rows, logits, peak, rounding))
 
     def _summarise(self, sample: WeightedSample) -> None:
         self.log_z, self.log_error = sample.partition()

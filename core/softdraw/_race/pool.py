@@ -24,7 +24,14 @@ class EnvelopePool:
 
     def take(self, n_added: int, hidden: Int64, row_filter: RowFilter, barred: Int64) -> Scratch:
         """Lend an unfilled envelope, with the rows masked that the query may not return."""
-        scratch, was_hidden = self._with_room(n_added)
+        try:
+            scratch, was_hidden = self._free.pop()
+            room = len(scratch.envelope.mask) - self.bounds.layout.n_rows
+        except IndexError:
+            room = -1
+        if not n_added <= room <= 2 * n_added + 1024:
+            scratch = self._new_scratch(n_added)
+            was_hidden = NO_ROWS
         scratch.envelope.forecast.tight_to = math.inf
         mask = scratch.envelope.mask
         allowed = row_filter.allowed
@@ -50,14 +57,8 @@ class EnvelopePool:
                 change_bits(mask, rows, HIDDEN, 0)
         self._free.append((scratch, hidden))
 
-    def _with_room(self, n_added: int) -> _Free:
+    def _new_scratch(self, n_added: int) -> Scratch:
         n_rows = self.bounds.layout.n_rows
-        try:
-            free = self._free.pop()
-            if n_added <= len(free[0].envelope.mask) - n_rows <= 2 * n_added + 1024:
-                return free
-        except IndexError:
-            pass
         room = n_added + n_added // 4 + 256 if n_added else 0
         envelope = self.bounds.layout.envelope(self.bounds.n_listed + room, np.zeros(n_rows + room, np.uint8))
-        return Scratch(envelope, self.bounds.workspace()), NO_ROWS
+        return Scratch(envelope, self.bounds.workspace())

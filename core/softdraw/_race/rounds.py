@@ -1,5 +1,6 @@
 """Play one query's rounds on an envelope: call the kernels, ask the index to tighten, and stop if it costs too much."""
 
+import functools
 import math
 
 from softdraw._base.errors import PluginError
@@ -22,6 +23,7 @@ from softdraw._race.kernels.progress import (
 )
 from softdraw._race.kernels.race import race
 from softdraw._race.kernels.rounds import play_round
+from softdraw._race.kernels.state import Progress
 from softdraw._race.row_filter import RowFilter
 
 # The time that Python adds to a round, as the bytes that could be read in that time.
@@ -86,9 +88,10 @@ class Rounds:
         self._start(0.0, math.inf)
 
     def relax(self, leeway: float, barred: Int64) -> None:
-        """Turn from a draw to an estimate, without the rows `barred` and on bounds that may be `leeway` too low."""
+        """Turn from a draw to an estimate: mask the rows `barred` too, and let the bounds be `leeway` too low."""
         envelope, workspace = self._scratch
-        change_bits(envelope.mask, barred, 0xFF, EXCLUDED)
+        if len(barred):
+            change_bits(envelope.mask, barred, 0xFF, EXCLUDED)
         self._bounds.relax(envelope, workspace, leeway)
         self.cost += self._progress.spent
         self.n_scored += self._progress.n_scored
@@ -169,14 +172,9 @@ class Rounds:
         if self._row_filter.allowed is not None:
             drop_masked(envelope, self._row_filter.n_allowed() / self.rows.n_base)
         screen = bounds.screen(workspace)
-        width = self.rows.width
         progress = self._progress
-        progress.clear()
+        progress.load(_first_progress(self.rows.width, len(screen.records) > 0, bounds.rows_per_query))
         progress.allowance = allowance
-        progress.look_cost = screen_cost(width) if len(screen.records) else row_cost(width)
-        progress.score_cost = row_cost(width) - progress.look_cost
-        progress.min_rows = bounds.rows_per_query / 2
-        progress.reach = FIRST_REACH
         if bounds.guarantee != "exact":
             progress.allowed_excess = math.inf
         elif bounds.uses_leeway:
@@ -227,3 +225,11 @@ class Rounds:
             f"{self._progress.broken_row} is {self._progress.broken_by:.3g} above its bound; run "
             "`softdraw check` on it"
         )
+
+
+@functools.cache
+def _first_progress(width: int, has_screen: bool, rows_per_query: int) -> bytes:
+    """Return a `Progress` from before any round, but for its allowances."""
+    look_cost = screen_cost(width) if has_screen else row_cost(width)
+    score_cost = row_cost(width) - look_cost
+    return bytes(Progress(look_cost=look_cost, score_cost=score_cost, min_rows=rows_per_query / 2, reach=FIRST_REACH))

@@ -77,14 +77,15 @@ def _suits_float64(task: Task, rows: BoundedRows) -> bool:
 
 def _on_index(tasks: list[Task], rows: BoundedRows, allowance: float, threads: int, independent: bool) -> list[Task]:
     """Try the index, and return the tasks that it left unfinished."""
-    n_trial = len(tasks) if independent else _TRIAL_QUERIES
-    # One query alone spreads its scan over the threads. Several take a thread each.
-    play = functools.partial(_play_group, rows, allowance, threads if len(tasks) == 1 else 1)
+    if len(tasks) == 1:  # it has the threads to itself, for its scan
+        return _play_group(rows, allowance, threads, tasks)[0]
+    play = functools.partial(_play_group, rows, allowance, 1)
     most_together = 1 if independent and rows.bounds.depends_on_batch else rows.bounds.together
+    n_trial = len(tasks) if independent else _TRIAL_QUERIES
     left: list[Task] = []
     paid = 0.0
     for stage in (tasks[:n_trial], tasks[n_trial:]):
-        if not stage or paid > n_trial * allowance:
+        if paid > n_trial * allowance:
             return left + stage
         size = max(1, min(most_together, len(stage) // threads))
         groups = [stage[start : start + size] for start in range(0, len(stage), size)]
@@ -104,12 +105,12 @@ def _play_group(rows: BoundedRows, allowance: float, threads: int, tasks: list[T
         if task.row_filter.allowed is not None:
             # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
             demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
-        rounds = Rounds(rows, task.query, task.row_filter, task.barred(), dense=False)
+        rounds = Rounds(rows, task.query, task.row_filter, task.barred, dense=False)
         is_filled = rounds.fill_from_index(Need(task.leeway, demand, threads, own_prepared), allowance)
         if not (is_filled and task.on_index(rounds)):
             unfinished.append(task)
             cost += allowance  # it still has its share of the dense product to pay
-        rounds.give_back(task.barred())
+        rounds.give_back(task.barred)
         task.n_scored += rounds.n_scored
         cost += rows.bounds.fill_cost + rounds.cost
     return unfinished, cost
@@ -119,9 +120,11 @@ def _on_products(tasks: list[Task], rows: BoundedRows, execution: Execution) -> 
     """Finish tasks from the dense product: by BLAS where that is quicker, and otherwise by our own loop."""
     threads = execution.threads
     is_small = rows.width < _NARROW or 4 * rows.n_base * rows.width < _WORTH_A_THREAD
-    blas_gains_nothing = len(tasks) == 1 and (threads == 1 or is_small)
+    if len(tasks) == 1 and (threads == 1 or is_small):
+        _on_own_products(rows, execution.independent, tasks[0])
+        return
     # BLAS rounds differently in different batches and on different numbers of threads.
-    if execution.independent or blas_gains_nothing or all(task.needs_float64 for task in tasks):
+    if execution.independent or all(task.needs_float64 for task in tasks):
         map_threads(functools.partial(_on_own_products, rows, execution.independent), tasks, threads)
         return
     step = max(1, _PRODUCTS_AT_ONCE // rows.n_base)

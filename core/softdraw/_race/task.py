@@ -28,15 +28,14 @@ class Task(ABC):
     """The last route that it took."""
     n_scored = 0
     """The logits that all its routes have computed."""
+    barred: Int64
+    """The rows that the work which is left must leave out: those excluded, and any that have been drawn for good."""
 
     def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
         self.query = query
         self.row_filter = row_filter
+        self.barred = row_filter.excluded
         self.stream = np.array([key], np.uint64)
-
-    def barred(self) -> Int64:
-        """Return the rows that the work which is left must leave out."""
-        return self.row_filter.excluded
 
     @abstractmethod
     def on_index(self, rounds: Rounds) -> bool:
@@ -54,7 +53,7 @@ class Task(ABC):
         """
 
     def _mask_barred(self, rows: Int64 | None, logits: Float64) -> None:
-        barred = self.barred()
+        barred = self.barred
         if len(barred):
             places = barred if rows is None else rows.searchsorted(barred[is_among(barred, rows)])
             logits[places] = -np.inf

@@ -40,10 +40,10 @@ class Top(Task):
         return False
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
-        rounds = Rounds(rows, self.query, self.row_filter, self.barred(), dense=True)
+        rounds = Rounds(rows, self.query, self.row_filter, self.barred, dense=True)
         rounds.fill_from_products(products)
         is_finished = self.on_index(rounds)
-        rounds.give_back(self.barred())
+        rounds.give_back(self.barred)
         self.n_scored += rounds.n_scored
         return is_finished
 

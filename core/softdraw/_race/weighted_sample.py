@@ -76,9 +76,8 @@ class WeightedSample:
         return cls(played.rows, played.logits, weights, scale, played.n_heavy, unit, stratum=stratum)
 
     @classmethod
-    def of_logits(cls, rows: Int64 | None, logits: Array, rounding: float) -> "WeightedSample":
-        """Return the sample that lists every row."""
-        peak = float(logits[logits.argmax()]) if len(logits) else -math.inf
+    def of_logits(cls, rows: Int64 | None, logits: Array, peak: float, rounding: float) -> "WeightedSample":
+        """Return the sample that lists every row. `peak` is the largest logit."""
         if peak == -math.inf:
             peak = 0.0
         weights = logits - peak

@@ -23,6 +23,7 @@ class TextIds(IdTable):
 
     def __init__(self, text: Array, offsets: Int64, source: str) -> None:
         self.n_rows = len(offsets) - 1
+        self.is_text = True
         self.text = text
         self.offsets = offsets
         self._source = source
@@ -35,10 +36,6 @@ class TextIds(IdTable):
             rows = np.arange(start, min(start + _IDS_AT_ONCE, self.n_rows))
             values[rows] = self._decode(rows)
         return read_only(values)
-
-    @property
-    def is_text(self) -> bool:
-        return True
 
     def take(self, rows: Int64) -> Array:
         if "values" in self.__dict__ or 2 * rows.size > self.n_rows:

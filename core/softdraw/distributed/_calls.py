@@ -195,7 +195,10 @@ def _fresh_noise(queries: RowQueries, at: int, rows: Int64, distinct: bool) -> F
     # Passed as biases, the logits are kept apart from the logs of counts, which they would swallow too.
     no_products = np.zeros((1, len(rows)))
     counted = first_places(rows)[None]
-    log_chances, _ = slot_log_probs(no_products, drawn[None], counted, log_rest, peak, np.ones(1), not distinct)
+    no_error = np.full(1, -np.inf)
+    log_chances = slot_log_probs(no_products, drawn[None], counted, log_rest, no_error, peak, np.ones(1), not distinct)[
+        0
+    ]
 
     gaps = np.random.default_rng(derive_seed(queries.keys[at], "gaps")).standard_exponential(len(rows))
     noise = np.log((gaps if distinct else gaps.cumsum()) + 1e-300) + log_chances[0]
