@@ -113,7 +113,7 @@ def test_the_proposal_finds_the_mass_and_then_beats_sampled_softmax(source):
         return cross_entropy(layer, queries, targets, n_candidates=300)
 
     ours = error(without_learning)
-    assert ours < 0.8 * error(lambda *given: sampled_softmax(*given, law=law, size=300))
+    assert ours < 0.8 * error(lambda *given: sampled_softmax(*given, distribution=law, size=300))
 
 
 def test_only_a_backward_pass_in_training_mode_changes_the_proposal():

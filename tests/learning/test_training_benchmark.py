@@ -48,7 +48,7 @@ def test_the_baseline_has_an_unbiased_z_only_with_its_correction():
     given, law = (layer.requires_grad_(False), queries[:1], targets[:1]), layer.bias.softmax(0)
 
     def require_unbiased(law):
-        ratios = [runs.sampled_softmax(*given, law=law, size=50).exp().item() for _ in range(400)]
+        ratios = [runs.sampled_softmax(*given, distribution=law, size=50).exp().item() for _ in range(400)]
         require_mean(ratios, dense_loss(*given).exp().item(), "Z")
 
     require_unbiased(law)

@@ -93,3 +93,13 @@ def test_a_few_rows_that_are_scored_one_by_one_do_not_hide_the_route(conditions,
 
 def test_a_small_view_scores_only_its_own_rows(indexed, data):
     assert indexed.where(np.arange(2000)).log_partition(data[1][0]).diagnostics == ("dense", 2000)
+
+
+def test_padding_is_not_counted(dense, data):
+    plain, padded = (dense.log_prob(data[1][0], ids) for ids in ([1, 2], [1, 2, np.iinfo(np.int64).min]))
+    assert padded.diagnostics == plain.diagnostics == ("dense", N_ROWS + 2)
+
+
+def test_a_nucleus_that_was_found_from_every_row_is_exact(indexed, data):
+    assert indexed.log_partition(data[1][0], top_p=0.5).guarantee == "exact"
+    assert indexed.log_partition(data[1][0], top_p=0.5, top_k=50).guarantee == "certified"

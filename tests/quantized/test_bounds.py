@@ -39,7 +39,7 @@ def query_of(features, theta, scale=1.0):
 
 def never_declining(codes, features, bias=None):
     bounds = QuantizedBounds(codes, features, bias)
-    bounds._setup = replace(bounds._setup, tolerable_length=np.inf)
+    bounds._setup = replace(bounds._setup, tolerable_norm=np.inf)
     return bounds
 
 

@@ -88,7 +88,7 @@ class RowSet:
             if not in_rows.is_plain:
                 masses = merge_masses(masses, [part.owner for part in parts], queries.scales)
             if named is not None and named_rows is not None:
-                rows_scored = [count + named_rows.shape[1] for count in masses.rows_scored]
+                rows_scored = (np.count_nonzero(named.biases > -np.inf, axis=1) + masses.rows_scored).tolist()
                 masses = masses._replace(named=named, rows_scored=rows_scored)
             answers.append(masses)
         return concatenate(answers)
@@ -154,8 +154,8 @@ class RowSet:
         return bool(self.catalogue.find(one)[0] >= 0)
 
     def _estimate_guarantee(self, queries: Queries, rtol: float) -> Guarantee:
-        if queries.truncation is not None:  # the index chose the rows
-            return self.guarantee
+        if queries.truncation is not None:  # the rows that it keeps are summed in full, but the index may choose them
+            return self.guarantee if queries.truncation.is_by_search else "exact"
         has_index = self.catalogue.base.bounds.fill_cost < math.inf
         if rtol == 0 or not has_index:
             return "exact"

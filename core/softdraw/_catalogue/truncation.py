@@ -40,14 +40,14 @@ def _search(queries: RowQueries, start: int, stop: int, truncation: Truncation) 
 
     Also returns the position of the first query that is left, as `split_some` does.
     """
+    if not truncation.is_by_search:
+        return None, stop
     if truncation.top_k is not None:
         k = min(truncation.top_k, queries.bounded.n_rows)
         margin = math.inf
-    elif truncation.top_p == 1:
+    else:
         k = queries.bounded.n_rows
         margin = 1e-9 - math.log(truncation.min_p)
-    else:  # the edge of a nucleus depends on Z, and only the whole sum is sure
-        return None, stop
     parts, stop = split_some(queries, start, stop, k if margin == math.inf else 1, None)
     return best_of_parts(queries, parts, k, margin), stop
 

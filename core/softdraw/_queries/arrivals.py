@@ -27,7 +27,8 @@ class Arrivals(NamedTuple):
     items
         Shape (B, k): rows, or ids once they have left a shard. Past a query's `lengths` they mean nothing.
     products, biases
-        Shape (B, k). An item's logit is `products + biases * scale`. An empty slot has the bias −inf.
+        Shape (B, k). An item's logit is `products + biases * scale`. After a race, `biases` has only its shift and
+        `products` has all the rest, since what matters is that `products` stays small. An empty slot has the bias −inf.
     noise
         Shape (B, k): an arrival's log time plus its logit, which is of ordinary size however large the logit. At
         temperature 0, and among the best k, it only orders equal logits.

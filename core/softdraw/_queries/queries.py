@@ -84,6 +84,11 @@ class Truncation(NamedTuple):
     top_p: float
     min_p: float
 
+    @property
+    def is_by_search(self) -> bool:
+        """Whether a search for the best rows finds all that are kept. A nucleus alone needs the whole of Z."""
+        return self.top_k is not None or self.top_p == 1
+
 
 class Model(Protocol):
     """What `check_queries` needs to know of the rows that will answer."""

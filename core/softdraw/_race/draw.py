@@ -73,10 +73,10 @@ class Draw(Task):
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
         if self.n_drawn < len(self.rows):
-            rounds = Rounds(rows, self.query, self.row_filter, self.barred, dense=True)
+            rounds = Rounds(rows, self.query, self.row_filter, self.masked, dense=True)
             rounds.fill_from_products(products)
             is_drawn = self._race(rounds)
-            rounds.give_back(self.barred)
+            rounds.give_back(self.masked)
             self.n_scored += rounds.n_scored
             if not is_drawn:
                 return False
@@ -84,7 +84,7 @@ class Draw(Task):
 
     def on_logits(self, rows: Int64 | None, logits: Float64) -> None:
         if self.rest is None:
-            self._mask_barred(rows, logits)
+            self._apply_mask(rows, logits)
             self._race_on_logits(rows, logits)
             if self._rtol is not None:
                 self._start_estimate(self._rtol, -math.inf)
@@ -106,7 +106,7 @@ class Draw(Task):
             # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
             self._start_estimate(self._rtol, self.logits.item(-1) if self._distinct else float(self.logits.max()))
         elif self._distinct:
-            self.barred = self.row_filter.without(self.rows[: self.n_drawn]).excluded
+            self.masked = self.row_filter.without(self.rows[: self.n_drawn]).excluded
         return is_drawn
 
     def _race_on_logits(self, rows: Int64 | None, logits: Float64) -> None:
@@ -128,5 +128,5 @@ class Draw(Task):
     def _start_estimate(self, rtol: float, known: float) -> None:
         undrawn = self.row_filter.without(self.rows[: self.n_drawn])
         self.rest = Sum(self.query, undrawn, self.stream.item(), rtol, known)
-        self.barred = undrawn.excluded
+        self.masked = undrawn.excluded
         self.needs_float64 = self.rest.needs_float64

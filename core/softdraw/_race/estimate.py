@@ -73,7 +73,7 @@ class Sum(Task):
         return True
 
     def on_logits(self, rows: Int64 | None, logits: Float64) -> None:
-        self._mask_barred(rows, logits)
+        self._apply_mask(rows, logits)
         self._sum_every_row(rows, logits, float(logits.max(initial=-math.inf)), 0.0)
 
     def _sum_every_row(self, rows: Int64 | None, logits: Array, peak: float, rounding: float) -> None:

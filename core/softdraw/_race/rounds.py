@@ -63,13 +63,13 @@ class Rounds:
     _listed = NO_ROWS
     _is_filled = False
 
-    def __init__(self, rows: BoundedRows, query: Query, row_filter: RowFilter, barred: Int64, *, dense: bool) -> None:
+    def __init__(self, rows: BoundedRows, query: Query, row_filter: RowFilter, masked: Int64, *, dense: bool) -> None:
         self.rows = rows
         self._query = query
         self._row_filter = row_filter
         self._pool = rows.dense_pool if dense else rows.index_pool
         self._bounds = self._pool.bounds if dense else rows.bounds
-        self._scratch = self._pool.take(rows.n_rows - rows.n_base, rows.hidden, row_filter, barred)
+        self._scratch = self._pool.take(rows.n_rows - rows.n_base, rows.hidden, row_filter, masked)
         self._progress = self._scratch.envelope.progress
 
     def fill_from_index(self, need: Need, allowance: float) -> bool:
@@ -87,22 +87,22 @@ class Rounds:
         self.rows.fill_from_products(self._scratch.envelope, self._query, products)
         self._start(0.0, math.inf)
 
-    def relax(self, leeway: float, barred: Int64) -> None:
-        """Turn from a draw to an estimate: mask the rows `barred` too, and let the bounds be `leeway` too low."""
+    def relax(self, leeway: float, masked: Int64) -> None:
+        """Turn from a draw to an estimate: mask the rows `masked` too, and let the bounds be `leeway` too low."""
         envelope, workspace = self._scratch
-        if len(barred):
-            change_bits(envelope.mask, barred, 0xFF, EXCLUDED)
+        if len(masked):
+            change_bits(envelope.mask, masked, 0xFF, EXCLUDED)
         self._bounds.relax(envelope, workspace, leeway)
         self.cost += self._progress.spent
         self.n_scored += self._progress.n_scored
         self._start(leeway, self._progress.allowance - self._progress.spent)
 
-    def give_back(self, barred: Int64) -> None:
-        """Return the envelope to its pool. `barred` has every row that was excluded or drawn."""
+    def give_back(self, masked: Int64) -> None:
+        """Return the envelope to its pool. `masked` has every row that was excluded or drawn."""
         if self._is_filled:
             self.cost += self._progress.spent
             self.n_scored += self._progress.n_scored
-        self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, barred, self._listed)
+        self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._listed)
 
     def race(
         self,

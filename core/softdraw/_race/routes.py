@@ -105,12 +105,12 @@ def _play_group(rows: BoundedRows, allowance: float, threads: int, tasks: list[T
         if task.row_filter.allowed is not None:
             # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
             demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
-        rounds = Rounds(rows, task.query, task.row_filter, task.barred, dense=False)
+        rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=False)
         is_filled = rounds.fill_from_index(Need(task.leeway, demand, threads, own_prepared), allowance)
         if not (is_filled and task.on_index(rounds)):
             unfinished.append(task)
             cost += allowance  # it still has its share of the dense product to pay
-        rounds.give_back(task.barred)
+        rounds.give_back(task.masked)
         task.n_scored += rounds.n_scored
         cost += rows.bounds.fill_cost + rounds.cost
     return unfinished, cost

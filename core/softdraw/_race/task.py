@@ -28,13 +28,13 @@ class Task(ABC):
     """The last route that it took."""
     n_scored = 0
     """The logits that all its routes have computed."""
-    barred: Int64
+    masked: Int64
     """The rows that the work which is left must leave out: those excluded, and any that have been drawn for good."""
 
     def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
         self.query = query
         self.row_filter = row_filter
-        self.barred = row_filter.excluded
+        self.masked = row_filter.excluded
         self.stream = np.array([key], np.uint64)
 
     @abstractmethod
@@ -52,8 +52,8 @@ class Task(ABC):
         It may overwrite the logits.
         """
 
-    def _mask_barred(self, rows: Int64 | None, logits: Float64) -> None:
-        barred = self.barred
-        if len(barred):
-            places = barred if rows is None else rows.searchsorted(barred[is_among(barred, rows)])
+    def _apply_mask(self, rows: Int64 | None, logits: Float64) -> None:
+        masked = self.masked
+        if len(masked):
+            places = masked if rows is None else rows.searchsorted(masked[is_among(masked, rows)])
             logits[places] = -np.inf

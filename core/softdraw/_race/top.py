@@ -40,19 +40,19 @@ class Top(Task):
         return False
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
-        rounds = Rounds(rows, self.query, self.row_filter, self.barred, dense=True)
+        rounds = Rounds(rows, self.query, self.row_filter, self.masked, dense=True)
         rounds.fill_from_products(products)
         is_finished = self.on_index(rounds)
-        rounds.give_back(self.barred)
+        rounds.give_back(self.masked)
         self.n_scored += rounds.n_scored
         return is_finished
 
     def on_logits(self, rows: Int64 | None, logits: Float64) -> None:
-        self._mask_barred(rows, logits)
+        self._apply_mask(rows, logits)
         self._keep_best(rows, logits)
 
     def draws(self, key: int, count: int, distinct: bool) -> tuple[Int64, Float64, Float64]:
-        """Return draws at temperature 0, with ties broken at random: rows, logits, and log times that order ties."""
+        """Return draws at temperature 0, with ties broken at random: their rows, logits and tie breakers."""
         n_found = len(self.rows)
         if n_found == 0:
             return self.rows, self.logits, self.logits

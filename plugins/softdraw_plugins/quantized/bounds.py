@@ -22,7 +22,7 @@ from softdraw_plugins.quantized.subsets import gathered_codes
 # A thread must scan about this much to repay waking it.
 _BYTES_A_THREAD = 1.5e6
 # Several, so that a thread that starts late still gets some.
-_PARTS_A_THREAD = 4
+_SLICES_PER_THREAD = 4
 # A scan costs about this share of what it would with every row's whole code.
 _USUAL_SCAN_SHARE = 0.8
 _NOT_ROTATED = np.empty(0)
@@ -76,12 +76,12 @@ class QuantizedBounds(Bounds):
         leeway, demand, threads, rotated = need
         rotated = _NOT_ROTATED if rotated is None else rotated
         given = (self._setup, workspace, envelope, theta, rotated, scale, magnitude, leeway, demand)
-        n_parts = 1
+        n_slices = 1
         if threads > 1 and (threads := min(threads, int((self.fill_cost - self._fixed_cost) / _BYTES_A_THREAD))) > 1:
             sharing.announce(workspace.board)
             wake_helpers(threads - 1, filling.fill, *given, filling.HELPER)
-            n_parts = threads * _PARTS_A_THREAD
-        return NO_ROWS if filling.fill(*given, n_parts) else None
+            n_slices = threads * _SLICES_PER_THREAD
+        return NO_ROWS if filling.fill(*given, n_slices) else None
 
     def screen(self, workspace: Workspace) -> screen.Screen:
         return workspace.screen

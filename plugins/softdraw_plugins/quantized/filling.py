@@ -73,14 +73,14 @@ def _prepare(
 ) -> bool:
     """Make the query's tables and place its blocks, unless its bounds would be useless."""
     terms = work.terms
-    length = rotate(setup.query_map, theta, rotated, scale, work.rotated)
-    slack = length / setup.tolerable_length
+    norm = rotate(setup.query_map, theta, rotated, scale, work.rotated)
+    slack = norm / setup.tolerable_norm
     if slack > _HARMLESS_SLACK and _is_useless(setup, theta, scale, slack, n_rows):
         return False
-    terms.norm = length
+    terms.norm = norm
     terms.scale = scale
     terms.margin = 1e-6 + 1e-9 * magnitude
-    terms.step = fill_tables(work.rotated, length, setup.code_lengths, work.tables, work.offsets)
+    terms.step = fill_tables(work.rotated, norm, setup.code_lengths, work.tables, work.offsets)
     screen.aim_screen(work.screen, work.rotated, setup.tail, terms.margin, scale)
     products_above(setup.centres, theta, scale, work.weights, work.screen.centre_logits)
     place_blocks(setup, work)
@@ -117,14 +117,14 @@ def fill(
     magnitude: float,
     leeway: float,
     demand: float,
-    n_parts: int,
+    n_slices: int,
 ) -> bool:
-    """Bound every block, in parts that other threads may take by calling this with HELPER for `n_parts`.
+    """Bound every block, in slices that other threads may take by calling this with HELPER for `n_slices`.
 
     `rotated` is empty, or comes from `rotate_together`. Returns false if bounds would be useless.
     """
     board = work.board
-    is_helper = n_parts == HELPER
+    is_helper = n_slices == HELPER
     if is_helper:
         sharing.wait_for_offer(board)
     else:
@@ -134,12 +134,12 @@ def fill(
             sharing.offer(board, 0)
             return False
         _plan(setup, work, envelope, demand)
-        sharing.offer(board, n_parts)
-    part = sharing.claim(board, 0)
-    while part >= 0:
-        scan_wanted(setup, work, envelope, part, board[sharing.N_PARTS])
-        part = sharing.claim(board, 1)
-    sharing.wait_for_parts(board, is_helper)
+        sharing.offer(board, n_slices)
+    own_slice = sharing.claim(board, 0)
+    while own_slice >= 0:
+        scan_wanted(setup, work, envelope, own_slice, board[sharing.N_SLICES])
+        own_slice = sharing.claim(board, 1)
+    sharing.wait_for_slices(board, is_helper)
     return True
 
 

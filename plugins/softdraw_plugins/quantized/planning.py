@@ -60,11 +60,11 @@ def cover_unread(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     flats = envelope.block_flat
     masses = envelope.block_mass
     steps = envelope.block_step
-    length = np.float32(work.terms.norm * (setup.spread / math.sqrt(len(work.rotated)) if setup.share < 1 else 1))
+    norm = np.float32(work.terms.norm * (setup.spread / math.sqrt(len(work.rotated)) if setup.share < 1 else 1))
     rise = np.float32(setup.code_lengths.rise[0])
     leeway = np.float32(work.terms.leeway)
     for block in range(len(tops)):
-        reach = length * radii[block]
+        reach = norm * radii[block]
         unread = code_indexes[block] == 0
         flat = tops[block] + (reach * np.float32(1 + ROUNDING) - discount(reach * rise, leeway))
         mass = flat * np.float32(1 + ROUNDING if flat > 0 else 1 - ROUNDING) + (log_sizes[block] + np.float32(0.001))
@@ -80,10 +80,10 @@ def guess_log_z(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     log_sizes = setup.blocks.log_size
     middles = work.middles
     scores = work.scores
-    length = np.float32(work.terms.norm * _USUAL_RADIUS)
+    norm = np.float32(work.terms.norm * _USUAL_RADIUS)
     leeway = np.float32(work.terms.leeway)
-    deviation = length / np.float32(math.sqrt(len(work.rotated)))
-    rise = length * np.float32(setup.code_lengths.rise[-1])
+    deviation = norm / np.float32(math.sqrt(len(work.rotated)))
+    rise = norm * np.float32(setup.code_lengths.rise[-1])
     code_indexes = work.code_indexes
     masses = envelope.block_mass
     for block in range(len(middles)):
@@ -152,7 +152,7 @@ def want_for_level(setup: Setup, work: Workspace, envelope: Envelope, level: flo
     wanted = work.wanted
     masses = envelope.block_mass
     code_lengths = setup.code_lengths
-    length = work.terms.norm * _USUAL_RADIUS
+    norm = work.terms.norm * _USUAL_RADIUS
     leeway = np.float32(work.terms.leeway)
     n_codes = len(work.queues)
     least = np.float32(level + code_lengths.threshold[0])
@@ -162,8 +162,8 @@ def want_for_level(setup: Setup, work: Workspace, envelope: Envelope, level: flo
         wanted[block] = first_code if pays else np.int32(0)
         surprises[block] = np.float32(0)
     for code_index in range(1, n_codes - 1 if setup.share == 1 else 0):
-        rise = np.float32(length * code_lengths.rise[code_index])
-        spread = np.float32(length * code_lengths.spread[code_index])
+        rise = np.float32(norm * code_lengths.rise[code_index])
+        spread = np.float32(norm * code_lengths.spread[code_index])
         least = np.float32(level + code_lengths.threshold[code_index])
         own = np.int32(code_index)
         for block in range(len(wanted)):

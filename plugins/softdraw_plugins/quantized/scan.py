@@ -1,4 +1,9 @@
-"""Bound blocks by their signs: scale · (q·signs + C |q| √length) for each row, rounded up to a byte."""
+"""Bound each row of a block by its sign code, rounded up to a byte.
+
+For the rotated query q and a code of m signs, a row's logit is at most its centre's plus
+row scale · (q·signs + C |q| √m). The constant C, `CodeLengths.slack`, makes the chance that this fails negligible;
+docs/guarantee.md derives it.
+"""
 
 import numpy as np
 
@@ -57,11 +62,11 @@ def choose_grids(setup: Setup, work: Workspace) -> None:
     starts = work.grids.start
     per_steps = work.grids.per_step
     units = work.grids.units
-    length = np.float32(work.terms.norm)
+    norm = np.float32(work.terms.norm)
     scale = np.float32(work.terms.scale)
     depth = np.float32(work.terms.depth)
     for block in range(len(tops)):
-        reach = length * radii[block]
+        reach = norm * radii[block]
         span = reach + spreads[block] * scale + depth
         step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
         span = step * np.float32(COARSE_STEPS)
@@ -120,9 +125,9 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
         lanes.prefetch(signs, base + ahead * size)
         sums = sign_sums(signs, run + LINE, size - LINE, work.tables, base + ahead * size + LINE)
         pairs = lanes.reinterpret(lanes.load(signs, run, LINE), np.int32)
-        scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
+        row_scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
         per_step = grids.per_step[own]
-        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), scales * per_step, grids.start[own])
+        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), row_scales * per_step, grids.start[own])
         if len(bias):
             lanes.prefetch(bias, ahead * TILE)
             lanes.prefetch(bias, ahead * TILE + TILE // 2)
@@ -136,9 +141,9 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
 
 
 @bare
-def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, part: int, n_parts: int) -> None:
-    """Scan the wanted blocks in one of `n_parts` equal parts of the index. Other threads may scan the others."""
-    first, stop = len(work.wanted) * part // n_parts, len(work.wanted) * (part + 1) // n_parts
+def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, own_slice: int, n_slices: int) -> None:
+    """Scan the wanted blocks in one of `n_slices` equal slices of the index. Other threads may scan the others."""
+    first, stop = len(work.wanted) * own_slice // n_slices, len(work.wanted) * (own_slice + 1) // n_slices
     if first == stop:
         return
     start = envelope.block_tiles[first] + QUEUE_STEP * first

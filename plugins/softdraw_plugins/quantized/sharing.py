@@ -1,7 +1,7 @@
-"""Share the parts of one kernel's work with other threads, through a *board* of counters.
+"""Share the slices of one kernel's work with other threads, through a *board* of counters.
 
 Waking a thread takes as long as a small scan. So the owner wakes its helpers first, and they spin while it plans. Each
-thread then claims parts until none is left. A helper that comes late finds none, and nobody waits for it.
+thread then claims slices until none is left. A helper that comes late finds none, and nobody waits for it.
 """
 
 import sys
@@ -13,7 +13,7 @@ from numba import extending, types
 from softdraw.plugin import Int64
 from softdraw.plugin.provisional import aligned_zeros, bare
 
-_IS_PLANNING, _UNCLAIMED, _UNFINISHED, N_PARTS = range(4)
+_IS_PLANNING, _UNCLAIMED, _UNFINISHED, N_SLICES = range(4)
 # A spin takes about 10 ns.
 _SPINS_A_YIELD = 256
 _LINGERING_SPINS = 4000
@@ -49,17 +49,17 @@ def announce(board: Int64) -> None:
 
 
 @bare
-def offer(board: Int64, n_parts: int) -> None:
-    """Let any thread claim these parts, of which there may be none."""
-    board[N_PARTS] = n_parts
-    board[_UNFINISHED] = n_parts
-    _exchange(board, _UNCLAIMED, n_parts)
+def offer(board: Int64, n_slices: int) -> None:
+    """Let any thread claim these slices, of which there may be none."""
+    board[N_SLICES] = n_slices
+    board[_UNFINISHED] = n_slices
+    _exchange(board, _UNCLAIMED, n_slices)
     _exchange(board, _IS_PLANNING, 0)
 
 
 @bare
 def claim(board: Int64, n_finished: int) -> int:
-    """Report the parts finished since the last claim. Return a part that is now this thread's, or a negative number."""
+    """Report the slices finished since the last claim. Return one that is now this thread's, or a negative number."""
     if n_finished:
         _add(board, _UNFINISHED, -n_finished)
     return int(_add(board, _UNCLAIMED, -1) - 1)
@@ -81,8 +81,8 @@ def wait_for_offer(board: Int64) -> None:
 
 
 @bare
-def wait_for_parts(board: Int64, is_helper: bool) -> None:
+def wait_for_slices(board: Int64, is_helper: bool) -> None:
     """A helper then lingers until the owner is in its next kernel, since meeting at the GIL would put one to sleep."""
     _spin(board, _UNFINISHED, _MOST_SPINS if is_helper else _NO_LIMIT)
     if is_helper:
-        _spin(board, N_PARTS, _LINGERING_SPINS)
+        _spin(board, N_SLICES, _LINGERING_SPINS)

@@ -85,7 +85,7 @@ class Setup(Bundle):
     probe: Float32  # a few of the features
     probe_bias: Float64
     tail: float
-    tolerable_length: float  # a rotated query up to this long never makes the bounds useless
+    tolerable_norm: float  # a rotated query up to this norm never makes the bounds useless
     share: float  # of the rows to scan, if `tuned` chose it; otherwise 1
     spread: float  # in a tuned model, the number of standard deviations that covers an unscanned block
 
@@ -157,7 +157,7 @@ def setup_for(codes: Codes, features: Float32, bias: Float64 | None, stored: Int
         probe=read_only(probe),
         probe_bias=probe_bias,
         tail=float(codes.slacks[-1]),
-        tolerable_length=_tolerable_length(codes),
+        tolerable_norm=_tolerable_norm(codes),
         share=1.0,
         spread=0.0,
     )
@@ -214,6 +214,6 @@ def _describe_lengths(codes: Codes, width: int, has_bias: bool) -> CodeLengths:
     )
 
 
-def _tolerable_length(codes: Codes) -> float:
-    """Return the length of a rotated query at which the screen's slack is about 1 nat for a usual row."""
+def _tolerable_norm(codes: Codes) -> float:
+    """Return the norm of a rotated query at which the screen's slack is about 1 nat for a usual row."""
     return 1 / max(float(codes.slacks[-1] * 0.12 * np.median(codes.block_radii)), 1e-30)

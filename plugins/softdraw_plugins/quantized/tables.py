@@ -21,7 +21,7 @@ _HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in
 
 @bare
 def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, products: Float64) -> float:
-    """Write matrix · θ · scale, and return its length. `known` is matrix · θ, or empty."""
+    """Write matrix · θ · scale, and return its norm. `known` is matrix · θ, or empty."""
     square = 0.0
     for row in range(len(matrix)):
         if not len(known):
@@ -32,7 +32,7 @@ def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, produc
 
 
 @bare
-def fill_tables(rotated: Float64, length: float, code_lengths: CodeLengths, tables: Array, offsets: Float64) -> float:
+def fill_tables(rotated: Float64, norm: float, code_lengths: CodeLengths, tables: Array, offsets: Float64) -> float:
     """Fill the tables and each code's offset. Return the step: a bracket is a sum of entries · step + offset."""
     widest = 0.0
     size = 0.0
@@ -60,8 +60,8 @@ def fill_tables(rotated: Float64, length: float, code_lengths: CodeLengths, tabl
         lanes.store(tables, at, lanes.concatenate(table, table))
         if 4 * (group + 1) == (code_lengths.n_lines[code_index] - 1) * BITS_A_LINE:
             # By Cauchy-Schwarz, the query's rounding and that of float32 sums each change a product by at most their
-            # length times the code's.
-            allowed = math.sqrt(missed) + (code_lengths.slack[code_index] + 16 * ROUNDING) * length
+            # norm times the code's.
+            allowed = math.sqrt(missed) + (code_lengths.slack[code_index] + 16 * ROUNDING) * norm
             offsets[code_index] = allowed * math.sqrt(4 * (group + 1)) - total * step
             code_index += 1
     return 2 * step
