@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+# The other routes read the index, and score only some of the rows.
+_DENSE_ROUTES = ("dense", "float64")
+
 
 class Fallbacks:
     """Reads the `diagnostics` of the results of watched calls."""
@@ -23,5 +26,5 @@ class Fallbacks:
         return watched
 
     def share(self) -> float:
-        """Return the share of the queries that left the index; 0 if no result had diagnostics."""
-        return float(np.mean(np.hstack(self._routes) != "index")) if self._routes else 0.0
+        """Return the share of the queries that scored every allowed row; 0 if no result had diagnostics."""
+        return float(np.mean(np.isin(np.hstack(self._routes), _DENSE_ROUTES))) if self._routes else 0.0
