@@ -15,7 +15,7 @@ from softdraw import IndexPlugin
 from softdraw._base.errors import InputError
 from softdraw._cli.file_options import FileOptions, QueryOptions, file_options, query_options
 from softdraw._cli.output import printable
-from softdraw_benchmarks.harness import contestants, options, racing, tables
+from softdraw_benchmarks.harness import contestants, options, peers, racing, tables
 from softdraw_benchmarks.harness.load import LoadMeter
 from softdraw_benchmarks.harness.machine import child_environment
 from softdraw_benchmarks.harness.operations import choose as choose_operations
@@ -38,6 +38,7 @@ _SECONDS = {"comparison": 60, "operations": 600}
 @click.option("--operations", is_flag=True, help="Time each operation of the default model, instead of comparing.")
 @click.option("--only", metavar="NAMES", help="The contestants, or the operations, with commas. Default: all.")
 @click.option("--option", multiple=True, metavar="BACKEND.KEY=VALUE", help="An option of a backend; repeatable.")
+@click.option("--skip-peer", multiple=True, type=click.Choice(peers.NAMES), help="Leave it out of the requests.")
 @click.option("--repeats", type=click.IntRange(1, 1000), default=racing.REPEATS, help="Rounds for a ratio. Default: 5.")
 @click.option("--out", metavar="FOLDER", help="Where the results go. Default: a new folder bench-DATE-TIME.")
 @click.option("--render", metavar="JSON", multiple=True, help="Remake tables and plot from saved results; repeatable.")
@@ -53,6 +54,7 @@ def bench(
     operations: bool,
     only: str | None,
     option: tuple[str, ...],
+    skip_peer: tuple[str, ...],
     repeats: int,
     out: str | None,
     render: tuple[str, ...],
@@ -79,6 +81,8 @@ def bench(
         return
     if time_limit is not None and not 0 < time_limit < math.inf:
         raise InputError(f"--time-limit must be a finite number of seconds above 0, not {time_limit!r}")
+    if skip_peer and not operations:
+        raise InputError("--skip-peer needs --operations: choose the comparison's contestants with --only")
     report = "operations" if operations else "comparison"
     taking_part = contestants.choose(None if operations else only)
     chosen = choose_operations(only) if operations else list(taking_part)
@@ -107,7 +111,7 @@ def bench(
         arrays.save(Path(scratch))
         del arrays  # each measuring process loads its own copy
         started = time.monotonic()
-        for entry in run_entries(results, chosen, given, scratch, environment):
+        for entry in run_entries(results, chosen, given, scratch, environment, skip_peer):
             results["entries"].append(entry)
             _warn_if_busy(load, f"while {entry['name']} ran", results)
             write_results(results, folder / f"{report}.json")

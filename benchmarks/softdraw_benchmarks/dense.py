@@ -10,7 +10,7 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 # A cumulative sum over all rows costs more than their exp, so a draw picks a block first.
 _BLOCK = 512
 # A batch's logits are made this many at a time: enough for BLAS to run at full speed.
-_LOGITS_AT_ONCE = 1 << 27
+LOGITS_AT_ONCE = 1 << 27
 
 
 class DenseSoftmax:
@@ -77,7 +77,7 @@ class DenseSoftmax:
 
     def _batch_products(self, thetas: Float32) -> Iterator[Float32]:
         """Yield one query's products at a time, so that its later passes find them in the cache."""
-        step = max(1, min(len(thetas), _LOGITS_AT_ONCE // self._buffer.shape[1]))
+        step = max(1, min(len(thetas), LOGITS_AT_ONCE // self._buffer.shape[1]))
         if len(self._buffer) < step:
             self._buffer = np.zeros((step, self._buffer.shape[1]), np.float32)
         for start in range(0, len(thetas), step):

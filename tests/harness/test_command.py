@@ -129,11 +129,14 @@ def test_the_operations_report_has_every_row(tmp_path):
     (entry,) = json.loads((tmp_path / "operations.json").read_text())["entries"]
     assert entry["status"] == "ok", entry
     points = [point for point in entry["points"] if point.get("detail") != "it needs two cores"]
-    assert len(entry["points"]) == 15
+    assert len(entry["points"]) == 17
     assert {len(point["speedup_by_round"]) for point in points} == {2}
     assert {point["dense_share"] for point in points} == {1}  # so small a model has no index
     assert max(point.get("error", 0) for point in points) < 0.1
     for words in ("slate of 10, 750 excluded", "1,500 best excluded", "p99 over median", "two threads", "index memory"):
+        assert words in outcome.stdout
+    assert [point["peer"]["status"] for point in points if "peer" in point] == ["ok"] * 6
+    for words in ("faiss-selector", "torch-bfloat16", "requests, a thirtieth allowed, two threads over one"):
         assert words in outcome.stdout
     assert "request, a tenth allowed" in (tmp_path / "operations.svg").read_text(encoding="utf-8")
 
@@ -186,6 +189,7 @@ def test_a_forced_blas_kernel_is_cleared_or_kept_with_a_warning():
         (["--option", "hskm.branching=2", "--only", "naive"], "this run's backends are: naive"),
         (["--option", "hskm.a=2", "--option", "hskm.a=3"], "gives 'hskm.a' twice"),
         (["--option", "hskm.a=2", "--option", "lsh.a=3", "--operations"], "times one backend"),
+        (["--skip-peer", "faiss-selector"], "--skip-peer needs --operations"),
         (["--time-limit", "nan"], "--time-limit must be"),
         (["--temperature", "0"], "--temperature must be"),
         (["flat", "--key", "x"], "--key says how to read a vector file"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from softdraw._base.threads import thread_count
 from softdraw_benchmarks.performance import sections
 from softdraw_benchmarks.performance.__main__ import main
 from softdraw_benchmarks.performance.page import Page, Table
@@ -51,6 +52,33 @@ def test_a_partial_run_replaces_its_own_sections_and_keeps_the_rest(page):
     assert re.search(r"^- `tiny`: .*NumPy", requests, re.MULTILINE)
     assert "- `dense-numpy`: tiny on " in page.read("comparison")
     assert (page.path.parent / "images/speed-against-error.svg").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(thread_count(None) < 2, reason="the table of threads needs two cores")
+def test_peers_stand_beside_softdraw_and_a_workload_can_be_for_the_requests_alone(page):
+    workloads = ["--workload", "tiny=clustered:3000x8", "--requests-workload", "large=clustered:4000x8"]
+    outcome = run(page, "requests", "threads", *workloads, "--skip-peer", "large=faiss-selector")
+    assert outcome.exit_code == 0, outcome.output
+    lines = [line.strip("| ").split(" | ") for line in page.read("requests").splitlines() if line.startswith("| ")]
+    cells = {words: row for words, *row in lines}
+    ours = r"\*\*[\d.,]+\*\* \(.+ to .+\); error \d.*"
+    theirs = r"[\d.,]+ \(.+ to .+\); error \d.*"
+    for words in ("a thirtieth allowed", "batch of 64, a tenth allowed"):
+        assert [bool(re.fullmatch(ours, cell)) for cell in cells[words]] == [True, True]
+    assert all(re.fullmatch(theirs, cell) for cell in cells["batch of 64, a tenth allowed: PyTorch in bfloat16"])
+    tiny, large = cells["a thirtieth allowed: Faiss with a selector"]
+    assert re.fullmatch(theirs, tiny)
+    assert large == "skipped"
+    assert page.read("threads").startswith("|  | `tiny` |\n")
+    assert "batch of 64 requests, a thirtieth allowed, two threads over one" in page.read("threads")
+
+
+@pytest.mark.parametrize(("flag", "message"), [("fais", "the peer 'fais'"), ("big=faiss-selector", "workload 'big'")])
+def test_a_skip_that_names_nothing_is_refused(page, flag, message):
+    outcome = run(page, "requests", "--skip-peer", flag)
+    assert outcome.exit_code == 2
+    assert message in outcome.stderr
 
 
 def test_a_section_with_a_workload_that_fails_stays_as_it_was(page):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import load, racing
 from softdraw_benchmarks.harness.fallbacks import Fallbacks
-from softdraw_benchmarks.harness.requests import StandingFilter
+from softdraw_benchmarks.harness.standing_filter import StandingFilter
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +33,8 @@ def test_the_baseline_keeps_to_both_filters_and_reports_true_log_probabilities(w
             assert value == pytest.approx(logits[at, item] - special.logsumexp(logits[at, list(left)]), abs=1e-4)
             left.remove(item)
     users = (workload.queries, seen)
-    assert both.log_prob_error(users, [both.ours(users)]) < 1e-3
-    assert both.log_prob_error(users, [both.ours((workload.queries, seen[:, :1]))]) > 0.1
+    assert both.log_prob_error(users, *both.our_slates(users)) < 1e-3
+    assert both.log_prob_error(users, *both.our_slates((workload.queries, seen[:, :1]))) > 0.1
 
 
 def test_the_baseline_draws_plackett_luce_slates():
@@ -58,6 +59,15 @@ def test_a_query_that_falls_back_counts_once():
     assert fallbacks.share() == 0
     fallbacks.watching(lambda batch: model.sample(batch, allow=[1, 2], propensities=True))(big.queries)
     assert fallbacks.share() == 3 / 4
+
+
+def test_only_the_routes_that_score_every_row_count_as_dense():
+    fallbacks = Fallbacks()
+    watched = fallbacks.watching(lambda route: SimpleNamespace(diagnostics=SimpleNamespace(route=route)))
+    watched("pass")
+    assert fallbacks.share() == 0
+    watched(np.array(["index", "pass", "dense", "float64"]))
+    assert fallbacks.share() == 2 / 5
 
 
 @pytest.mark.parametrize("n", [5, 7, 8, 15, 100])

@@ -1,7 +1,7 @@
 """Time each operation of `LogLinear` against dense NumPy, in alternating rounds."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,18 @@ from threadpoolctl import threadpool_limits
 from softdraw import LogLinear, SoftdrawError
 from softdraw._base.errors import InputError
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Int64
+from softdraw._base.types import Float64, Int64
 from softdraw._evaluation.audit import measure_errors
 from softdraw._loglinear.model import current_rows, model_of
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters, racing, requests
+from softdraw_benchmarks.harness.peers import FAISS, Peers
 from softdraw_benchmarks.harness.reference import Reference, best_rows, possible_rows
 from softdraw_benchmarks.workload import Workload
 
 METHODS = ("draw", "slate", "draws_100", "batch", "log_partition", "expectation", "best_excluded", "few_allowed")
-NAMES = (*METHODS, *requests.CASES, "tuned_draw", "draw_two_threads", "latency", "batch_two_threads")
+_FIGURES = ("latency", "batch_two_threads", "request_batch_two_threads")
+NAMES = (*METHODS, *requests.CASES, "tuned_draw", "draw_two_threads", *_FIGURES)
 _ERROR_QUERIES = 64
 _MAX_TV = 0.005
 _LATENCY_SECONDS = 3.0
@@ -41,6 +43,7 @@ def measure(
     names: Sequence[str] = NAMES,
     repeats: int = racing.REPEATS,
     options: Mapping[str, Mapping[str, Any]] | None = None,
+    skipped_peers: Collection[str] = (),
 ) -> Iterator[dict[str, Any]]:
     """Yield the events of the operations report. `options` may hold those of one backend, which is then used."""
     backend, own = next(iter((options or {"auto": {}}).items()))
@@ -65,10 +68,17 @@ def measure(
     yield {"stage": "building"}
     model, costs = meters.timed_build(build)
     yield {"stage": "measuring", "backend": model.backend, **costs}
-    table = _Operations(model, workload, repeats, seed)
+    peers = Peers(workload, threads, seed, skipped_peers)
+    table = _Operations(model, workload, repeats, seed, peers)
     rows = table.rows()
-    figures = {"latency": table.latency, "batch_two_threads": table.second_thread_gain}
+    figures = {
+        "latency": table.latency,
+        "batch_two_threads": table.second_thread_gain,
+        "request_batch_two_threads": table.second_thread_gain_on_view,
+    }
     for name in names:
+        if name not in requests.CASES or requests.CASES[name].peer != FAISS:
+            peers.release_index()
         try:
             yield figures[name]() if name in figures else {"point": {"operation": name} | rows[name]()}
         except SoftdrawError as error:
@@ -76,7 +86,8 @@ def measure(
 
 
 class _Operations:
-    def __init__(self, model: LogLinear, workload: Workload, repeats: int, seed: int) -> None:
+    def __init__(self, model: LogLinear, workload: Workload, repeats: int, seed: int, peers: Peers) -> None:
+        self._peers = peers
         self._model = model
         self._workload = workload
         self._repeats = repeats
@@ -116,12 +127,22 @@ class _Operations:
 
     def second_thread_gain(self) -> dict[str, Any]:
         """Return a batch's throughput on two threads over that on one; None on a single core."""
+
+        def time_batches(models: Sequence[LogLinear]) -> Float64:
+            return racing.alternate([model.sample for model in models], self._schedule.batches(meters.BATCH))
+
+        return {"two_threads_over_one": self._two_threads_over_one(time_batches)}
+
+    def second_thread_gain_on_view(self) -> dict[str, Any]:
+        """Return the same for a batch of requests on a small view."""
+        return {"requests_two_threads_over_one": self._two_threads_over_one(self._requests.small_view_seconds)}
+
+    def _two_threads_over_one(self, time_models: Callable[[Sequence[LogLinear]], Float64]) -> float | None:
         if thread_count(None) < 2:
-            return {"two_threads_over_one": None}
-        sides = [self._on_threads(threads).sample for threads in (1, 2)]
+            return None
         with threadpool_limits(2, "blas"):  # a model lowers this limit for itself, but never raises it
-            seconds = racing.alternate(sides, self._schedule.batches(meters.BATCH))
-        return {"two_threads_over_one": float(np.median(seconds[:, 0] / seconds[:, 1]))}
+            seconds = time_models([self._on_threads(1), self._on_threads(2)])
+        return float(np.median(seconds[:, 0] / seconds[:, 1]))
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -129,7 +150,7 @@ class _Operations:
 
     @functools.cached_property
     def _requests(self) -> requests.Requests:
-        return requests.Requests(self._model, self._workload, self._queries, self._repeats, self._seed)
+        return requests.Requests(self._model, self._workload, self._queries, self._repeats, self._seed, self._peers)
 
     def _request(self, name: str) -> dict[str, Any]:
         return self._requests.row(name)

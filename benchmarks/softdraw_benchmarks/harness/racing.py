@@ -32,8 +32,8 @@ class Schedule:
     def singles(self) -> list[list[Any]]:
         return [list(self._next(1 + _CALLS_A_ROUND)) for _ in range(self._repeats)]
 
-    def batches(self, size: int) -> list[list[Any]]:
-        return [[self._next(8), self._next(size)] for _ in range(self._repeats)]
+    def batches(self, size: int, count: int = 1) -> list[list[Any]]:
+        return [[self._next(8), *(self._next(size) for _ in range(count))] for _ in range(self._repeats)]
 
     def _next(self, count: int) -> Any:
         self._used += count
@@ -59,23 +59,33 @@ def alternate(calls: Sequence[Call], rounds: Rounds) -> Float64:
     return seconds
 
 
-def race(dense: Call, ours: Call, rounds: Rounds) -> dict[str, Any]:
-    """Return both sides' times and their ratio."""
+def race(dense: Call, ours: Call, rounds: Rounds, peer: Call | None = None) -> dict[str, Any]:
+    """Return both sides' times and their ratio. A peer takes its turn in the same rounds, and gets its own ratio."""
     fallbacks = Fallbacks()
-    seconds = alternate([dense, fallbacks.watching(ours)], rounds)
-    ratios = seconds[:, 0] / seconds[:, 1]
+    sides = [dense, fallbacks.watching(ours)]
+    if peer is not None:
+        sides.append(peer)
+    seconds = alternate(sides, rounds)
+    found: dict[str, Any] = {"dense_seconds": float(np.median(seconds[:, 0]))}
+    found |= _against_dense(seconds[:, 0], seconds[:, 1])
+    found["dense_share"] = fallbacks.share()
+    if peer is not None:
+        found["peer"] = _against_dense(seconds[:, 0], seconds[:, 2])
+    return found
+
+
+def _against_dense(dense_seconds: Float64, seconds: Float64) -> dict[str, Any]:
+    ratios = dense_seconds / seconds
     return {
-        "dense_seconds": float(np.median(seconds[:, 0])),
-        "seconds": float(np.median(seconds[:, 1])),
+        "seconds": float(np.median(seconds)),
         "speedup": float(np.median(ratios)),
         "speedup_by_round": ratios.tolist(),
-        "dense_share": fallbacks.share(),
     }
 
 
-def labelled_race(label: str, dense: Call, ours: Call, rounds: Rounds) -> dict[str, Any]:
+def labelled_race(label: str, dense: Call, ours: Call, rounds: Rounds, peer: Call | None = None) -> dict[str, Any]:
     """Return `race` as a row of the operations table."""
-    return {"label": label, "guarantee": ours(rounds[-1][0]).guarantee} | race(dense, ours, rounds)
+    return {"label": label, "guarantee": ours(rounds[-1][0]).guarantee} | race(dense, ours, rounds, peer)
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:

@@ -58,13 +58,15 @@ def run_entries(
     options: Mapping[str, Mapping[str, Any]],
     folder: str,
     environment: Mapping[str, str],
+    skipped_peers: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
     """Yield the entry of each chosen contestant in turn, or one entry with the chosen operations."""
     task = {name: results[name] for name in ("report", "threads", "seed", "repeats")}
     task |= {"folder": folder, "options": options}
     if results["report"] == "operations":
         entry = {"name": "LogLinear", "options": next(iter(options.values()), {})}
-        yield entry | run_isolated(task | {"names": chosen}, environment, results["time_limit"])
+        task |= {"names": chosen, "skipped_peers": skipped_peers}
+        yield entry | run_isolated(task, environment, results["time_limit"])
         return
     for name in chosen:
         plugin = contestants.everyone()[name]

@@ -6,10 +6,12 @@ from typing import Any
 
 from softdraw._cli.output import printable
 from softdraw_benchmarks.harness.racing import interval
+from softdraw_benchmarks.harness.requests import SMALL_VIEW
 from softdraw_benchmarks.harness.results import Results
 
 Record = Mapping[str, Any]
-_TEXT_COLUMNS = {"contestant", "settings", "guarantee", "operation", "figure"}
+_TEXT_COLUMNS = {"contestant", "settings", "guarantee", "operation", "figure", "peer", "status"}
+_THREAD_GAINS = {"two_threads_over_one": "batch throughput", "requests_two_threads_over_one": SMALL_VIEW.words}
 
 
 def summary(results: Results) -> str:
@@ -117,6 +119,9 @@ def _operations(results: Results) -> Iterator[str]:
     for entry in results["entries"]:
         columns = ("operation", "guarantee", "dense ms", "softdraw ms", "× dense", "interval", "fell back", "error")
         yield _table(columns, map(_operation_cells, entry["points"]))
+        if with_peers := [point for point in entry["points"] if "peer" in point]:
+            peer_columns = ("operation", "peer", "status", "peer ms", "× dense", "interval", "error")
+            yield _table(peer_columns, map(_peer_cells, with_peers))
         figures = {}
         if "build_seconds" in entry:
             share = entry["memory_bytes"] / (4 * results["workload"]["rows"] * results["workload"]["width"])
@@ -125,9 +130,10 @@ def _operations(results: Results) -> Iterator[str]:
             figures["index memory over the features'"] = f"{share:.2f} ({entry['memory_bytes'] / 1e6:,.0f} MB)"
         if "p99_over_median" in entry:
             figures["p99 over median latency, one draw"] = figure(entry["p99_over_median"])
-        if "two_threads_over_one" in entry:
-            gain = entry["two_threads_over_one"]
-            figures["batch throughput, two threads over one"] = "needs two cores" if gain is None else figure(gain)
+        for key, words in _THREAD_GAINS.items():
+            if key in entry:
+                gain = entry[key]
+                figures[f"{words}, two threads over one"] = "needs two cores" if gain is None else figure(gain)
         yield _table(("figure", "value"), ({"figure": name, "value": value} for name, value in figures.items()))
 
 
@@ -143,10 +149,26 @@ def _operation_cells(point: Record) -> dict[str, str]:
     }
 
 
+def _peer_cells(point: Record) -> dict[str, str]:
+    peer = point["peer"]
+    cells = {"operation": point["label"], "peer": peer["name"], "status": peer["status"]}
+    if peer["status"] != "ok":
+        return cells
+    return cells | race_cells(peer) | {"peer ms": figure(1e3 * peer["seconds"]), "error": error_figure(peer["error"])}
+
+
+def peer_troubles(entry: Record, statuses: Sequence[str]) -> list[str]:
+    """Return one line for each peer that has one of these statuses, however many rows it was to be in."""
+    peers = [point["peer"] for point in entry["points"] if "peer" in point]
+    lines = [f"{peer['name']} {peer['status']}: {peer['detail']}" for peer in peers if peer["status"] in statuses]
+    return list(dict.fromkeys(lines))
+
+
 def _troubles(results: Results) -> list[str]:
     lines = []
     for entry in results["entries"]:
         lines += [f"{point['label']} failed: {point['detail']}" for point in entry["points"] if "detail" in point]
+        lines += peer_troubles(entry, ("missing", "failed"))
         if entry["status"] != "ok":
             lines.append(f"{entry['name']} {entry['status']}: {entry['detail']}")
     return ["\n".join(f"- {_inert(line)}" for line in lines)] if lines else []

@@ -21,7 +21,7 @@ def events_of(task: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     workload = Workload.load(Path(task["folder"]))
     threads, seed, repeats, options = (task[name] for name in ("threads", "seed", "repeats", "options"))
     if task["report"] == "operations":
-        yield from operations.measure(workload, threads, seed, task["names"], repeats, options)
+        yield from operations.measure(workload, threads, seed, task["names"], repeats, options, task["skipped_peers"])
     else:
         yield from comparison.measure(task["name"], workload, threads, seed, repeats, options.get(task["name"]))
 

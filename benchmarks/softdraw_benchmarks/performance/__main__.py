@@ -6,17 +6,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from softdraw import SoftdrawError
-from softdraw_benchmarks.harness import contestants
+from softdraw_benchmarks.harness import contestants, peers
 from softdraw_benchmarks.harness.load import LoadMeter
 from softdraw_benchmarks.harness.machine import child_environment
 from softdraw_benchmarks.harness.results import Results, read_results, start_results
 from softdraw_benchmarks.harness.sources import short_name
+from softdraw_benchmarks.harness.tables import peer_troubles
 from softdraw_benchmarks.performance import sections
 from softdraw_benchmarks.performance.page import Page, Table
 
@@ -27,29 +28,41 @@ _SECONDS_A_STAGE = 1800
 class Run:
     """Writes each section whole, as soon as it has it. A section in which anything fails stays as it was."""
 
-    def __init__(self, page: Page, out: Path, flags: Sequence[str]) -> None:
+    def __init__(self, page: Page, out: Path, flags: Sequence[str], skipped: Mapping[str, Sequence[str]]) -> None:
+        """`skipped` has the peers to leave out, by the workload's label."""
+        self._skipped = skipped
         self._page = page
         self._out = out
         self._flags = flags
         self.failures: list[str] = []
 
-    def operations(self, sources: Mapping[str, str], by_section: Mapping[str, Sequence[str]]) -> None:
-        """Measure some sections, which share one build of each workload. `sources` has the workloads by label."""
+    def operations(
+        self, sources: Mapping[str, str], by_section: Mapping[str, Sequence[str]], only_requests: Collection[str] = ()
+    ) -> None:
+        """Measure some sections, which share one build of each workload.
+
+        `sources` has the workloads by label. Those with a label in `only_requests` are in no other section.
+        """
         n_failures = len(self.failures)
-        names = ",".join(name for some in by_section.values() for name in some)
         tables = {section: Table(in_columns=True) for section in by_section}
         for label, source in sources.items():
-            results = self._bench(label, source, "operations", "--operations", "--only", names)
+            shown_in = [section for section in by_section if section == "requests" or label not in only_requests]
+            if not shown_in:
+                continue
+            names = ",".join(name for section in shown_in for name in by_section[section])
+            skips = [f"--skip-peer={peer}" for peer in self._skipped.get(label, ())]
+            results = self._bench(label, source, "operations", "--operations", "--only", names, *skips)
             if results is None:
                 continue
             (entry,) = results["entries"]
             self.failures += [f"{label}, {one['label']}: {one['detail']}" for one in entry["points"] if "detail" in one]
+            self.failures += [f"{label}, {line}" for line in peer_troubles(entry, ("failed",))]
             if entry["status"] != "ok":
                 self.failures.append(f"{label} {entry['status']}: {entry['detail']}")
                 continue
             hardware = sections.hardware(results["machine"], results["warnings"])
-            for section, some in by_section.items():
-                tables[section].put(label, sections.operation_cells(results, some), hardware)
+            for section in shown_in:
+                tables[section].put(label, sections.operation_cells(results, by_section[section]), hardware)
         if len(self.failures) == n_failures:
             for section, table in tables.items():
                 self._page.write(section, table.markdown())
@@ -104,6 +117,20 @@ def _labelled(workload: str) -> tuple[str, str]:
     return workload if is_sized else re.sub("[|`]", "-", short_name(workload)), workload
 
 
+def _skipped_by_label(flags: Sequence[str], labels: Collection[str]) -> dict[str, list[str]]:
+    """Read each `--skip-peer [LABEL=]PEER`. One without a label holds for every workload."""
+    skipped: dict[str, list[str]] = {label: [] for label in labels}
+    for flag in flags:
+        label, _, peer = flag.rpartition("=")
+        if peer not in peers.NAMES:
+            raise click.UsageError(f"--skip-peer names the peer {peer!r}: choose from {', '.join(peers.NAMES)}")
+        if label and label not in labels:
+            raise click.UsageError(f"--skip-peer names the workload {label!r}: choose from {', '.join(labels)}")
+        for one in [label] if label else labels:
+            skipped[one].append(peer)
+    return skipped
+
+
 @click.command(epilog=f"The sections are {', '.join(sections.NAMES)}.")
 @click.argument("chosen", nargs=-1, type=click.Choice(sections.NAMES), metavar="[SECTION]...")
 @click.option(
@@ -114,6 +141,20 @@ def _labelled(workload: str) -> tuple[str, str]:
     metavar="[LABEL=]WORKLOAD",
     help="As for `softdraw bench`; repeatable. The comparison takes the first. Default: clustered:1m.",
 )
+@click.option(
+    "--requests-workload",
+    "requests_workloads",
+    multiple=True,
+    metavar="[LABEL=]WORKLOAD",
+    help="A further workload, for the requests table alone; repeatable.",
+)
+@click.option(
+    "--skip-peer",
+    "skips",
+    multiple=True,
+    metavar="[LABEL=]PEER",
+    help=f"Leave out {' or '.join(peers.NAMES)}, on one workload or on all; repeatable.",
+)
 @click.option("--only", metavar="NAMES", help="The comparison's contestants, with commas. Default: all.")
 @click.option("--repeats", type=click.IntRange(5, 1000), default=5, show_default=True, help="Rounds for a ratio.")
 @click.option("--page", "path", type=click.Path(exists=True, dir_okay=False), default="docs/performance.md")
@@ -122,6 +163,8 @@ def _labelled(workload: str) -> tuple[str, str]:
 def main(
     chosen: tuple[str, ...],
     workloads: tuple[str, ...],
+    requests_workloads: tuple[str, ...],
+    skips: tuple[str, ...],
     only: str | None,
     repeats: int,
     path: str,
@@ -132,22 +175,31 @@ def main(
     page = Page(Path(path))
     chosen = chosen or sections.NAMES
     sources = dict(map(_labelled, workloads))
+    for_requests = {label: source for label, source in map(_labelled, requests_workloads) if label not in sources}
+    skipped = _skipped_by_label(skips, sources | for_requests)
     with tempfile.TemporaryDirectory(prefix="softdraw-performance-") as scratch:
-        run = Run(page, Path(out or scratch), ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype])
+        flags = ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype]
+        run = Run(page, Path(out or scratch), flags, skipped)
         try:
             compared = list(contestants.choose(only))
             for section in chosen:
                 page.read(section)  # fail now, and not after measuring
-            _measure(run, chosen, sources, compared)
+            _measure(run, chosen, sources, for_requests, compared)
         except SoftdrawError as error:
             raise click.ClickException(str(error)) from error
     if run.failures:
         raise click.ClickException("\n  ".join(["these were not measured:", *run.failures]))
 
 
-def _measure(run: Run, chosen: Sequence[str], sources: Mapping[str, str], compared: Sequence[str]) -> None:
+def _measure(
+    run: Run,
+    chosen: Sequence[str],
+    sources: Mapping[str, str],
+    for_requests: Mapping[str, str],
+    compared: Sequence[str],
+) -> None:
     if by_section := {name: some for name, some in sections.OPERATIONS.items() if name in chosen}:
-        run.operations(sources, by_section)
+        run.operations({**sources, **for_requests}, by_section, only_requests=for_requests)
     if "comparison" in chosen:
         run.comparison(*next(iter(sources.items())), compared)
     if "hard" in chosen:

@@ -14,7 +14,7 @@ OPERATIONS: dict[str, Sequence[str]] = {
     "requests": tuple(requests.CASES),
     "operations": (*operations.METHODS, "latency"),
     "tuned": ("tuned_draw",),
-    "threads": ("draw_two_threads", "batch_two_threads"),
+    "threads": ("draw_two_threads", "batch_two_threads", "request_batch_two_threads"),
 }
 HARD_WORKLOADS = ("flat:1000x32", "flat:10kx64", "unboundable:50kx64")
 HARD_OPERATIONS = ("draw", "log_partition")
@@ -43,7 +43,10 @@ def operation_cells(results: Results, names: Sequence[str]) -> dict[str, str]:
             continue
         if point["operation"] in ("draw", "request"):
             cells[f"NumPy's {point['operation']}, ms"] = figure(1e3 * point["dense_seconds"])
-        cells[point["label"].removeprefix("request, ")] = "; ".join(_about(point))
+        words = point["label"].removeprefix("request, ")
+        cells[words] = "; ".join(_about(point))
+        if "peer" in point:
+            cells[f"{words}: {point['peer']['label']}"] = _about_peer(point["peer"])
     if "latency" in names:
         cells["p99 over median latency"] = figure(entry["p99_over_median"])
         cells["build, s"] = figure(entry["build_seconds"])
@@ -51,6 +54,8 @@ def operation_cells(results: Results, names: Sequence[str]) -> dict[str, str]:
         cells["index over the features' memory"] = f"{share:.0%}"
     if "batch_two_threads" in names and entry["two_threads_over_one"] is not None:
         cells["softdraw's batch, two threads over one"] = figure(entry["two_threads_over_one"])
+    if "request_batch_two_threads" in names and (gain := entry.get("requests_two_threads_over_one")) is not None:
+        cells[f"softdraw's {requests.SMALL_VIEW.words}, two threads over one"] = figure(gain)
     return cells
 
 
@@ -75,10 +80,20 @@ def hardware(machine: Record, warnings: Sequence[str]) -> str:
 
 def _about(point: Record) -> Iterator[str]:
     yield _ratio(point)
+    if point["operation"] in requests.CASES:
+        yield f"error {error_figure(point['error'])}"
     if point["dense_share"]:
         yield f"{race_cells(point)['fell back']} dense"
     if point["operation"] == "tuned_draw":
         yield f"TV {error_figure(point['error'])}"
+
+
+def _about_peer(peer: Record) -> str:
+    if peer["status"] != "ok":
+        return "absent: not installed" if peer["status"] == "missing" else str(peer["status"])
+    cells = race_cells(peer)
+    # The page keeps bold for softdraw's ratios.
+    return f"{cells['× dense']} ({cells['interval']}); error {error_figure(peer['error'])}"
 
 
 def _ratio(point: Record) -> str:

@@ -14,8 +14,9 @@ from softdraw_benchmarks.harness.contestants.contestant import Contestant, Error
 from softdraw_benchmarks.harness.reference import Reference
 from softdraw_benchmarks.workload import Workload
 
+DEFAULT_K = 1000
+DEFAULT_CELL_SHARE = 0.03
 # Each is k and the share of the cells to probe.
-_DEFAULT = (1000, 0.03)
 _SWEEP = ((100, 0.01), (1000, 0.1), (5000, 0.1), (20_000, 0.25), (60_000, 0.5))
 _OVERFETCH = 1.5
 _ROWS_A_CELL = 40
@@ -27,12 +28,12 @@ class _TopK(Contestant):
 
     def __init__(self, workload: Workload, threads: int, seed: int) -> None:
         bias = workload.bias
-        self._searched = SearchMatrix.of(workload.features, None if bias is None else bias - bias.max())
-        self._n_rows = len(self._searched.matrix)
+        self.searched = SearchMatrix.of(workload.features, None if bias is None else bias - bias.max())
+        self._n_rows = len(self.searched.matrix)
         self._threads = threads
-        self._n_cells = max(1, min(math.isqrt(self._n_rows), self._n_rows // _ROWS_A_CELL))
+        self.n_cells = max(1, min(math.isqrt(self._n_rows), self._n_rows // _ROWS_A_CELL))
         self._random = np.random.default_rng(seed)
-        self._build(self._searched.matrix, seed)
+        self._build(self.searched.matrix, seed)
 
     @abstractmethod
     def _build(self, rows: Float32, seed: int) -> None: ...
@@ -42,7 +43,7 @@ class _TopK(Contestant):
         """Return rows and scores of shape (B, at most k), best first. An empty place has a hugely negative score."""
 
     def default(self) -> Variant:
-        return self._variant(*_DEFAULT)
+        return self._variant(DEFAULT_K, DEFAULT_CELL_SHARE)
 
     def sweep(self, dense_seconds: float) -> list[Variant]:
         variants = [self._variant(k, share) for k, share in _SWEEP if k <= self._n_rows // 2]
@@ -59,13 +60,17 @@ class _TopK(Contestant):
                 errors.additive_error[at] = reference.peak[at] - logits.max(initial=-np.inf)
         return found
 
+    def cells_to_probe(self, k: int, share: float, n_allowed: int) -> int:
+        """Return a share of the cells, or more if it takes more to hold 2k allowed rows on average."""
+        enough = math.ceil(2 * k * self.n_cells / n_allowed)
+        return min(self.n_cells, max(math.ceil(share * self.n_cells), enough))
+
     def _variant(self, k: int, share: float) -> Variant:
         k = min(k, self._n_rows)
-        cells = math.ceil(share * self._n_cells)
-        cells = min(self._n_cells, max(cells, math.ceil(2 * k * self._n_cells / self._n_rows)))
+        cells = self.cells_to_probe(k, share, self._n_rows)
 
         def search(theta: Float32) -> tuple[Array, Array]:
-            return self._search(self._searched.widen(theta.reshape(-1, theta.shape[-1])), k, cells)
+            return self._search(self.searched.widen(theta.reshape(-1, theta.shape[-1])), k, cells)
 
         return Variant({"k": k, "cells": cells}, "approximate", functools.partial(self._draw, search), search, search)
 
@@ -76,7 +81,7 @@ class _TopK(Contestant):
         return self._own_rows(rows[np.arange(len(rows)), places])
 
     def _own_rows(self, rows: Array) -> Array:
-        return rows if self._searched.rows is None else self._searched.rows[rows]
+        return rows if self.searched.rows is None else self.searched.rows[rows]
 
 
 class FaissTopK(_TopK):
@@ -88,7 +93,7 @@ class FaissTopK(_TopK):
         faiss.omp_set_num_threads(self._threads)
         self._faiss = faiss
         rows = _even_width(rows)
-        factory = f"IVF{self._n_cells},PQ{rows.shape[1] // 2}x4fsr,RFlat"
+        factory = f"IVF{self.n_cells},PQ{rows.shape[1] // 2}x4fsr,RFlat"
         self._index: Any = faiss.index_factory(rows.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
         self._cells: Any = faiss.extract_index_ivf(self._index)
         self._cells.cp.seed = seed % 2**30
@@ -102,6 +107,14 @@ class FaissTopK(_TopK):
         scores, rows = self._index.search(_even_width(queries), k)
         return rows, scores
 
+    def search_selected(self, theta: Float32, selector: Any, k: int, cells: int) -> tuple[Array, Array]:
+        """Return at most k rows of the catalogue with their scores. `selector` admits rows of `searched.matrix`."""
+        probing = self._faiss.SearchParametersIVF(sel=selector, nprobe=cells)
+        refining = self._faiss.IndexRefineSearchParameters(k_factor=_OVERFETCH, base_index_params=probing)
+        scores, rows = self._index.search(_even_width(self.searched.widen(theta[None])), k, params=refining)
+        is_found = rows >= 0
+        return self._own_rows(rows[is_found]), scores[is_found]
+
 
 class ScannTopK(_TopK):
     description = "ScaNN tree with 4-bit codes and exact reordering, then softmax over the top k"
@@ -112,9 +125,9 @@ class ScannTopK(_TopK):
         lengths = np.einsum("ij,ij->i", rows, rows)
         # ScaNN's recommended threshold is meant for rows of length 1.
         threshold = 0.2 if np.allclose(lengths[lengths > 0], 1, atol=0.01) else math.nan
-        sample = min(len(rows), max(10_000, _TRAINING_ROWS_A_CELL * self._n_cells))
+        sample = min(len(rows), max(10_000, _TRAINING_ROWS_A_CELL * self.n_cells))
         builder = scann_ops_pybind.builder(rows, 1, "dot_product")
-        builder.tree(self._n_cells, 1, training_sample_size=sample, min_partition_size=1, spherical=True)
+        builder.tree(self.n_cells, 1, training_sample_size=sample, min_partition_size=1, spherical=True)
         builder.score_ah(
             min(2, rows.shape[1]), anisotropic_quantization_threshold=threshold, training_sample_size=10_000
         )
