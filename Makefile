@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 # The tests run side by side, so each gets one BLAS thread.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 # The folders that need no optional backend, no cluster and few subprocesses, without their longest files.
-QUICK := tests/framework tests/loglinear tests/quantized tests/gumbel \
+QUICK := tests/framework tests/loglinear tests/passes tests/quantized tests/gumbel \
 	--ignore tests/loglinear/test_requests.py --ignore tests/loglinear/test_audit.py \
 	--ignore tests/quantized/test_building.py
 

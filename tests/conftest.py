@@ -32,7 +32,8 @@ def index_only(monkeypatch):
 
 @pytest.fixture(scope="module")
 def indexed_views():
-    """Make even a small view gather the index's codes, where it would copy the features."""
+    """Make even a small view gather the index's sign codes, or be masked, where it would do with less."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("softdraw._catalogue.subsets.MOST_COPIED_BYTES", 0)
+        patch.setattr("softdraw_plugins.quantized.bounds._DRAW_ROUNDS_COST", -math.inf)
+        patch.setattr("softdraw._catalogue.subsets._MOST_COPIED_BYTES", 0)
         yield

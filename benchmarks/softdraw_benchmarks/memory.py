@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 import softdraw
-from softdraw._base.index_only import index_only
+from softdraw._base.only_route import only_route
 from softdraw._base.types import Float32
 from softdraw_benchmarks.synthetic import clustered
 
@@ -45,7 +45,7 @@ def _call(folder: str, method: str, queries: Float32) -> tuple[int, int]:
     """Return the process's peak before and after a call."""
     model = softdraw.load(folder, threads=1)
     assert isinstance(model, softdraw.LogLinear)
-    with index_only():
+    with only_route("index"):
         _METHODS[method](model, queries[:1])
         before = peak_bytes()
         _METHODS[method](model, queries)
@@ -68,7 +68,7 @@ def main(n_rows: int, width: int, sizes: tuple[int, int], methods: tuple[str, ..
     for backend in ("naive", "quantized"):
         model = softdraw.LogLinear(workload.features, backend=backend, threads=1, copy=False, seed=0)
         chosen = methods or tuple(_METHODS)
-        with index_only():
+        with only_route("index"):
             for method in chosen:  # here, so that no child loads or compiles a kernel
                 _METHODS[method](model, workload.queries[:_WARMING_QUERIES])
         with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,7 @@ import softdraw
 from softdraw._learning import fitting, sources
 from softdraw._loglinear.model import current_rows
 from softdraw._queries.queries import check_queries
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.models import KINDS, PATHS, build, catalogue, logits_of
@@ -285,7 +285,7 @@ def test_samples_are_unbiased_for_any_sum(backend):
     weights = np.exp(logits_of(features, queries[0], bias))
     terms = np.column_stack([weights, weights * features[:, 0]])
     indexed = current_rows(model)
-    with index_only():
+    with only_route("index"):
         weighted = indexed.weighted_samples(check_queries(np.tile(queries[0], (300, 1)), {}, 0, "test", indexed), 0.2)
     samples = [sources.sample_of(one, 0.01, random) for one in weighted]
     require_mean([counts @ terms[rows] for rows, counts in samples], terms.sum(axis=0), "sums")

@@ -6,7 +6,7 @@ import torch
 
 from softdraw import SoftdrawError
 from softdraw._race.weighted_sample import WeightedSample
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw.torch import IndexedLinear, cross_entropy, log_partition
 from softdraw.torch._softmax import drift as _drift
 from softdraw_conformance._check import Violation, require
@@ -149,7 +149,7 @@ def test_thinning_the_index_sample_leaves_z_unbiased(faulty, monkeypatch):
         rows, log_counts = correct(*given)
         return rows, log_counts.clip(max=1)
 
-    @index_only()
+    @only_route("index")
     def require_unbiased():
         found = log_partition(layer, queries[0].repeat(1000, 1), rtol=0.3, seed=0)
         require_mean((found - dense_logits(layer, queries[0]).logsumexp(0)).exp().detach(), 1, "Z")

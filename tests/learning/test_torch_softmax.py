@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import softdraw
 from softdraw._loglinear.model import current_rows
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw.torch import IndexedLinear, cross_entropy, log_partition
 from softdraw.torch._softmax import stale_index as _stale_index
 from softdraw_conformance._check import Violation
@@ -34,7 +34,7 @@ def layer_of(features, bias, backend, dtype=None):
     given = {"weight": features, "bias": bias}
     layer.load_state_dict({name: torch.tensor(values) for name, values in given.items() if values is not None})
     layer.refresh(seed=0)
-    UNTIL_THE_TEST_ENDS.enter_context(index_only())
+    UNTIL_THE_TEST_ENDS.enter_context(only_route("index"))
     return layer
 
 

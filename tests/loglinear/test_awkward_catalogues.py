@@ -14,7 +14,7 @@ from scipy import special
 
 import softdraw
 from softdraw_conformance._check import Violation
-from support.models import PATHS, build, logits_of, require_law
+from support.models import ROUTES, build, logits_of, require_law
 
 BIASES = {
     "none": lambda rng, n: np.zeros(n),
@@ -60,7 +60,7 @@ def cases(draw):
     bias[-8:-5] = np.maximum(bias[-8:-5], -1e30)
     spared = np.arange(n_all)[-8:-5]  # no step takes these away, so three items are always possible
     others = np.setdiff1d(np.arange(n_rows), spared)
-    model = build(features[:n_rows].copy(), one_of(*PATHS), bias=bias[:n_rows].copy(), threads=1)
+    model = build(features[:n_rows].copy(), one_of(*ROUTES), bias=bias[:n_rows].copy(), threads=1)
     present = np.arange(n_all) < n_rows
 
     def some():
@@ -140,7 +140,7 @@ def test_the_reference_rejects_a_model_whose_bias_has_cancelled_its_products():
         assert_right(Case(build(0 * features), np.ones(1), {"temperature": 1.0}, features, bias))
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 def test_a_large_common_offset_costs_an_expectation_no_accuracy(backend):
     rng = np.random.default_rng(0)
     features, theta = (rng.standard_normal((50_000, 64)) + 1e4).astype(np.float32), rng.standard_normal(64) / 1600

@@ -11,7 +11,7 @@ from scipy import sparse, special
 import softdraw
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
-from support.models import PATHS, build, catalogue, logits_of
+from support.models import ROUTES, build, catalogue, logits_of
 
 pytestmark = pytest.mark.usefixtures("index_only")
 BACKENDS = [status.name for status in softdraw.plugins() if status.kind == "backend"]
@@ -29,7 +29,7 @@ def changed(backend):
     return model, theta, best
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 def test_draws_and_estimates_follow_the_changed_catalogue(backend):
     model, theta, _ = changed(backend)
     guarantee, ids, logits = model.guarantee, model.ids, logits_of(model.features, theta, model.bias)
@@ -101,7 +101,7 @@ def test_added_rows_are_copied_and_repeated_updates_do_not_pile_up():
     assert model._shared.catalogue.n_rows == 3
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 def test_readers_see_one_version_or_the_next(backend):
     features, _, queries = catalogue("flat", 1000)
     model, done, mixtures = build(features, backend), threading.Event(), []

@@ -59,10 +59,12 @@ def test_the_dense_product_counts_every_row(method, dense, data):
     assert (found.rows_scored >= N_ROWS).all()
 
 
-def test_each_query_of_a_batch_has_its_own_route(indexed, data):
-    found = indexed.sample(data[1][:3], allow=[None, [4, 5, 6], None], seed=0).diagnostics
-    assert found.route.tolist() == ["index", "float64", "index"]
-    assert found.rows_scored[1] == 3
+def test_each_query_of_a_batch_has_its_own_route(data):
+    model = softdraw.LogLinear(data[0], seed=0)
+    found = model.sample(data[1][:3], allow=[np.arange(5000), [4, 5, 6], None], temperature=[1, 1, 1e-30]).diagnostics
+    assert found.route.tolist() == ["pass", "dense", "float64"]
+    assert found.rows_scored[0] < 100
+    assert 3 < found.rows_scored[1] < 10
 
 
 def test_an_exact_estimate_scores_every_row_once(indexed, data):
@@ -91,8 +93,11 @@ def test_a_few_rows_that_are_scored_one_by_one_do_not_hide_the_route(conditions,
     assert (found.rows_scored == N_ROWS) == (route == "float64")
 
 
-def test_a_small_view_scores_only_its_own_rows(indexed, data):
-    assert indexed.where(np.arange(2000)).log_partition(data[1][0]).diagnostics == ("dense", 2000)
+def test_a_small_view_reads_only_its_own_rows(indexed, dense, data):
+    assert dense.where(np.arange(2000)).log_partition(data[1][0]).diagnostics == ("dense", 2000)
+    route, rows_scored = indexed.where(np.arange(4000)).log_partition(data[1][0]).diagnostics
+    assert route == "pass"
+    assert 0 < rows_scored < 1000
 
 
 def test_padding_is_not_counted(dense, data):

@@ -11,15 +11,17 @@ from softdraw._loglinear.model import current_rows
 from softdraw._queries.queries import check_queries
 from softdraw._race import routes
 from softdraw._race.draw import Draw
+from softdraw._race.kernels.arrivals import Drawn
+from softdraw._race.planning import Execution
 from softdraw._race.row_filter import NO_FILTER
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals
 from softdraw_conformance._statistics import require_uniform, require_within
-from support.models import KINDS, PATHS, build, catalogue, embed, from_logits, logits_of, require_law
+from support.models import KINDS, ROUTES, build, catalogue, embed, from_logits, logits_of, require_law
 
 pytestmark = pytest.mark.usefixtures("index_only")
-each_path = pytest.mark.parametrize("backend", PATHS)
+each_path = pytest.mark.parametrize("backend", ROUTES)
 
 
 @each_path
@@ -31,7 +33,7 @@ def test_draws_follow_the_softmax(backend, kind):
     require_draw_marginals(model, queries[0], logits, seed=1, temperature=0.9)
     # One draw a query takes other rounds than thousands do: it never scores most of the likely rows.
     require_law(model.sample(np.tile(queries[0], (2500, 1)), temperature=0.9, seed=2).ids, logits)
-    assert model.sample(queries[0]).guarantee == {"naive": "exact", "quantized": "certified"}[backend]
+    assert model.sample(queries[0]).guarantee == ("exact" if backend == "naive" else "certified")
 
 
 def test_the_test_rejects_bounds_that_are_too_low():
@@ -62,7 +64,7 @@ def test_any_width(width):
 def test_arrival_times_are_exponential_with_rate_z(backend):
     features, _, queries = catalogue("uneven")
     rows = current_rows(build(features, backend))
-    with index_only():
+    with only_route("index"):
         found = rows.draw(check_queries(np.tile(queries[0], (1500, 1)), {}, 0, "", rows), 3, False, None)
     times = np.exp(found.noise - found.products + special.logsumexp(logits_of(features, queries[0])))
     gaps = np.diff(times, prepend=0)
@@ -106,11 +108,12 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
     rows = current_rows(model).bounded
     for position in range(1, 200):  # each of the stream's first uniforms in turn
         key = (state_before(bits) - position * 0x9E3779B97F4A7C15) % 2**64
-        draw = Draw(rows.query(theta, 1.0), NO_FILTER, key, distinct, None, np.zeros(3, np.int64), *np.zeros((2, 3)))
-        routes.run([draw], rows, routes.Execution(threads=1, index_only=True))
+        drawn = Drawn(np.zeros((1, 3), np.int64), *np.zeros((2, 1, 3)))
+        draw = Draw(rows.query(theta, 1.0), NO_FILTER, key, distinct, None, False, drawn, 0)
+        routes.run([draw], rows, Execution(threads=1, forced_route=model.kept_route))
         assert draw.n_drawn == 3
-        assert (draw.rows % 3 == 1).all()
-        assert np.isfinite(draw.log_times).all()
+        assert (drawn.rows % 3 == 1).all()
+        assert np.isfinite(drawn.log_times).all()
 
 
 def test_the_forced_uniforms_are_extreme_and_still_inside_the_interval():

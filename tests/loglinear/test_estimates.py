@@ -11,16 +11,17 @@ from softdraw._race.kernels.moments import weighted_mean
 from softdraw._race.kernels.scoring import RowTable
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
-from support.models import KINDS, PATHS, build, catalogue, logits_of
+from support.models import KINDS, ROUTES, build, catalogue, logits_of
 
 pytestmark = pytest.mark.usefixtures("index_only")
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_z_is_unbiased_as_precise_as_asked_and_covered(kind):
+@pytest.mark.parametrize("backend", ["quantized", "pass"])
+def test_z_is_unbiased_as_precise_as_asked_and_covered(kind, backend):
     features, bias, queries = catalogue(kind, 20_000)
     due = np.repeat(special.logsumexp(logits_of(features, queries, bias), axis=1), 125)
-    estimate = build(features, bias=bias).log_partition(np.repeat(queries, 125, axis=0), seed=0)
+    estimate = build(features, backend, bias=bias).log_partition(np.repeat(queries, 125, axis=0), seed=0)
     errors = estimate.value - due
     assert estimate.guarantee == "certified"
     assert (estimate.stderr > 0).all()
@@ -44,18 +45,20 @@ def test_the_test_rejects_an_estimate_that_drops_the_sampled_tail(monkeypatch):
 
 
 @pytest.mark.parametrize("rtol", [0.003, 0.2])
-def test_the_error_follows_rtol(rtol):
+@pytest.mark.parametrize("backend", ["quantized", "pass"])
+def test_the_error_follows_rtol(rtol, backend):
     features, _, queries = catalogue("uneven", 20_000)
-    estimate = build(features).log_partition(np.repeat(queries, 10, axis=0), rtol=rtol, seed=0)
+    estimate = build(features, backend).log_partition(np.repeat(queries, 10, axis=0), rtol=rtol, seed=0)
     errors = estimate.value - np.repeat(special.logsumexp(logits_of(features, queries), axis=1), 10)
     assert np.sqrt(np.mean(errors**2)) < rtol
 
 
 @pytest.mark.parametrize("kind", ["peaked", "uneven", "biased", "lopsided"])
-def test_the_expectation_is_as_precise_as_asked_and_covered(kind):
+@pytest.mark.parametrize("backend", ["quantized", "pass"])
+def test_the_expectation_is_as_precise_as_asked_and_covered(kind, backend):
     features, bias, queries = catalogue(kind, 20_000)
     due = np.repeat(special.softmax(logits_of(features, queries, bias), axis=1) @ features.astype(float), 15, axis=0)
-    estimate = build(features, bias=bias).expectation(np.repeat(queries, 15, axis=0), rtol=0.08, seed=0)
+    estimate = build(features, backend, bias=bias).expectation(np.repeat(queries, 15, axis=0), rtol=0.08, seed=0)
     errors = estimate.value - due
     relative = np.linalg.norm(errors, axis=1) / np.linalg.norm(due - features.mean(axis=0), axis=1)
     assert np.sqrt(np.mean(relative**2)) < 0.08
@@ -63,7 +66,7 @@ def test_the_expectation_is_as_precise_as_asked_and_covered(kind):
     require_mean(errors, 0.0, "the error of E[x]", atol=0.08**2 * np.abs(due).max())
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_rtol_zero_is_exact(backend, kind):
     features, bias, queries = catalogue(kind)

@@ -7,7 +7,7 @@ from scipy import special
 from softdraw_conformance._check import Violation
 from support.models import build, require_law
 
-pytestmark = pytest.mark.parametrize("backend", ["naive", "quantized", "hskm"])
+pytestmark = pytest.mark.parametrize("backend", ["naive", "quantized", "pass", "hskm"])
 ROWS, THETA, N_DRAWS = [[0.0], [0.0], [3.0]], [1.0], 1200
 WITHOUT_FIRST = np.array([-np.inf, 0, 3])
 
@@ -95,7 +95,7 @@ def test_a_huge_boost_is_like_a_huge_bias(backend):
 
 @pytest.mark.parametrize("most_copied", [0, 1 << 30])
 def test_a_view_may_leave_out_a_huge_bias_or_keep_it(backend, most_copied, monkeypatch):
-    monkeypatch.setattr("softdraw._catalogue.subsets.MOST_COPIED_BYTES", most_copied)
+    monkeypatch.setattr("softdraw._catalogue.subsets._MOST_COPIED_BYTES", most_copied)
     model = build(ROWS + [[9.0]] * 20, backend, bias=[1e30] + [0] * 22)
     assert_first_is_gone(model.where([1, 2]))
     assert_first_is_gone(model.where(exclude=[0, *range(3, 23)]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softdraw
-from softdraw._race import rounds
+from softdraw._race import rounds, routes
 from softdraw._race.kernels.progress import MAX_ROUNDS
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
@@ -20,11 +20,11 @@ def test_auto_chooses_by_shape(shape, backend):
 
 
 @pytest.mark.parametrize("kind", ["flat", "peaked", "uneven", "biased", "lopsided"])
-def test_ordinary_queries_stay_on_the_index_with_no_settings(kind):
+def test_ordinary_queries_keep_to_the_codes_with_no_settings(kind):
     features, bias, queries = catalogue(kind, 30_000, 128)
     model = softdraw.LogLinear(features, bias=bias, seed=0)
     for theta in queries:
-        assert model.sample(theta, seed=0).diagnostics.route == "index"
+        assert model.sample(theta, seed=0).diagnostics.route in ("index", "pass")
 
 
 def test_useless_bounds_are_not_even_scanned(monkeypatch):
@@ -38,30 +38,37 @@ def test_useless_bounds_are_not_even_scanned(monkeypatch):
     assert draws.diagnostics.route == "dense"
 
 
-def test_draws_begun_on_the_index_are_finished_densely(monkeypatch):
+@pytest.mark.parametrize("next_route", ["pass", "dense"])
+def test_draws_begun_on_the_index_are_finished_by_another_route(next_route, monkeypatch):
     features, _, queries = catalogue("flat", 1500)
     model = build(features)
     theta = queries[0] * 5
     logits = logits_of(features, theta)
     race = rounds.race
-    drawn_before = []
+    plan_routes = routes.plan_routes
+    left_unfinished = []
 
-    def one_round(envelope, screen, table, theta, scale, stream, distinct, n_drawn, *results):
+    def one_round(envelope, screen, *arguments):
         if len(screen.records):  # on the index, where too high a guess of Z makes the one round too short
             envelope.progress.n_rounds = MAX_ROUNDS - 1
             envelope.progress.log_z = np.logaddexp.reduce(logits) + 1
-        else:
-            drawn_before.append(n_drawn)
-        return race(envelope, screen, table, theta, scale, stream, distinct, n_drawn, *results)
+        n_drawn, outcome = race(envelope, screen, *arguments)
+        left_unfinished.append(0 < n_drawn < len(arguments[-3]))
+        return n_drawn, outcome
+
+    def plan_next_route(*arguments):
+        is_pass = next_route == "pass"
+        return plan_routes(*arguments)._replace(takes_pass=is_pass, reads_codes=is_pass, codes_allowance=0.0)
 
     monkeypatch.setattr(rounds, "race", one_round)
+    monkeypatch.setattr(routes, "plan_routes", plan_next_route)
     draws = model.sample(np.tile(theta, (1500, 1)), 10, seed=0)
     require_law(draws.ids, logits)
-    assert "dense" in draws.diagnostics.route
-    assert max(drawn_before) > 0
-    drawn_before.clear()
+    assert next_route in draws.diagnostics.route
+    assert any(left_unfinished)
+    left_unfinished.clear()
     require_slate_marginals(model, theta, logits, seed=0)
-    assert max(drawn_before) > 0
+    assert any(left_unfinished)
 
 
 @pytest.mark.parametrize("backend", ["naive", "quantized"])

@@ -11,9 +11,9 @@ import torch
 from scipy import sparse
 
 import softdraw
-from support.models import PATHS, build, catalogue, logits_of, require_law
+from support.models import ROUTES, build, catalogue, logits_of, require_law
 
-each_path = pytest.mark.parametrize("backend", PATHS)
+each_path = pytest.mark.parametrize("backend", ROUTES)
 THETAS = np.tile(np.arange(5.0), (2, 1))
 MARKS = [True, False, False, True, True]
 

@@ -10,16 +10,16 @@ from scipy import special
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from softdraw_plugins.quantized.bounds import QuantizedBounds
-from support.models import PATHS, build, catalogue, require_law
+from support.models import ROUTES, build, catalogue, require_law
 from support.requests import Case, exact_position_probs, slot_log_probs
 
-each_path = pytest.mark.parametrize("backend", PATHS)
+each_path = pytest.mark.parametrize("backend", ROUTES)
 TRUNCATIONS = [{}, {"top_k": 300}, {"top_p": 0.8}, {"min_p": 0.01}, {"top_k": 900, "top_p": 0.95, "min_p": 0.002}]
 each_truncation = pytest.mark.parametrize("truncation", TRUNCATIONS, ids=lambda given: "+".join(given) or "whole")
 pytestmark = pytest.mark.usefixtures("index_only", "indexed_views")
 
 
-@pytest.fixture(scope="module", params=PATHS)
+@pytest.fixture(scope="module", params=ROUTES)
 def case(request, indexed_views):
     return Case(request.param)
 

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import softdraw
 from softdraw_plugins.quantized.codes import LINE, record_size
-from support.models import PATHS, build, catalogue, logits_of, require_law
+from support.models import ROUTES, build, catalogue, logits_of, require_law
 
 FAVOURITES = [11, 1500, 2900]
 FEATURES = catalogue("flat", 3000, 16)[0]
@@ -49,7 +49,7 @@ def require_even_pairs(model, second_page):
     require_law(found, np.zeros(6))
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 @pytest.mark.parametrize("way", SECOND_PAGES)
 def test_a_second_page_with_the_same_seed_is_not_skewed(way, backend):
     require_even_pairs(build(FEATURES, backend, bias=BIAS), SECOND_PAGES[way])
@@ -61,7 +61,7 @@ def test_keys_that_ignore_the_request_are_rejected(monkeypatch):
         require_even_pairs(build(FEATURES, "naive", bias=BIAS), SECOND_PAGES["exclude"])
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 @pytest.mark.parametrize("varied", ["theta", "temperature"])
 def test_similar_users_with_one_seed_get_independent_draws(varied, backend):
     model = build(FEATURES[:40], backend)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from softdraw._base.seeds import stream_keys
-from support.models import PATHS, build, catalogue
+from support.models import ROUTES, build, catalogue
 
-pytestmark = [pytest.mark.usefixtures("index_only"), pytest.mark.parametrize("backend", PATHS)]
+pytestmark = [pytest.mark.usefixtures("index_only"), pytest.mark.parametrize("backend", ROUTES)]
 
 
 def test_a_seeded_query_does_not_depend_on_its_batch_or_the_threads(backend):

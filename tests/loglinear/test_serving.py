@@ -12,10 +12,10 @@ import softdraw
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
 from softdraw_conformance._statistics import require_fit, require_mean
-from support.models import PATHS, build, catalogue, from_logits, logits_of, require_law
+from support.models import ROUTES, build, catalogue, from_logits, logits_of, require_law
 
 pytestmark = pytest.mark.usefixtures("index_only")
-each_path = pytest.mark.parametrize("backend", PATHS)
+each_path = pytest.mark.parametrize("backend", ROUTES)
 BACKENDS = [status.name for status in softdraw.plugins() if status.kind == "backend"]
 
 
@@ -159,8 +159,7 @@ def test_five_allowed_items_on_every_backend(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_every_backend_estimates_the_softmax_and_says_whether_it_serves_it(backend, monkeypatch):
-    monkeypatch.setattr("softdraw._race.routes.dense_cost", lambda *_: 1e12)
+def test_every_backend_estimates_the_softmax_and_says_whether_it_serves_it(backend):
     features, bias, queries = catalogue("biased", 1500)
     model, logits = build(features, backend, bias=bias), logits_of(features, queries[0], bias)
     estimate = model.log_partition(np.tile(queries[0], (150, 1)), rtol=0.1, seed=0)

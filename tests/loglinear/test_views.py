@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 import softdraw
 from softdraw_conformance._check import Violation
-from support.models import PATHS, build, catalogue, logits_of, require_law
+from support.models import ROUTES, build, catalogue, logits_of, require_law
 
 pytestmark = pytest.mark.usefixtures("indexed_views")
 FEATURES, BIAS, QUERIES = catalogue("biased", n_rows=6000)
@@ -113,7 +113,7 @@ def test_nested_views_follow_every_change_by_id(backend, text, filters, steps):
         )
 
 
-@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("backend", ROUTES)
 def test_a_positional_filter_covers_the_whole_model_unless_its_columns_are_named(backend):
     view = build(FEATURES, backend).where(np.arange(6000) % 3 == 0)
     due = 3 * (np.argsort(-logits_of(FEATURES[::3], QUERIES[0])[1::2])[:5] * 2 + 1)

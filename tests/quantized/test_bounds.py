@@ -226,7 +226,7 @@ def test_a_scan_spread_over_threads_gives_the_same_draws(monkeypatch):
     spread, wake = [], module.wake_helpers
     monkeypatch.setattr(module, "_BYTES_A_THREAD", 1)
     monkeypatch.setattr(module, "wake_helpers", lambda count, *call: spread.append(count) or wake(count, *call))
-    monkeypatch.setattr("softdraw._race.routes._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("softdraw._race.routes.WORTH_A_THREAD", 0)
     for seed, theta in enumerate(queries):
         first, second = (model.sample(theta, 20, propensities=True, seed=seed) for model in (one, several))
         assert np.array_equal(first.ids, second.ids)

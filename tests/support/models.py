@@ -6,36 +6,52 @@ from scipy import special
 import softdraw
 from softdraw._loglinear.methods import SoftmaxModel
 from softdraw._loglinear.view import LocalView
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw_conformance._statistics import require_fit
 
 PATHS = ["naive", "quantized"]
+ROUTES = [*PATHS, "pass"]
+"""For `build`. The last is `quantized`, kept to passes over its codes."""
 
 
-def _index_only_subclass(kind, name):
-    """Return a subclass that makes every call, and every call to its views, inside `index_only()`."""
-    methods = {one: index_only()(getattr(kind, one)) for one in [*QUESTIONS, "audit"] if hasattr(kind, one)}
-    methods["where"] = lambda self, *given, **named: kept_to_index(kind.where(self, *given, **named))
-    return type(name, (kind,), {**methods, "keeps_to_index": True, "__module__": __name__})
+def _kept_subclass(kind, name, route):
+    """Return a subclass that makes every call, and every call to its views, inside `only_route(route)`."""
+    methods = {one: only_route(route)(getattr(kind, one)) for one in [*QUESTIONS, "audit"] if hasattr(kind, one)}
+    methods["where"] = lambda self, *given, **named: kept_to(route, kind.where(self, *given, **named))
+    return type(name, (kind,), {**methods, "kept_route": route, "__module__": __name__})
+
+
+def kept_to(route, model):
+    """Make a model or a view, local or sharded, keep to one route however cheap the others would be."""
+    if not hasattr(model, "kept_route"):
+        kind = type(model)
+        model.__class__ = _LOCAL.get((kind, route)) or _kept_subclass(kind, kind.__name__, route)
+    return model
 
 
 def kept_to_index(model):
-    """Make a model or a view, local or sharded, keep to its index however cheap the dense product would be."""
-    if not hasattr(model, "keeps_to_index"):
-        kind = type(model)
-        local = {softdraw.LogLinear: IndexOnlyModel, LocalView: IndexOnlyView}
-        model.__class__ = local.get(kind) or _index_only_subclass(kind, kind.__name__)
-    return model
+    return kept_to("index", model)
 
 
 QUESTIONS = [name for name in vars(SoftmaxModel) if not name.startswith("_")]
 # These have names, so that they can be pickled.
-IndexOnlyModel = _index_only_subclass(softdraw.LogLinear, "IndexOnlyModel")
-IndexOnlyView = _index_only_subclass(LocalView, "IndexOnlyView")
+IndexOnlyModel = _kept_subclass(softdraw.LogLinear, "IndexOnlyModel", "index")
+IndexOnlyView = _kept_subclass(LocalView, "IndexOnlyView", "index")
+PassOnlyModel = _kept_subclass(softdraw.LogLinear, "PassOnlyModel", "pass")
+PassOnlyView = _kept_subclass(LocalView, "PassOnlyView", "pass")
+_LOCAL = {
+    (softdraw.LogLinear, "index"): IndexOnlyModel,
+    (LocalView, "index"): IndexOnlyView,
+    (softdraw.LogLinear, "pass"): PassOnlyModel,
+    (LocalView, "pass"): PassOnlyView,
+}
 
 
 def build(features, backend="quantized", **arguments):
-    return IndexOnlyModel(features, backend=backend, **{"seed": 0, **arguments})
+    arguments = {"seed": 0, **arguments}
+    if backend == "pass":
+        return PassOnlyModel(features, backend="quantized", **arguments)
+    return IndexOnlyModel(features, backend=backend, **arguments)
 
 
 def embed(logits, n_rows=0, width=64, seed=0):

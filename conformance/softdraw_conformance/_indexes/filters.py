@@ -10,7 +10,7 @@ from scipy import special
 import softdraw
 from softdraw import IndexPlugin
 from softdraw.plugin import Float64, Int64, derive_seed, generator
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.trials import LARGEST_ERROR
@@ -35,7 +35,7 @@ def filter_checks(plugin: IndexPlugin) -> list[Check]:
     return named_checks(plugin, filtered_requests)
 
 
-@index_only()
+@only_route("index")
 def filtered_requests(plugin: IndexPlugin, seed: int) -> str:
     """The likeliest items are the ones removed and excluded, so a filter that is ignored shows at once."""
     random = generator(seed, "filters")

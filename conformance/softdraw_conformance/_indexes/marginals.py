@@ -8,7 +8,7 @@ from scipy import special
 import softdraw
 from softdraw import IndexPlugin
 from softdraw.plugin import Float64, derive_seed, generator
-from softdraw.plugin.provisional.envelopes import index_only
+from softdraw.plugin.provisional.envelopes import only_route
 from softdraw_conformance._check import Check, require
 from softdraw_conformance._indexes.answers import N_ROWS, gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
@@ -60,7 +60,7 @@ class _Indexed:
         return drawn_rows(self.model, draws, self.logits(queries), (len(queries), n_samples))
 
 
-@index_only()
+@only_route("index")
 def draw_marginals(plugin: IndexPlugin, seed: int) -> str:
     """Test a peaked query and a flat one, whose mass lies mostly beyond any top k."""
     subject = _Indexed(plugin, seed)
@@ -78,7 +78,7 @@ def draw_marginals(plugin: IndexPlugin, seed: int) -> str:
     return _verdict(subject.guarantee)
 
 
-@index_only()
+@only_route("index")
 def slate_marginals(plugin: IndexPlugin, seed: int) -> str:
     subject = _Indexed(plugin, seed)
     if subject.guarantee != "approximate":

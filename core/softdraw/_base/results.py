@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from softdraw._base.types import Array, Float64, Int64
 
 Guarantee: TypeAlias = Literal["exact", "certified", "approximate"]
-Route: TypeAlias = Literal["index", "dense", "float64"]
-_FIRST_TRIED_FIRST: tuple[Route, ...] = ("index", "dense", "float64")
+Route: TypeAlias = Literal["index", "pass", "dense", "float64"]
+_FIRST_TRIED_FIRST: tuple[Route, ...] = ("index", "pass", "dense", "float64")
 
 
 def weakest(*guarantees: Guarantee) -> Guarantee:
@@ -29,9 +29,10 @@ class Diagnostics(NamedTuple):
     Attributes
     ----------
     route
-        "index": from the index's bounds. "dense": from the float32 product with every row. "float64": from every
-        allowed row's float64 logit. A query that took several, in turn or in different shards, gives the last of these
-        three that it took. The route changes the time, and never weakens the guarantee.
+        "index": from the index's bounds. "pass": from one pass over the allowed rows' 4-bit codes. "dense": from the
+        float32 product with every row, or every allowed one. "float64": from every allowed row's float64 logit. A query
+        that took several, in turn or in different shards, gives the last of these four that it took. The route changes
+        the time, and never weakens the guarantee.
     rows_scored
         The number of logits computed from the rows' features, on all routes. A row counts each time that it is scored,
         and the dense product counts every row. What an index reads to make its bounds is not counted.

@@ -94,6 +94,10 @@ class Catalogue:
     def removed(self) -> Int64:
         return NO_ROWS if self.changes is None else self.changes.removed
 
+    @cached
+    def ids_are_rows(self) -> bool:
+        return self.changes is None and self.base.ids.values is None
+
     @property
     def max_norm(self) -> float:
         return max(self.base.max_norm, 0.0 if self.changes is None else self.changes.max_norm)

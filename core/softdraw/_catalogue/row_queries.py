@@ -4,21 +4,20 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from softdraw._base.ids import require_kind, require_known
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._catalogue.catalogue import Catalogue
-from softdraw._queries.filters import NO_SELECTION, Selection
+from softdraw._catalogue.row_lists import NO_LISTS, find_rows, look_up
+from softdraw._queries.filters import NO_SELECTION
 from softdraw._queries.queries import Queries
 from softdraw._queries.request_keys import digest, request_keys, set_digest
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Query
 from softdraw._race.kernels.scoring import score_parts
-from softdraw._race.routes import Execution
+from softdraw._race.planning import Execution
 from softdraw._race.row_filter import RowFilter, is_among
 
 # A list of allowed rows that is longer than this share of all rows is cheaper to mark than to sort.
 _MOST_SORTED_SHARE = 1 / 64
-_UNFILTERED: list[Array | None] = [None]
 
 
 class RowBoost(NamedTuple):
@@ -33,6 +32,7 @@ class Numbering(Protocol):
     """The part of `RowSet` that turns a catalogue's rows into its own."""
 
     catalogue: Catalogue
+    catalogue_rows: Int64
     standing: RowFilter
     threads: int
 
@@ -57,6 +57,10 @@ class RowQueries:
         The queries as they were checked.
     is_plain
         Whether a race can hold every row of every query, so that none is to be scored one by one.
+    excluded
+        The rows that `exclude` selects.
+    common_filter
+        What every query has besides its list in `excluded`; None if they differ in that too.
     keys
         Their random keys. In a seeded call each now depends on all that shapes its query's distribution.
     """
@@ -64,21 +68,32 @@ class RowQueries:
     def __init__(self, rows: Numbering, given: Queries) -> None:
         self.given = given
         self.bounded = rows.bounded
-        self.execution = Execution(rows.threads, given.is_independent, given.index_only)
+        self.execution = Execution(rows.threads, given.is_independent, given.forced_route)
         self.is_plain = not (given.boosts or given.truncation or rows.has_extreme_biases)
         self._rows = rows
-        # Each of these three has an entry for every query, or one that all share.
-        self._excluded = _UNFILTERED if given.exclude is NO_SELECTION else self._look_up(given.exclude, "exclude")
-        self._allowed = _UNFILTERED if given.allow is NO_SELECTION else self._look_up(given.allow, "allow")
+        self.excluded = NO_LISTS
+        self._allowed = NO_LISTS
+        if given.exclude is not NO_SELECTION:
+            self.excluded = look_up(given.exclude, "exclude", given.ignore_unknown, rows.catalogue, rows.catalogue_rows)
+        if given.allow is not NO_SELECTION:
+            self._allowed = look_up(given.allow, "allow", given.ignore_unknown, rows.catalogue, rows.catalogue_rows)
+        # This has an entry for every query, or one that all share.
         self._boosts = [self._look_up_boost(*boost) for boost in given.boosts] if given.boosts else _UNBOOSTED
-        self._shared_filter = self._combined_filter(0) if len(self._excluded) == len(self._allowed) == 1 else None
+
+        self.common_filter: RowFilter | None = rows.standing
+        if self._allowed is not NO_LISTS or (self.excluded is not NO_LISTS and self.excluded.others):
+            has_masks = any(entry is not None for entry in self.excluded.others.values())
+            is_common = self._allowed.n_entries == 1 and (self.excluded.n_entries == 1 or not has_masks)
+            self.common_filter = self._without_list(0) if is_common else None
         self.keys = request_keys(given, rows.digest, self._digests()) if given.is_seeded else given.keys
 
     def query(self, at: int) -> Query:
         return self.bounded.query(self.given.thetas[at], self.given.scales.item(at))
 
     def row_filter(self, at: int) -> RowFilter:
-        return self._shared_filter or self._combined_filter(at)
+        row_filter = self.common_filter or self._without_list(at)
+        excluded = self.excluded.entry(at)
+        return row_filter if excluded is None or excluded.dtype.kind == "b" else row_filter.without(excluded)
 
     def boost(self, at: int) -> RowBoost:
         return self._boosts[at % len(self._boosts)]
@@ -95,42 +110,24 @@ class RowQueries:
 
     def own_bytes(self, row_filter: RowFilter) -> int:
         """Return the memory that one query's filter takes, besides what all queries share."""
-        if row_filter is self._shared_filter:
-            return 0
         allowed = row_filter.allowed
-        if allowed is None or self._shared_filter is not None or allowed is self._rows.standing.allowed:
-            return row_filter.excluded.nbytes
-        return row_filter.excluded.nbytes + allowed.nbytes
-
-    def _look_up(self, selection: Selection, name: str) -> list[Array | None]:
-        """Return each group's rows, or its mask over positions as it came."""
-        catalogue = self._rows.catalogue
-        found: list[Array | None] = []
-        for group in selection:
-            if group is None or group.items.dtype == bool:
-                found.append(None if group is None else group.items)
-                continue
-            if group.by_position:
-                rows = catalogue.rows_at(group.items)
-            else:
-                rows = find_rows(catalogue, group.items, name, self.given.ignore_unknown)
-            rows = self._rows.own_rows(rows)
-            found.append(rows[rows >= 0])
-        return found
+        is_shared = self.common_filter is not None or allowed is self._rows.standing.allowed
+        n_bytes = 0 if allowed is None or is_shared else allowed.nbytes
+        # A list of exclusions is a slice of `excluded`, unless it was joined to a view's.
+        return n_bytes + row_filter.excluded.nbytes if len(self._rows.standing.excluded) else n_bytes
 
     def _look_up_boost(self, ids: Array, amounts: Float64) -> RowBoost:
         rows = self._rows.own_rows(find_rows(self._rows.catalogue, ids, "boost", self.given.ignore_unknown))
         order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
         return RowBoost(rows[order], amounts[order])
 
-    def _combined_filter(self, at: int) -> RowFilter:
-        excluded = self._excluded[at % len(self._excluded)]
-        allowed = self._allowed[at % len(self._allowed)]
+    def _without_list(self, at: int) -> RowFilter:
+        """Return a query's filter but for any list of exclusions."""
+        excluded = self.excluded.entry(at)
+        allowed = self._allowed.entry(at)
         row_filter = self._rows.standing
         if excluded is not None and excluded.dtype == bool:
             row_filter = row_filter.within(~self._row_mask(excluded))
-        elif excluded is not None:
-            row_filter = row_filter.without(excluded)
         if allowed is not None and allowed.dtype == bool:
             row_filter = row_filter.within(self._row_mask(allowed))
         elif allowed is not None:
@@ -142,22 +139,15 @@ class RowQueries:
 
     def _digests(self) -> list[list[bytes]]:
         """Describe the exclusions, the allowed rows and the boosts: each for every query, or once for all."""
-        excluded = [self._digest(NO_ROWS if rows is None else rows) for rows in self._excluded]
-        allowed = [b"all" if rows is None else self._digest(rows) for rows in self._allowed]
+        excluded_entries = map(self.excluded.entry, range(self.excluded.n_entries))
+        allowed_entries = map(self._allowed.entry, range(self._allowed.n_entries))
+        excluded = [self._digest(NO_ROWS if rows is None else rows) for rows in excluded_entries]
+        allowed = [b"all" if rows is None else self._digest(rows) for rows in allowed_entries]
         boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
         return [excluded, allowed, boosts]
 
     def _digest(self, rows: Array) -> bytes:
         return set_digest(self._row_mask(rows) if rows.dtype == bool else rows, self.bounded.n_rows)
-
-
-def find_rows(catalogue: Catalogue, ids: Array, name: str, ignore_unknown: bool) -> Int64:
-    """Return the catalogue's row for each id of the argument `name`; −1 for padding, and for an id that is ignored."""
-    rows = catalogue.find(ids)
-    if ignore_unknown:
-        require_kind(ids, catalogue.base.ids.is_text, name)
-        return rows
-    return require_known(rows, ids, name, padded=True)
 
 
 def _as_allowed(rows: Int64, n_rows: int) -> Array:

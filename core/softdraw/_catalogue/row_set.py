@@ -9,9 +9,11 @@ import numpy as np
 from softdraw._base.lazy import cached
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Int64
+from softdraw._catalogue.batch_passes import draw_by_pass, sum_by_pass
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.parts import Part, score_allowed, split, split_some
-from softdraw._catalogue.row_queries import RowQueries, find_rows
+from softdraw._catalogue.row_lists import find_rows
+from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.solving import best_of_parts, draw_parts, estimate_parts, run_parts
 from softdraw._catalogue.truncation import truncate_some
 from softdraw._queries.arrivals import Arrivals, join_arrivals, merge_arrivals
@@ -30,8 +32,9 @@ class RowSet:
     """One version of a catalogue, with the tuned settings and the threads that serve it. It implements `Rows`.
 
     Each question goes the same way: put the queries in row numbers, split each into parts, answer the parts, and merge.
+    A batch of plain queries that one pass can serve needs no parts.
 
-    A view is a subclass. It may hold only some of the catalogue's rows, numbered afresh, or else hold them all behind a
+    A view is a subclass. It may hold only its `catalogue_rows`, numbered afresh, or else hold all rows behind a
     `standing` filter that applies to every query.
     """
 
@@ -41,11 +44,14 @@ class RowSet:
         self.threads = threads
         self.version = catalogue.version
         self.standing = NO_FILTER
+        self.catalogue_rows = NO_ROWS
 
     def draw(self, queries: Queries, count: int, distinct: bool, rtol: float | None) -> Arrivals:
         in_rows = RowQueries(self, queries)
         count = min(count, self.n_rows) if distinct else count
         guarantee = self.guarantee if rtol is None else self._estimate_guarantee(queries, rtol)
+        if (arrivals := draw_by_pass(in_rows, count, distinct, rtol, guarantee)) is not None:
+            return arrivals
         answers = []
         for parts in _chunks(in_rows, count if distinct else 1):
             arrivals = draw_parts(in_rows, parts, count, distinct, rtol, guarantee)
@@ -75,6 +81,8 @@ class RowSet:
         named_rows = None if catalogue_rows is None else self.own_rows(catalogue_rows)
         columns = self.catalogue.columns if wanted.mean else None
         guarantee = self._estimate_guarantee(queries, rtol)
+        if named_rows is None and wanted == ONLY_Z and (masses := sum_by_pass(in_rows, rtol, guarantee)) is not None:
+            return masses
         answers = []
         for parts in _chunks(in_rows, 1, named_rows):
             named = None if named_rows is None else _score_named(in_rows, parts, named_rows, wanted.mean)

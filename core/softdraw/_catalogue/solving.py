@@ -15,6 +15,7 @@ from softdraw._queries.masses import Masses
 from softdraw._race.columns import ColumnScales
 from softdraw._race.draw import Draw
 from softdraw._race.estimate import ONLY_Z, Statistics, Sum, WeightedSum
+from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.routes import run
 from softdraw._race.task import Task
 from softdraw._race.top import Top
@@ -25,38 +26,30 @@ def draw_parts(
 ) -> Arrivals:
     """Return each part's first `count` arrivals. With `rtol`, also its other rows' mass, which has `guarantee`."""
     shape = (len(parts), count)
-    rows = np.zeros(shape, np.int64)
-    logits = np.zeros(shape)
-    log_times = np.zeros(shape)
+    drawn = Drawn(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape))
     given = queries.given
-    tasks: list[Draw | Top] = []
+    tasks: list[Task] = []
     for at, part in enumerate(parts):
         if given.is_greedy[part.owner]:
             tasks.append(Top(part.query, part.row_filter, count if distinct else 1))
-            continue
-        task = Draw(part.query, part.row_filter, part.key, distinct, rtol, rows[at], logits[at], log_times[at])
-        if rtol is not None and not given.is_seeded:  # a seed gives the same draws whatever `rtol` is
-            task.bound_for_estimate_too()
-        tasks.append(task)
+        else:
+            tasks.append(Draw(part.query, part.row_filter, part.key, distinct, rtol, given.is_seeded, drawn, at))
     routes, rows_scored = run_parts(queries, parts, tasks)
 
-    noise = log_times + logits
+    noise = drawn.log_times + drawn.logits
     lengths = []
-    rests = []
-    for at, finished in enumerate(tasks):
-        if type(finished) is Draw:
-            lengths.append(finished.n_drawn)
-            if finished.rest is not None:
-                rests.append(finished.rest)
-        elif type(finished) is Top:
-            best_rows, best_logits, tie_breakers = finished.draws(parts[at].key, count, distinct)
+    for at, task in enumerate(tasks):
+        if type(task) is Draw:
+            lengths.append(task.n_drawn)
+        elif type(task) is Top:
+            best_rows, best_logits, tie_breakers = task.draws(parts[at].key, count, distinct)
             length = len(best_rows)
             lengths.append(length)
-            rows[at, :length] = best_rows
-            logits[at, :length] = best_logits
+            drawn.rows[at, :length] = best_rows
+            drawn.logits[at, :length] = best_logits
             noise[at, :length] = tie_breakers
-    rest = None if rtol is None else _masses(parts, rests, guarantee, routes, rows_scored)
-    return Arrivals(rows, logits, _biases(parts, lengths, count), noise, lengths, routes, rows_scored, rest)
+    rest = None if rtol is None else _masses(parts, tasks, guarantee, routes, rows_scored)
+    return Arrivals(drawn.rows, drawn.logits, _biases(parts, lengths, count), noise, lengths, routes, rows_scored, rest)
 
 
 def best_of_parts(queries: RowQueries, parts: list[Part], k: int, margin: float) -> Arrivals:
@@ -151,7 +144,7 @@ def _biases(parts: Sequence[Part], lengths: Sequence[int], n_slots: int) -> Floa
 
 
 def _masses(
-    parts: Sequence[Part], sums: Sequence[Sum], guarantee: Guarantee, routes: list[Route], rows_scored: list[int]
+    parts: Sequence[Part], sums: Sequence[Task], guarantee: Guarantee, routes: list[Route], rows_scored: list[int]
 ) -> Masses:
     log_z = np.empty(len(parts))
     log_error = np.empty(len(parts))

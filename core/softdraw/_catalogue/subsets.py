@@ -12,7 +12,7 @@ from softdraw._base.types import Array, Int64
 from softdraw._base.validate import read_only
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.indexed_rows import IndexedRows
-from softdraw._catalogue.row_queries import find_rows
+from softdraw._catalogue.row_lists import find_rows
 from softdraw._catalogue.row_set import RowSet
 from softdraw._queries.filters import Group
 from softdraw._queries.request_keys import digest, set_digest
@@ -22,12 +22,12 @@ from softdraw._race.bounds import NO_ROWS, DenseBounds
 from softdraw._race.kernels.scoring import RowTable
 from softdraw._race.row_filter import RowFilter, is_among, places_of
 
-# Up to this size a copy of the features is read sooner than an index's fixed costs are paid.
-MOST_COPIED_BYTES = 12 << 20
 # Above this share of the rows, masking the others costs less than the memory of gathered codes is worth.
 _MOST_GATHERED_SHARE = 0.9
-# For a backend that cannot gather its index, a mask serves above this share and a copy below it.
+# For a backend that cannot gather its index, a copy of the features serves up to this share or this size, and
+# otherwise a mask.
 _MOST_COPIED_SHARE = 0.3
+_MOST_COPIED_BYTES = 12 << 20
 _MOST_LISTED_EXCLUSIONS = 4096
 
 
@@ -94,8 +94,8 @@ class BaseSubset:
         parent = base.bounded_rows(settings)
         if share <= _MOST_GATHERED_SHARE:
             rows = np.flatnonzero(marks)
-            is_small = 4 * self.size * base.features.shape[1] <= MOST_COPIED_BYTES
-            bounds = None if is_small or not self.size else parent.bounds.restricted(rows)
+            is_small = 4 * self.size * base.features.shape[1] <= _MOST_COPIED_BYTES
+            bounds = parent.bounds.restricted(rows) if self.size else None
             if bounds is not None:
                 bounds.backend = parent.bounds.backend
                 bias = None if base.bias is None else base.bias[rows]
@@ -150,6 +150,10 @@ class ViewRows(RowSet):
             n_removed = int(np.count_nonzero(self.standing.admits(catalogue.removed)))
         else:
             self.bounded = subset.bounded
+            # With no base rows, row −1 stands for the impossible one that `_dense_copy` gave it.
+            self.catalogue_rows = subset.rows if subset.size else np.array([-1])
+            if len(self._added):
+                self.catalogue_rows = np.concatenate([self.catalogue_rows, self._added])
             removed = self.own_rows(catalogue.removed)
             n_removed = int(np.count_nonzero(removed >= 0))
             if changes is not None:
@@ -168,20 +172,13 @@ class ViewRows(RowSet):
     def own_rows(self, rows: Int64) -> Int64:
         if self.subset.bounded is None:
             return rows
-        own = places_of(rows, self.subset.rows)
-        if len(self._added):
-            added = places_of(rows, self._added)
-            own = np.where(added >= 0, self.subset.bounded.table.n_base + added, own)
-        return own
+        return np.where(rows >= 0, places_of(rows, self.catalogue_rows), -1)
 
     def own_mask(self, marks: Array) -> Array:
-        return marks if self.subset.bounded is None else marks[self._catalogue_rows]
+        return marks if self.subset.bounded is None else marks[self.catalogue_rows]
 
     def ids_of(self, items: Array) -> Array:
-        if self.subset.bounded is None:
-            return self.catalogue.ids_of(items)
-        is_plain = self.subset.size and not len(self._added)
-        return self.catalogue.ids_of((self.subset.rows if is_plain else self._catalogue_rows)[items])
+        return self.catalogue.ids_of(items if self.subset.bounded is None else self.catalogue_rows[items])
 
     @cached
     def order(self) -> Int64:
@@ -192,10 +189,6 @@ class ViewRows(RowSet):
     @cached
     def ids(self) -> Array:
         return read_only(self.catalogue.ids_of(self.order))
-
-    @cached
-    def _catalogue_rows(self) -> Int64:
-        return np.concatenate([self.subset.rows if self.subset.size else [0], self._added])
 
 
 def standing_filter(catalogue: Catalogue, name: str, group: Group, ignore_unknown: bool) -> IdSet:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
-from softdraw._base.index_only import is_index_only
+from softdraw._base.only_route import forced_route
 from softdraw._base.progress import progress
 from softdraw._base.threads import blas_threads, wait_until_idle
 from softdraw._base.types import Float64
@@ -25,6 +25,7 @@ from softdraw._race.inspection import lowest_bounds
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.scoring import score_all
 from softdraw._race.kernels.shortfall import uncovered
+from softdraw._race.planning import Execution
 from softdraw._race.row_filter import NO_FILTER
 from softdraw._race.top import Top
 
@@ -130,7 +131,7 @@ def queries_for(rows: RowSet, queries: ArrayLike, temperature: float) -> list[Qu
 def best_logits(rows: RowSet, query: Query, k: int) -> Float64:
     """Return the logits that `top` finds for one query, asked alone: a batch might turn to the dense product."""
     task = Top(query, NO_FILTER, k)
-    routes.run([task], rows.bounded, routes.Execution(rows.threads, index_only=is_index_only()))
+    routes.run([task], rows.bounded, Execution(rows.threads, forced_route=forced_route()))
     return task.logits[:k]
 
 

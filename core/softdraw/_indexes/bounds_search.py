@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softdraw._base.index_only import is_index_only
+from softdraw._base.only_route import forced_route
 from softdraw._base.types import Float32
 from softdraw._base.validate import checked_features
 from softdraw._indexes.dense_search import padding, search_arguments
@@ -11,6 +11,7 @@ from softdraw._race import routes
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.planning import Execution
 from softdraw._race.row_filter import NO_FILTER
 from softdraw._race.top import Top
 
@@ -27,7 +28,7 @@ class BoundsSearch:
         queries, k = search_arguments(queries, k, self._rows.width)
         kept = min(k, self._rows.n_rows)
         tasks = [Top(self._rows.query(theta, 1.0), NO_FILTER, kept) for theta in queries.astype(np.float64)]
-        routes.run(tasks, self._rows, routes.Execution(self._threads, index_only=is_index_only()))
+        routes.run(tasks, self._rows, Execution(self._threads, forced_route=forced_route()))
         found = padding(len(queries), k)
         for position, task in enumerate(tasks):
             found.rows[position, :kept] = task.rows[:kept]

@@ -1,8 +1,8 @@
 """Short vectors as Numba values, so that hot loops are vector code by construction and not by the optimiser's grace.
 
-They are LLVM's portable vectors, which it splits to fit any CPU; only `lookup` names an instruction. Arithmetic
-operators work lane by lane, and a scalar on their right is spread over the lanes. Arrays are C-ordered and indexed
-flat, with no bounds checks.
+They are LLVM's portable vectors, which it splits to fit any CPU; only `lookup` and `byte_products.py` name
+instructions. Arithmetic operators work lane by lane, and a scalar on their right is spread over the lanes. Arrays are
+C-ordered and indexed flat, with no bounds checks.
 """
 
 import operator
@@ -33,13 +33,21 @@ class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
 extending.register_model(Lanes)(_LanesModel)
 
 
-def _intrinsic(define: Callable[..., Any]) -> Any:
+def intrinsic(define: Callable[..., Any]) -> Any:
     return extending.intrinsic(prefer_literal=True)(define)
 
 
-def _shuffle(builder: Any, first: Any, picks: Any, second: Any = None) -> Any:
+def shuffle(builder: Any, first: Any, picks: Any, second: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(_I32, len(picks)), list(picks))
     return builder.shuffle_vector(first, first if second is None else second, mask)
+
+
+def join(builder: Any, parts: list[Any]) -> Any:
+    """Concatenate vectors of one type, whose number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(builder, low, range(2 * low.type.count), high) for low, high in pairs]
+    return parts[0]
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
@@ -47,7 +55,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> 
         return value
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), _I32(0))
-    return _shuffle(builder, first, [0] * lanes.count)
+    return shuffle(builder, first, [0] * lanes.count)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
@@ -56,12 +64,12 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: A
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, array: Any, index: Any, count: Any) -> Any:
     """Read `count` values, a constant, from `array` at a flat index."""
 
@@ -74,7 +82,7 @@ def load(_: Any, array: Any, index: Any, count: Any) -> Any:
     return None
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Write `lanes` to `array` at a flat index."""
 
@@ -84,18 +92,32 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return (types.void(array, index, lanes), emit) if array.mutable and array.dtype == lanes.dtype else None
 
 
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line at a flat index. An index past the end is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, index), emit
 
 
-@_intrinsic
+@intrinsic
+def opaque(_: Any, counter: Any) -> Any:
+    """Return a loop's counter, hidden from LLVM so that it leaves the loop as it is.
+
+    It would unroll the loop eight times, and for a handful of steps the set-up takes longer than they do.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        return builder.asm(ir.FunctionType(kind, [kind]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any, count: Any) -> Any:
     """Repeat a scalar `count` times."""
 
@@ -107,16 +129,18 @@ def splat(_: Any, value: Any, count: Any) -> Any:
     return None
 
 
-@_intrinsic
+@intrinsic
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
-    """Convert by value: float32 to float64 or int32, or an integer to float32 or to an integer of another width."""
+    """Convert by value: a float to the other float or to int32, or an integer to float32 or to another width."""
     target = Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = values[0]
         vector = context.get_value_type(target)
         if isinstance(lanes.dtype, types.Float):
-            return builder.fpext(value, vector) if target.dtype == types.float64 else builder.fptosi(value, vector)
+            if isinstance(target.dtype, types.Integer):
+                return builder.fptosi(value, vector)
+            return (builder.fpext if target.dtype == types.float64 else builder.fptrunc)(value, vector)
         if isinstance(target.dtype, types.Integer):
             widen = builder.sext if lanes.dtype.signed else builder.zext
             return (widen if target.dtype.bitwidth > lanes.dtype.bitwidth else builder.trunc)(value, vector)
@@ -125,7 +149,7 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     return target(lanes, dtype), emit
 
 
-@_intrinsic
+@intrinsic
 def reinterpret(_: Any, lanes: Any, dtype: Any) -> Any:
     """View the same bits as another dtype."""
     target = Lanes(dtype.instance_type, lanes.count * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
@@ -136,7 +160,7 @@ def reinterpret(_: Any, lanes: Any, dtype: Any) -> Any:
     return target(lanes, dtype), emit
 
 
-@_intrinsic
+@intrinsic
 def lane(_: Any, lanes: Any, index: Any) -> Any:
     """Return one of the lanes."""
 
@@ -146,29 +170,29 @@ def lane(_: Any, lanes: Any, index: Any) -> Any:
     return lanes.dtype(lanes, index), emit
 
 
-@_intrinsic
+@intrinsic
 def concatenate(_: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, values[0], range(2 * first.count), values[1])
+        return shuffle(builder, values[0], range(2 * first.count), values[1])
 
     return Lanes(first.dtype, 2 * first.count)(first, second), emit
 
 
-@_intrinsic
+@intrinsic
 def floor(_: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call(builder, f"llvm.floor.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, values[0])
+        return call(builder, f"llvm.floor.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, values[0])
 
     return lanes(lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def multiply_add(_: Any, lanes: Any, factor: Any, term: Any) -> Any:
     """Return lanes · factor + term, fused where the CPU can."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         spread = [_spread(context, builder, *pair, lanes) for pair in zip(values, signature.args, strict=True)]
-        return _call(builder, f"llvm.fmuladd.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, *spread)
+        return call(builder, f"llvm.fmuladd.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type, *spread)
 
     return lanes(lanes, factor, term), emit
 
@@ -187,7 +211,7 @@ def _byte_shuffle(context: Any) -> tuple[str, int] | None:
     return ("llvm.aarch64.neon.tbl1.v16i8", 16) if triple.startswith(("aarch64", "arm64")) else None
 
 
-@_intrinsic
+@intrinsic
 def lookup(_: Any, tables: Any, indices: Any) -> Any:
     """Look 64 byte indices, each under 16, up in 64 bytes: every run of 16 indices has its own table."""
 
@@ -202,39 +226,37 @@ def lookup(_: Any, tables: Any, indices: Any) -> Any:
         name, width = instruction
         parts = []
         for start in range(0, 64, width):
-            table, some = (_shuffle(builder, whole, range(start, start + width)) for whole in values)
-            parts.append(_call(builder, name, some.type, table, some))
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_shuffle(builder, low, range(2 * low.type.count), high) for low, high in pairs]
-        return parts[0]
+            table, some = (shuffle(builder, whole, range(start, start + width)) for whole in values)
+            parts.append(call(builder, name, some.type, table, some))
+        return join(builder, parts)
 
     return indices(tables, indices), emit
 
 
-@_intrinsic
+@intrinsic
 def fold(_: Any, lanes: Any) -> Any:
     """Add the second half of the lanes to the first."""
     half = lanes.count // 2
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        low, high = (_shuffle(builder, values[0], range(start, start + half)) for start in (0, half))
+        low, high = (shuffle(builder, values[0], range(start, start + half)) for start in (0, half))
         return builder.fadd(low, high) if isinstance(lanes.dtype, types.Float) else builder.add(low, high)
 
     return Lanes(lanes.dtype, half)(lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def pair_sums(_: Any, lanes: Any) -> Any:
-    """Add neighbouring float lanes, which halves their number."""
+    """Add neighbouring lanes, which halves their number."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fadd(*(_shuffle(builder, values[0], range(start, lanes.count, 2)) for start in (0, 1)))
+        even, odd = (shuffle(builder, values[0], range(start, lanes.count, 2)) for start in (0, 1))
+        return builder.fadd(even, odd) if isinstance(lanes.dtype, types.Float) else builder.add(even, odd)
 
     return Lanes(lanes.dtype, lanes.count // 2)(lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def running_sums(_: Any, lanes: Any) -> Any:
     """Return in each float lane the sum of the lanes up to it."""
 
@@ -243,14 +265,14 @@ def running_sums(_: Any, lanes: Any) -> Any:
         shift = 1
         while shift < lanes.count:
             picks = range(lanes.count - shift, 2 * lanes.count - shift)
-            value = builder.fadd(value, _shuffle(builder, value.type(None), picks, value))
+            value = builder.fadd(value, shuffle(builder, value.type(None), picks, value))
             shift = 2 * shift
         return value
 
     return lanes(lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def count_at_most(_: Any, lanes: Any, limit: Any) -> Any:
     """Return how many float lanes are at most `limit`."""
 
@@ -261,7 +283,7 @@ def count_at_most(_: Any, lanes: Any, limit: Any) -> Any:
     return types.int64(lanes, limit), emit
 
 
-@_intrinsic
+@intrinsic
 def first_of(_: Any, lanes: Any, count: Any, other: Any) -> Any:
     """Return the first `count` of the lanes, and `other` in the rest."""
 
@@ -283,7 +305,7 @@ def _lanewise(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
 
         return lanes(lanes, other), emit
 
-    return _intrinsic(define)
+    return intrinsic(define)
 
 
 def _reduction(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
@@ -292,14 +314,14 @@ def _reduction(combine: Callable[[Any, Any, Any, bool], Any]) -> Any:
             value = values[0]
             half = lanes.count // 2
             while half:
-                low, high = _shuffle(builder, value, range(half)), _shuffle(builder, value, range(half, 2 * half))
+                low, high = shuffle(builder, value, range(half)), shuffle(builder, value, range(half, 2 * half))
                 value = combine(builder, low, high, isinstance(lanes.dtype, types.Float))
                 half = half // 2
             return builder.extract_element(value, _I32(0))
 
         return lanes.dtype(lanes), emit
 
-    return _intrinsic(define)
+    return intrinsic(define)
 
 
 def _instruction(on_floats: str, on_integers: str) -> Callable[[Any, Any, Any, bool], Any]:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from softdraw._base.index_only import index_only
+from softdraw._base.only_route import only_route
 from softdraw._base.types import Float32
 from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
 
 # Enough rows, and sharp enough queries, for a model and a large view to use the index.
-_ROWS = 32_000
+_ROWS = 64_000
 _WIDTH = 128
 _QUERY_LENGTH = 12.0
 
@@ -31,10 +31,11 @@ def warmup() -> None:
         model = LogLinear(rows, backend=backend, typical_queries=queries, threads=1, seed=0)
         _serve(model, queries)
         model.audit(queries[:1])
-        with index_only():  # a filter that takes most of the mass away makes the index tighten its bounds
+        with only_route("index"):  # a filter that takes most of the mass away makes the index tighten its bounds
             model.sample(4 * queries[0], 100, exclude=np.argsort(-(rows @ queries[0]))[:8000], seed=0)
+            _serve(model, queries)
         model.tuned(queries[:8], max_tv=0.5)
-        for size in (_ROWS * 7 // 8, _ROWS // 50):  # a large view has its own codes, and a small one is dense
+        for size in (_ROWS * 7 // 8, _ROWS // 50):  # a large view gathers all of its codes, and a small one only some
             _serve(model.where(np.arange(size)), queries)
         model.add([_ROWS], rows[:1])
         model.update([1], rows[:1], bias=[0.5])

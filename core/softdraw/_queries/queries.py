@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softdraw._base.errors import InputError
-from softdraw._base.index_only import is_index_only
 from softdraw._base.labels import Labels, in_dimension_order, in_query_order, labels_of
+from softdraw._base.only_route import ForcedRoute, forced_route
 from softdraw._base.seeds import is_per_query, stream_keys
 from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
@@ -123,8 +123,8 @@ class Queries:
         Whether the user could ask again with the same keys.
     is_independent
         Whether each query has a seed of its own, and so must not depend on its batch or on the threads.
-    index_only
-        Whether the call was made inside `index_only()`.
+    forced_route
+        That of any `only_route` around the call.
     exclude, allow, boosts
         Each has an entry for every query, or one entry that all of them share.
     """
@@ -134,7 +134,7 @@ class Queries:
     labels: Labels
     is_seeded: bool
     is_independent: bool
-    index_only: bool
+    forced_route: ForcedRoute | None
     least_temperature: float = field(init=False)
     temperatures: list[float] = field(init=False)
     scales: Float64 = field(init=False)
@@ -216,7 +216,7 @@ def check_queries(theta: ArrayLike, conditions: Conditions, seed: Seed, purpose:
     thetas, is_single = as_queries(theta, catalogue.width)
     labels = None if is_single else labels_of(theta)
     is_seeded = seed is not None
-    queries = Queries(thetas, is_single, labels, is_seeded, is_seeded and is_per_query(seed), is_index_only())
+    queries = Queries(thetas, is_single, labels, is_seeded, is_seeded and is_per_query(seed), forced_route())
 
     temperatures = [1.0] * len(thetas)
     if "temperature" in conditions:

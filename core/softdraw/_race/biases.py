@@ -47,6 +47,11 @@ def has_low_rows(shifted: Float64) -> bool:
     return bool(((shifted < -BIAS_RANGE) & (shifted > -np.inf)).any())
 
 
+def nearest_float32(shifted: Float64) -> Float32:
+    """Round shifted biases to float32. One that is too low to matter at any temperature becomes −inf."""
+    return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)
+
+
 class BaseBiases:
     """The base rows' shifted biases, in forms that are made on first use. All versions of a catalogue share them."""
 
@@ -61,8 +66,7 @@ class BaseBiases:
     @cached
     def nearest(self) -> Float32:
         """Rounded to the nearest float32, for sums."""
-        shifted = self._shifted()
-        return np.where(shifted < -1e17, -np.inf, shifted).astype(np.float32)
+        return nearest_float32(self._shifted())
 
     @cached
     def has_low_rows(self) -> bool:

@@ -8,20 +8,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.lazy import cached
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import MAX_NORM, read_only
 from softdraw._race.added import AddedRows
-from softdraw._race.biases import BIAS_HEADROOM, BaseBiases, has_low_rows, pinned_among, shifted_bias
+from softdraw._race.biases import BIAS_HEADROOM, BaseBiases, has_low_rows, nearest_float32, pinned_among, shifted_bias
 from softdraw._race.bounds import NO_ROWS, Bounds, DenseBounds, Need, Query, Scratch, product_rounding
+from softdraw._race.costs import Shape
 from softdraw._race.kernels.dense import fill_from_products
-from softdraw._race.kernels.masses import LISTED, Envelope
+from softdraw._race.kernels.masses import LISTED, MAX_MAGNITUDE, MIN_SCALE, Envelope
 from softdraw._race.kernels.scoring import RowTable, list_rows, score, score_all
+from softdraw._race.passes.codes import ShortCodes
+from softdraw._race.passes.listings import Listings
+from softdraw._race.passes.tiles import product_bounds
 from softdraw._race.pool import EnvelopePool
 from softdraw._race.row_filter import NO_FILTER, RowFilter, is_among
-
-# Bounds are float32, so past these sizes only float64 logits will do.
-_MAX_MAGNITUDE = 1e20
-_MIN_SCALE = 1e-10
 
 
 class BoundedRows:
@@ -51,7 +52,9 @@ class BoundedRows:
         self.hidden = self.pinned
         self.index_pool = EnvelopePool(bounds)
         self.dense_pool = EnvelopePool(DenseBounds(self.n_base))
-        self._max_norm = max_norm
+        self.max_norm = max_norm
+        # Only a model with an index says that its estimates are made from samples.
+        self.may_sample = bounds.fill_cost < math.inf or bounds.code_width > 0
         self._base_biases = BaseBiases(table)
         self._removed_base = NO_ROWS
         self._added: AddedRows | None = None
@@ -63,9 +66,11 @@ class BoundedRows:
     def changed(self, added: AddedRows, removed: Int64, max_norm: float) -> "BoundedRows":
         """Return these base rows with changes. The result shares all that depends on the base alone."""
         other = copy.copy(self)
+        for name in ("listings", "shape"):
+            vars(other).pop(name, None)
         other.table = replace(self.table, added=added.features, added_bias=read_only(added.bias))
         other.n_rows = other.table.n_rows
-        other._max_norm = max(self._max_norm, max_norm)
+        other.max_norm = max(self.max_norm, max_norm)
         other._added = added
         other._added_rows = self.n_base + np.arange(len(added))
         other._added_bias = shifted_bias(added.bias, self.table.shift)
@@ -82,14 +87,49 @@ class BoundedRows:
         other.largest_score = other._largest_score(other.table.bias_of(pinned))
         return other
 
+    @cached
+    def short_codes(self) -> ShortCodes:
+        return self.bounds.short_codes()
+
+    @cached
+    def listings(self) -> Listings:
+        if not (len(self.table.bias) or len(self.hidden) or self._added):
+            return Listings(self.n_rows, None)
+        bias = np.zeros(self.n_rows, np.float32)
+        if len(self.table.bias):
+            bias[: self.n_base] = self._base_biases.nearest
+        bias[self.n_base :] = nearest_float32(self._added_bias)
+        bias[self.hidden] = -np.inf
+        return Listings(self.n_rows, bias)
+
+    @cached
+    def shape(self) -> Shape:
+        bounds = self.bounds
+        is_scattered = len(self.table.stored) > 0
+        return Shape(
+            self.n_base,
+            self.n_rows,
+            self.width,
+            is_scattered,
+            bounds.fill_cost,
+            bounds.code_width,
+            bounds.preparation_cost,
+        )
+
+    def bounds_from_codes(self, query: Query, allowed: Array | None) -> tuple[Float32, float]:
+        """Return a bound on each base row's product, −inf if it is not allowed; and the bounds' usual slack."""
+        found = np.full(self.n_base, -np.inf, np.float32)
+        listing = self.listings.of(allowed, self.short_codes)
+        return found, product_bounds(self.short_codes, listing, query.theta[None], np.array([query.scale]), found)
+
     def query(self, theta: Float64, scale: float) -> Query:
-        return Query(theta, scale, math.sqrt(theta.dot(theta)) * self._max_norm * scale)
+        return Query(theta, scale, math.sqrt(theta.dot(theta)) * self.max_norm * scale)
 
     def fits_float32(self, query: Query) -> bool:
         """Say whether the query's scale, its scaled θ and its logits are all well within the range of float32."""
-        scale_fits = _MIN_SCALE < query.scale < _MAX_MAGNITUDE
-        scaled_length = query.magnitude / (self._max_norm or 1.0)
-        return scale_fits and query.magnitude < _MAX_MAGNITUDE and scaled_length < _MAX_MAGNITUDE
+        scale_fits = MIN_SCALE < query.scale < MAX_MAGNITUDE
+        scaled_length = query.magnitude / (self.max_norm or 1.0)
+        return scale_fits and query.magnitude < MAX_MAGNITUDE and scaled_length < MAX_MAGNITUDE
 
     def has_extreme_biases(self) -> bool:
         """Say whether any row is pinned or low; see `biases.py`."""
@@ -177,4 +217,4 @@ class BoundedRows:
 
     def _largest_score(self, pinned_biases: Float64) -> float:
         largest_bias = max(abs(self.table.shift), float(np.abs(pinned_biases).max(initial=0.0)))
-        return largest_bias * BIAS_HEADROOM + MAX_NORM * math.sqrt(self.width) * self._max_norm
+        return largest_bias * BIAS_HEADROOM + MAX_NORM * math.sqrt(self.width) * self.max_norm

@@ -14,6 +14,7 @@ from softdraw._base.validate import read_only
 from softdraw._race.kernels.masses import ROUNDING, TILE, Envelope
 from softdraw._race.kernels.screen import NO_SCREEN, Screen
 from softdraw._race.kernels.state import Forecast, Progress
+from softdraw._race.passes.codes import NO_CODES, ShortCodes
 
 _PLAIN_BLOCK_TILES = 32
 _IN_ROW_ORDER = read_only(np.empty(0, np.int32))
@@ -107,6 +108,10 @@ class Bounds:
     """Whether a rebuild would give a faster index, as it may for one that an earlier release saved."""
     together = 1
     """The number of queries that `prepare` serves best."""
+    code_width = 0
+    """The width of the codes that `short_codes` gives, or 0 if it gives none."""
+    preparation_cost = 0.0
+    """The time to prepare one query for those codes, in bytes."""
     rows_per_query = 8
     """The rows that a draw's first round may look at, besides a few for each draw. Looser bounds want more."""
 
@@ -129,6 +134,10 @@ class Bounds:
     def screen(self, workspace: Any) -> Screen:
         """Return the last filled query's second bounds, against which a row is checked before it is scored."""
         return NO_SCREEN
+
+    def short_codes(self) -> ShortCodes:
+        """Return the records of the screen for passes, which then serve batches, filters and flat distributions."""
+        return NO_CODES
 
     def prepare(self, queries: Sequence[Query]) -> Sequence[Any]:
         """Do the work that is quicker for several queries at once. Return each one's `Need.prepared`."""

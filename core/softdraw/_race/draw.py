@@ -1,5 +1,6 @@
 """Draws and slates, as the first arrivals of a race."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,34 +9,44 @@ from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Query
 from softdraw._race.estimate import Sum, samples_for
+from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.race import race_on_logits
+from softdraw._race.passes.state import FINISHED, NO_ESTIMATE, State
+from softdraw._race.planning import Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
 
 # A kernel cannot be interrupted, so none makes more than this many draws.
 DRAWS_AT_ONCE = 1 << 19
+_USUAL_RTOL = 0.02
+
+
+@functools.lru_cache(maxsize=64)
+def draw_work(n_slots: int, rtol: float | None, is_seeded: bool) -> Work:
+    """A seed gives the same draws whatever `rtol` is, so then neither the route nor the bounds may depend on it."""
+    n_samples = 0.0 if rtol is None else samples_for(rtol)
+    if is_seeded:  # half way between no estimate and a usual one
+        n_samples = samples_for(_USUAL_RTOL) / 2
+    return Work(n_slots + n_samples, n_slots, suits_pass=True)
 
 
 class Draw(Task):
-    """Fill `rows` with draws; with `rtol`, go on to estimate the mass of all the rows that were not drawn.
+    """Fill the row `place` of `drawn` with draws; with `rtol`, go on to estimate the mass of the rows not drawn.
 
-    The race keeps its clock, so another route can continue it: arrivals after that time owe nothing to those before.
-    The estimate takes fresh numbers from where the draws left their stream, so given the draws it is unbiased.
+    Their times are on a clock where row i arrives at the rate exp(logit i). The race keeps its clock, so another route
+    can continue it: arrivals after that time owe nothing to those before. The estimate takes fresh numbers from where
+    the draws left their stream, so given the draws it is unbiased.
 
     Attributes
     ----------
-    rows, logits, log_times
-        The caller's arrays. They get the draws in order, on a clock where row i arrives at the rate exp(logit i).
     n_drawn
-        How many of their places are filled. It ends up short if too few rows are possible.
-    rest
-        The estimate, once the draws are over.
+        How many slots are filled. It ends up short if too few rows are possible.
     """
 
     n_drawn = 0
-    rest: Sum | None = None
     _clock = -math.inf
+    _rest: Sum | None = None  # the estimate, once the draws are over
 
     def __init__(
         self,
@@ -44,35 +55,48 @@ class Draw(Task):
         key: int,
         distinct: bool,
         rtol: float | None,
-        rows: Int64,
-        logits: Float64,
-        log_times: Float64,
+        is_seeded: bool,
+        drawn: Drawn,
+        place: int,
     ) -> None:
         super().__init__(query, row_filter, key)
-        self.rows = rows
-        self.logits = logits
-        self.log_times = log_times
-        self.demand = len(rows) + 0.7 * math.sqrt(len(rows))
-        self._distinct = distinct
-        self._rtol = rtol
+        self.drawn = drawn
+        self.n_slots: int = drawn.rows.shape[1]
+        self.distinct = distinct
+        self.rtol = NO_ESTIMATE if rtol is None else min(rtol, 1.0)
+        self.work = draw_work(self.n_slots, rtol, is_seeded)
+        self.demand = self.n_slots + 0.7 * math.sqrt(self.n_slots)
+        if rtol is not None and not is_seeded:  # bounds that suit the estimate too save time
+            self.demand += samples_for(rtol) * math.exp(-Sum.leeway)
+        self._place = place
 
-    def bound_for_estimate_too(self) -> None:
-        """Ask at once for bounds that suit the estimate. That is quicker, but the key then gives other draws."""
-        if self._rtol is not None:
-            self.demand += samples_for(self._rtol) * math.exp(-Sum.leeway)
+    def state(self) -> State:
+        return super().state()._replace(place=self._place, n_drawn=self.n_drawn, clock=self._clock)
+
+    def resume(self, state: State) -> None:
+        super().resume(state)
+        self.n_drawn = state.n_drawn
+        self._clock = state.clock
+        if state.outcome != FINISHED:
+            self._pause()
+
+    def suits_products(self) -> bool:
+        return self._rest is None or self._rest.suits_products()
 
     def on_index(self, rounds: Rounds) -> bool:
-        if not self._race(rounds):
+        was_drawing = self._rest is None
+        if was_drawing and not self._race(rounds):
             return False
-        if self.rest is None:
+        if self._rest is None:
             return True
-        if self.rest.needs_float64:
+        if self._rest.needs_float64:
             return False
-        rounds.relax(self.rest.leeway, NO_ROWS if self._distinct else self.rows)  # a slate has masked its own
-        return self.rest.on_index(rounds)
+        is_unmasked = was_drawing and not self.distinct  # a slate has masked its own
+        rounds.relax(self._rest.leeway, self.drawn.rows[self._place] if is_unmasked else NO_ROWS)
+        return self._rest.on_index(rounds) and self._take_estimate(self._rest)
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
-        if self.n_drawn < len(self.rows):
+        if self.n_drawn < self.n_slots:
             rounds = Rounds(rows, self.query, self.row_filter, self.masked, dense=True)
             rounds.fill_from_products(products)
             is_drawn = self._race(rounds)
@@ -80,53 +104,65 @@ class Draw(Task):
             self.n_scored += rounds.n_scored
             if not is_drawn:
                 return False
-        return self.rest is None or self.rest.on_products(rows, products)
+        return self._rest is None or (self._rest.on_products(rows, products) and self._take_estimate(self._rest))
 
     def on_logits(self, rows: Int64 | None, logits: Float64) -> None:
-        if self.rest is None:
+        if self._rest is None:
             self._apply_mask(rows, logits)
             self._race_on_logits(rows, logits)
-            if self._rtol is not None:
-                self._start_estimate(self._rtol, -math.inf)
-        if self.rest is not None:
-            self.rest.on_logits(rows, logits)
+            if self.rtol != NO_ESTIMATE:
+                self._start_estimate(-math.inf)
+        if self._rest is not None:
+            self._rest.on_logits(rows, logits)
+            self._take_estimate(self._rest)
+
+    def _own_arrays(self, stop: int) -> Drawn:
+        place = self._place
+        return Drawn(self.drawn.rows[place, :stop], self.drawn.logits[place], self.drawn.log_times[place])
 
     def _race(self, rounds: Rounds) -> bool:
         """Play rounds, and say whether they made all of the draws."""
-        count = len(self.rows)
-        while self.n_drawn < count:
-            stop = min(self.n_drawn + DRAWS_AT_ONCE, count)
+        while self.n_drawn < self.n_slots:
+            stop = min(self.n_drawn + DRAWS_AT_ONCE, self.n_slots)
             self.n_drawn, self._clock = rounds.race(
-                self.stream, self._distinct, self.n_drawn, self._clock, self.rows[:stop], self.logits, self.log_times
+                self.stream, self.distinct, self.n_drawn, self._clock, self._own_arrays(stop)
             )
             if self.n_drawn < stop:
                 break
-        is_drawn = self.n_drawn == count
-        if is_drawn and self._rtol is not None:
+        self._pause()
+        return self.n_drawn == self.n_slots
+
+    def _pause(self) -> None:
+        """Make ready for what follows the draws so far: more of them, or the estimate."""
+        if self.n_drawn == self.n_slots and self.rtol != NO_ESTIMATE:
             # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
-            self._start_estimate(self._rtol, self.logits.item(-1) if self._distinct else float(self.logits.max()))
-        elif self._distinct:
-            self.masked = self.row_filter.without(self.rows[: self.n_drawn]).excluded
-        return is_drawn
+            logits = self.drawn.logits[self._place]
+            self._start_estimate(logits.item(-1) if self.distinct else float(logits.max()))
+        elif self.distinct:
+            self.masked = self.row_filter.without(self.drawn.rows[self._place, : self.n_drawn]).excluded
 
     def _race_on_logits(self, rows: Int64 | None, logits: Float64) -> None:
-        count = len(self.rows)
         first = self.n_drawn
         mask = np.zeros(len(logits), np.uint8)
-        while self.n_drawn < count:
-            stop = min(self.n_drawn + DRAWS_AT_ONCE, count)
-            results = (self.rows[:stop], self.logits, self.log_times)
-            self.n_drawn = race_on_logits(
-                logits, self.stream, mask, self._distinct, self._clock, self.n_drawn, *results
-            )
+        while self.n_drawn < self.n_slots:
+            stop = min(self.n_drawn + DRAWS_AT_ONCE, self.n_slots)
+            own = self._own_arrays(stop)
+            self.n_drawn = race_on_logits(logits, self.stream, mask, self.distinct, self._clock, self.n_drawn, *own)
             if self.n_drawn < stop:
                 break
-            self._clock = float(self.log_times[self.n_drawn - 1])
+            self._clock = float(own.log_times[self.n_drawn - 1])
         if rows is not None:  # the kernel drew places in `rows`
-            self.rows[first : self.n_drawn] = rows[self.rows[first : self.n_drawn]]
+            places = self.drawn.rows[self._place, first : self.n_drawn]
+            places[:] = rows[places]
 
-    def _start_estimate(self, rtol: float, known: float) -> None:
-        undrawn = self.row_filter.without(self.rows[: self.n_drawn])
-        self.rest = Sum(self.query, undrawn, self.stream.item(), rtol, known)
+    def _start_estimate(self, known: float) -> None:
+        undrawn = self.row_filter.without(self.drawn.rows[self._place, : self.n_drawn])
+        self._rest = Sum(self.query, undrawn, 0, self.rtol, known)
+        self._rest.stream = self.stream
         self.masked = undrawn.excluded
-        self.needs_float64 = self.rest.needs_float64
+        self.needs_float64 = self._rest.needs_float64
+
+    def _take_estimate(self, rest: Sum) -> bool:
+        self.log_z = rest.log_z
+        self.log_error = rest.log_error
+        return True

@@ -18,6 +18,7 @@ from softdraw._race.kernels.dense import sum_of_weights
 from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_VARIANCE, VARIANCE_MARGIN
 from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.planning import Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
@@ -34,30 +35,31 @@ def samples_for(rtol: float) -> float:
     return 0.7 / min(max(rtol, 1e-9), 0.1) ** 2
 
 
+def sum_work(rtol: float) -> Work:
+    return Work(samples_for(rtol), suits_pass=True)
+
+
 class Sum(Task):
     """Estimate one query's Z to `rtol`, without bias.
 
     `known` is the log of a mass that the caller will add to Z, which makes the rest matter less.
-
-    Attributes
-    ----------
-    log_z, log_error
-        log Ẑ, and the log of Ẑ's standard error.
     """
 
     leeway = MAX_UNDERSHOOT_NATS
-    log_z = -math.inf
-    log_error = -math.inf
 
     def __init__(self, query: Query, row_filter: RowFilter, key: int, rtol: float, known: float = -math.inf) -> None:
         super().__init__(query, row_filter, key)
-        self._rtol = min(rtol, 1.0)
-        self._known = known
-        self.needs_float64 = self._rtol**2 == 0
+        self.rtol = min(rtol, 1.0)
+        self.known = known
+        self.needs_float64 = self.rtol**2 == 0
         self.demand = samples_for(rtol)
+        self.work = sum_work(rtol)
+
+    def suits_products(self) -> bool:
+        return _is_precise_enough(_rounding(self.query, 0.0), self.rtol)
 
     def on_index(self, rounds: Rounds) -> bool:
-        found = rounds.estimate_mass(self.stream, self._rtol, self._known)
+        found = rounds.estimate_mass(self.stream, self.rtol, self.known)
         if found is None:
             return False
         self.log_z, self.log_error = found
@@ -66,8 +68,8 @@ class Sum(Task):
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
         logits = rows.float32_logits(self.query, self.row_filter, products)
         peak = logits.item(logits.argmax())
-        rounding = 2.0**-23 * (self.query.magnitude + abs(peak) + 4)
-        if not rounding < min(self._rtol / 10, 1e-3):
+        rounding = _rounding(self.query, peak)
+        if not _is_precise_enough(rounding, self.rtol):
             return False
         self._sum_every_row(None, logits, peak, rounding)
         return True
@@ -85,6 +87,15 @@ class Sum(Task):
             self.log_error = self.log_z + math.log(rounding)
         else:
             self.log_z = peak + math.log(np.exp(logits - peak).sum())
+
+
+def _rounding(query: Query, peak: float) -> float:
+    """Return the relative error of a sum from float32 logits, of which `peak` is the largest."""
+    return 2.0**-23 * (query.magnitude + abs(peak) + 4)
+
+
+def _is_precise_enough(rounding: float, rtol: float) -> bool:
+    return rounding < min(rtol / 10, 1e-3)
 
 
 class Statistics(NamedTuple):
@@ -146,19 +157,19 @@ class WeightedSum(Sum):
         self._columns = columns
         if wanted.precise_mean:
             self.demand *= 4
-            self.dense_passes = 2
+        self.work = Work(self.demand, dense_passes=2 if wanted.precise_mean else 1)
 
     def on_index(self, rounds: Rounds) -> bool:
-        while (pilot := rounds.play_pilot(self.stream, self._rtol, self._known)) is not None:
+        while (pilot := rounds.play_pilot(self.stream, self.rtol, self.known)) is not None:
             sample = WeightedSample.of_round(pilot)
             if pilot.level == -math.inf:  # it scored every row
                 self._summarise(sample)
                 return True
-            log_z = float(np.logaddexp(pilot.log_z, self._known))
+            log_z = float(np.logaddexp(pilot.log_z, self.known))
             z_variance, mean_variance = self._relative_variances(sample, log_z)
             # Noise that is spread over many dimensions hardly changes the length of E[x], which is all a pilot needs.
             dilution = min(max(len(self.query.theta) / 16, 1), _MAX_DILUTION)
-            if mean_variance / dilution <= PILOT_VARIANCE or mean_variance <= self._rtol**2:
+            if mean_variance / dilution <= PILOT_VARIANCE or mean_variance <= self.rtol**2:
                 return self._play_last_round(rounds, pilot.level, log_z, max(z_variance, mean_variance))
             rounds.enlarge_pilot()
         return False
@@ -169,10 +180,10 @@ class WeightedSum(Sum):
         # Each repeat gets a pilot's worth of rows.
         level_for_repeats = pilot_level - math.log(repeats)
         # The relative variance falls at least in proportion to exp(level).
-        level_for_rtol = pilot_level + 2 * math.log(self._rtol) - math.log(VARIANCE_MARGIN * pilot_variance + 1e-300)
+        level_for_rtol = pilot_level + 2 * math.log(self.rtol) - math.log(VARIANCE_MARGIN * pilot_variance + 1e-300)
         level_for_rtol -= math.log(max(repeats / _REPEATS_PER_SAMPLE, 1))
         # Any row that holds a share rtol of Z is certain to be looked at.
-        level_for_heavy_rows = log_z + math.log(self._rtol) - MAX_UNDERSHOOT_NATS
+        level_for_heavy_rows = log_z + math.log(self.rtol) - rounds.undershoot
         played = rounds.sample_at(self.stream, repeats, min(level_for_repeats, level_for_rtol, level_for_heavy_rows))
         if played is None:
             return False

@@ -4,12 +4,14 @@ import functools
 import math
 
 from softdraw._base.errors import PluginError
-from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Need, Query
+from softdraw._race.costs import row_cost, screen_cost
+from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.masks import change_bits, drop_masked
 from softdraw._race.kernels.masses import EXCLUDED, cost_at
-from softdraw._race.kernels.partition import PILOT_GROWTH, estimate_mass, play_pilot
+from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_GROWTH, estimate_mass, play_pilot
 from softdraw._race.kernels.progress import (
     BOUND_BROKEN,
     FINISHED,
@@ -36,16 +38,6 @@ _HEAVY_ONLY_DISCOUNT = 2.0
 _HEAVY_ONLY_REACH = 12.0
 
 
-def row_cost(width: int) -> float:
-    """The time to propose and score one row, in bytes of sequential reading: most of it is waiting for memory."""
-    return 5.0 * width + 2000
-
-
-def screen_cost(width: int) -> float:
-    """The time to propose one row and check it against a screen, likewise."""
-    return 0.7 * width + 1200
-
-
 class Rounds:
     """One query's rounds on a borrowed envelope. Fill it, play rounds, and then `give_back`.
 
@@ -56,12 +48,16 @@ class Rounds:
     ----------
     cost, n_scored
         What the rounds and the tightening have cost, in bytes, and how many rows they scored. Set by `give_back`.
+    undershoot
+        The log of how much more than a usual one a sample of an estimate may weigh.
     """
 
     cost = 0.0
     n_scored = 0
+    undershoot = MAX_UNDERSHOOT_NATS
     _listed = NO_ROWS
     _is_filled = False
+    _is_from_codes = False
 
     def __init__(self, rows: BoundedRows, query: Query, row_filter: RowFilter, masked: Int64, *, dense: bool) -> None:
         self.rows = rows
@@ -87,6 +83,15 @@ class Rounds:
         self.rows.fill_from_products(self._scratch.envelope, self._query, products)
         self._start(0.0, math.inf)
 
+    def fill_from_codes(self, allowance: float) -> None:
+        """Take bounds from one pass over the allowed rows' codes. Rounds may then cost up to `allowance`."""
+        products, slack = self.rows.bounds_from_codes(self._query, self._row_filter.allowed)
+        self.rows.fill_from_products(self._scratch.envelope, self._query, products)
+        self._is_from_codes = True
+        # These bounds are never relaxed. A sample stands out only if a round has taken the slack from its bound.
+        self.undershoot = min(MAX_UNDERSHOOT_NATS, 1.5 * slack)
+        self._start(0.0, allowance)
+
     def relax(self, leeway: float, masked: Int64) -> None:
         """Turn from a draw to an estimate: mask the rows `masked` too, and let the bounds be `leeway` too low."""
         envelope, workspace = self._scratch
@@ -104,21 +109,12 @@ class Rounds:
             self.n_scored += self._progress.n_scored
         self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._listed)
 
-    def race(
-        self,
-        stream: Array,
-        distinct: bool,
-        n_drawn: int,
-        clock: float,
-        rows: Int64,
-        logits: Float64,
-        log_times: Float64,
-    ) -> tuple[int, float]:
-        """Go on drawing from log time `clock` until `rows` is full. Return the new `n_drawn` and `clock`."""
+    def race(self, stream: Array, distinct: bool, n_drawn: int, clock: float, drawn: Drawn) -> tuple[int, float]:
+        """Go on drawing from log time `clock` until `drawn` is full. Return the new `n_drawn` and `clock`."""
         progress = self._progress
         progress.clock = clock
         while True:
-            n_drawn, outcome = race(*self._kernel_inputs, stream, distinct, n_drawn, rows, logits, log_times)
+            n_drawn, outcome = race(*self._kernel_inputs, stream, distinct, n_drawn, *drawn)
             if outcome == FINISHED or not self._can_resume(outcome):
                 return n_drawn, progress.clock
 
@@ -169,13 +165,14 @@ class Rounds:
         """Begin the rounds afresh, on bounds that have just been filled or relaxed."""
         bounds = self._bounds
         envelope, workspace = self._scratch
-        if self._row_filter.allowed is not None:
+        if self._row_filter.allowed is not None and not self._is_from_codes:
             drop_masked(envelope, self._row_filter.n_allowed() / self.rows.n_base)
         screen = bounds.screen(workspace)
         progress = self._progress
         progress.load(_first_progress(self.rows.width, len(screen.records) > 0, bounds.rows_per_query))
         progress.allowance = allowance
-        if bounds.guarantee != "exact":
+        progress.undershoot = self.undershoot
+        if bounds.guarantee != "exact" or self._is_from_codes:
             progress.allowed_excess = math.inf
         elif bounds.uses_leeway:
             progress.allowed_excess = leeway

@@ -9,6 +9,8 @@ from softdraw._base.results import Route
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
+from softdraw._race.passes.state import FINISHED, NO_DRAWS, NO_ESTIMATE, State
+from softdraw._race.planning import Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter, is_among
 
@@ -20,10 +22,14 @@ class Task(ABC):
     """How far the index's bounds may fall short: see `Need`."""
     demand = math.inf
     """How low its rounds will go: see `Need`."""
-    dense_passes = 1
-    """How many times the dense route reads the features."""
+    work = Work(math.inf)
+    """What its route is chosen by."""
     needs_float64 = False
     """Whether what is left to do needs every logit in float64."""
+    has_useless_codes = False
+    """Whether the index declined its query, since even the codes' bounds would be too loose."""
+    allowance = math.inf
+    """What it may cost on the index."""
     route: Route = "index"
     """The last route that it took."""
     n_scored = 0
@@ -31,15 +37,29 @@ class Task(ABC):
     masked: Int64
     """The rows that the work which is left must leave out: those excluded, and any that have been drawn for good."""
 
+    # For a task that a pass can do.
+    drawn = NO_DRAWS
+    """The arrays for the draws of all of a call's tasks."""
+    distinct = False
+    rtol = NO_ESTIMATE
+    known = -math.inf
+    log_z = -math.inf
+    log_error = -math.inf
+    """log Ẑ, and the log of Ẑ's standard error."""
+
     def __init__(self, query: Query, row_filter: RowFilter, key: int) -> None:
         self.query = query
         self.row_filter = row_filter
         self.masked = row_filter.excluded
         self.stream = np.array([key], np.uint64)
 
+    def suits_products(self) -> bool:
+        """Say whether float32 products could be precise enough to finish it."""
+        return True
+
     @abstractmethod
     def on_index(self, rounds: Rounds) -> bool:
-        """Play rounds on the index's bounds, and say whether that finished the task."""
+        """Play rounds on the bounds from an index or its codes, and say whether that finished the task."""
 
     @abstractmethod
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
@@ -51,6 +71,20 @@ class Task(ABC):
 
         It may overwrite the logits.
         """
+
+    def state(self) -> State:
+        """Return its progress so far, for a pass."""
+        stream = self.stream.item()
+        return State(0, self.known, stream, n_scored=self.n_scored, log_z=self.log_z, log_error=self.log_error)
+
+    def resume(self, state: State) -> None:
+        """Take up the progress that a pass made. A second pass would get no further."""
+        self.stream[0] = state.stream
+        self.n_scored = state.n_scored
+        self.log_z = state.log_z
+        self.log_error = state.log_error
+        if state.outcome != FINISHED:
+            self.work = self.work._replace(suits_pass=False)
 
     def _apply_mask(self, rows: Int64 | None, logits: Float64) -> None:
         masked = self.masked

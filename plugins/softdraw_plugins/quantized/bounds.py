@@ -9,15 +9,26 @@ from typing import Any, Self
 import numpy as np
 
 from softdraw.plugin import Float32, Float64, Guarantee, Int64
-from softdraw.plugin.provisional import aligned_zeros, cached
-from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, Envelope, Layout, Need, Query, Scratch, screen
+from softdraw.plugin.provisional import cached
+from softdraw.plugin.provisional.envelopes import (
+    NO_ROWS,
+    Bounds,
+    Envelope,
+    Layout,
+    Need,
+    Query,
+    Scratch,
+    ShortCodes,
+    codes_cost,
+    screen,
+)
 from softdraw_plugins.quantized import filling, sharing
-from softdraw_plugins.quantized.codes import Codes
+from softdraw_plugins.quantized.codes import Codes, short_codes
 from softdraw_plugins.quantized.helpers import wake_helpers
 from softdraw_plugins.quantized.lengths import lengths_for
 from softdraw_plugins.quantized.removal import RowSlots, setup_without
 from softdraw_plugins.quantized.state import Setup, Workspace, row_scan_costs, setup_for, tuned_setup
-from softdraw_plugins.quantized.subsets import gathered_codes
+from softdraw_plugins.quantized.subsets import gathered_codes, gathered_records, n_gathered_slots
 
 # A thread must scan about this much to repay waking it.
 _BYTES_A_THREAD = 1.5e6
@@ -25,7 +36,26 @@ _BYTES_A_THREAD = 1.5e6
 _SLICES_PER_THREAD = 4
 # A scan costs about this share of what it would with every row's whole code.
 _USUAL_SCAN_SHARE = 0.8
+# The rotation and the centres mostly stay in the cache from one pass to the next.
+_PREPARATION_SHARE = 0.4
+# What the rounds of one draw cost besides their scan, in bytes.
+_DRAW_ROUNDS_COST = 1e6
 _NOT_ROTATED = np.empty(0)
+
+
+class RecordBounds(Bounds):
+    """Serves a small view by passes alone."""
+
+    guarantee: Guarantee = "certified"
+
+    def __init__(self, codes: ShortCodes, preparation_cost: float) -> None:
+        super().__init__(len(codes.row_slots))
+        self.code_width = len(codes.query_map)
+        self.preparation_cost = preparation_cost
+        self._codes = codes
+
+    def short_codes(self) -> ShortCodes:
+        return self._codes
 
 
 class QuantizedBounds(Bounds):
@@ -47,6 +77,8 @@ class QuantizedBounds(Bounds):
         self._scan_cost = float(row_scan_costs(codes, bias is not None)[-1]) * len(codes.slot_rows)
         self._fixed_cost = 0.8 * (codes.query_map.nbytes + codes.centres.values.nbytes)
         self.fill_cost = _USUAL_SCAN_SHARE * self._scan_cost + self._fixed_cost
+        self.code_width = len(codes.query_map)
+        self.preparation_cost = _PREPARATION_SHARE * self._fixed_cost
         # Made on first use, so that a saved model opens without a pass over its bias. Tuned copies share it.
         self._untuned_setup = functools.cache(functools.partial(setup_for, codes, features, bias, stored))
         self._slots = functools.cache(functools.partial(RowSlots, codes, self.layout.n_rows))
@@ -64,11 +96,7 @@ class QuantizedBounds(Bounds):
         return Workspace.of(self._codes, self._setup)
 
     def prepare(self, queries: Sequence[Query]) -> Sequence[Float64]:
-        count = len(queries)
-        width = self._features.shape[1]
-        thetas = aligned_zeros(-(-count // 4) * 4 * width, np.float64).reshape(-1, width)
-        thetas[:count] = [query.theta for query in queries]
-        return list(filling.rotate_together(self._setup, thetas)[:count])
+        return list(filling.rotate_together(self._setup, np.array([query.theta for query in queries])))
 
     def fill(self, scratch: Scratch, query: Query, need: Need) -> Int64 | None:
         envelope, workspace = scratch
@@ -86,6 +114,9 @@ class QuantizedBounds(Bounds):
     def screen(self, workspace: Workspace) -> screen.Screen:
         return workspace.screen
 
+    def short_codes(self) -> ShortCodes:
+        return short_codes(self._codes, self._codes.records, self._codes.slot_rows, self._slots().of_rows)
+
     def tighten(self, envelope: Envelope, workspace: Any, level: float, row_cost: float, allowance: float) -> float:
         if (price := filling.plan(self._setup, workspace, envelope, level)) > allowance:
             return math.inf
@@ -96,7 +127,12 @@ class QuantizedBounds(Bounds):
     def relax(self, envelope: Envelope, workspace: Any, leeway: float) -> None:
         filling.relax(self._setup, workspace, envelope, leeway)
 
-    def restricted(self, rows: Int64) -> "QuantizedBounds":
+    def restricted(self, rows: Int64) -> Bounds:
+        slots = self._slots().of_rows[rows]
+        # Each cluster fills whole tiles of sign codes, so a few rows are read sooner from their records alone.
+        scan_cost = self._scan_cost * n_gathered_slots(self._codes, slots) / len(self._codes.slot_rows)
+        if codes_cost(len(rows), self.code_width, 1) < _USUAL_SCAN_SHARE * scan_cost + _DRAW_ROUNDS_COST:
+            return RecordBounds(gathered_records(self._codes, slots), self.preparation_cost)
         codes = gathered_codes(self._codes, rows, self.layout.n_rows)
         subset = QuantizedBounds(codes, self._features, None if self._bias is None else self._bias[rows], rows)
         return subset if self._settings is None else subset.with_settings(self._settings)

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64, Int64
-from softdraw.plugin.provisional import aligned_zeros, bare, kernel
-from softdraw.plugin.provisional.envelopes import TILE, ByteRows, screen
+from softdraw.plugin.provisional import aligned_zeros, bare, kernel, read_only
+from softdraw.plugin.provisional.envelopes import TILE, ByteRows, ShortCodes, screen
 
 LINE = screen.LINE
 BITS_A_LINE = 8 * LINE // TILE
-# In standard deviations: about the best step for four bits.
+# In standard deviations: about the best step for four bits. A code is then at most (2 / _STEP + 1) √D long, which must
+# not exceed `screen.LONGEST_CODE`.
 _STEP = 0.3
 # Scales are 16-bit floats. These two put a bound at its block's ceiling, and at its floor.
 NO_FIT = 0x7FC0
@@ -53,6 +54,19 @@ class Codes(NamedTuple):
     def of_arrays(cls, fetch: Callable[[str], Array]) -> "Codes":
         centres = ByteRows(*(fetch(f"centre_{name}") for name in ByteRows._fields))
         return cls(centres=centres, **{name: fetch(name) for name in cls._fields if name != "centres"})
+
+
+def short_codes(codes: Codes, records: Array, slot_rows: Array, row_slots: Array) -> ShortCodes:
+    """Return some records of `codes`, or all of them, as passes read them."""
+    return ShortCodes(
+        records=read_only(records),
+        slot_rows=read_only(slot_rows),
+        row_slots=read_only(row_slots),
+        query_map=codes.query_map,
+        centres=codes.centres,
+        tail=float(codes.slacks[-1]),
+        usual_radius=float(np.median(codes.block_radii)),
+    )
 
 
 def run_lines(lengths: Int64) -> Int64:

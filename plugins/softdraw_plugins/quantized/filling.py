@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from softdraw.plugin import Float64
-from softdraw.plugin.provisional import bare, dot, four_dots, kernel
+from softdraw.plugin.provisional import bare, dot, kernel, multiply_into
 from softdraw.plugin.provisional.envelopes import (
     Envelope,
     lower_coarse_block,
@@ -33,7 +33,6 @@ HELPER = 0
 _HARMLESS_SLACK = 4.0
 # For sampling, a block's bytes reach this far under its centre, so that padding and masked rows are seldom proposed.
 _SAMPLING_DEPTH = 8.0
-_ROWS_IN_CACHE = 32
 
 
 @bare
@@ -57,13 +56,9 @@ def _is_useless(setup: Setup, theta: Float64, scale: float, slack: float, n_rows
 
 @kernel
 def rotate_together(setup: Setup, thetas: Float64) -> Float64:
-    """Return the query map times each θ, just as `rotate` would, in one pass over the map. The θ come in fours."""
-    matrix = setup.query_map
-    rotated = np.empty((len(thetas), len(matrix)))
-    for top in range(0, len(matrix), _ROWS_IN_CACHE):
-        for first in range(0, len(thetas), 4):
-            for row in range(top, min(top + _ROWS_IN_CACHE, len(matrix))):
-                four_dots(matrix, row, thetas, first, rotated)
+    """Return the query map times each θ, just as `rotate` would, in one pass over the map."""
+    rotated = np.empty((len(thetas), len(setup.query_map)))
+    multiply_into(setup.query_map, thetas, rotated)
     return rotated
 
 

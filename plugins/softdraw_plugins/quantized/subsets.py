@@ -6,10 +6,27 @@ The centres and the rotation are shared, so a row's bounds fail only where they 
 import numpy as np
 
 from softdraw.plugin import Array, Int64
-from softdraw.plugin.provisional import kernel, read_only
-from softdraw.plugin.provisional.envelopes import TILE
+from softdraw.plugin.provisional import aligned_zeros, kernel, read_only
+from softdraw.plugin.provisional.envelopes import TILE, ShortCodes
 from softdraw_plugins.quantized.building import split_blocks
-from softdraw_plugins.quantized.codes import LINE, Codes, blank_codes, place_in_line, record_size, runs_of
+from softdraw_plugins.quantized.codes import LINE, Codes, blank_codes, place_in_line, record_size, runs_of, short_codes
+
+
+def n_gathered_slots(codes: Codes, slots: Array) -> int:
+    """Return the number of slots that `gathered_codes` would give the rows in these."""
+    blocks = np.repeat(np.arange(len(codes.block_clusters)), np.diff(codes.block_tiles))[slots // TILE]
+    return int((-(-np.bincount(codes.block_clusters[blocks]) // TILE)).sum()) * TILE
+
+
+def gathered_records(codes: Codes, slots: Array) -> ShortCodes:
+    """Return the records in `slots` with no padding between them, for rows that are numbered from 0 again."""
+    slot_rows = np.argsort(slots).astype(np.int32)
+    row_slots = np.empty_like(slot_rows)
+    row_slots[slot_rows] = np.arange(len(slots), dtype=np.int32)
+    size = record_size(len(codes.query_map))
+    records = aligned_zeros(len(slots) * size + LINE, np.uint8)
+    records[:-LINE].reshape(-1, size)[:] = codes.records[:-LINE].reshape(-1, size)[slots[slot_rows]]
+    return short_codes(codes, records, slot_rows, row_slots)
 
 
 def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64
-from softdraw.plugin.provisional import bare, bare_inline, dot, fetch_ahead, lanes
+from softdraw.plugin.provisional import bare, bare_inline, lanes, multiply_into
 from softdraw.plugin.provisional.envelopes import ROUNDING, TILE
 from softdraw_plugins.quantized.codes import BITS_A_LINE, LINE
 from softdraw_plugins.quantized.state import CodeLengths
@@ -22,11 +22,11 @@ _HAS_BIT = np.array([255 * (at >> bit & 1 == has) for bit in range(4) for has in
 @bare
 def rotate(matrix: Float32, theta: Float64, known: Float64, scale: float, products: Float64) -> float:
     """Write matrix · θ · scale, and return its norm. `known` is matrix · θ, or empty."""
+    if not len(known):
+        multiply_into(matrix, theta[None], products[None])
     square = 0.0
     for row in range(len(matrix)):
-        if not len(known):
-            fetch_ahead(matrix, row)
-        products[row] = (known[row] if len(known) else dot(matrix, row, theta)) * scale
+        products[row] = (known[row] if len(known) else products[row]) * scale
         square += products[row] * products[row]
     return math.sqrt(square)
 
@@ -85,7 +85,7 @@ def sign_sums(signs: Array, start: int, n_bytes: int, tables: Array, fetch_at: i
         words = lanes.reinterpret(low + high, np.uint16)
         whole = whole + words
         odd = odd + (words >> 8)
-        at += LINE
+        at = lanes.opaque(at + LINE)
         if at == n_bytes:
             second = lanes.fold(odd)
             return lanes.convert(lanes.concatenate(lanes.fold(whole) - (second << 8), second), np.float32)

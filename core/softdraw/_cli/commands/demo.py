@@ -7,8 +7,8 @@ import click
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.index_only import index_only
 from softdraw._base.memory import available_bytes, in_units
+from softdraw._base.only_route import only_route
 from softdraw._base.threads import blas_threads, thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import row_chunks
@@ -97,7 +97,7 @@ def _softmax(features: Float32, theta: Float64) -> Float64:
 
 def _indexed_draws(model: LogLinear, theta: Float64, rng: np.random.Generator) -> Int64:
     """Draw through the index, even where the dense product would be quicker: that is not what is being checked."""
-    with index_only():
+    with only_route("index"):
         return model.sample(np.tile(theta, (_CALLS, 1)), _DRAWS_A_CALL, temperature=_TEMPERATURE, seed=rng).ids.ravel()
 
 

@@ -13,7 +13,7 @@ from softdraw._race.kernels.streams import exponential, uniform
 
 
 class Drawn(NamedTuple):
-    """Room for one query's draws, in the order of their arrival."""
+    """Room for a query's draws, in the order of their arrival; or, with a leading axis, for a batch's."""
 
     rows: Int64
     logits: Float64

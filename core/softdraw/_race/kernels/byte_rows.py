@@ -1,6 +1,6 @@
 """Rows at one byte a value, for the few thousand that every query must read: cluster centres and added rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, bare_inline
 
 STEP = 16
-_WIDE = 32
 _BYTES_AHEAD = 2048
 
 
@@ -46,20 +45,34 @@ def padded_width(width: int) -> int:
 
 
 @bare_inline
-def _product(values: Array, start: int, weights: Float32) -> float:
+def merge_sums(first: Any, second: Any) -> Any:
+    """Return one vector like each of these. Its first half sums to the total of `first`, and the rest to `second`'s."""
+    return lanes.pair_sums(lanes.concatenate(first, second))
+
+
+@bare_inline
+def _add_step(sums: Any, values: Array, at: int, weights: Any) -> Any:
+    return lanes.multiply_add(lanes.convert(lanes.load(values, at, STEP), np.float32), weights, sums)
+
+
+@bare_inline
+def _four_products(values: Array, first_row: int, weights: Float32) -> Any:
+    """Return the products of four rows, from `first_row` on. The last row stands in for any past the end."""
     width = values.shape[1]
+    last = (len(values) - 1) * width
+    start = first_row * width
+    one = two = three = four = lanes.splat(np.float32(0), STEP)
     column = 0
-    wide = lanes.splat(np.float32(0), _WIDE)
-    while column + _WIDE <= width:
-        lanes.prefetch(values, start + column + _BYTES_AHEAD)
-        some = lanes.convert(lanes.load(values, start + column, _WIDE), np.float32)
-        wide = lanes.multiply_add(some, lanes.load(weights, column, _WIDE), wide)
-        column += _WIDE
-    narrow = lanes.fold(wide)
-    if column < width:
-        last = lanes.convert(lanes.load(values, start + column, STEP), np.float32)
-        narrow = lanes.multiply_add(last, lanes.load(weights, column, STEP), narrow)
-    return float(lanes.total(narrow))
+    while True:
+        lanes.prefetch(values, start + 4 * column + _BYTES_AHEAD)
+        some = lanes.load(weights, column, STEP)
+        one = _add_step(one, values, start + column, some)
+        two = _add_step(two, values, min(start + width, last) + column, some)
+        three = _add_step(three, values, min(start + 2 * width, last) + column, some)
+        four = _add_step(four, values, min(start + 3 * width, last) + column, some)
+        column = lanes.opaque(column + STEP)
+        if column == width:
+            return lanes.pair_sums(lanes.pair_sums(merge_sums(merge_sums(one, two), merge_sums(three, four))))
 
 
 @bare
@@ -75,7 +88,12 @@ def products_above(rows: ByteRows, theta: Float64, scale: float, weights: Float3
         size += abs(weights[column])
     # A term goes through one rounding for each pass of its lane, and a few more.
     rounding = (len(weights) // STEP + 10) * 2.0**-24 * 127 * size
-    values = rows.values
     row_scales = rows.row_scales
-    for row in range(len(row_scales)):
-        products[row] = common + (_product(values, row * len(weights), weights) + rounding) * row_scales[row]
+    n_in_fours = len(row_scales) // 4 * 4
+    for first in range(0, len(row_scales), 4):
+        found = lanes.convert(_four_products(rows.values, first, weights), np.float64) + rounding
+        if first < n_in_fours:
+            lanes.store(products, first, found * lanes.convert(lanes.load(row_scales, first, 4), np.float64) + common)
+            continue
+        for row in range(first, len(row_scales)):
+            products[row] = lanes.lane(found, row - first) * row_scales[row] + common

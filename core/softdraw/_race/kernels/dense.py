@@ -37,7 +37,7 @@ def fill_from_products(
 
 
 @bare_inline
-def _exp(x: Any) -> Any:
+def precise_exp(x: Any) -> Any:
     """Return exp(x) in each float32 lane, for x up to 0, to a relative 3e-7; under 1e-37 for x below −87."""
     power = lanes.maximum(x * 1.442695041, -126.0)
     whole = lanes.floor(power + 0.5)
@@ -55,7 +55,9 @@ def sum_of_weights(logits: Array, peak: float) -> float:
     sums = lanes.splat(0.0, 8)
     total = 0.0
     for at in range(0, n_whole, TILE):
-        sums = sums + lanes.convert(lanes.fold(lanes.fold(_exp(lanes.load(logits, at, TILE) - peak))), np.float64)
+        sums = sums + lanes.convert(
+            lanes.fold(lanes.fold(precise_exp(lanes.load(logits, at, TILE) - peak))), np.float64
+        )
     for at in range(n_whole, len(logits)):
         total += math.exp(logits[at] - peak)
     return total + float(lanes.total(sums))

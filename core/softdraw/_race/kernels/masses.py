@@ -23,6 +23,9 @@ LISTED = 2
 HIDDEN = 4
 # Covers a handful of float32 roundings of a term, relative to its size.
 ROUNDING = 2.0**-20
+# Bounds are float32, so past these sizes only float64 logits will do.
+MAX_MAGNITUDE = 1e20
+MIN_SCALE = 1e-10
 
 _TAIL = np.repeat(np.array([np.inf, -np.inf], np.float32), 8)
 

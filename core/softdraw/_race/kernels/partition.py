@@ -163,7 +163,7 @@ def _choose_last_round(progress: Progress, pilot: Round, rtol: float) -> None:
     lift = progress.lift
     log_allowed = 2 * (math.log(rtol) + log_z - pilot.level) - math.log(VARIANCE_MARGIN)
     # At this level, any row that holds a share rtol of Z is certain to be looked at.
-    highest = min(pilot.level - lift, log_z + math.log(rtol) - MAX_UNDERSHOOT_NATS)
+    highest = min(pilot.level - lift, log_z + math.log(rtol) - progress.undershoot)
     screened_level = min(highest, pilot.level - lift + log_allowed - math.log(first / _FIRST_SHARE + 1e-300))
     # The ends of the sample add half a unit, which falls faster than the rest, and which _LARGEST_UNIT sees to.
     scored_level = pilot.level + log_allowed - math.log(max(second - 0.5, 1e-300) / _SECOND_SHARE)

@@ -23,21 +23,23 @@ class Proposals(NamedTuple):
 
 
 @bare
-def _sum_rates(values: Float32, start: int, stop: int, level: np.float32, unit: float, sums: Float64) -> float:
+def sum_rates(values: Float32, start: int, stop: int, level: np.float32, unit: float, sums: Float64) -> float:
     """Write the running sums of exp(value − level), or with a `unit` of value · unit, to sums[1:]. Return the last."""
     total = sums[0] = 0.0
-    for at in range(start, stop, 8):
+    at = start
+    while at < stop:
         some = lanes.load(values, at, 8)
         rates = lanes.convert(some, np.float64) * unit if unit else lanes.convert(exp_above(some - level), np.float64)
         running = lanes.running_sums(lanes.first_of(rates, stop - at, 0.0)) + total
         lanes.store(sums, 1 + at - start, running)
         total = lanes.lane(running, 7)
+        at = lanes.opaque(at + 8)
     lanes.store(sums, 1 + stop - start, lanes.splat(np.inf, 8))
     return float(sums[stop - start])
 
 
 @bare_inline
-def _place(sums: Float64, start: int, point: float) -> int:
+def find_place(sums: Float64, start: int, point: float) -> int:
     """Return the last place, from `start` on, whose running sum is at most `point`."""
     while True:
         count = int(lanes.count_at_most(lanes.load(sums, start + 1, 8), point))
@@ -51,7 +53,7 @@ def block_rates(envelope: Envelope, level: float) -> tuple[Float64, float]:
     """Return the running sums of the blocks' rates, with scratch space after them for `propose`; and their total."""
     n_blocks = len(envelope.block_flat)
     sums = np.empty(n_blocks + MAX_BLOCK_TILES + 2 * _SPARE)
-    return sums, _sum_rates(envelope.block_mass, 0, n_blocks, np.float32(level), 0.0, sums)
+    return sums, sum_rates(envelope.block_mass, 0, n_blocks, np.float32(level), 0.0, sums)
 
 
 @bare
@@ -69,7 +71,7 @@ def _find_tiles(
     tile = 0
     tile_sums = sums[n_blocks + _SPARE :]
     for at in range(len(points)):
-        blocks[at] = block = _place(sums, block, points[at])
+        blocks[at] = block = find_place(sums, block, points[at])
         lanes.prefetch(envelope.tile_shares, envelope.block_tiles[np.uint64(block)])
     for at in range(len(points)):
         block = blocks[at]
@@ -94,8 +96,8 @@ def _find_tiles(
             if envelope.block_step[own] > 0:
                 values = envelope.tile_shares
                 unit = (sums[own + np.uint64(1)] - sums[own]) / envelope.block_shares[own]
-            _sum_rates(values, first, stop, level, unit, tile_sums)
-        tile = _place(tile_sums, tile, offset)
+            sum_rates(values, first, stop, level, unit, tile_sums)
+        tile = find_place(tile_sums, tile, offset)
         if first + tile < stop:
             blocks[at] = block
             slots[at] = (first + tile) * TILE

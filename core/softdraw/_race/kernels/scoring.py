@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from softdraw._race.kernels.masses import TILE, Envelope, round_up, update_block
 
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
+_ROWS_IN_CACHE = 16
 _GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 
 
@@ -88,26 +90,47 @@ def dot(matrix: Float32, row: int, vector: Float64) -> float:
     """Return matrix[row] · vector, summed in float64 in an order that depends on the width alone."""
     width = matrix.shape[1]
     wide = lanes.splat(0.0, 16)
-    for column in range(0, width - 15, 16):
+    column = 0
+    while column + 16 <= width:
         values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
         wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
+        column = lanes.opaque(column + 16)
     return _finish_dot(matrix, row, vector, lanes.total(wide))
 
 
 @bare_inline
-def four_dots(matrix: Float32, row: int, vectors: Float64, first: int, found: Float64) -> None:
-    """Write `dot` with four of `vectors`, from `first` on, to column `row` of `found`. The row is converted once."""
+def _add_sixteen(sums: Any, matrix: Float32, at: int, weights: Any) -> Any:
+    return lanes.multiply_add(lanes.convert(lanes.load(matrix, at, 16), np.float64), weights, sums)
+
+
+@bare_inline
+def _dot_four_rows(matrix: Float32, first: int, vector: Float64, found: Float64) -> None:
+    """Write `dot` for four rows in a row, from `first` on, to their places in `found`. Meanwhile fetch later ones."""
     width = matrix.shape[1]
+    start = first * width
     one = two = three = four = lanes.splat(0.0, 16)
-    for column in range(0, width - 15, 16):
-        values = lanes.convert(lanes.load(matrix, row * width + column, 16), np.float64)
-        at = first * width + column
-        one = lanes.multiply_add(values, lanes.load(vectors, at, 16), one)
-        two = lanes.multiply_add(values, lanes.load(vectors, at + width, 16), two)
-        three = lanes.multiply_add(values, lanes.load(vectors, at + 2 * width, 16), three)
-        four = lanes.multiply_add(values, lanes.load(vectors, at + 3 * width, 16), four)
+    column = 0
+    while column + 16 <= width:
+        for line in range(4):  # the hardware alone stops at each page
+            lanes.prefetch(matrix, start + 4 * column + (line + _LINES_AHEAD) * _LINE)
+        weights = lanes.load(vector, column, 16)
+        one = _add_sixteen(one, matrix, start + column, weights)
+        two = _add_sixteen(two, matrix, start + width + column, weights)
+        three = _add_sixteen(three, matrix, start + 2 * width + column, weights)
+        four = _add_sixteen(four, matrix, start + 3 * width + column, weights)
+        column = lanes.opaque(column + 16)
     for number, total in enumerate((lanes.total(one), lanes.total(two), lanes.total(three), lanes.total(four))):
-        found[first + number, row] = _finish_dot(matrix, row, vectors[first + number], total)
+        found[np.uint64(first + number)] = _finish_dot(matrix, first + number, vector, total)
+
+
+@bare
+def _dot_rows(matrix: Float32, first: int, stop: int, vector: Float64, found: Float64) -> None:
+    """Write `dot` for a run of rows, to their places in `found`."""
+    n_left_over = (stop - first) % 4
+    for row in range(first, stop - n_left_over, 4):
+        _dot_four_rows(matrix, row, vector, found)
+    for row in range(stop - n_left_over, stop):
+        found[row] = dot(matrix, row, vector)
 
 
 @bare_inline
@@ -121,18 +144,20 @@ def _finish_dot(matrix: Float32, row: int, vector: Float64, result: float) -> fl
         while column + 4 <= width:
             values4 = lanes.convert(lanes.load(matrix, start + column, 4), np.float64)
             narrow = lanes.multiply_add(values4, lanes.load(vector, column, 4), narrow)
-            column += 4
+            column = lanes.opaque(column + 4)
         result += lanes.total(narrow)
     while column < width:
         result += matrix[row, column] * vector[column]
-        column += 1
+        column = lanes.opaque(column + 1)
     return result
 
 
 @bare_inline
 def _fetch(matrix: Float32, row: int) -> None:
-    for column in range(0, matrix.shape[1] + _LINE - 1, _LINE):
+    column = 0
+    while column < matrix.shape[1] + _LINE - 1:
         lanes.prefetch(matrix, row * matrix.shape[1] + column)
+        column = lanes.opaque(column + _LINE)
 
 
 @bare_inline
@@ -144,12 +169,12 @@ def fetch_row(table: RowTable, row: int) -> None:
             lanes.prefetch(table.bias, row)
 
 
-@bare_inline
-def fetch_ahead(matrix: Float32, row: int) -> None:
-    """Fetch a row's worth of what a pass in order will soon read. The hardware alone stops at each page."""
-    width = matrix.shape[1]
-    for column in range(0, width, _LINE):
-        lanes.prefetch(matrix, row * width + column + _LINES_AHEAD * _LINE)
+@bare
+def multiply_into(matrix: Float32, vectors: Float64, found: Float64) -> None:
+    """Write `vectors @ matrix.T`. Each entry is that of `dot`, whatever the number of vectors."""
+    for top in range(0, len(matrix), _ROWS_IN_CACHE):
+        for number in range(len(vectors)):
+            _dot_rows(matrix, top, min(top + _ROWS_IN_CACHE, len(matrix)), vectors[number], found[number])
 
 
 @bare
@@ -204,9 +229,17 @@ def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
     return scores
 
 
+@kernel
 def score_all(table: RowTable, theta: Float64, scale: float) -> Float64:
     """Return `score` for every row."""
-    return score(table, np.arange(table.n_rows), theta, scale)
+    n_in_order = 0 if len(table.stored) else len(table.features)
+    n_rows = (len(table.stored) or len(table.features)) + len(table.added)
+    logits = np.empty(n_rows)
+    _dot_rows(table.features, 0, n_in_order, theta, logits)
+    for row in range(n_in_order):
+        logits[row] = (logits[row] + (_bias(table, row) - table.shift)) * scale
+    score_into(table, np.arange(n_in_order, n_rows), theta, scale, logits[n_in_order:])
+    return logits
 
 
 @kernel
@@ -224,7 +257,8 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
     n_quick = max(n_rows - 8, 0) // 4 * 4
     for row in range(0, n_quick, 4):
         first = second = third = fourth = lanes.splat(np.float32(0), 8)
-        for column in range(0, width, 8):
+        column = 0
+        while column < width:
             at = row * width + column
             some = lanes.load(weights, column, 8)
             for line in (0, _LINE):
@@ -233,6 +267,7 @@ def products(features: Float32, theta: Float64, scale: float) -> Float32:
             second = lanes.multiply_add(lanes.load(features, at + width, 8), some, second)
             third = lanes.multiply_add(lanes.load(features, at + 2 * width, 8), some, third)
             fourth = lanes.multiply_add(lanes.load(features, at + 3 * width, 8), some, fourth)
+            column = lanes.opaque(column + 8)
         sums = lanes.concatenate(lanes.concatenate(first, second), lanes.concatenate(third, fourth))
         lanes.store(found, row, lanes.pair_sums(lanes.pair_sums(lanes.pair_sums(sums))))
     for row in range(n_quick, n_rows):

@@ -5,7 +5,8 @@ Each slot has a record. It holds a code z at four bits a coordinate, with the od
 
     its centre's logit + f · (q·z) + tail · |q| · |e| + its bias,
 
-where |e| is the length of the code's error. The index that writes the records answers for that.
+where |e| is the length of the code's error. The index that writes the records answers for that. `_race/passes/` reads
+the same records in bulk.
 """
 
 import math
@@ -22,6 +23,8 @@ from softdraw._jit.decorators import bare, bare_inline
 from softdraw._jit.records import Record, record
 
 LARGEST_VALUE = 15
+LONGEST_CODE = 8.2
+"""No code is longer than this times √D."""
 TRAILER = 6
 """The bytes of a record after its code."""
 LINE = 64
@@ -102,13 +105,15 @@ def aim_screen(screen: Screen, query: Float64, tail: float, margin: float, bias_
 def _code_sum(records: Array, start: int, weights: Array) -> float:
     """Return Σ weight · half byte. What a line holds past the code meets weights of 0."""
     sums = lanes.splat(np.int32(0), 32)
-    for at in range(0, len(weights), 2 * LINE):
+    at = 0
+    while at < len(weights):
         packed = lanes.reinterpret(lanes.load(records, start + at // 2, LINE), np.int16)
         low = (packed & 15) * lanes.load(weights, at, 32) + ((packed >> 4) & 15) * lanes.load(weights, at + 32, 32)
         high = ((packed >> 8) & 15) * lanes.load(weights, at + 64, 32) + (packed >> 12) * lanes.load(
             weights, at + 96, 32
         )
         sums = sums + lanes.convert(low + high, np.int32)
+        at = lanes.opaque(at + 2 * LINE)
     return float(lanes.total(lanes.convert(sums, np.float32)))
 
 
@@ -123,8 +128,10 @@ def screen_into(screen: Screen, slots: Int64, rows: Int64, bounds: Float64) -> N
     ahead = 1 + _LINES_AHEAD // (1 + size // LINE)
     for at in range(-ahead, len(slots)):
         if at + ahead < len(slots) and rows[at + ahead] >= 0:
-            for offset in range(0, size + LINE - 1, LINE):
+            offset = 0
+            while offset < size + LINE - 1:
                 lanes.prefetch(records, slots[at + ahead] * size + min(offset, size - 1))
+                offset = lanes.opaque(offset + LINE)
             if len(bias):
                 lanes.prefetch(bias, slots[at + ahead])
         if at < 0:

@@ -21,6 +21,7 @@ class Progress(Record):
     score_cost: float  # the further cost of scoring it
     min_rows: float  # a round's fixed cost, in rows
     allowed_excess: float  # how far a logit may be above its bound; infinite unless the bounds claim to be exact
+    undershoot: float  # as in `Rounds`
 
     # Kept up by every round.
     spent: float

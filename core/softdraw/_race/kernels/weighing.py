@@ -36,7 +36,7 @@ _OVER_SHARES = 1.00001
 
 
 @bare_inline
-def _logs_above(values: Any) -> Any:
+def logs_above(values: Any) -> Any:
     """Return the log of each lane, plus between 0.001 and 0.013."""
     bits = lanes.reinterpret(values, np.int32)
     part = lanes.convert(bits & 0x7FFFFF, np.float32) * 2.0**-23
@@ -75,7 +75,7 @@ def update_fresh_block_masses(envelope: Envelope, block: int, near: np.float32) 
             _open_rates(upper, min(tile + 2, last), near),
             _open_rates(upper, min(tile + 3, last), near),
         )
-        masses = lanes.first_of(_logs_above(rates) + raised, last + 1 - tile, lanes.load(envelope.tile_mass, tile, 4))
+        masses = lanes.first_of(logs_above(rates) + raised, last + 1 - tile, lanes.load(envelope.tile_mass, tile, 4))
         lanes.store(envelope.tile_mass, tile, masses)
         sums = sums + lanes.first_of(rates, last + 1 - tile, 0.0)
         least = lanes.minimum(rates, least)

@@ -13,7 +13,7 @@ from softdraw._jit import lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, inline, kernel
 from softdraw._jit.records import Record, record
-from softdraw._race.kernels.scoring import dot, fetch_ahead, four_dots, score_rows
+from softdraw._race.kernels.scoring import dot, multiply_into, score_rows
 
 __all__ = [
     "Bundle",
@@ -25,13 +25,12 @@ __all__ = [
     "cached",
     "checked_features",
     "dot",
-    "fetch_ahead",
-    "four_dots",
     "in_units",
     "inline",
     "kernel",
     "lanes",
     "map_threads",
+    "multiply_into",
     "progress",
     "read_only",
     "record",

@@ -1,8 +1,9 @@
 """For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
 
-from softdraw._base.index_only import index_only
+from softdraw._base.only_route import only_route
 from softdraw._indexes.bounds_search import BoundsSearch
 from softdraw._race.bounds import NO_ROWS, Bounds, DenseBounds, Layout, Need, Query, Scratch, bias_above
+from softdraw._race.costs import codes_cost, screen_cost
 from softdraw._race.inspection import bounds_by_depth
 from softdraw._race.kernels import screen
 from softdraw._race.kernels.byte_rows import ByteRows, padded_width, products_above
@@ -15,7 +16,7 @@ from softdraw._race.kernels.weighing import (
     weigh_coarse_block,
     write_coarse_tile,
 )
-from softdraw._race.rounds import screen_cost
+from softdraw._race.passes.codes import ShortCodes
 
 __all__ = [
     "COARSE_STEPS",
@@ -32,12 +33,14 @@ __all__ = [
     "Need",
     "Query",
     "Scratch",
+    "ShortCodes",
     "bias_above",
     "bounds_by_depth",
     "coarse_step",
-    "index_only",
+    "codes_cost",
     "log_mass",
     "lower_coarse_block",
+    "only_route",
     "padded_width",
     "products_above",
     "screen",

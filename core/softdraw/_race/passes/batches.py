@@ -1,0 +1,62 @@
+"""Serve queries that share their allowed rows by one pass: hand the kernel a few dozen at a time, on each thread."""
+
+import numpy as np
+
+from softdraw._base.threads import map_threads
+from softdraw._base.types import Array, Float32
+from softdraw._race.bounded_rows import BoundedRows
+from softdraw._race.kernels.arrivals import Drawn
+from softdraw._race.passes.codes import NO_CODES
+from softdraw._race.passes.listings import whole_tiles
+from softdraw._race.passes.serving import serve
+from softdraw._race.passes.state import Goal, Races
+from softdraw._race.passes.tiles import Listing
+from softdraw._race.passes.together import GROUP
+from softdraw._race.planning import Execution, Plan
+from softdraw._race.products import PRODUCTS_AT_ONCE, blas_products, suits_blas
+
+# Each needs two floats for every tile, so more would take memory and save little unpacking.
+_QUERIES_AT_ONCE = 2 * GROUP
+_NO_PRODUCTS = np.empty((0, 0), np.float32)
+
+
+def run_pass(
+    races: Races,
+    drawn: Drawn,
+    distinct: bool,
+    rtol: float,
+    rows: BoundedRows,
+    allowed: Array | None,
+    plan: Plan,
+    execution: Execution,
+) -> None:
+    """Take each of the `races` as far as a pass over the `allowed` rows can."""
+    codes = rows.short_codes if plan.reads_codes else NO_CODES
+    listing = rows.listings.of(allowed, codes)
+    goal = Goal(distinct, rtol, rows.may_sample, rows.max_norm, plan.pass_budget)
+    # Numba checks the type of a plain tuple several times as fast as that of a named one.
+    given = (codes, rows.table, tuple(listing), tuple(goal), tuple(races), tuple(drawn))
+    n_queries = len(races.scales)
+    threads = min(plan.threads, execution.threads)
+    # BLAS rounds differently in different batches and on different numbers of threads.
+    uses_blas = not execution.independent and suits_blas(listing.n_uncoded, rows.width, n_queries, threads)
+    if n_queries == 1 and not uses_blas:
+        serve(*given, 0, 1, _NO_PRODUCTS)
+        return
+
+    step = max(1, PRODUCTS_AT_ONCE // listing.n_uncoded) if uses_blas else n_queries
+    for start in range(0, n_queries, step):
+        stop = min(start + step, n_queries)
+        products = _uncoded_products(races, slice(start, stop), rows, listing, threads) if uses_blas else _NO_PRODUCTS
+        size = min(_QUERIES_AT_ONCE, -(-(stop - start) // threads))
+        chunks = [(at, min(at + size, stop), products[at - start :]) for at in range(start, stop, size)]
+        map_threads(lambda chunk: serve(*given, *chunk), chunks, threads)
+
+
+def _uncoded_products(races: Races, some: slice, rows: BoundedRows, listing: Listing, threads: int) -> Float32:
+    scales = races.scales[some]
+    products = np.empty((len(scales), whole_tiles(listing.n_uncoded)), np.float32)
+    products[:, listing.n_uncoded :] = 0
+    uncoded = listing.entries[whole_tiles(listing.n_coded) :][: listing.n_uncoded]
+    blas_products(races.thetas[some], scales, rows.table, uncoded, threads, products)
+    return products

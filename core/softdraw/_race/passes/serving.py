@@ -1,0 +1,254 @@
+"""The kernel that serves a batch by one pass: weigh the tiles, then make each query's draws and its estimate of Z."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softdraw._base.types import Array, Float32, Float64
+from softdraw._jit.decorators import bare, helper, kernel
+from softdraw._race.kernels.arrivals import Drawn
+from softdraw._race.kernels.masses import MAX_MAGNITUDE, MIN_SCALE, ROUNDING, TILE, log_add
+from softdraw._race.kernels.scoring import RowTable, products, products_into, score_into
+from softdraw._race.kernels.streams import exponential, uniform
+from softdraw._race.passes.codes import CodedQueries, ShortCodes, code_queries
+from softdraw._race.passes.sampling import (
+    BLOCK,
+    Tree,
+    Weighed,
+    bar_place,
+    bar_rows,
+    log_total,
+    propose,
+    sample_mass,
+    sum_blocks,
+    sum_guesses,
+)
+from softdraw._race.passes.state import DECLINED, FINISHED, NO_ESTIMATE, UNFINISHED, Goal, Races
+from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, row_at, tile_scratch, weigh_tiles
+from softdraw._race.passes.together import GROUP, LEAST_TOGETHER, weigh_together
+
+# Past this slack, in nats, most proposals would be wasted on rows that a race's rounds would score once and set aside.
+_MOST_SLACK = 2.0
+# Within this log mass, `_MARGIN` covers float32's rounding of logits and masses, and the errors of `exp_above`.
+_LARGEST_LOG_MASS = 1e4
+_MARGIN = 0.02
+_LEAST_SAMPLES = 24
+_VARIANCE_MARGIN = 1.3
+# What a sample's variance gains from the roughness of the tiles' masses.
+_WEIGHING_VARIANCE = 4e-4
+
+
+class _Query(NamedTuple):
+    """One of the `Races`, and what it wants."""
+
+    at: int
+    theta: Float64
+    scale: float
+    magnitude: float  # as in `Query`
+    stream: Array
+    drawn: Drawn
+
+
+@kernel
+def serve(
+    codes: ShortCodes,
+    table: RowTable,
+    listing_fields: Any,
+    goal_fields: Any,
+    races_fields: Any,
+    drawn_fields: Any,
+    start: int,
+    stop: int,
+    all_products: Float32,
+) -> None:
+    """Take the races from `start` up to `stop` as far as a pass can.
+
+    `all_products` has their products with the rows that have no code, in shape (B, whole tiles); or it is empty, and
+    those are computed here.
+    """
+    listing = Listing(*listing_fields)
+    goal = Goal(*goal_fields)
+    races = Races(*races_fields)
+    drawn = Drawn(*drawn_fields)
+    n_queries = stop - start
+    is_together = listing.n_coded > 0 and n_queries >= LEAST_TOGETHER
+    n_columns = -(-n_queries // GROUP) * GROUP if is_together else n_queries
+    queries, magnitudes, n_admitted = _admit(codes, goal, races, start, stop, n_columns)
+
+    # Together, all queries' tiles are weighed at once. Otherwise one row of masses serves each query in turn.
+    n_tiles = n_tiles_for(listing.n_coded) + n_tiles_for(listing.n_uncoded)
+    n_blocks = n_tiles // BLOCK + 1
+    masses = np.empty((2, n_queries if is_together else 1, n_blocks * BLOCK), np.float32)
+    if is_together and n_admitted:
+        weigh_together(codes, listing, queries, masses[0], masses[1])
+    blocks = np.zeros((2, n_blocks + 8), np.float32)
+    sums = np.empty(max(n_blocks, BLOCK) + 24)
+    logits = np.empty(TILE + 8, np.float32)
+    scratch = tile_scratch()
+
+    for at in range(start, stop):
+        if races.outcomes[at] == DECLINED:
+            continue
+        column = at - start
+        place = races.places[at] if drawn.rows.size else 0
+        own_drawn = Drawn(drawn.rows[place], drawn.logits[place], drawn.log_times[place])
+        query = _Query(at, races.thetas[at], races.scales[at], magnitudes[column], races.streams[at:], own_drawn)
+        own_products = all_products[column] if len(all_products) else _products(table, listing, query)
+        races.n_scored[at] += listing.n_uncoded
+
+        barred = np.zeros(n_tiles, np.int32)
+        reader = Reader(codes, listing, queries, column, np.float32(query.scale), own_products, barred, scratch)
+        entry = at % (len(races.masked_starts) - 1)
+        bar_rows(reader, races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]])
+        own = column if is_together else 0
+        weighed = Weighed(reader, Tree(masses[0, own], blocks[0]), Tree(masses[1, own], blocks[1]), sums, logits)
+        _finish_weighing(weighed, n_tiles_for(listing.n_coded) if is_together else 0)
+
+        is_drawn = _draw(weighed, table, query, goal, races)
+        if is_drawn and (goal.rtol == NO_ESTIMATE or _estimate(weighed, table, query, goal, races)):
+            races.outcomes[at] = FINISHED
+
+
+@helper
+def _admit(
+    codes: ShortCodes, goal: Goal, races: Races, start: int, stop: int, n_columns: int
+) -> tuple[CodedQueries, Float64, int]:
+    """Decline the queries whose bounds would be too loose. Return all of them coded, their magnitudes, and a count."""
+    magnitudes = np.empty(stop - start)
+    scales = np.empty(stop - start)
+    for at in range(start, stop):
+        scale = races.scales[at]
+        square = 0.0
+        for value in races.thetas[at]:
+            square += value * value
+        length = math.sqrt(square) * scale
+        magnitudes[at - start] = length * goal.max_norm
+        fits_float32 = MIN_SCALE < scale < MAX_MAGNITUDE and length < MAX_MAGNITUDE
+        is_precise = fits_float32 and _margin(length * goal.max_norm, races.thetas.shape[1]) < _MOST_SLACK
+        scales[at - start] = scale if is_precise else 0.0
+
+    queries = code_queries(codes, races.thetas[start:stop], scales, n_columns)
+    n_admitted = 0
+    for at in range(start, stop):
+        is_admitted = scales[at - start] > 0 and queries.usual_slack[at - start] < _MOST_SLACK
+        races.outcomes[at] = UNFINISHED if is_admitted else DECLINED
+        n_admitted += is_admitted
+    return queries, magnitudes, n_admitted
+
+
+@bare
+def _margin(magnitude: float, width: int) -> float:
+    """Return what all bounds gain to cover float32: in a product with a row or a centre, and in the steps after it."""
+    return _MARGIN + magnitude * ((width + 8) * 2.0**-24 + ROUNDING)
+
+
+@helper
+def _products(table: RowTable, listing: Listing, query: _Query) -> Float32:
+    """Return θ·x · scale for the rows with no code, padded to whole tiles."""
+    found = np.zeros(n_tiles_for(listing.n_uncoded) * TILE, np.float32)
+    entries = listing.entries[n_tiles_for(listing.n_coded) * TILE :]
+    n_stored = len(table.features)
+    # Rows that lie one after another are read fastest, and without their numbers.
+    is_in_order = not len(table.stored) and listing.n_uncoded >= n_stored and entries[n_stored - 1] == n_stored - 1
+    n_in_order = n_stored if is_in_order else 0
+    in_order = products(table.features[:n_in_order], query.theta, query.scale)
+    for at in range(n_in_order):
+        found[at] = in_order[at]
+
+    rows = np.empty(listing.n_uncoded - n_in_order, np.int64)
+    for at in range(len(rows)):
+        rows[at] = entries[n_in_order + at]
+    others = np.empty(len(rows))
+    products_into(table, rows, query.theta, others)
+    for at in range(len(rows)):
+        found[n_in_order + at] = others[at] * query.scale
+    return found
+
+
+@bare
+def _finish_weighing(weighed: Weighed, n_weighed: int) -> None:
+    """Sum a query's trees. Its first `n_weighed` tiles have been weighed already, but with no row barred."""
+    reader = weighed.reader
+    guessed = weighed.guessed
+    bounded = weighed.bounded
+    for tile in range(n_weighed):
+        if reader.barred[tile]:
+            weigh_tiles(reader, tile, tile + 1, guessed.tiles, bounded.tiles)
+    weigh_tiles(reader, n_weighed, len(reader.barred), guessed.tiles, bounded.tiles)
+    for tile in range(len(reader.barred), len(guessed.tiles)):
+        guessed.tiles[tile] = bounded.tiles[tile] = -np.inf
+    sum_blocks(guessed, 0, len(guessed.tiles) // BLOCK)
+    sum_blocks(bounded, 0, len(bounded.tiles) // BLOCK)
+
+
+@helper
+def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races) -> bool:
+    """Run the race by thinning proposals, one at a time. Say whether it made all of the draws."""
+    at = query.at
+    drawn = query.drawn
+    row = np.empty(1, np.int64)
+    logit = np.empty(1)
+    n_proposals = 0
+    log_whole = log_total(weighed.bounded)
+    while races.n_drawn[at] < len(drawn.rows):
+        if not abs(log_whole) < _LARGEST_LOG_MASS or n_proposals > goal.budget:
+            return False
+        n_proposals += 1
+        # Proposals come at this rate in all, so a row's come at its chance times this, which is over exp(its bound).
+        log_rate = log_whole + _margin(query.magnitude, len(query.theta))
+        races.clocks[at] = log_add(races.clocks[at], math.log(exponential(query.stream)) - log_rate)
+        place, chance = propose(weighed, log_whole, query.stream)
+        if chance == 0:
+            continue
+        row[0] = row_at(weighed.reader.codes, weighed.reader.listing, place)
+        score_into(table, row, query.theta, query.scale, logit)
+        races.n_scored[at] += 1
+        if uniform(query.stream) * chance < math.exp(logit[0] - log_rate):
+            slot = races.n_drawn[at]
+            drawn.rows[slot] = row[0]
+            drawn.logits[slot] = logit[0]
+            drawn.log_times[slot] = races.clocks[at]
+            races.n_drawn[at] += 1
+            if goal.distinct:
+                bar_place(weighed, place)
+                log_whole = log_total(weighed.bounded)
+    return True
+
+
+@helper
+def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races) -> bool:
+    """Estimate the mass of the rows that are neither barred nor drawn. Say whether that was within the budget."""
+    at = query.at
+    reader = weighed.reader
+    # Besides that mass, every slot's Z holds the last draw of a slate, or the likeliest of draws with replacement.
+    known = races.known[at]
+    for logit in query.drawn.logits:
+        known = logit if goal.distinct else max(known, logit)
+    if len(query.drawn.rows) and not goal.distinct:  # a slate has barred its own
+        bar_rows(reader, query.drawn.rows)
+        _finish_weighing(weighed, len(reader.barred))
+
+    log_guess = log_total(weighed.guessed)
+    if not abs(log_guess) < _LARGEST_LOG_MASS:
+        return False
+    rounding = 2.0**-23 * (query.magnitude + abs(log_guess) + 4)
+    if reader.listing.n_coded == 0 and rounding < min(goal.rtol / 10, 1e-3):
+        races.log_z[at] = sum_guesses(weighed)
+        races.log_error[at] = races.log_z[at] + math.log(rounding)
+        return True
+
+    # The bounds say how far off the guesses may be, so the sample needs no pilot to size it.
+    deviation = max(log_total(weighed.bounded) - log_guess, 0.0) * reader.queries.deviation[reader.at] + rounding
+    variance = math.expm1(deviation * deviation) + _WEIGHING_VARIANCE
+    share = math.exp(log_guess - log_add(log_guess, known))
+    n_wanted = _VARIANCE_MARGIN * variance * (share / goal.rtol) ** 2
+    if not (goal.may_sample and goal.rtol > 0 and n_wanted <= goal.budget):
+        return False
+    n_samples = max(math.ceil(n_wanted), _LEAST_SAMPLES)
+    if n_samples >= reader.listing.n_coded + reader.listing.n_uncoded:  # scoring them all is quicker, and exact
+        return False
+    found = sample_mass(weighed, table, query.theta, query.scale, query.stream, n_samples, variance)
+    races.log_z[at], races.log_error[at] = found
+    races.n_scored[at] += n_samples
+    return True

@@ -1,0 +1,87 @@
+"""What the pass's kernel is told, and what it tells back."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from softdraw._base.types import Array, Float64, Int64
+from softdraw._race.kernels.arrivals import Drawn
+
+DECLINED, UNFINISHED, FINISHED = range(3)
+NO_ESTIMATE = -1.0
+NO_DRAWS = Drawn(np.empty((1, 0), np.int64), np.empty((1, 0)), np.empty((1, 0)))
+"""The arrays of draws for a call that wants only estimates."""
+
+
+class Goal(NamedTuple):
+    """What all of a batch's queries want."""
+
+    distinct: bool
+    rtol: float  # or NO_ESTIMATE
+    may_sample: bool  # false if Z must be summed in full
+    max_norm: float  # of any row
+    budget: float  # the most rows that one query may score, since another route would then be quicker
+
+
+class State(NamedTuple):
+    """One query's progress, by which a pass and a task hand it to each other."""
+
+    place: int  # its row in the arrays of draws
+    known: float  # as in `Sum`
+    stream: int
+    n_drawn: int = 0
+    clock: float = -math.inf
+    n_scored: int = 0
+    log_z: float = -math.inf
+    log_error: float = -math.inf
+    outcome: int = UNFINISHED
+
+
+class Races(NamedTuple):
+    """B queries with their progress. From `places` on, the arrays have the fields of a `State` for each."""
+
+    thetas: Float64
+    scales: Float64
+    masked: Int64  # each query's barred rows in turn; or one list for them all
+    masked_starts: Int64  # where each list starts, and then where the last ends
+    places: Int64
+    known: Float64
+    streams: Array  # uint64
+    n_drawn: Int64
+    clocks: Float64
+    n_scored: Int64
+    log_z: Float64
+    log_error: Float64
+    outcomes: Int64
+
+    @classmethod
+    def start(cls, thetas: Float64, scales: Float64, masked: Int64, masked_starts: Int64, keys: list[int]) -> "Races":
+        """Return races that have not begun."""
+        n_queries = len(keys)
+        known = np.array([-math.inf] * n_queries)
+        return cls(
+            thetas=thetas,
+            scales=scales,
+            masked=masked,
+            masked_starts=masked_starts,
+            places=np.arange(n_queries),
+            known=known,
+            streams=np.array(keys, np.uint64),
+            n_drawn=np.zeros(n_queries, np.int64),
+            clocks=known.copy(),
+            n_scored=np.zeros(n_queries, np.int64),
+            log_z=known.copy(),
+            log_error=known.copy(),
+            outcomes=np.zeros(n_queries, np.int64),
+        )
+
+    def state(self, at: int) -> State:
+        return State._make(column.item(at) for column in self[_FIRST_OF_STATE:])
+
+    def set_state(self, at: int, state: State) -> None:
+        for column, value in zip(self[_FIRST_OF_STATE:], state, strict=True):
+            column[at] = value
+
+
+_FIRST_OF_STATE = Races._fields.index("places")
