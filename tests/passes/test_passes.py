@@ -78,9 +78,9 @@ def test_another_route_goes_on_where_a_pass_ran_out_of_budget(backend, replace, 
     resumed_at = []
     resume = batch_passes.Draw.resume
 
-    def note_and_resume(task, state):
+    def note_and_resume(task, state, plan):
         resumed_at.append(state.n_drawn)
-        resume(task, state)
+        resume(task, state, plan)
 
     monkeypatch.setattr(batch_passes, "plan_routes", lambda *given: plan_routes(*given)._replace(pass_budget=3.0))
     monkeypatch.setattr(batch_passes.Draw, "resume", note_and_resume)
@@ -132,7 +132,9 @@ def test_a_whole_batch_gets_the_answers_that_its_tasks_would(backend, monkeypatc
 
     def answers():
         draws = model.sample(queries, 4, replace=False, propensities=True, **asked)
-        return draws.ids, draws.logits, draws.log_prob.value, model.log_partition(queries, **asked).value
+        named = np.column_stack([draws.ids, np.arange(8), np.full(8, 99)])  # with some excluded, and one not allowed
+        chances = [model.log_prob(queries, named, replace=replace, **asked).value for replace in (True, False)]
+        return draws.ids, draws.logits, draws.log_prob.value, model.log_partition(queries, **asked).value, *chances
 
     whole = answers()
     monkeypatch.setattr(batch_passes, "_plan", lambda *_: None)

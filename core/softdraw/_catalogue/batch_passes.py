@@ -9,9 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from softdraw._base.results import Guarantee, Route
+from softdraw._base.types import Int64
+from softdraw._catalogue.named import least_named_masses, score_named
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._queries.arrivals import Arrivals
-from softdraw._queries.masses import Masses
+from softdraw._queries.masses import Masses, NamedItems
 from softdraw._race.draw import Draw, draw_work
 from softdraw._race.estimate import Sum, sum_work
 from softdraw._race.kernels.arrivals import Drawn
@@ -20,6 +22,8 @@ from softdraw._race.passes.state import FINISHED, NO_DRAWS, NO_ESTIMATE, Races
 from softdraw._race.planning import Plan, Work, plan_routes
 from softdraw._race.routes import run
 from softdraw._race.task import Task
+
+_MOST_COPIED_ROWS = 256
 
 
 def draw_by_pass(
@@ -36,7 +40,8 @@ def draw_by_pass(
     def task_for(at: int) -> Task:
         return Draw(queries.query(at), queries.row_filter(at), 0, distinct, rtol, given.is_seeded, drawn, at)
 
-    races, routes = _solve(queries, plan, drawn, distinct, NO_ESTIMATE if rtol is None else rtol, task_for)
+    races = Races.start(given.thetas, given.scales, queries.excluded.rows, queries.excluded.starts, queries.keys)
+    routes = _solve(queries, races, plan, drawn, distinct, NO_ESTIMATE if rtol is None else rtol, task_for)
     lengths = races.n_drawn.tolist()
     rows_scored = races.n_scored.tolist()
     biases = np.zeros(shape)
@@ -50,17 +55,32 @@ def draw_by_pass(
     )
 
 
-def sum_by_pass(queries: RowQueries, rtol: float, guarantee: Guarantee) -> Masses | None:
-    """Estimate each query's Z; or return None, having done nothing, if the batch is not to start with a pass."""
+def sum_by_pass(
+    queries: RowQueries, rtol: float, guarantee: Guarantee, named_rows: Int64 | None, replace: bool
+) -> Masses | None:
+    """Do as `Rows.estimate` for Z; or return None, having done nothing, if the batch is not to start with a pass."""
     plan = _plan(queries, sum_work(rtol)) if rtol * rtol > 0 else None
-    if plan is None:
+    # One long list of exclusions would be copied for every query that names rows.
+    is_shared_list = queries.excluded.n_entries < len(queries.keys)
+    if plan is None or (named_rows is not None and is_shared_list and len(queries.excluded.rows) > _MOST_COPIED_ROWS):
         return None
+    given = queries.given
+    masked = queries.excluded if named_rows is None else queries.excluded.extended(named_rows)
+    races = Races.start(given.thetas, given.scales, masked.rows, masked.starts, queries.keys)
+    named = None
+    if named_rows is not None:
+        named = score_named(queries, dict.fromkeys(range(len(named_rows))), named_rows, with_features=False)
+        races.known[:] = least_named_masses(named, named_rows, queries.bounded.table.shift, given.scales, replace)
+        races.n_scored[:] = (named.biases > -math.inf).sum(axis=1)
 
     def task_for(at: int) -> Task:
-        return Sum(queries.query(at), queries.row_filter(at), 0, rtol)
+        row_filter = queries.row_filter(at)
+        if named_rows is not None:
+            row_filter = row_filter.without(named_rows[at][named_rows[at] >= 0])
+        return Sum(queries.query(at), row_filter, 0, rtol, races.known.item(at))
 
-    races, routes = _solve(queries, plan, NO_DRAWS, False, rtol, task_for)
-    return _masses(queries, races, guarantee, routes, races.n_scored.tolist())
+    routes = _solve(queries, races, plan, NO_DRAWS, False, rtol, task_for)
+    return _masses(queries, races, guarantee, routes, races.n_scored.tolist(), named)
 
 
 def _plan(queries: RowQueries, work: Work) -> Plan | None:
@@ -75,30 +95,39 @@ def _plan(queries: RowQueries, work: Work) -> Plan | None:
 
 
 def _solve(
-    queries: RowQueries, plan: Plan, drawn: Drawn, distinct: bool, rtol: float, task_for: Callable[[int], Task]
-) -> tuple[Races, list[Route]]:
-    """Return the finished races, and each one's route."""
-    given = queries.given
+    queries: RowQueries,
+    races: Races,
+    plan: Plan,
+    drawn: Drawn,
+    distinct: bool,
+    rtol: float,
+    task_for: Callable[[int], Task],
+) -> list[Route]:
+    """Finish the races, and return each one's route."""
     rows = queries.bounded
     assert queries.common_filter is not None
-    races = Races.start(given.thetas, given.scales, queries.excluded.rows, queries.excluded.starts, queries.keys)
     run_pass(races, drawn, distinct, min(rtol, 1.0), rows, queries.common_filter.allowed, plan, queries.execution)
     outcomes = races.outcomes.tolist()
     routes = [plan.pass_route] * len(outcomes)
     if outcomes.count(FINISHED) < len(outcomes):
         tasks = {at: task_for(at) for at, outcome in enumerate(outcomes) if outcome != FINISHED}
+        states = races.states()
         for at, task in tasks.items():
-            task.route = plan.pass_route
-            task.resume(races.state(at))
+            task.resume(states[at], plan)
         run(list(tasks.values()), rows, queries.execution)
         for at, task in tasks.items():
             races.set_state(at, task.state())
             routes[at] = task.route
-    return races, routes
+    return routes
 
 
 def _masses(
-    queries: RowQueries, races: Races, guarantee: Guarantee, routes: list[Route], rows_scored: list[int]
+    queries: RowQueries,
+    races: Races,
+    guarantee: Guarantee,
+    routes: list[Route],
+    rows_scored: list[int],
+    named: NamedItems | None = None,
 ) -> Masses:
     shifts = np.array([queries.bounded.table.shift] * len(routes))
-    return Masses(races.log_z, races.log_error, shifts, [guarantee] * len(routes), routes, rows_scored)
+    return Masses(races.log_z, races.log_error, shifts, [guarantee] * len(routes), routes, rows_scored, named)

@@ -37,6 +37,10 @@ class RowLists(NamedTuple):
         at %= len(self.starts) - 1
         return self.others[at] if at in self.others else self.rows[self.starts[at] : self.starts[at + 1]]
 
+    def extended(self, more: Int64) -> "RowLists":
+        """Return a list for each query, with its row of `more`, shape (B, k), added. Row −1 is left out."""
+        return RowLists(*_extended(self.rows, self.starts, np.array(more, order="C")), {})
+
 
 NO_LISTS = RowLists(NO_ROWS, np.zeros(2, np.int64), {0: None})
 
@@ -103,3 +107,19 @@ def _keep_own(rows: Int64, starts: Int64, n_rows: int, own_rows: Int64) -> tuple
         start = starts[entry]
         starts[entry] = n_kept
     return n_kept, n_unknown
+
+
+@kernel
+def _extended(rows: Int64, starts: Int64, more: Int64) -> tuple[Int64, Int64]:
+    n_entries = len(starts) - 1
+    joined = np.empty(len(rows) * (len(more) // n_entries) + more.size, np.int64)
+    joined_starts = np.zeros(len(more) + 1, np.int64)
+    end = 0
+    for at in range(len(more)):
+        for some in (rows[starts[at % n_entries] : starts[at % n_entries + 1]], more[at]):
+            for row in some:
+                if row >= 0:
+                    joined[end] = row
+                    end += 1
+        joined_starts[at + 1] = end
+    return joined, joined_starts

@@ -6,7 +6,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._catalogue.catalogue import Catalogue
-from softdraw._catalogue.row_lists import NO_LISTS, find_rows, look_up
+from softdraw._catalogue.row_lists import NO_LISTS, RowLists, find_rows, look_up
 from softdraw._queries.filters import NO_SELECTION
 from softdraw._queries.queries import Queries
 from softdraw._queries.request_keys import digest, request_keys, set_digest
@@ -14,10 +14,7 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Query
 from softdraw._race.kernels.scoring import score_parts
 from softdraw._race.planning import Execution
-from softdraw._race.row_filter import RowFilter, is_among
-
-# A list of allowed rows that is longer than this share of all rows is cheaper to mark than to sort.
-_MOST_SORTED_SHARE = 1 / 64
+from softdraw._race.row_filter import RowFilter, distinct_in_order, is_among
 
 
 class RowBoost(NamedTuple):
@@ -26,6 +23,8 @@ class RowBoost(NamedTuple):
 
 
 _UNBOOSTED = [RowBoost(NO_ROWS, np.empty(0))]
+_NO_BOOST = digest(b"", b"")
+_NO_ITEMS = set_digest(NO_ROWS, 0)
 
 
 class Numbering(Protocol):
@@ -131,7 +130,7 @@ class RowQueries:
         if allowed is not None and allowed.dtype == bool:
             row_filter = row_filter.within(self._row_mask(allowed))
         elif allowed is not None:
-            row_filter = row_filter.within(_as_allowed(allowed, self.bounded.n_rows))
+            row_filter = row_filter.within(distinct_in_order(allowed, self.bounded.n_rows))
         return row_filter
 
     def _row_mask(self, by_position: Array) -> Array:
@@ -139,22 +138,19 @@ class RowQueries:
 
     def _digests(self) -> list[list[bytes]]:
         """Describe the exclusions, the allowed rows and the boosts: each for every query, or once for all."""
-        excluded_entries = map(self.excluded.entry, range(self.excluded.n_entries))
-        allowed_entries = map(self._allowed.entry, range(self._allowed.n_entries))
-        excluded = [self._digest(NO_ROWS if rows is None else rows) for rows in excluded_entries]
-        allowed = [b"all" if rows is None else self._digest(rows) for rows in allowed_entries]
-        boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
+        excluded = self._list_digests(self.excluded, _NO_ITEMS)
+        allowed = self._list_digests(self._allowed, b"all")
+        boosts = [_NO_BOOST]
+        if self._boosts is not _UNBOOSTED:
+            boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
         return [excluded, allowed, boosts]
 
-    def _digest(self, rows: Array) -> bytes:
-        return set_digest(self._row_mask(rows) if rows.dtype == bool else rows, self.bounded.n_rows)
-
-
-def _as_allowed(rows: Int64, n_rows: int) -> Array:
-    """Return rows, in any order and with repeats, as `RowFilter.allowed` takes them."""
-    if len(rows) <= _MOST_SORTED_SHARE * n_rows:
-        ordered = np.sort(rows)  # NumPy's `unique` hashes first, which takes longer
-        return ordered[np.diff(ordered, prepend=-1) > 0]
-    marks = np.zeros(n_rows, bool)
-    marks[rows] = True
-    return marks
+    def _list_digests(self, lists: RowLists, if_none: bytes) -> list[bytes]:
+        digests = []
+        for at in range(lists.n_entries):
+            rows = lists.entry(at)
+            if rows is None:
+                digests.append(if_none)
+            else:
+                digests.append(set_digest(self._row_mask(rows) if rows.dtype == bool else rows, self.bounded.n_rows))
+        return digests

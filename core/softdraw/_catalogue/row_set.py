@@ -11,6 +11,7 @@ from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Int64
 from softdraw._catalogue.batch_passes import draw_by_pass, sum_by_pass
 from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.named import least_named_masses, score_named
 from softdraw._catalogue.parts import Part, score_allowed, split, split_some
 from softdraw._catalogue.row_lists import find_rows
 from softdraw._catalogue.row_queries import RowQueries
@@ -19,12 +20,11 @@ from softdraw._catalogue.truncation import truncate_some
 from softdraw._queries.arrivals import Arrivals, join_arrivals, merge_arrivals
 from softdraw._queries.batches import concatenate
 from softdraw._queries.masses import Masses, NamedItems, merge_masses
-from softdraw._queries.probabilities import first_places
 from softdraw._queries.queries import Queries
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.estimate import ONLY_Z, Statistics, WeightedSum
-from softdraw._race.row_filter import NO_FILTER, is_among
+from softdraw._race.row_filter import NO_FILTER
 from softdraw._race.weighted_sample import WeightedSample
 
 
@@ -81,21 +81,21 @@ class RowSet:
         named_rows = None if catalogue_rows is None else self.own_rows(catalogue_rows)
         columns = self.catalogue.columns if wanted.mean else None
         guarantee = self._estimate_guarantee(queries, rtol)
-        if named_rows is None and wanted == ONLY_Z and (masses := sum_by_pass(in_rows, rtol, guarantee)) is not None:
+        if wanted == ONLY_Z and (masses := sum_by_pass(in_rows, rtol, guarantee, named_rows, replace)) is not None:
             return masses
         answers = []
         for parts in _chunks(in_rows, 1, named_rows):
-            named = None if named_rows is None else _score_named(in_rows, parts, named_rows, wanted.mean)
+            named = None
             known = [-math.inf] * len(parts)
-            # Shares describe the rest alone, so `rtol` must then hold for the rest alone.
-            if named is not None and named_rows is not None and wanted.light_share is None:
-                known = [
-                    _least_named_mass(named, part.owner - parts[0].owner, named_rows, part, replace) for part in parts
-                ]
+            if named_rows is not None:
+                named = score_named(in_rows, {part.owner: part.kept for part in parts}, named_rows, wanted.mean)
+                # Shares describe the rest alone, so `rtol` must then hold for the rest alone.
+                if wanted.light_share is None and parts:
+                    known = _known_masses(parts, named, named_rows, replace)
             masses = estimate_parts(in_rows, parts, rtol, known, wanted, columns, guarantee)
             if not in_rows.is_plain:
                 masses = merge_masses(masses, [part.owner for part in parts], queries.scales)
-            if named is not None and named_rows is not None:
+            if named is not None:
                 rows_scored = (np.count_nonzero(named.biases > -np.inf, axis=1) + masses.rows_scored).tolist()
                 masses = masses._replace(named=named, rows_scored=rows_scored)
             answers.append(masses)
@@ -190,28 +190,11 @@ def _as_one_part(queries: RowQueries, at: int) -> Part:
     return Part(at, first.query, queries.keys[at], scored.biases.max(initial=-np.inf), scored=scored)
 
 
-def _score_named(queries: RowQueries, parts: list[Part], named_rows: Int64, with_features: bool) -> NamedItems:
-    """Score the named rows of the parts' queries. Row −1 and any barred row get the bias −inf."""
-    kept_by_owner = {part.owner: part.kept for part in parts}
-    rows = named_rows[list(kept_by_owner)]
-    products = np.empty(rows.shape)
-    biases = np.empty(rows.shape)
-    for place, (at, kept) in enumerate(kept_by_owner.items()):
-        products[place], biases[place] = queries.logit_terms(at, rows[place])
-        is_possible = queries.row_filter(at).admits(rows[place]) if kept is None else is_among(rows[place], kept)
-        biases[place, ~is_possible] = -np.inf
-    if not with_features:
-        return NamedItems(products, biases)
-    features = queries.bounded.table.features_of(rows.ravel()).reshape(*rows.shape, queries.bounded.width)
-    return NamedItems(products, biases, features * (rows >= 0)[:, :, None])
-
-
-def _least_named_mass(named: NamedItems, place: int, named_rows: Int64, part: Part, replace: bool) -> float:
-    """Return the log of the least mass that a query's named rows add to any slot's Z. `place` is its own in `named`."""
-    rows = named_rows[part.owner]
-    logits = named.products[place] + (named.biases[place] - part.shift) * part.query.scale
-    if replace:
-        return float(np.logaddexp.reduce(logits[first_places(rows)], initial=-np.inf))
-    # The last slot has the least. If its item is held by another shard, nothing here adds to it.
-    competing = logits[(logits > -np.inf) | (rows < 0)]
-    return float(competing[-1]) if len(competing) else -math.inf
+def _known_masses(parts: list[Part], named: NamedItems, named_rows: Int64, replace: bool) -> list[float]:
+    """Return `least_named_masses` for each part. `named` has the items of the parts' queries."""
+    owners = np.array([part.owner for part in parts])
+    places = owners - parts[0].owner
+    by_part = NamedItems(named.products[places], named.biases[places])
+    shifts = np.array([[part.shift] for part in parts])
+    scales = np.array([part.query.scale for part in parts])
+    return list(least_named_masses(by_part, named_rows[owners], shifts, scales, replace).tolist())

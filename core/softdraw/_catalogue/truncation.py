@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from softdraw._base.results import Route
-from softdraw._base.types import Float64, Int64
+from softdraw._base.types import Array, Float64, Int64
 from softdraw._catalogue.parts import Part, ScoredRows, score_allowed, scored_parts, split_some
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.solving import best_of_parts
@@ -14,6 +14,7 @@ from softdraw._queries.queries import Truncation
 from softdraw._race.bounds import NO_ROWS
 
 _QUERIES_AT_ONCE = 64
+_BANDS = 1024
 
 
 def truncate_some(
@@ -27,7 +28,9 @@ def truncate_some(
     for at in range(start, stop):
         candidates, route, n_scored = _candidates(queries, at, best, at - start)
         scale = queries.given.scales.item(at)
-        shift = candidates.biases[candidates.logits(0.0, scale).argmax()] if len(candidates.rows) else 0.0
+        shift = 0.0
+        if candidates.biases.any():
+            shift = candidates.biases[candidates.logits(0.0, scale).argmax()]
         kept = candidates.picked(kept_places(candidates.logits(shift, scale), truncation, queries.given.is_greedy[at]))
         left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
         for part in scored_parts(queries, at, kept, n_draws, left_out, route, n_scored):
@@ -71,12 +74,22 @@ def kept_places(logits: Float64, truncation: Truncation, is_greedy: bool) -> Int
         relative = np.where(relative == 0, 0.0, -np.inf)
     kept = relative >= (math.log(truncation.min_p) if truncation.min_p else -np.inf)
     if truncation.top_p < 1:
-        weights = np.exp(relative)
-        total = weights.sum()
-        # Items lighter than this hold under 1 − top_p together, so they need not be sorted.
-        falling = np.sort(weights[weights >= (1 - truncation.top_p) * total / len(weights)])[::-1]
-        size = min(int(falling.cumsum().searchsorted(truncation.top_p * total * (1 - 1e-12))) + 1, len(falling))
-        nucleus = weights > falling[size - 1]
-        nucleus[np.flatnonzero(weights == falling[size - 1])[: size - np.count_nonzero(nucleus)]] = True
-        kept &= nucleus
+        kept &= _nucleus(relative, truncation.top_p)
     return np.flatnonzero(kept)
+
+
+def _nucleus(relative: Float64, top_p: float) -> Array:
+    """Mark the fewest likeliest items whose probability reaches `top_p`, given their logits less the largest."""
+    weights = np.exp(relative)
+    wanted = top_p * weights.sum() * (1 - 1e-12)
+    # Only the band of logits in which the edge lies is sorted. Items below `depth` hold under 1 − top_p together.
+    depth = min(-relative.min(), math.log(len(weights) / (1 - top_p)))
+    bands = np.minimum(np.maximum(relative, -depth) * (-_BANDS / max(depth, 1e-300)), _BANDS).astype(np.intp)
+    reached = np.bincount(bands, weights).cumsum()
+    edge = min(int(reached.searchsorted(wanted)), len(reached) - 1)
+    in_edge = np.flatnonzero(bands == edge)
+    in_edge = in_edge[np.argsort(-weights[in_edge], kind="stable")]
+    before = reached[edge - 1] if edge else 0.0
+    nucleus = bands < edge
+    nucleus[in_edge[: int(weights[in_edge].cumsum().searchsorted(wanted - before)) + 1]] = True
+    return np.asarray(nucleus)

@@ -118,6 +118,16 @@ def opaque(_: Any, counter: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """Return the place of the lowest bit that is set in an integer, which must not be 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return word(word), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any, count: Any) -> Any:
     """Repeat a scalar `count` times."""
 

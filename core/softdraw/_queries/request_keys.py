@@ -52,8 +52,4 @@ def set_digest(items: Array, n_items: int) -> bytes:
 
 def digest(*parts: bytes) -> bytes:
     """Hash a sequence of byte strings. Each is preceded by its length, so that none can run into the next."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        hashed.update(len(part).to_bytes(8, "little"))
-        hashed.update(part)
-    return hashed.digest()
+    return hashlib.sha256(b"".join([len(part).to_bytes(8, "little") + part for part in parts])).digest()

@@ -12,7 +12,7 @@ from softdraw._race.estimate import Sum, samples_for
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.race import race_on_logits
 from softdraw._race.passes.state import FINISHED, NO_ESTIMATE, State
-from softdraw._race.planning import Work
+from softdraw._race.planning import Plan, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
@@ -71,10 +71,13 @@ class Draw(Task):
         self._place = place
 
     def state(self) -> State:
-        return super().state()._replace(place=self._place, n_drawn=self.n_drawn, clock=self._clock)
+        stream = self.stream.item()
+        return State(
+            self._place, -math.inf, stream, self.n_drawn, self._clock, self.n_scored, self.log_z, self.log_error
+        )
 
-    def resume(self, state: State) -> None:
-        super().resume(state)
+    def resume(self, state: State, plan: Plan) -> None:
+        super().resume(state, plan)
         self.n_drawn = state.n_drawn
         self._clock = state.clock
         if state.outcome != FINISHED:

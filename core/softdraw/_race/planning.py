@@ -34,6 +34,7 @@ class Work(NamedTuple):
     n_slots: int = 0  # the number of draws
     suits_pass: bool = False  # whether a pass can do it all: some draws, an estimate of Z, or one after the other
     dense_passes: int = 1  # how many times the dense route reads the features
+    has_loose_codes: bool = False  # whether a pass has declined it, since its bounds from the codes would be loose
 
 
 class Plan(NamedTuple):
@@ -73,7 +74,7 @@ def plan_routes(
     on_codes = math.inf
     if shape.code_width:
         on_codes = costs.pass_cost(shape, n_allowed, 1) + costs.rounds_on_codes_cost(shape, n_rows, work.demand)
-        if work.suits_pass:
+        if work.suits_pass and not work.has_loose_codes:
             n_together = _USUAL_BATCH if execution.independent and not is_filtered else n_sharing
             n_picks = _PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES
             over_codes = costs.pass_cost(shape, n_allowed, n_together) + n_picks * costs.pick_cost(shape.width, True)
@@ -85,17 +86,19 @@ def plan_routes(
         # An index that is quicker to scan than the dense product is always worth a try before it.
         listed = min(over_floats, float64) if is_filtered else math.inf
         rival = min(over_codes, on_codes, listed if listed < dense else math.inf)
+        # Loose bounds mean a long query. Either few rows hold its mass, or the index will decline it at once.
+        demand = 0.0 if work.has_loose_codes else work.demand
         if execution.forced_route == "index":
             index_allowance = math.inf
-        elif shape.fill_cost < product and costs.index_cost(shape, work.demand, is_filtered) <= rival:
+        elif shape.fill_cost < product and costs.index_cost(shape, demand, is_filtered) <= rival:
             index_allowance = least
 
     is_forced = execution.forced_route == "pass" and shape.code_width > 0
-    reads_codes = work.suits_pass if is_forced else least == over_codes
+    reads_codes = work.suits_pass and not work.has_loose_codes if is_forced else least == over_codes
     n_affordable = n_rows * 4 * shape.width / costs.pick_cost(shape.width, reads_codes)
     return Plan(
         index_allowance=index_allowance,
-        takes_pass=reads_codes or least == over_floats,
+        takes_pass=reads_codes or (least == over_floats and not is_forced),
         reads_codes=reads_codes,
         pass_budget=_MOST_PICKS_PER_DRAW * work.n_slots + float(max(n_affordable, _LEAST_PICKS)),
         codes_allowance=math.inf if is_forced else without_codes if on_codes < without_codes else 0.0,

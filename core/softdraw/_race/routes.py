@@ -149,15 +149,15 @@ def _try_pass(rows: BoundedRows, execution: Execution, group: _Group) -> list[Ta
 def _on_pass(tasks: list[Task], rows: BoundedRows, plan: Plan, execution: Execution) -> list[Task]:
     masked = [task.masked for task in tasks]
     masked_starts = np.array([0, *itertools.accumulate(map(len, masked))])
-    races = Races.start(*_stacked(tasks), np.concatenate(masked), masked_starts, [0] * len(tasks))
-    for at, task in enumerate(tasks):
-        races.set_state(at, task.state())
+    races = Races.resumed(*_stacked(tasks), np.concatenate(masked), masked_starts, [task.state() for task in tasks])
     first = tasks[0]
     run_pass(races, first.drawn, first.distinct, first.rtol, rows, first.row_filter.allowed, plan, execution)
-    for at, task in enumerate(tasks):
-        task.route = plan.pass_route
-        task.resume(races.state(at))
-    return [task for task, outcome in zip(tasks, races.outcomes.tolist(), strict=True) if outcome != FINISHED]
+    unfinished = []
+    for task, state in zip(tasks, races.states(), strict=True):
+        task.resume(state, plan)
+        if state.outcome != FINISHED:
+            unfinished.append(task)
+    return unfinished
 
 
 def _stacked(tasks: list[Task]) -> tuple[Float64, Float64]:
@@ -183,7 +183,8 @@ def _finish(tasks: list[Task], for_float64: list[Task], rows: BoundedRows, execu
     on_products: list[Task] = []
     for task in tasks:
         (on_products if task.suits_products() and not task.needs_float64 else for_float64).append(task)
-    map_threads(functools.partial(_in_float64, rows), for_float64, _threads_for_many(rows, execution))
+    if for_float64:
+        map_threads(functools.partial(_in_float64, rows), for_float64, _threads_for_many(rows, execution))
     if on_products:
         _on_products(on_products, rows, execution)
 

@@ -6,7 +6,10 @@ import numpy as np
 
 from softdraw._base.types import Array, Int64
 from softdraw._race.bounds import NO_ROWS
-from softdraw._race.kernels.masks import places_among
+from softdraw._race.kernels.masks import order_by_bits, places_among
+
+# Sorting one number takes about as long as reading this many bits.
+_BITS_PER_SORTED_NUMBER = 2048
 
 
 class RowFilter(NamedTuple):
@@ -45,6 +48,14 @@ class RowFilter(NamedTuple):
 
 
 NO_FILTER = RowFilter()
+
+
+def distinct_in_order(numbers: Int64, limit: int) -> Int64:
+    """Do as `np.unique`, for numbers from 0 up to `limit`."""
+    if len(numbers) * _BITS_PER_SORTED_NUMBER >= limit:
+        return order_by_bits(np.array(numbers, np.int64), limit)
+    ordered = np.sort(numbers).astype(np.int64)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
 
 
 def places_of(rows: Int64, ascending: Int64) -> Int64:

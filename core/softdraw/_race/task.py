@@ -9,8 +9,8 @@ from softdraw._base.results import Route
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
-from softdraw._race.passes.state import FINISHED, NO_DRAWS, NO_ESTIMATE, State
-from softdraw._race.planning import Work
+from softdraw._race.passes.state import DECLINED, FINISHED, NO_DRAWS, NO_ESTIMATE, State
+from softdraw._race.planning import Plan, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter, is_among
 
@@ -77,13 +77,17 @@ class Task(ABC):
         stream = self.stream.item()
         return State(0, self.known, stream, n_scored=self.n_scored, log_z=self.log_z, log_error=self.log_error)
 
-    def resume(self, state: State) -> None:
-        """Take up the progress that a pass made. A second pass would get no further."""
+    def resume(self, state: State, plan: Plan) -> None:
+        """Take up the progress that a pass made under `plan`."""
         self.stream[0] = state.stream
         self.n_scored = state.n_scored
         self.log_z = state.log_z
         self.log_error = state.log_error
-        if state.outcome != FINISHED:
+        if state.outcome != DECLINED:
+            self.route = plan.pass_route
+        if state.outcome == DECLINED and plan.reads_codes:
+            self.work = self.work._replace(has_loose_codes=True)
+        elif state.outcome != FINISHED:  # a second pass would get no further
             self.work = self.work._replace(suits_pass=False)
 
     def _apply_mask(self, rows: Int64 | None, logits: Float64) -> None:

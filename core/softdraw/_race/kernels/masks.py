@@ -39,6 +39,23 @@ def places_among(rows: Int64, ascending: Int64) -> Int64:
 
 
 @kernel
+def order_by_bits(numbers: Int64, limit: int) -> Int64:
+    """Return the distinct `numbers`, which are from 0 up to `limit`, in order, by setting a bit for each."""
+    words = np.zeros(limit // 64 + 1, np.uint64)
+    for number in numbers:
+        words[np.uint64(number >> 6)] |= np.uint64(1) << np.uint64(number & 63)
+    ordered = np.empty(len(numbers), np.int64)
+    count = 0
+    for at in range(len(words)):
+        word = words[at]
+        while word:
+            ordered[np.uint64(count)] = 64 * at + np.int64(lanes.trailing_zeros(word))
+            count += 1
+            word &= word - np.uint64(1)
+    return ordered[:count]
+
+
+@kernel
 def drop_masked(envelope: Envelope, allowed_share: float) -> None:
     """Take masked rows out of the heavier blocks' bounds now. In the others, each leaves only when it is proposed."""
     n_blocks = len(envelope.block_flat)

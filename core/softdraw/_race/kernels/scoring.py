@@ -210,7 +210,11 @@ def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> t
     """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
     products = np.empty(len(rows))
     biases = np.empty(len(rows))
-    products_into(table, rows, theta, products)
+    n_in_order = 0
+    while n_in_order < min(len(rows), len(table.features)) and rows[n_in_order] == n_in_order and not len(table.stored):
+        n_in_order += 1
+    _dot_rows(table.features, 0, n_in_order, theta, products)
+    products_into(table, rows[n_in_order:], theta, products[n_in_order:])
     for at in range(len(rows)):
         products[at], biases[at] = (products[at] * scale, _bias(table, rows[at])) if rows[at] >= 0 else (0.0, -np.inf)
     return products, biases

@@ -6,6 +6,7 @@ from softdraw._base.types import Array, Float32
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.passes.codes import ShortCodes
 from softdraw._race.passes.tiles import Listing
+from softdraw._race.row_filter import distinct_in_order
 
 
 class Listings:
@@ -36,8 +37,7 @@ class Listings:
         entries = np.zeros(first_uncoded + whole_tiles(n_uncoded), np.int32)
         bias = np.full(len(entries), -np.inf, np.float32)
         if n_coded:
-            entries[:n_coded] = codes.row_slots[rows[:n_coded]]
-            entries[:n_coded].sort()
+            entries[:n_coded] = distinct_in_order(codes.row_slots[rows[:n_coded]], len(codes.slot_rows))
             entries[n_coded:first_uncoded] = entries[0]  # padding reads a real record
             bias[:n_coded] = 0 if self._bias is None else self._bias[codes.slot_rows[entries[:n_coded]]]
         entries[uncoded] = rows[n_coded:]

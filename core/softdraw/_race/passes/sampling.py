@@ -66,9 +66,12 @@ def bar_rows(reader: Reader, rows: Int64) -> None:
         slots[at] = row_slots[rows[at]] if rows[at] < len(row_slots) else -1
     first_uncoded = n_tiles_for(listing.n_coded) * TILE
     among_coded = places_among(slots, listing.entries[: listing.n_coded])
-    among_uncoded = places_among(rows, listing.entries[first_uncoded : first_uncoded + listing.n_uncoded])
+    uncoded = listing.entries[first_uncoded : first_uncoded + listing.n_uncoded]
+    is_own_place = len(uncoded) > 0 and uncoded[-1] == len(uncoded) - 1
+    among_uncoded = rows if is_own_place else places_among(rows, uncoded)
     for at in range(len(rows)):
-        place = first_uncoded + among_uncoded[at] if among_uncoded[at] >= 0 else among_coded[at]
+        is_uncoded = 0 <= among_uncoded[at] < len(uncoded)
+        place = first_uncoded + among_uncoded[at] if is_uncoded else among_coded[at]
         if place >= 0:
             reader.barred[place // TILE] |= 1 << place % TILE
 

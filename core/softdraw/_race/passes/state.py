@@ -76,8 +76,17 @@ class Races(NamedTuple):
             outcomes=np.zeros(n_queries, np.int64),
         )
 
-    def state(self, at: int) -> State:
-        return State._make(column.item(at) for column in self[_FIRST_OF_STATE:])
+    @classmethod
+    def resumed(
+        cls, thetas: Float64, scales: Float64, masked: Int64, masked_starts: Int64, states: list[State]
+    ) -> "Races":
+        """Return races that have got as far as `states` say."""
+        columns = map(np.array, zip(*states, strict=True), _STATE_TYPES)
+        return cls(thetas, scales, masked, masked_starts, *columns)
+
+    def states(self) -> list[State]:
+        columns = [column.tolist() for column in self[_FIRST_OF_STATE:]]
+        return list(map(State._make, zip(*columns, strict=True)))
 
     def set_state(self, at: int, state: State) -> None:
         for column, value in zip(self[_FIRST_OF_STATE:], state, strict=True):
@@ -85,3 +94,4 @@ class Races(NamedTuple):
 
 
 _FIRST_OF_STATE = Races._fields.index("places")
+_STATE_TYPES = [np.uint64 if name == "stream" else np.dtype(kind) for name, kind in State.__annotations__.items()]
