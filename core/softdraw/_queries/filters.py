@@ -65,7 +65,7 @@ class ItemSpace(Protocol):
         """Say whether this is the very array that the model gave as its `ids`."""
 
 
-class FilterReader(NamedTuple):
+class FilterReader:
     """Reads the filters of one call.
 
     Attributes
@@ -74,12 +74,16 @@ class FilterReader(NamedTuple):
         The pandas index of the queries, if they have one.
     columns
         The user's `columns` argument.
+    n_columns
+        The length of a mask.
     """
 
-    space: ItemSpace
-    n_queries: int
-    query_labels: Labels
-    columns: Any
+    def __init__(self, space: ItemSpace, n_queries: int, query_labels: Labels, columns: Any) -> None:
+        self.space = space
+        self.n_queries = n_queries
+        self.query_labels = query_labels
+        self.columns = columns
+        self.n_columns = len(columns) if hasattr(columns, "__len__") else len(space)
 
     def selection(self, values: Any, name: str) -> Selection:
         """Return what the argument `name` selects."""
@@ -124,6 +128,8 @@ class FilterReader(NamedTuple):
             )
 
     def _query_group(self, values: Any, argument: str, at: int) -> Group | None:
+        if self._is_plain_ids(values):
+            return Group(values)
         # A join leaves NaN for a user with no history. For `allow` that could mean everything or nothing.
         if values is None or (argument == "exclude" and isinstance(values, float) and math.isnan(values)):
             return None
@@ -135,10 +141,18 @@ class FilterReader(NamedTuple):
             refuse_joined_ids(group.items, name, self.space.positions_of)
         return group
 
+    def _is_plain_ids(self, values: Any) -> bool:
+        """Say whether this is an array of integer ids that needs no more checks: it cannot be a row of ratings."""
+        return (
+            type(values) is np.ndarray
+            and values.dtype == np.int64
+            and values.ndim == 1
+            and len(values) != self.n_columns
+        )
+
     def _group(self, values: Any, name: str) -> Group:
         """Read one flat collection of ids, or one mask."""
-        n_columns = len(self.columns) if hasattr(self.columns, "__len__") else len(self.space)
-        if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1 and len(values) != n_columns:
+        if self._is_plain_ids(values):
             return Group(values)
         refuse_mapping(values, name)
         refuse_table(values, name)
@@ -153,7 +167,7 @@ class FilterReader(NamedTuple):
             if marks.ndim > 1:
                 raise InputError(f"{name} is a boolean mask with the extra axes {marks.shape[1:]}")
             return _at_positions(marks, self._mask_ids(len(marks), labels, name))
-        if is_collection(values) and len(values) == n_columns:
+        if is_collection(values) and len(values) == self.n_columns:
             refuse_dense_row(values, name)
         ids = as_ids(values, name, padded=True)
         if ids.ndim > 1:

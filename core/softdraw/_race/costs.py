@@ -15,12 +15,15 @@ WORTH_A_THREAD = 1 << 21
 ROUNDS_COST = 500_000
 """What Python and an envelope add to a query that is served by rounds, and not by a pass."""
 # The time of one coordinate of one row's code, for one query of a group; and that of the rest of the row.
-_COORDINATE = 0.055 if HAS_VNNI else 0.12 if HAS_BYTE_PRODUCTS else 1.5
-_WEIGHING = 3.0 if HAS_VNNI else 6.0
+_COORDINATE = 0.06 if HAS_VNNI else 0.13 if HAS_BYTE_PRODUCTS else 1.5
+_WEIGHING = 5.0 if HAS_VNNI else 8.0
 # Records mostly stay in the cache, so a byte of them takes this share of the time of a byte of features.
 _RECORD_BYTE = 0.45
 # Rounds look at about this many rows for each that their demand asks for.
 _LOOKS_PER_DEMAND = 3.0
+# A scan for one draw costs about this share of `fill_cost`, and one for this demand costs all of it.
+_SHORTEST_SCAN = 0.4
+_DEMAND_FOR_A_WHOLE_SCAN = 2000
 # The time to list one allowed row, and to fetch its record from wherever it lies.
 _LISTING = 120.0
 # A listing holds its rows as int32.
@@ -53,10 +56,18 @@ def screen_cost(width: int) -> float:
     return 0.7 * width + 1200
 
 
+def scan_cost(shape: Shape, demand: float) -> float:
+    """The time to fill an envelope. An index of codes reads shorter ones, the fewer samples are wanted."""
+    if not shape.code_width:
+        return shape.fill_cost
+    depth = min(math.log1p(demand) / math.log(_DEMAND_FOR_A_WHOLE_SCAN), 1.0)
+    return shape.fill_cost * (_SHORTEST_SCAN + (1 - _SHORTEST_SCAN) * depth)
+
+
 def index_cost(shape: Shape, demand: float, is_filtered: bool) -> float:
     """The time to scan the index and play rounds, if its bounds are as good as usual. A search has no `demand`."""
     n_looks = _LOOKS_PER_DEMAND * demand if demand < math.inf else 0.0
-    cost = shape.fill_cost + n_looks * screen_cost(shape.width) + ROUNDS_COST
+    cost = scan_cost(shape, demand) + n_looks * screen_cost(shape.width) + ROUNDS_COST
     if is_filtered:  # a filter leaves less mass, so more of the index is scanned; and every row's mask is set and read
         cost += (shape.fill_cost or math.inf) + 4 * shape.n_base
     return cost

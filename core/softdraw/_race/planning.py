@@ -9,7 +9,8 @@ from softdraw._base.results import Route
 from softdraw._race import costs
 from softdraw._race.costs import Shape
 
-# The route of a query with its own seed may not depend on its batch, so it is priced as one of a batch of this size.
+# The route of a query with its own seed may not depend on its batch. Its pass is priced at the geometric mean of one
+# alone and one in a batch of this size, which loses least in the worse case.
 _USUAL_BATCH = 32
 # A pass proposes about this many rows for each draw, and samples about this many for an estimate.
 _PICKS_PER_DRAW = 2
@@ -17,6 +18,8 @@ _USUAL_SAMPLES = 40
 # A query on a pass may score this many rows for each draw, and this many more, however few the rows are.
 _MOST_PICKS_PER_DRAW = 32
 _LEAST_PICKS = 256
+# Starting a thread and waiting for it take a good part of this cost.
+_WORTH_THREADS = 3 * costs.WORTH_A_THREAD
 
 
 class Execution(NamedTuple):
@@ -75,9 +78,10 @@ def plan_routes(
     if shape.code_width:
         on_codes = costs.pass_cost(shape, n_allowed, 1) + costs.rounds_on_codes_cost(shape, n_rows, work.demand)
         if work.suits_pass and not work.has_loose_codes:
-            n_together = _USUAL_BATCH if execution.independent and not is_filtered else n_sharing
-            n_picks = _PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES
-            over_codes = costs.pass_cost(shape, n_allowed, n_together) + n_picks * costs.pick_cost(shape.width, True)
+            over_codes = costs.pass_cost(shape, n_allowed, n_sharing)
+            if execution.independent and not is_filtered:
+                over_codes = math.sqrt(over_codes * costs.pass_cost(shape, None, _USUAL_BATCH))
+            over_codes += (_PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES) * costs.pick_cost(shape.width, True)
     least = min(over_codes, over_floats, on_codes, dense, float64)
     without_codes = min(dense, float64)
 
@@ -103,5 +107,5 @@ def plan_routes(
         pass_budget=_MOST_PICKS_PER_DRAW * work.n_slots + float(max(n_affordable, _LEAST_PICKS)),
         codes_allowance=math.inf if is_forced else without_codes if on_codes < without_codes else 0.0,
         skips_dense=float64 < dense,
-        threads=execution.threads if least * n_alike > costs.WORTH_A_THREAD else 1,
+        threads=execution.threads if least * n_alike > _WORTH_THREADS else 1,
     )

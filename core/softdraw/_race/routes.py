@@ -20,7 +20,7 @@ from softdraw._base.threads import map_threads
 from softdraw._base.types import Float32, Float64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Need
-from softdraw._race.costs import WORTH_A_THREAD
+from softdraw._race.costs import WORTH_A_THREAD, scan_cost
 from softdraw._race.kernels.scoring import products
 from softdraw._race.passes.batches import run_pass
 from softdraw._race.passes.state import FINISHED, Races
@@ -128,7 +128,7 @@ def _play_group(rows: BoundedRows, threads: int, tasks: list[Task]) -> tuple[lis
             cost += task.allowance  # it still has another route to pay for
         rounds.give_back(task.masked)
         task.n_scored += rounds.n_scored
-        cost += rows.bounds.fill_cost + rounds.cost
+        cost += scan_cost(rows.shape, demand) + rounds.cost
     return unfinished, cost
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64
 from softdraw.plugin.provisional import kernel, map_threads, progress
+from softdraw_plugins.quantized.nearest import Centres, label_nearest
 
 _ROWS_PER_CLUSTER = 256
 # Every query scores every centre, so their number must stop growing for a tuned draw's time to stop too.
@@ -85,17 +86,16 @@ def _nearest(points: Space | Float32, centres: Float32, threads: int, label: str
     """Return each point's nearest centre and its squared distance. Chunks are fixed, so threads change nothing."""
     labels = np.empty(len(points), np.int32)
     distances = np.empty(len(points), np.float32)
-    # The last row makes one product give x·c − |c|²/2.
-    weights = np.vstack([centres.T, -0.5 * np.einsum("ij,ij->i", centres, centres)]).astype(np.float32)
+    as_bytes = Centres.of(centres)
     task_rows = _CHUNK * _CHUNKS_A_TASK
 
     def assign(first: int) -> None:
         for start in range(first, min(first + task_rows, len(points)), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             some = points[chunk]
-            closeness = np.c_[some, np.ones(len(some), np.float32)] @ weights
-            labels[chunk] = best = closeness.argmax(axis=1)
-            distances[chunk] = np.einsum("ij,ij->i", some, some) - 2 * closeness[np.arange(len(some)), best]
+            label_nearest(some, as_bytes, labels[chunk])
+            gaps = some - centres[labels[chunk]]
+            distances[chunk] = np.einsum("ij,ij->i", gaps, gaps)
 
     step = task_rows * _TASKS_A_STEP * threads
     steps = range(0, len(points), step)

@@ -9,7 +9,7 @@ from softdraw._base.memory import aligned_zeros, available_bytes, in_units
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
 from softdraw._base.validate import checked_features, read_only, row_chunks
-from softdraw._jit import lanes
+from softdraw._jit import byte_products, lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, inline, kernel
 from softdraw._jit.records import Record, record
@@ -22,6 +22,7 @@ __all__ = [
     "available_bytes",
     "bare",
     "bare_inline",
+    "byte_products",
     "cached",
     "checked_features",
     "dot",
