@@ -6,6 +6,7 @@ import pytest
 import softdraw
 from softdraw._race import rounds, routes
 from softdraw._race.kernels.progress import MAX_ROUNDS
+from softdraw._race.planning import Step
 from softdraw_conformance._marginals import require_slate_marginals
 from support.models import build, catalogue, logits_of, require_law
 
@@ -45,7 +46,7 @@ def test_draws_begun_on_the_index_are_finished_by_another_route(next_route, monk
     theta = queries[0] * 5
     logits = logits_of(features, theta)
     race = rounds.race
-    plan_routes = routes.plan_routes
+    plan_step = routes.plan_step
     left_unfinished = []
 
     def one_round(envelope, screen, *arguments):
@@ -56,12 +57,13 @@ def test_draws_begun_on_the_index_are_finished_by_another_route(next_route, monk
         left_unfinished.append(0 < n_drawn < len(arguments[-3]))
         return n_drawn, outcome
 
-    def plan_next_route(*arguments):
-        is_pass = next_route == "pass"
-        return plan_routes(*arguments)._replace(takes_pass=is_pass, reads_codes=is_pass, codes_allowance=0.0)
+    def plan_next_step(*arguments):
+        plan = plan_step(*arguments)
+        next_step = Step.PASS_OVER_CODES if next_route == "pass" else Step.DENSE
+        return plan if plan.step == Step.INDEX else plan._replace(step=next_step)
 
     monkeypatch.setattr(rounds, "race", one_round)
-    monkeypatch.setattr(routes, "plan_routes", plan_next_route)
+    monkeypatch.setattr(routes, "plan_step", plan_next_step)
     draws = model.sample(np.tile(theta, (1500, 1)), 10, seed=0)
     require_law(draws.ids, logits)
     assert next_route in draws.diagnostics.route

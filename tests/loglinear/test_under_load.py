@@ -49,7 +49,7 @@ def peak_of(action):
 @pytest.mark.parametrize("method", CALLS)
 def test_a_batch_holds_no_array_of_rows_for_each_query(method, backend, monkeypatch):
     features, _, queries = catalogue("flat", 20_000, 16)
-    for module in ("routes", "passes.batches"):
+    for module in ("routes", "pass_batches"):
         monkeypatch.setattr(f"softdraw._race.{module}.PRODUCTS_AT_ONCE", 8 * len(features))
     model, call = build(features, backend, threads=1), CALLS[method]
     call(model, queries)

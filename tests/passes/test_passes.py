@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import softdraw
-from softdraw._catalogue import batch_passes
+from softdraw._catalogue import plain_batches
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_slate_law
 from softdraw_conformance._statistics import require_mean
@@ -74,16 +74,16 @@ def test_propensities_are_covered_when_exclusions_held_nearly_all_the_mass(repla
 def test_another_route_goes_on_where_a_pass_ran_out_of_budget(backend, replace, monkeypatch):
     features, bias, queries = catalogue("biased", 1500, 64)
     logits = logits_of(features, queries[0], bias)
-    plan_routes = batch_passes.plan_routes
+    plan_step = plain_batches.plan_step
     resumed_at = []
-    resume = batch_passes.Draw.resume
+    resume = plain_batches.Draw.resume
 
-    def note_and_resume(task, state, plan):
+    def note_and_resume(task, state, step):
         resumed_at.append(state.n_drawn)
-        resume(task, state, plan)
+        resume(task, state, step)
 
-    monkeypatch.setattr(batch_passes, "plan_routes", lambda *given: plan_routes(*given)._replace(pass_budget=3.0))
-    monkeypatch.setattr(batch_passes.Draw, "resume", note_and_resume)
+    monkeypatch.setattr(plain_batches, "plan_step", lambda *given: plan_step(*given)._replace(budget=3.0))
+    monkeypatch.setattr(plain_batches.Draw, "resume", note_and_resume)
     model = build(features, backend, bias=bias)
     draws = model.sample(np.tile(queries[0], (1500, 1)), 6, replace=replace, propensities=True, seed=0)
     assert any(0 < n_drawn < 6 for n_drawn in resumed_at)
@@ -137,7 +137,7 @@ def test_a_whole_batch_gets_the_answers_that_its_tasks_would(backend, monkeypatc
         return draws.ids, draws.logits, draws.log_prob.value, model.log_partition(queries, **asked).value, *chances
 
     whole = answers()
-    monkeypatch.setattr(batch_passes, "_plan", lambda *_: None)
+    monkeypatch.setattr(plain_batches, "_plan", lambda *_: None)
     assert all(map(np.array_equal, answers(), whole))
 
 
@@ -150,3 +150,12 @@ def test_a_mask_for_one_call_and_a_view_of_it_are_the_same_pass():
     for draws in (model.sample(thetas, 10, allow=allowed, seed=0), model.where(allowed).sample(thetas, 10, seed=0)):
         assert set(draws.diagnostics.route) == {"pass"}
         require_law(draws.ids, logits)
+
+
+def test_a_query_that_a_pass_declines_gets_the_same_draws_beside_a_greedy_one():
+    features, _, queries = catalogue("peaked", 40_000, 128)
+    model = softdraw.LogLinear(features, seed=0)
+    for size in (0.2, 1.0, 5.0):
+        alone = model.sample(size * queries[0], 5, seed=[7])
+        beside = model.sample(size * queries[:2], 5, temperature=[1, 0], seed=[7, 8])
+        assert np.array_equal(alone.ids, beside.ids[0])

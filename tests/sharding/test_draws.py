@@ -136,6 +136,8 @@ def test_arrivals_are_ordered_by_their_exact_times(arrivals):
 
 def test_diagnostics_add_up_over_the_shards(client, uneven):
     model = ShardedLogLinear(np.split(uneven.features, [700]), client=client, backend="naive")
-    found = model.log_partition(np.tile(uneven.theta, (2, 1)), allow=[None, [1, 2, 900]]).diagnostics
+    found = model.log_partition(
+        np.tile(uneven.theta, (2, 1)), allow=[None, [1, 2, 900]], temperature=[1, 1e30]
+    ).diagnostics
     assert found.route.tolist() == ["dense", "float64"]
     assert found.rows_scored.tolist() == [len(uneven.features), 3]

@@ -9,10 +9,10 @@ import numpy as np
 from softdraw._base.lazy import cached
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Int64
-from softdraw._catalogue.batch_passes import draw_by_pass, sum_by_pass
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.named import least_named_masses, score_named
 from softdraw._catalogue.parts import Part, score_allowed, split, split_some
+from softdraw._catalogue.plain_batches import draw_by_pass, sum_by_pass
 from softdraw._catalogue.row_lists import find_rows
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.solving import best_of_parts, draw_parts, estimate_parts, run_parts

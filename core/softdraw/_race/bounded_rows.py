@@ -18,8 +18,8 @@ from softdraw._race.costs import Shape
 from softdraw._race.kernels.dense import fill_from_products
 from softdraw._race.kernels.masses import LISTED, MAX_MAGNITUDE, MIN_SCALE, Envelope
 from softdraw._race.kernels.scoring import RowTable, list_rows, score, score_all
+from softdraw._race.listings import Listings
 from softdraw._race.passes.codes import ShortCodes
-from softdraw._race.passes.listings import Listings
 from softdraw._race.passes.tiles import product_bounds
 from softdraw._race.pool import EnvelopePool
 from softdraw._race.row_filter import NO_FILTER, RowFilter, is_among

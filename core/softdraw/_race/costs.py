@@ -79,6 +79,11 @@ def dense_cost(shape: Shape, n_sharing: int) -> float:
     return shape.n_base * (_product_cost(shape.width, n_sharing) + gathering + 12)
 
 
+def float64_cost(shape: Shape, n_allowed: int | None) -> float:
+    """The time to score the allowed rows one by one. For all rows that is the last resort."""
+    return math.inf if n_allowed is None else n_allowed * row_cost(shape.width) + ROUNDS_COST / 2
+
+
 def listed_floats_cost(n_rows: int, width: int, n_sharing: int) -> float:
     """One query's share of a pass over the features of rows that lie apart."""
     return n_rows * (_product_cost(width, n_sharing) + (2.0 * width + 100) / n_sharing + 12)

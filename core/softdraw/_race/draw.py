@@ -12,7 +12,7 @@ from softdraw._race.estimate import Sum, samples_for
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.race import race_on_logits
 from softdraw._race.passes.state import FINISHED, NO_ESTIMATE, State
-from softdraw._race.planning import Plan, Work
+from softdraw._race.planning import Step, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
@@ -28,7 +28,7 @@ def draw_work(n_slots: int, rtol: float | None, is_seeded: bool) -> Work:
     n_samples = 0.0 if rtol is None else samples_for(rtol)
     if is_seeded:  # somewhere between no estimate and a usual one, which slates more often want
         n_samples = samples_for(_USUAL_RTOL) * (0.5 if n_slots > 1 else 0.05)
-    return Work(n_slots + n_samples, n_slots, suits_pass=True)
+    return Work(n_slots + n_samples, n_slots)
 
 
 class Draw(Task):
@@ -76,8 +76,8 @@ class Draw(Task):
             self._place, -math.inf, stream, self.n_drawn, self._clock, self.n_scored, self.log_z, self.log_error
         )
 
-    def resume(self, state: State, plan: Plan) -> None:
-        super().resume(state, plan)
+    def resume(self, state: State, step: Step) -> None:
+        super().resume(state, step)
         self.n_drawn = state.n_drawn
         self._clock = state.clock
         if state.outcome != FINISHED:

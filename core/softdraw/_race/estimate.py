@@ -18,7 +18,7 @@ from softdraw._race.kernels.dense import sum_of_weights
 from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_VARIANCE, VARIANCE_MARGIN
 from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.scoring import RowTable
-from softdraw._race.planning import Work
+from softdraw._race.planning import PASSES, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
@@ -36,7 +36,7 @@ def samples_for(rtol: float) -> float:
 
 
 def sum_work(rtol: float) -> Work:
-    return Work(samples_for(rtol), suits_pass=True)
+    return Work(samples_for(rtol))
 
 
 class Sum(Task):
@@ -157,7 +157,7 @@ class WeightedSum(Sum):
         self._columns = columns
         if wanted.precise_mean:
             self.demand *= 4
-        self.work = Work(self.demand, dense_passes=2 if wanted.precise_mean else 1)
+        self.work = Work(self.demand, dense_passes=2 if wanted.precise_mean else 1, closed=PASSES)
 
     def on_index(self, rounds: Rounds) -> bool:
         while (pilot := rounds.play_pilot(self.stream, self.rtol, self.known)) is not None:

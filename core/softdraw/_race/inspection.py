@@ -9,7 +9,7 @@ from softdraw._race.bounds import NO_ROWS, Bounds, Layout, Need, Query, Scratch,
 from softdraw._race.kernels.masses import Envelope
 from softdraw._race.kernels.screen import Screen
 from softdraw._race.kernels.shortfall import screen_slots, write_slot_bounds
-from softdraw._race.passes.listings import Listings
+from softdraw._race.listings import Listings
 from softdraw._race.passes.tiles import product_bounds
 
 

@@ -1,5 +1,6 @@
-"""Choose the routes for some alike tasks, from what `costs.py` expects of each. Only shapes count, never the data."""
+"""Choose the next step for some alike tasks, from what `costs.py` expects of each. Only sizes count, never the data."""
 
+import enum
 import functools
 import math
 from typing import NamedTuple
@@ -22,6 +23,33 @@ _LEAST_PICKS = 256
 _WORTH_THREADS = 3 * costs.WORTH_A_THREAD
 
 
+class Step(enum.IntEnum):
+    """The ways to work on a task. Each but the last may give up part of the way, and another then goes on."""
+
+    INDEX = 0  # rounds on the index's bounds
+    PASS_OVER_CODES = 1  # a pass that makes the draws and estimates Z by itself
+    PASS_OVER_FLOATS = 2  # the same, over the allowed rows' float32 products
+    ROUNDS_ON_CODES = 3  # rounds on the bounds that a pass over the codes gives, for any task
+    DENSE = 4  # rounds on every row's float32 product, or its sum in full
+    FLOAT64 = 5  # every allowed row's logit
+
+
+PASSES = frozenset({Step.PASS_OVER_CODES, Step.PASS_OVER_FLOATS})
+"""The steps that cannot do `top`, nor estimate more than Z."""
+
+
+def pass_route(step: Step) -> Route:
+    """Return what `Diagnostics` calls one of the `PASSES`."""
+    return "pass" if step == Step.PASS_OVER_CODES else "dense"
+
+
+_FORCED_STEPS: dict[ForcedRoute | None, list[Step]] = {
+    None: [],
+    "index": [Step.INDEX],
+    "pass": [Step.PASS_OVER_CODES, Step.ROUNDS_ON_CODES],
+}
+
+
 class Execution(NamedTuple):
     """How one call may spend its effort."""
 
@@ -35,77 +63,78 @@ class Work(NamedTuple):
 
     demand: float  # see `Need`
     n_slots: int = 0  # the number of draws
-    suits_pass: bool = False  # whether a pass can do it all: some draws, an estimate of Z, or one after the other
     dense_passes: int = 1  # how many times the dense route reads the features
-    has_loose_codes: bool = False  # whether a pass has declined it, since its bounds from the codes would be loose
+    closed: frozenset[Step] = frozenset()  # the steps that cannot do it, or that have given up
+
+    def closing(self, *steps: Step) -> "Work":
+        return self._replace(closed=self.closed.union(steps))
 
 
 class Plan(NamedTuple):
-    """The routes to try, in order. The dense product and then float64 finish whatever is left."""
+    """A step to take."""
 
-    index_allowance: float  # what a task may cost on the index; 0 if it is not to try it
-    takes_pass: bool
-    reads_codes: bool  # whether the pass reads the rows' codes, and not their features
-    pass_budget: float  # see `Goal.budget`
-    codes_allowance: float  # what a task may cost in rounds on the codes' bounds; 0 if it is not to try them
-    skips_dense: bool  # whether the allowed rows are so few that float64 is quicker
-    threads: int  # for the pass
-
-    @property
-    def pass_route(self) -> Route:
-        return "pass" if self.reads_codes else "dense"
+    step: Step
+    allowance: float  # what it may cost a task before it gives up
+    budget: float  # the same for a pass, in rows scored
+    threads: int  # those that it is worth
 
 
 @functools.lru_cache(maxsize=256)
-def plan_routes(
+def plan_step(
     shape: Shape, work: Work, n_allowed: int | None, n_alike: int, n_tasks: int, execution: Execution
 ) -> Plan:
-    """Plan for `n_alike` tasks that share their allowed rows, if they have a filter, among a call's `n_tasks`."""
-    is_filtered = n_allowed is not None
+    """Plan for `n_alike` tasks among a call's `n_tasks`. They share `n_allowed` rows; None if they have no filter."""
+    if execution.independent:
+        prices = _prices(shape, work, n_allowed, 1, 1, is_independent=True)
+    else:
+        prices = _prices(shape, work, n_allowed, n_alike, n_tasks, is_independent=False)
+    prices = {step: price for step, price in prices.items() if step not in work.closed}
+    forced = [step for step in _FORCED_STEPS[execution.forced_route] if step in prices]
+    step = forced[0] if forced else _cheapest(shape, prices, n_allowed is not None)
+
+    allowance = math.inf if forced else min((prices[other] for other in prices if other > step), default=math.inf)
     n_rows = shape.n_rows if n_allowed is None else n_allowed
-    n_sharing = 1 if execution.independent else n_alike
+    n_affordable = n_rows * 4 * shape.width / costs.pick_cost(shape.width, step == Step.PASS_OVER_CODES)
+    budget = _MOST_PICKS_PER_DRAW * work.n_slots + float(max(n_affordable, _LEAST_PICKS))
+    return Plan(step, allowance, budget, execution.threads if prices[step] * n_alike > _WORTH_THREADS else 1)
 
-    product = costs.dense_cost(shape, 1 if execution.independent else n_tasks) * work.dense_passes
-    dense = product + costs.ROUNDS_COST
-    float64 = n_rows * costs.row_cost(shape.width) + costs.ROUNDS_COST / 2 if is_filtered else math.inf
-    over_floats = math.inf
-    if work.suits_pass and shape.can_be_listed:
-        over_floats = costs.listed_floats_cost(n_rows, shape.width, n_sharing) if is_filtered else product
-        over_floats += work.n_slots * costs.pick_cost(shape.width, False)
 
-    over_codes = math.inf
-    on_codes = math.inf
+def _prices(
+    shape: Shape, work: Work, n_allowed: int | None, n_alike: int, n_tasks: int, is_independent: bool
+) -> dict[Step, float]:
+    """Return what each step that these rows have would cost one task."""
+    n_rows = shape.n_rows if n_allowed is None else n_allowed
+    product = costs.dense_cost(shape, n_tasks) * work.dense_passes
+    prices = {Step.DENSE: product + costs.ROUNDS_COST, Step.FLOAT64: costs.float64_cost(shape, n_allowed)}
+    if shape.fill_cost < math.inf:
+        # A pass declines long queries. Either few rows hold the mass of one, or the index will decline it at once.
+        is_long = work.closed & PASSES == {Step.PASS_OVER_CODES}
+        prices[Step.INDEX] = costs.index_cost(shape, 0.0 if is_long else work.demand, n_allowed is not None)
+    if not shape.can_be_listed:
+        return prices
+
+    floats = product if n_allowed is None else costs.listed_floats_cost(n_rows, shape.width, n_alike)
+    prices[Step.PASS_OVER_FLOATS] = floats + work.n_slots * costs.pick_cost(shape.width, False)
     if shape.code_width:
-        on_codes = costs.pass_cost(shape, n_allowed, 1) + costs.rounds_on_codes_cost(shape, n_rows, work.demand)
-        if work.suits_pass and not work.has_loose_codes:
-            over_codes = costs.pass_cost(shape, n_allowed, n_sharing)
-            if execution.independent and not is_filtered:
-                over_codes = math.sqrt(over_codes * costs.pass_cost(shape, None, _USUAL_BATCH))
-            over_codes += (_PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES) * costs.pick_cost(shape.width, True)
-    least = min(over_codes, over_floats, on_codes, dense, float64)
-    without_codes = min(dense, float64)
+        alone = costs.pass_cost(shape, n_allowed, 1)
+        shared = costs.pass_cost(shape, n_allowed, n_alike)
+        if is_independent and n_allowed is None:
+            shared = math.sqrt(alone * costs.pass_cost(shape, None, _USUAL_BATCH))
+        n_picks = _PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES
+        prices[Step.PASS_OVER_CODES] = shared + n_picks * costs.pick_cost(shape.width, True)
+        prices[Step.ROUNDS_ON_CODES] = alone + costs.rounds_on_codes_cost(shape, n_rows, work.demand)
+    return prices
 
-    index_allowance = 0.0
-    if shape.fill_cost < math.inf and execution.forced_route != "pass":
-        # An index that is quicker to scan than the dense product is always worth a try before it.
-        listed = min(over_floats, float64) if is_filtered else math.inf
-        rival = min(over_codes, on_codes, listed if listed < dense else math.inf)
-        # Loose bounds mean a long query. Either few rows hold its mass, or the index will decline it at once.
-        demand = 0.0 if work.has_loose_codes else work.demand
-        if execution.forced_route == "index":
-            index_allowance = math.inf
-        elif shape.fill_cost < product and costs.index_cost(shape, demand, is_filtered) <= rival:
-            index_allowance = least
 
-    is_forced = execution.forced_route == "pass" and shape.code_width > 0
-    reads_codes = work.suits_pass and not work.has_loose_codes if is_forced else least == over_codes
-    n_affordable = n_rows * 4 * shape.width / costs.pick_cost(shape.width, reads_codes)
-    return Plan(
-        index_allowance=index_allowance,
-        takes_pass=reads_codes or (least == over_floats and not is_forced),
-        reads_codes=reads_codes,
-        pass_budget=_MOST_PICKS_PER_DRAW * work.n_slots + float(max(n_affordable, _LEAST_PICKS)),
-        codes_allowance=math.inf if is_forced else without_codes if on_codes < without_codes else 0.0,
-        skips_dense=float64 < dense,
-        threads=execution.threads if least * n_alike > _WORTH_THREADS else 1,
-    )
+def _cheapest(shape: Shape, prices: dict[Step, float], is_filtered: bool) -> Step:
+    """Return the step with the least price; but an index need only be quicker to scan than reading all rows' features.
+
+    Its price is for usual bounds, and with tight ones it may cost far less.
+    """
+    step = min(sorted(prices), key=prices.__getitem__)
+    if Step.INDEX not in prices or Step.DENSE not in prices:
+        return step
+    reads_every_row = step == Step.DENSE or (step == Step.PASS_OVER_FLOATS and not is_filtered)
+    is_quick_to_scan = shape.fill_cost < prices[Step.DENSE] - costs.ROUNDS_COST
+    rivals = [prices.get(other, math.inf) for other in (Step.PASS_OVER_CODES, Step.ROUNDS_ON_CODES)]
+    return Step.INDEX if reads_every_row and is_quick_to_scan and prices[Step.INDEX] <= min(rivals) else step

@@ -55,7 +55,8 @@ def distinct_in_order(numbers: Int64, limit: int) -> Int64:
     if len(numbers) * _BITS_PER_SORTED_NUMBER >= limit:
         return order_by_bits(np.array(numbers, np.int64), limit)
     ordered = np.sort(numbers).astype(np.int64)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+    return np.asarray(ordered[is_new])
 
 
 def places_of(rows: Int64, ascending: Int64) -> Int64:

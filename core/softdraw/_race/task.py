@@ -9,8 +9,8 @@ from softdraw._base.results import Route
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
-from softdraw._race.passes.state import DECLINED, FINISHED, NO_DRAWS, NO_ESTIMATE, State
-from softdraw._race.planning import Plan, Work
+from softdraw._race.passes.state import DECLINED, NO_DRAWS, NO_ESTIMATE, State
+from softdraw._race.planning import PASSES, Step, Work, pass_route
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter, is_among
 
@@ -22,14 +22,12 @@ class Task(ABC):
     """How far the index's bounds may fall short: see `Need`."""
     demand = math.inf
     """How low its rounds will go: see `Need`."""
-    work = Work(math.inf)
+    work = Work(math.inf, closed=PASSES)
     """What its route is chosen by."""
     needs_float64 = False
     """Whether what is left to do needs every logit in float64."""
-    has_useless_codes = False
-    """Whether the index declined its query, since even the codes' bounds would be too loose."""
     allowance = math.inf
-    """What it may cost on the index."""
+    """What its present step may cost."""
     route: Route = "index"
     """The last route that it took."""
     n_scored = 0
@@ -77,18 +75,19 @@ class Task(ABC):
         stream = self.stream.item()
         return State(0, self.known, stream, n_scored=self.n_scored, log_z=self.log_z, log_error=self.log_error)
 
-    def resume(self, state: State, plan: Plan) -> None:
-        """Take up the progress that a pass made under `plan`."""
+    def resume(self, state: State, step: Step) -> None:
+        """Take up the progress that a pass made."""
         self.stream[0] = state.stream
         self.n_scored = state.n_scored
         self.log_z = state.log_z
         self.log_error = state.log_error
         if state.outcome != DECLINED:
-            self.route = plan.pass_route
-        if state.outcome == DECLINED and plan.reads_codes:
-            self.work = self.work._replace(has_loose_codes=True)
-        elif state.outcome != FINISHED:  # a second pass would get no further
-            self.work = self.work._replace(suits_pass=False)
+            self.route = pass_route(step)
+
+    def give_up(self, step: Step) -> None:
+        """Never take this step again. If the dense product would not do, only float64 will."""
+        self.work = self.work.closing(step)
+        self.needs_float64 |= step == Step.DENSE
 
     def _apply_mask(self, rows: Int64 | None, logits: Float64) -> None:
         masked = self.masked

@@ -184,14 +184,14 @@ def _finish_weighing(weighed: Weighed, n_weighed: int) -> None:
 
 @helper
 def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races) -> bool:
-    """Run the race by thinning proposals, one at a time. Say whether it made all of the draws."""
+    """Run the race by thinning proposals, one at a time. Say whether it made all of the draws that are possible."""
     at = query.at
     drawn = query.drawn
     row = np.empty(1, np.int64)
     logit = np.empty(1)
     n_proposals = 0
     log_whole = log_total(weighed.bounded)
-    while races.n_drawn[at] < len(drawn.rows):
+    while races.n_drawn[at] < len(drawn.rows) and log_whole != -np.inf:
         if not abs(log_whole) < _LARGEST_LOG_MASS or n_proposals > goal.budget:
             return False
         n_proposals += 1
@@ -221,6 +221,8 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
     """Estimate the mass of the rows that are neither barred nor drawn. Say whether that was within the budget."""
     at = query.at
     reader = weighed.reader
+    if races.n_drawn[at] < len(query.drawn.rows):  # no row is left
+        return True
     # Besides that mass, every slot's Z holds the last draw of a slate, or the likeliest of draws with replacement.
     known = races.known[at]
     for logit in query.drawn.logits:

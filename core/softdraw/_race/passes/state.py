@@ -81,7 +81,7 @@ class Races(NamedTuple):
         cls, thetas: Float64, scales: Float64, masked: Int64, masked_starts: Int64, states: list[State]
     ) -> "Races":
         """Return races that have got as far as `states` say."""
-        columns = map(np.array, zip(*states, strict=True), _STATE_TYPES)
+        columns: list[Array] = list(map(np.array, zip(*states, strict=True), _STATE_TYPES))
         return cls(thetas, scales, masked, masked_starts, *columns)
 
     def states(self) -> list[State]:

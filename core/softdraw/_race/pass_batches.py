@@ -6,13 +6,13 @@ from softdraw._base.threads import map_threads
 from softdraw._base.types import Array, Float32
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.kernels.arrivals import Drawn
+from softdraw._race.listings import whole_tiles
 from softdraw._race.passes.codes import NO_CODES
-from softdraw._race.passes.listings import whole_tiles
 from softdraw._race.passes.serving import serve
 from softdraw._race.passes.state import Goal, Races
 from softdraw._race.passes.tiles import Listing
 from softdraw._race.passes.together import GROUP
-from softdraw._race.planning import Execution, Plan
+from softdraw._race.planning import Execution, Plan, Step
 from softdraw._race.products import PRODUCTS_AT_ONCE, blas_products, suits_blas
 
 # Each needs two floats for every tile, so more would take memory and save little unpacking.
@@ -31,9 +31,9 @@ def run_pass(
     execution: Execution,
 ) -> None:
     """Take each of the `races` as far as a pass over the `allowed` rows can."""
-    codes = rows.short_codes if plan.reads_codes else NO_CODES
+    codes = rows.short_codes if plan.step == Step.PASS_OVER_CODES else NO_CODES
     listing = rows.listings.of(allowed, codes)
-    goal = Goal(distinct, rtol, rows.may_sample, rows.max_norm, plan.pass_budget)
+    goal = Goal(distinct, rtol, rows.may_sample, rows.max_norm, plan.budget)
     # Numba checks the type of a plain tuple several times as fast as that of a named one.
     given = (codes, rows.table, tuple(listing), tuple(goal), tuple(races), tuple(drawn))
     n_queries = len(races.scales)

@@ -17,9 +17,9 @@ from softdraw._queries.masses import Masses, NamedItems
 from softdraw._race.draw import Draw, draw_work
 from softdraw._race.estimate import Sum, sum_work
 from softdraw._race.kernels.arrivals import Drawn
-from softdraw._race.passes.batches import run_pass
+from softdraw._race.pass_batches import run_pass
 from softdraw._race.passes.state import FINISHED, NO_DRAWS, NO_ESTIMATE, Races
-from softdraw._race.planning import Plan, Work, plan_routes
+from softdraw._race.planning import PASSES, Plan, Work, pass_route, plan_step
 from softdraw._race.routes import run
 from softdraw._race.task import Task
 
@@ -90,8 +90,8 @@ def _plan(queries: RowQueries, work: Work) -> Plan | None:
     if common is None or len(common.excluded) or not queries.is_plain or any(queries.given.is_greedy) or not n_queries:
         return None
     n_allowed = None if common.allowed is None else common.n_allowed()
-    plan = plan_routes(queries.bounded.shape, work, n_allowed, n_queries, n_queries, queries.execution)
-    return plan if plan.takes_pass and not plan.index_allowance else None
+    plan = plan_step(queries.bounded.shape, work, n_allowed, n_queries, n_queries, queries.execution)
+    return plan if plan.step in PASSES else None
 
 
 def _solve(
@@ -108,12 +108,13 @@ def _solve(
     assert queries.common_filter is not None
     run_pass(races, drawn, distinct, min(rtol, 1.0), rows, queries.common_filter.allowed, plan, queries.execution)
     outcomes = races.outcomes.tolist()
-    routes = [plan.pass_route] * len(outcomes)
+    routes = [pass_route(plan.step)] * len(outcomes)
     if outcomes.count(FINISHED) < len(outcomes):
         tasks = {at: task_for(at) for at, outcome in enumerate(outcomes) if outcome != FINISHED}
         states = races.states()
         for at, task in tasks.items():
-            task.resume(states[at], plan)
+            task.resume(states[at], plan.step)
+            task.give_up(plan.step)
         run(list(tasks.values()), rows, queries.execution)
         for at, task in tasks.items():
             races.set_state(at, task.state())
