@@ -142,9 +142,9 @@ def test_a_whole_batch_gets_the_answers_that_its_tasks_would(backend, monkeypatc
 
 
 def test_a_mask_for_one_call_and_a_view_of_it_are_the_same_pass():
-    features, bias, queries = catalogue("biased", 60_000, 128)
-    allowed = np.random.default_rng(0).random(60_000) < 0.3
-    model = softdraw.LogLinear(features, bias=bias, seed=0)
+    features, bias, queries = catalogue("biased", 20_000, 128)
+    allowed = np.random.default_rng(0).random(20_000) < 0.3
+    model = build(features, "pass", bias=bias)
     logits = np.where(allowed, logits_of(features, queries[0], bias), -np.inf)
     thetas = np.tile(queries[0], (2000, 1))
     for draws in (model.sample(thetas, 10, allow=allowed, seed=0), model.where(allowed).sample(thetas, 10, seed=0)):

@@ -7,12 +7,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import softdraw
 from softdraw import BuildContext
 from softdraw_plugins.quantized import building
 from softdraw_plugins.quantized.index import QuantizedIndex
 from softdraw_plugins.quantized.metric import balance, rotated_maps
+from softdraw_plugins.quantized.nearest import Centres, label_nearest
 from support.models import catalogue
 
 
@@ -95,3 +98,16 @@ assert (found == table[np.arange(64) // 16 * 16 + indices]).all()
 def test_table_lookup_on_processors_without_avx512(features):
     older = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features if os.uname().machine == "x86_64" else ""}
     assert subprocess.run([sys.executable, "-c", LOOKUP], env=os.environ | older, check=False).returncode == 0
+
+
+@given(shape=st.tuples(st.integers(1, 50), st.integers(1, 100), st.integers(1, 70)), seed=st.integers(0, 2**32))
+def test_byte_products_find_a_centre_that_is_nearly_the_nearest(shape, seed):
+    n_points, n_centres, width = shape
+    random = np.random.default_rng(seed)
+    points, centres = (random.standard_normal((count, width), np.float32) for count in (n_points, n_centres))
+    labels = np.empty(n_points, np.int32)
+    label_nearest(points, Centres.of(centres), labels)
+    distances = np.linalg.norm(points[:, None] - centres, axis=2)
+    # Rounding moves a point by at most 1/62 of its largest coordinate on each axis, and a centre by 1/254 of its own.
+    moved = (np.abs(points).max(axis=1) / 62 + np.abs(centres).max() / 254) * np.sqrt(width)
+    assert (distances[np.arange(n_points), labels] <= distances.min(axis=1) + 2 * moved + 0.02).all()
