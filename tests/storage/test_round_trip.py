@@ -146,3 +146,19 @@ def test_a_mapped_file_is_indexed_saved_and_loaded_without_a_copy(tmp_path, monk
         tracemalloc.stop()
     assert peak < 0.6 * features.nbytes
     assert np.array_equal(loaded.top(queries, 1).ids[:, 0], (queries @ features.T).argmax(axis=1))
+
+
+@pytest.mark.parametrize("backend", ["naive", "quantized"])
+@pytest.mark.parametrize("n_added", [2, 300])
+@pytest.mark.parametrize("step", [1, 2, 50])
+def test_a_views_seeded_draws_survive_a_save_after_an_added_item_was_changed(backend, n_added, step, tmp_path):
+    features = (np.random.default_rng(0).standard_normal((5000 + n_added, 32)) / 6).astype(np.float32)
+    ids = np.arange(len(features))
+    model = softdraw.LogLinear(features[:5000], ids=ids[:5000], backend=backend, seed=0)
+    model.add(ids[5000:], features[5000:])
+    model.update([5000], bias=[1.0])
+    model.save(tmp_path / "index")
+    views = [one.where(ids[::step]) for one in (model, softdraw.load(tmp_path / "index"))]
+    before, after = (view.sample(features[0], 20, seed=[0]).ids for view in views)
+    assert np.array_equal(before, after)
+    assert len(views[0]) == len(views[1]) == len(ids[::step])

@@ -35,7 +35,7 @@ def score_named(
 def least_named_masses(
     named: NamedItems, rows: Int64, shift: Float64 | float, scales: Float64, replace: bool
 ) -> Float64:
-    """Return for each query the log of the least mass that its named `rows` add to any slot's Z, less shift · scale."""
+    """Return a lower bound on the log mass that each query's named `rows` add to every slot's Z, less shift · scale."""
     with np.errstate(over="ignore"):
         logits = named.products + (named.biases - shift) * scales[:, None]
     # Sorting brings an item's repeats together, so that it counts once.

@@ -84,7 +84,7 @@ def sum_by_pass(
 
 
 def _plan(queries: RowQueries, work: Work) -> Plan | None:
-    """Return the plan for the batch, if all of its queries have one and it starts with a pass."""
+    """Return a plan for the whole batch, if its queries are plain, share their allowed rows, and a pass is cheapest."""
     common = queries.common_filter
     n_queries = len(queries.keys)
     if common is None or len(common.excluded) or not queries.is_plain or any(queries.given.is_greedy) or not n_queries:

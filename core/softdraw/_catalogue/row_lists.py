@@ -45,8 +45,12 @@ class RowLists(NamedTuple):
 NO_LISTS = RowLists(NO_ROWS, np.zeros(2, np.int64), {0: None})
 
 
-def look_up(selection: Selection, name: str, ignore_unknown: bool, catalogue: Catalogue, own_rows: Int64) -> RowLists:
-    """Look up the argument `name`. Unless `own_rows` is empty, keep only those rows, numbered by their places."""
+def look_up(selection: Selection, name: str, ignore_unknown: bool, catalogue: Catalogue, view_rows: Int64) -> RowLists:
+    """Look up the argument `name`.
+
+    A view that numbers its rows afresh gives the catalogue's row for each, in order, and gets its own numbers. For any
+    other set of rows, `view_rows` is empty.
+    """
     others: dict[int, Array | None] = {}
     listed = []
     starts = [0]
@@ -69,7 +73,7 @@ def look_up(selection: Selection, name: str, ignore_unknown: bool, catalogue: Ca
         rows = listed[0].items.copy()
     else:
         rows = np.concatenate([_catalogue_rows(group, name, ignore_unknown, catalogue) for group in listed])
-    n_kept, n_unknown = _keep_own(rows, own_starts, catalogue.n_rows, own_rows)
+    n_kept, n_unknown = _keep_own(rows, own_starts, catalogue.n_rows, view_rows)
     if is_unchecked and n_unknown:
         _catalogue_rows(listed[0], name, ignore_unknown, catalogue)  # refuses all but padding and what is ignored
     return RowLists(rows[:n_kept], own_starts, others)
@@ -91,9 +95,9 @@ def find_rows(catalogue: Catalogue, ids: Array, name: str, ignore_unknown: bool)
 
 
 @kernel
-def _keep_own(rows: Int64, starts: Int64, n_rows: int, own_rows: Int64) -> tuple[int, int]:
+def _keep_own(rows: Int64, starts: Int64, n_rows: int, view_rows: Int64) -> tuple[int, int]:
     """Do the keeping and numbering of `look_up` in place. Return how many rows are kept, and how many are no row."""
-    places = places_among(rows, own_rows) if len(own_rows) else rows
+    places = places_among(rows, view_rows) if len(view_rows) else rows
     n_kept = 0
     n_unknown = 0
     start = 0

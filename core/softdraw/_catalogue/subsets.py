@@ -135,6 +135,8 @@ class ViewRows(RowSet):
         changes = catalogue.changes
         n_base = len(catalogue.base.features)
         added_passes = np.ones(catalogue.n_rows - n_base, bool)
+        # A removed row never passes, since a saved copy has lost the id by which it might have.
+        added_passes[catalogue.removed[catalogue.removed.searchsorted(n_base) :] - n_base] = False
         for one in filters if len(added_passes) else ():
             added_passes &= one.passes(catalogue.ids_of(n_base + np.arange(len(added_passes))))
         self._added = n_base + np.flatnonzero(added_passes)

@@ -65,7 +65,8 @@ def _by_widening(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
 def add_byte_products(_: Any, sums: Any, low: Any, low_weights: Any, high: Any, high_weights: Any) -> Any:
     """Add to each lane of `sums` the eight products of its bytes in `low` and `high` with those in their weights.
 
-    All five are int32 lanes, a multiple of 16. The codes' bytes are from 0 to 63, and the weights' are signed.
+    All five are int32 lanes, a multiple of 16. The weights' bytes are signed. Those of `low` and `high` are from 0 to
+    63, so that sums of four products fit in 16 bits.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,7 +1,8 @@
 """Tie the random keys of a seeded call to everything that shapes its distribution.
 
 One seed then gives the same result for the same request, and independent noise for any other: a second page, another
-user, or a changed catalogue. Filters count by the items that they name, not by their order or their container.
+user, or a changed catalogue. For the key, filters count by the items that they name, not by their order or their
+container. A mask may still take another route than a list would, and so give other draws.
 """
 
 import hashlib

@@ -26,7 +26,7 @@ _USUAL_RTOL = 0.02
 def draw_work(n_slots: int, rtol: float | None, is_seeded: bool) -> Work:
     """A seed gives the same draws whatever `rtol` is, so then neither the route nor the bounds may depend on it."""
     n_samples = 0.0 if rtol is None else samples_for(rtol)
-    if is_seeded:  # somewhere between no estimate and a usual one, which slates more often want
+    if is_seeded:  # plan for a fixed share of the default estimate: a larger one for several draws, as in a slate
         n_samples = samples_for(_USUAL_RTOL) * (0.5 if n_slots > 1 else 0.05)
     return Work(n_slots + n_samples, n_slots)
 

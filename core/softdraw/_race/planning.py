@@ -24,18 +24,21 @@ _WORTH_THREADS = 3 * costs.WORTH_A_THREAD
 
 
 class Step(enum.IntEnum):
-    """The ways to work on a task. Each but the last may give up part of the way, and another then goes on."""
+    """The ways to work on a task. Each but the last may give up part of the way, and another then goes on.
 
-    INDEX = 0  # rounds on the index's bounds
-    PASS_OVER_CODES = 1  # a pass that makes the draws and estimates Z by itself
-    PASS_OVER_FLOATS = 2  # the same, over the allowed rows' float32 products
-    ROUNDS_ON_CODES = 3  # rounds on the bounds that a pass over the codes gives, for any task
-    DENSE = 4  # rounds on every row's float32 product, or its sum in full
-    FLOAT64 = 5  # every allowed row's logit
+    Each comment starts with the step's route in `Diagnostics`, which tells only what was read.
+    """
+
+    INDEX = 0  # "index": rounds on the index's bounds
+    PASS_OVER_CODES = 1  # "pass": a pass that makes the draws and estimates Z by itself
+    PASS_OVER_FLOATS = 2  # "dense": the same, over the allowed rows' float32 products
+    ROUNDS_ON_CODES = 3  # "pass": rounds on the bounds from every allowed row's code, for any task
+    DENSE = 4  # "dense": rounds on every row's float32 product, or its sum in full
+    FLOAT64 = 5  # "float64": every allowed row's logit
 
 
 PASSES = frozenset({Step.PASS_OVER_CODES, Step.PASS_OVER_FLOATS})
-"""The steps that cannot do `top`, nor estimate more than Z."""
+"""The steps that use the sampler of `passes/`. It cannot do `top`, nor estimate more than Z."""
 
 
 def pass_route(step: Step) -> Route:
@@ -75,7 +78,7 @@ class Plan(NamedTuple):
 
     step: Step
     allowance: float  # what it may cost a task before it gives up
-    budget: float  # the same for a pass, in rows scored
+    budget: float  # the same for a pass: see `Goal`
     threads: int  # those that it is worth
 
 
@@ -107,9 +110,10 @@ def _prices(
     product = costs.dense_cost(shape, n_tasks) * work.dense_passes
     prices = {Step.DENSE: product + costs.ROUNDS_COST, Step.FLOAT64: costs.float64_cost(shape, n_allowed)}
     if shape.fill_cost < math.inf:
-        # A pass declines long queries. Either few rows hold the mass of one, or the index will decline it at once.
-        is_long = work.closed & PASSES == {Step.PASS_OVER_CODES}
-        prices[Step.INDEX] = costs.index_cost(shape, 0.0 if is_long else work.demand, n_allowed is not None)
+        # If a pass has given up, θ is probably long and few rows hold the mass, so the index will need few samples.
+        has_pass_given_up = work.closed & PASSES == {Step.PASS_OVER_CODES}
+        demand = 0.0 if has_pass_given_up else work.demand
+        prices[Step.INDEX] = costs.index_cost(shape, demand, n_allowed is not None)
     if not shape.can_be_listed:
         return prices
 
@@ -127,9 +131,10 @@ def _prices(
 
 
 def _cheapest(shape: Shape, prices: dict[Step, float], is_filtered: bool) -> Step:
-    """Return the step with the least price; but an index need only be quicker to scan than reading all rows' features.
+    """Return the step with the least price, with one exception.
 
-    Its price is for usual bounds, and with tight ones it may cost far less.
+    The index is preferred to reading every row's features if its scan alone is cheaper, and no step on codes beats it.
+    Its price assumes usual bounds, and under tight ones its rounds cost far less.
     """
     step = min(sorted(prices), key=prices.__getitem__)
     if Step.INDEX not in prices or Step.DENSE not in prices:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.results import last_route
 from softdraw._base.threads import map_threads
 from softdraw._base.types import Float32, Float64
 from softdraw._race.bounded_rows import BoundedRows
@@ -145,7 +146,7 @@ def _stacked(tasks: list[Task]) -> tuple[Float64, Float64]:
 
 def _on_codes(groups: list[_Group], rows: BoundedRows, execution: Execution) -> list[Task]:
     def play(task: Task) -> bool:
-        task.route = "pass"
+        task.route = last_route([task.route, "pass"])
         rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=True)
         rounds.fill_from_codes(task.allowance)
         is_finished = task.on_index(rounds)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from softdraw._base.results import Route
+from softdraw._base.results import Route, last_route
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
@@ -29,7 +29,7 @@ class Task(ABC):
     allowance = math.inf
     """What its present step may cost."""
     route: Route = "index"
-    """The last route that it took."""
+    """As in `Diagnostics`."""
     n_scored = 0
     """The logits that all its routes have computed."""
     masked: Int64
@@ -82,7 +82,7 @@ class Task(ABC):
         self.log_z = state.log_z
         self.log_error = state.log_error
         if state.outcome != DECLINED:
-            self.route = pass_route(step)
+            self.route = last_route([self.route, pass_route(step)])
 
     def give_up(self, step: Step) -> None:
         """Never take this step again. If the dense product would not do, only float64 will."""

@@ -5,7 +5,8 @@
     guess = its centre's logit + f · (q̃·z) + its bias,
     bound = guess + tail · |q| · |e| + f · |q − q̃| · |z|.
 
-The last term is Cauchy-Schwarz, so this bound fails only where the screen's would.
+The last term is Cauchy-Schwarz, so this bound fails only where the screen's would. In docs/guarantee.md, f·z is ŷ, the
+error e is ŷ − y, and `tail` is t.
 """
 
 import math
@@ -65,10 +66,10 @@ class CodedQueries(NamedTuple):
     step: Float32  # a guess is centre + f · (sum of weight · half byte · step + offset) + bias · scale
     offset: Float32
     scale: Float32
-    slack: Float32  # a bound is guess + f · (error units · slack + rounding)
-    rounding: Float32
+    slack: Float32  # a bound is guess + f · (error units · slack + query_error)
+    query_error: Float32  # for the query's rounding to bytes
     usual_slack: Float32  # about how far a bound lies above its guess
-    deviation: Float32  # about the standard deviation of a guess's error, as a share of that
+    deviation: Float32  # about the standard deviation of a guess's error, divided by its slack
 
 
 @bare_inline
@@ -98,7 +99,7 @@ def code_queries(codes: ShortCodes, thetas: Float64, scales: Float64, n_columns:
         offset=terms[1],
         scale=terms[2],
         slack=terms[3],
-        rounding=terms[4],
+        query_error=terms[4],
         usual_slack=terms[5],
         deviation=terms[6],
     )
@@ -135,12 +136,12 @@ def _round_query(codes: ShortCodes, rotated: Float64, scale: float, queries: Cod
     root_width = math.sqrt(len(rotated))
     slack = codes.tail * length * LARGEST_VALUE * root_width / ERROR_BITS
     # Besides the query's rounding there are the bits taken from the factor, and float32 arithmetic.
-    rounding = (math.sqrt(missed) * LONGEST_CODE + 3.2 * SCALE_ERROR * length * LARGEST_VALUE) * root_width
-    error_share = _USUAL_ERROR_UNITS * slack / (_USUAL_ERROR_UNITS * slack + rounding + 1e-300)
+    query_error = (math.sqrt(missed) * LONGEST_CODE + 3.2 * SCALE_ERROR * length * LARGEST_VALUE) * root_width
+    error_share = _USUAL_ERROR_UNITS * slack / (_USUAL_ERROR_UNITS * slack + query_error + 1e-300)
     queries.step[at] = 2 * step
     queries.offset[at] = -LARGEST_VALUE * total * step
     queries.scale[at] = scale
     queries.slack[at] = slack
-    queries.rounding[at] = rounding
+    queries.query_error[at] = query_error
     queries.usual_slack[at] = codes.tail * length * _USUAL_ERROR * codes.usual_radius
     queries.deviation[at] = error_share / (codes.tail * root_width)

@@ -28,7 +28,8 @@ from softdraw._race.passes.state import DECLINED, FINISHED, NO_ESTIMATE, UNFINIS
 from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, row_at, tile_scratch, weigh_tiles
 from softdraw._race.passes.together import GROUP, LEAST_TOGETHER, weigh_together
 
-# Past this slack, in nats, most proposals would be wasted on rows that a race's rounds would score once and set aside.
+# A query is declined if its bounds' usual slack, or their margin for float32, is over this many nats. Most proposals
+# would then be wasted on rows that rounds would score once and set aside.
 _MOST_SLACK = 2.0
 # Within this log mass, `_MARGIN` covers float32's rounding of logits and masses, and the errors of `exp_above`.
 _LARGEST_LOG_MASS = 1e4

@@ -8,6 +8,7 @@ import numpy as np
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._race.kernels.arrivals import Drawn
 
+# What a pass did with a query: did not attempt it, stopped part of the way, or did it all.
 DECLINED, UNFINISHED, FINISHED = range(3)
 NO_ESTIMATE = -1.0
 NO_DRAWS = Drawn(np.empty((1, 0), np.int64), np.empty((1, 0)), np.empty((1, 0)))
@@ -21,7 +22,7 @@ class Goal(NamedTuple):
     rtol: float  # or NO_ESTIMATE
     may_sample: bool  # false if Z must be summed in full
     max_norm: float  # of any row
-    budget: float  # the most rows that one query may score, since another route would then be quicker
+    budget: float  # the most proposals, and the most samples, for one query: past it another route is quicker
 
 
 class State(NamedTuple):

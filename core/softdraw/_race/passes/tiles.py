@@ -146,10 +146,10 @@ def guesses_and_bounds(
     sums: Any, factor: Any, error: Any, centre: Any, bias: Any, terms: tuple[Any, Any, Any, Any, Any]
 ) -> tuple[Any, Any]:
     """Apply the formulas of `codes.py`. The lanes may be rows or queries, and either way give the same floats."""
-    step, offset, scale, slack, rounding = terms
+    step, offset, scale, slack, query_error = terms
     products = lanes.multiply_add(lanes.convert(sums, np.float32), step, offset)
     guesses = lanes.multiply_add(bias, scale, lanes.multiply_add(products, factor, centre))
-    return guesses, lanes.multiply_add(lanes.multiply_add(error, slack, rounding), factor, guesses)
+    return guesses, lanes.multiply_add(lanes.multiply_add(error, slack, query_error), factor, guesses)
 
 
 @bare_inline
@@ -173,7 +173,7 @@ def read_tile(reader: Reader, tile: int, ahead: int) -> tuple[Any, Any]:
     sums = lanes.pair_sums(lanes.pair_sums(lanes.load(scratch.partial_sums, 0, _N_PARTIAL_SUMS)))
     factors = lanes.load(scratch.factors, 0, TILE)
     errors = lanes.convert(lanes.reinterpret(factors, np.int32) & ERROR_BITS, np.float32)
-    terms = (queries.step[at], queries.offset[at], reader.scale, queries.slack[at], queries.rounding[at])
+    terms = (queries.step[at], queries.offset[at], reader.scale, queries.slack[at], queries.query_error[at])
     return guesses_and_bounds(sums, factors, errors, lanes.load(scratch.centre_logits, 0, TILE), bias, terms)
 
 

@@ -163,7 +163,7 @@ def _write_row(
         lanes.load(queries.offset, first, GROUP),
         lanes.load(queries.scale, first, GROUP),
         lanes.load(queries.slack, first, GROUP),
-        lanes.load(queries.rounding, first, GROUP),
+        lanes.load(queries.query_error, first, GROUP),
     )
     factor = unpacked.factors[np.uint64(row)]
     error = lanes.splat(np.float32(np.float32(factor).view(np.int32) & ERROR_BITS), GROUP)
