@@ -18,8 +18,6 @@ HALF_BYTES = 0x0F0F0F0F
 # A tile's heaviest row weighs 2 to this power, so that 32 whole weights fit in an int32.
 _WEIGHT_BITS = 25
 _N_PARTIAL_SUMS = 4 * TILE
-# A tile whose slots span no more than this is fetched as one run of memory.
-_NEARLY_IN_A_ROW = 3 * TILE
 _LANES = np.arange(TILE, dtype=np.int32)
 
 
@@ -76,19 +74,6 @@ def record_start(codes: ShortCodes, entries: Array, place: int) -> int:
 
 
 @bare_inline
-def fetch_records(codes: ShortCodes, entries: Array, first: int, count: int) -> None:
-    """Fetch the records at `count` places."""
-    last = record_size(codes) - 1
-    offset = 0
-    while True:
-        for place in range(first, first + count):
-            lanes.prefetch(codes.records, record_start(codes, entries, place) + offset)
-        if offset == last:
-            return
-        offset = min(offset + LINE, last)
-
-
-@bare_inline
 def read_trailer(codes: ShortCodes, start: int) -> tuple[np.float32, np.uint64]:
     """Return the factor and the centre of the record at `start`."""
     trailer = start + record_size(codes) - TRAILER
@@ -99,11 +84,21 @@ def read_trailer(codes: ShortCodes, start: int) -> tuple[np.float32, np.uint64]:
 
 
 @bare_inline
-def _add_line(sums: Any, records: Array, at: int, lead: int, low_weights: Any, high_weights: Any) -> Any:
-    """Add the products of one line of a record, and fetch the line `lead` bytes on. Past the code, weights are 0."""
-    lanes.prefetch(records, at + lead)
+def _add_line(sums: Any, records: Array, at: int, ahead: int, low_weights: Any, high_weights: Any) -> Any:
+    """Add the products of one line of a record, and fetch the line at `ahead`. Past the code, weights are 0."""
+    lanes.prefetch(records, ahead)
     packed = lanes.reinterpret(lanes.load(records, at, LINE), np.int32)
     return add_byte_products(sums, packed & HALF_BYTES, low_weights, (packed >> 4) & HALF_BYTES, high_weights)
+
+
+@bare_inline
+def _four_starts(codes: ShortCodes, entries: Array, place: int) -> tuple[int, int, int, int]:
+    return (
+        record_start(codes, entries, place),
+        record_start(codes, entries, place + 1),
+        record_start(codes, entries, place + 2),
+        record_start(codes, entries, place + 3),
+    )
 
 
 @bare
@@ -112,30 +107,23 @@ def _multiply_tile(
 ) -> None:
     """Fill `scratch` for a coded tile. Meanwhile fetch the records of the tile `ahead`."""
     records = codes.records
-    first = tile * TILE
     n_bytes = queries.weights.shape[2]
-    lead = record_start(codes, entries, ahead * TILE) - record_start(codes, entries, first)
-    if entries[np.uint64(ahead * TILE + TILE - 1)] - entries[np.uint64(ahead * TILE)] > _NEARLY_IN_A_ROW:
-        fetch_records(codes, entries, ahead * TILE, TILE)
     for row in range(0, TILE, 4):
-        starts = (
-            record_start(codes, entries, first + row),
-            record_start(codes, entries, first + row + 1),
-            record_start(codes, entries, first + row + 2),
-            record_start(codes, entries, first + row + 3),
-        )
+        starts = _four_starts(codes, entries, tile * TILE + row)
+        later = _four_starts(codes, entries, ahead * TILE + row)
         one = two = three = four = lanes.splat(np.int32(0), 16)
         line = 0
         while line < n_bytes:
             low = lanes.reinterpret(lanes.load(queries.weights, 2 * at * n_bytes + line, LINE), np.int32)
             high = lanes.reinterpret(lanes.load(queries.weights, (2 * at + 1) * n_bytes + line, LINE), np.int32)
-            one = _add_line(one, records, starts[0] + line, lead, low, high)
-            two = _add_line(two, records, starts[1] + line, lead, low, high)
-            three = _add_line(three, records, starts[2] + line, lead, low, high)
-            four = _add_line(four, records, starts[3] + line, lead, low, high)
+            one = _add_line(one, records, starts[0] + line, later[0] + line, low, high)
+            two = _add_line(two, records, starts[1] + line, later[1] + line, low, high)
+            three = _add_line(three, records, starts[2] + line, later[2] + line, low, high)
+            four = _add_line(four, records, starts[3] + line, later[3] + line, low, high)
             line = lanes.opaque(line + LINE)
         lanes.store(scratch.partial_sums, 4 * row, merge_sums(merge_sums(one, two), merge_sums(three, four)))
         for step in range(4):
+            lanes.prefetch(records, later[step] + record_size(codes) - 1)
             factor, centre = read_trailer(codes, starts[step])
             scratch.factors[np.uint64(row + step)] = factor
             scratch.centre_logits[np.uint64(row + step)] = queries.centre_logits[centre, np.uint64(at)]

@@ -15,11 +15,10 @@ from softdraw._jit.byte_products import REGISTER_LANES, add_byte_products
 from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.screen import ERROR_BITS, LINE
-from softdraw._race.passes.codes import CodedQueries, ShortCodes, aligned_bytes
+from softdraw._race.passes.codes import CodedQueries, ShortCodes, aligned_bytes, record_size
 from softdraw._race.passes.tiles import (
     HALF_BYTES,
     Listing,
-    fetch_records,
     guesses_and_bounds,
     log_masses,
     n_tiles_for,
@@ -117,6 +116,19 @@ def _unpack(codes: ShortCodes, entries: Array, tile: int, unpacked: _Tile) -> No
 
 
 @bare_inline
+def _fetch_records(codes: ShortCodes, entries: Array, first: int, count: int) -> None:
+    """Fetch the records at `count` places."""
+    last = record_size(codes) - 1
+    offset = 0
+    while True:
+        for place in range(first, first + count):
+            lanes.prefetch(codes.records, record_start(codes, entries, place) + offset)
+        if offset == last:
+            return
+        offset = min(offset + LINE, last)
+
+
+@bare_inline
 def _add_word(sums: Any, unpacked: _Tile, row: int, word: int, low_weights: Any, high_weights: Any) -> Any:
     low = lanes.splat(unpacked.low[np.uint64(row), np.uint64(word)], GROUP)
     high = lanes.splat(unpacked.high[np.uint64(row), np.uint64(word)], GROUP)
@@ -138,7 +150,7 @@ def _multiply(
     n_words = weights.shape[1]
     for row in range(0, TILE, 4):
         if ahead >= 0:
-            fetch_records(codes, listing.entries, ahead * TILE + row, 4)
+            _fetch_records(codes, listing.entries, ahead * TILE + row, 4)
         one = two = three = four = lanes.splat(np.int32(0), GROUP)
         for word in range(n_words):
             low = lanes.load(weights, (group * n_words + word) * 2 * GROUP, GROUP)
