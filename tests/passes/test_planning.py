@@ -9,6 +9,7 @@ from softdraw._race.draw import draw_work
 from softdraw._race.planning import PASSES, Execution, Step, Work, plan_step
 
 INDEXED = Shape(1_000_000, 1_000_000, 128, False, 13e6, 128, 1e5)
+WIDE = Shape(50_000, 50_000, 768, False, 4.7e6, 768, 8e5)  # as the output layer of GPT-2
 DENSE = Shape(10_000, 10_000, 64, False, math.inf, 0, 0.0)
 DRAW = draw_work(1, None, False)
 TOP = Work(math.inf, closed=PASSES)
@@ -24,6 +25,7 @@ def first_step(shape, work, n_allowed=None, n_queries=1, independent=False):
     [
         (INDEXED, DRAW, None, Step.INDEX),
         (INDEXED, REQUEST, None, Step.INDEX),
+        (WIDE, REQUEST, None, Step.INDEX),
         (INDEXED, REQUEST, 30_000, Step.PASS_OVER_CODES),
         (INDEXED, REQUEST, 20, Step.PASS_OVER_FLOATS),
         (INDEXED, TOP, 20, Step.FLOAT64),

@@ -17,10 +17,14 @@ ROUNDS_COST = 500_000
 # The time of one coordinate of one row's code, for one query of a group; and that of the rest of the row.
 _COORDINATE = 0.06 if HAS_VNNI else 0.13 if HAS_BYTE_PRODUCTS else 1.5
 _WEIGHING = 5.0 if HAS_VNNI else 8.0
-# Records mostly stay in the cache, so a byte of them takes this share of the time of a byte of features.
-_RECORD_BYTE = 0.45
-# Rounds look at about this many rows for each that their demand asks for.
-_LOOKS_PER_DEMAND = 3.0
+# Up to this many bytes of records stay in the cache between passes. A byte of them then takes the first of these
+# shares of the time of a byte of features, and otherwise the second.
+_CACHED_BYTES = 8 << 20
+_CACHED_BYTE = 0.45
+_UNCACHED_BYTE = 0.9
+# For each row that their demand asks for, rounds cost about three looks if the probability is spread, and next to none
+# if a few rows hold it. Which it is cannot be known before the scan.
+_LOOKS_PER_DEMAND = 1.5
 # A scan for one draw costs about this share of `fill_cost`, and one for this demand costs all of it.
 _SHORTEST_SCAN = 0.4
 _DEMAND_FOR_A_WHOLE_SCAN = 2000
@@ -91,7 +95,8 @@ def listed_floats_cost(n_rows: int, width: int, n_sharing: int) -> float:
 
 def codes_cost(n_rows: int, code_width: int, n_sharing: int) -> float:
     """One query's share of a pass over the records of some rows, without the cost of preparing the query."""
-    alone = _RECORD_BYTE * (code_width / 2 + TRAILER) + 15
+    size = code_width / 2 + TRAILER
+    alone = size * (_CACHED_BYTE if n_rows * size <= _CACHED_BYTES else _UNCACHED_BYTE) + 15
     if n_sharing < LEAST_TOGETHER:
         return n_rows * max(alone, 1.5 * _COORDINATE * code_width)
     lanes_per_query = math.ceil(n_sharing / GROUP) * GROUP / n_sharing
