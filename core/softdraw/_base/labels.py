@@ -110,8 +110,11 @@ def not_ids(labels: Labels, name: str) -> InputError:
     )
 
 
-def rows_in_id_order(ids: Any, features: Any, bias: Any) -> tuple[Any, Any]:
-    """Return a user's `features` and `bias`, either of which may be None, in the order of their `ids`."""
+def rows_in_id_order(ids: Any, features: Any, bias: Any, name: str = "bias") -> tuple[Any, Any]:
+    """Return a user's `features` and `bias`, either of which may be None, in the order of their `ids`.
+
+    `bias` may be any other column, which errors then call `name`.
+    """
     feature_labels = labels_of(features)
     if feature_labels is None and labels_of(bias) is None:
         return features, bias
@@ -124,8 +127,8 @@ def rows_in_id_order(ids: Any, features: Any, bias: Any) -> tuple[Any, Any]:
     if ids is not None and feature_labels is not None and _are_surely_ids(feature_labels, table):
         features = _in_table_order(features, "features", table, labels_of(ids), "ids")
     if labels_of(ids) is not None:
-        return features, _in_table_order(bias, "bias", table, labels_of(ids), "ids")
-    return features, _in_table_order(bias, "bias", table, labels_of(features), "features")
+        return features, _in_table_order(bias, name, table, labels_of(ids), "ids")
+    return features, _in_table_order(bias, name, table, labels_of(features), "features")
 
 
 def in_query_order(values: Any, name: str, n_queries: int, queries: Labels, *, may_lack: bool = False) -> Any:

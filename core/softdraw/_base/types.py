@@ -21,4 +21,5 @@ class SparseMatrix(Protocol):
 
 
 Filter: TypeAlias = Ids | SparseMatrix | Iterable[Ids | None]
+AttributeMatch: TypeAlias = Mapping[str, Any]
 Boost: TypeAlias = Mapping[Any, float] | Iterable[Mapping[Any, float] | None]

@@ -5,10 +5,12 @@ A *row* is a place in the base's features or, after those, in `added`. A *positi
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from softdraw._base.attributes import NO_ATTRIBUTES, Attributes
 from softdraw._base.ids import IdTable, as_ids, require_known
 from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
@@ -70,6 +72,8 @@ class Catalogue:
     earlier_sizes, stale_sizes
         The numbers of items that it has had, and those that it had before its latest removal. A mask of a stale size
         may have been made for another order of the items.
+    attributes
+        They have an entry for every row, removed or not.
     """
 
     base: IndexedRows
@@ -77,6 +81,7 @@ class Catalogue:
     version: int = 0
     earlier_sizes: frozenset[int] = frozenset()
     stale_sizes: frozenset[int] = frozenset()
+    attributes: Attributes = NO_ATTRIBUTES
     _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -104,6 +109,7 @@ class Catalogue:
 
     @property
     def digest(self) -> int:
+        """The sum of the hashes of the items' features, biases and ids."""
         return self.base.digest + (0 if self.changes is None else self.changes.digest)
 
     @property
@@ -119,7 +125,7 @@ class Catalogue:
 
     @cached
     def fingerprint(self) -> str:
-        return as_fingerprint(self.digest)
+        return as_fingerprint(self.digest + self.attributes.digest)
 
     @cached
     def table(self) -> RowTable:
@@ -164,6 +170,10 @@ class Catalogue:
     @property
     def bias(self) -> Float64:
         return read_only(self.bias_of(self.rows_at(np.arange(len(self)))))
+
+    @cached
+    def attribute_values(self) -> Mapping[str, Array]:
+        return MappingProxyType({name: one.take(self.order).values() for name, one in self.attributes.columns.items()})
 
     def n_possible(self) -> int:
         """Return the number of items whose bias is above −inf."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids, join_ids
 from softdraw._base.labels import in_dimension_order, rows_in_id_order
@@ -12,6 +13,13 @@ from softdraw._base.memory import require_memory
 from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, checked_features, read_only, row_chunks
+from softdraw._catalogue.attribute_changes import (
+    checked_columns,
+    compacted_values,
+    with_added_values,
+    with_changed_values,
+    without_values,
+)
 from softdraw._catalogue.catalogue import Catalogue, Changes
 from softdraw._catalogue.indexed_rows import IndexedRows
 from softdraw._queries.lookalikes import refuse_table
@@ -25,10 +33,11 @@ _GRID_ROWS = 256
 _MIN_GRID_ROWS = 16
 
 
-def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
+def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any, attributes: Any) -> Catalogue:
     new_ids, single = _distinct_ids(ids)
     if not len(new_ids):
         return _unchanged(catalogue, features)
+    columns = checked_columns(catalogue, attributes, ids, features, len(new_ids))
     features, bias = rows_in_id_order(ids, features, bias)
     if (new_ids.dtype.kind == "O") != catalogue.base.ids.is_text:
         raise InputError(f"ids must be {'strings' if catalogue.base.ids.is_text else 'integers'}, as the model's are")
@@ -44,23 +53,30 @@ def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
     offsets = np.zeros(len(rows)) if bias is None else _bias(bias, len(rows), single)
     changes = _changes(catalogue)
     places = changes.places.max(initial=len(catalogue.base.features)) + 1 + np.arange(len(rows))
-    return _next(catalogue, with_rows(catalogue.base, changes, new_ids, rows, offsets, places, norm))
+    changes = with_rows(catalogue.base, changes, new_ids, rows, offsets, places, norm)
+    return _next(catalogue, changes, with_added_values(catalogue, new_ids, columns))
 
 
 def remove(catalogue: Catalogue, ids: Any) -> Catalogue:
     refuse_table(ids, "ids")
     gone = np.unique(catalogue.rows_of(ids, "ids"))
-    return _next(catalogue, without_rows(catalogue, gone)) if len(gone) else catalogue
+    if not len(gone):
+        return catalogue
+    return _next(catalogue, without_rows(catalogue, gone), without_values(catalogue, gone))
 
 
-def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogue:
-    if features is None and bias is None:
-        raise InputError("update needs features, bias or both")
+def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any, attributes: Any) -> Catalogue:
+    if features is None and bias is None and attributes is None:
+        raise InputError("update needs features, bias or attributes")
     known_ids, single = _distinct_ids(ids)
     if not len(known_ids):
         return _unchanged(catalogue, features)
+    columns = checked_columns(catalogue, attributes, ids, features, len(known_ids))
     features, bias = rows_in_id_order(ids, features, bias)
     replaced = catalogue.rows_of(known_ids, "ids")
+    if features is None and bias is None:  # the rows stay where they are, in the index too
+        changed = with_changed_values(catalogue, replaced, columns, moved=False)
+        return dataclasses.replace(catalogue, version=catalogue.version + 1, attributes=changed)
     if features is None:
         rows = catalogue.features_of(replaced)
         norm = catalogue.max_norm
@@ -71,7 +87,8 @@ def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any) -> Catalogu
     n_base = len(catalogue.base.features)
     places = replaced.astype(np.float64)
     places[replaced >= n_base] = changes.places[replaced[replaced >= n_base] - n_base]
-    return _next(catalogue, with_rows(catalogue.base, changes, known_ids, rows, offsets, places, norm))
+    changes = with_rows(catalogue.base, changes, known_ids, rows, offsets, places, norm)
+    return _next(catalogue, changes, with_changed_values(catalogue, replaced, columns, moved=True))
 
 
 def compact(catalogue: Catalogue) -> Catalogue:
@@ -89,7 +106,8 @@ def compact(catalogue: Catalogue) -> Catalogue:
     own_bias = read_only(bias) if bias.any() else None
     base = IndexedRows.build(checked, own_bias, ids, norm, old.requested, old.context, old.query_moments)
     base.remember_digest(catalogue.digest)
-    compacted = Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes)
+    attributes = compacted_values(catalogue)
+    compacted = Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes, attributes)
     return compacted.with_source(old.source)
 
 
@@ -141,19 +159,22 @@ def _grid_sample(base: IndexedRows, changes: Changes, new_rows: Float32) -> Floa
     return np.concatenate([sample, changes.added.features[current], new_rows[: _GRID_ROWS - len(current)]])
 
 
-def _without_dead_additions(changes: Changes, n_base: int) -> Changes:
+def _without_dead_additions(changes: Changes, attributes: Attributes, n_base: int) -> tuple[Changes, Attributes]:
     """Drop the added rows that have since been removed or updated, if they are many."""
     in_base, dead = np.split(changes.removed, [changes.removed.searchsorted(n_base)])
     if len(dead) <= _MOST_DEAD_SHARE * len(changes.added):
-        return changes
+        return changes, attributes
     kept = np.delete(np.arange(len(changes.added)), dead - n_base)
-    return dataclasses.replace(
+    if attributes.columns:
+        attributes = attributes.take(np.concatenate([np.arange(n_base), n_base + kept]))
+    alive = dataclasses.replace(
         changes,
         added=changes.added.only(kept),
         newest_first=IdTable(len(kept), changes.ids[kept[::-1]]),
         places=changes.places[kept],
         removed=in_base,
     )
+    return alive, attributes
 
 
 def _distinct_ids(ids: Any) -> tuple[Array, bool]:
@@ -189,15 +210,14 @@ def _changes(catalogue: Catalogue) -> Changes:
     return catalogue.changes or Changes.none(catalogue.base)
 
 
-def _next(catalogue: Catalogue, changes: Changes) -> Catalogue:
-    changes = _without_dead_additions(changes, len(catalogue.base.features))
+def _next(catalogue: Catalogue, changes: Changes, attributes: Attributes) -> Catalogue:
+    changes, attributes = _without_dead_additions(changes, attributes, len(catalogue.base.features))
     size = len(catalogue)
     sizes = catalogue.earlier_sizes
     sizes = sizes if size in sizes else sizes | {size}
     shrinks = len(catalogue.base.features) + len(changes.added) - len(changes.removed) < size
-    following = Catalogue(
-        catalogue.base, changes, catalogue.version + 1, sizes, sizes if shrinks else catalogue.stale_sizes
-    )
+    stale_sizes = sizes if shrinks else catalogue.stale_sizes
+    following = Catalogue(catalogue.base, changes, catalogue.version + 1, sizes, stale_sizes, attributes)
     if not following.n_possible():
         raise InputError("this change would leave the model with no possible item")
     return following

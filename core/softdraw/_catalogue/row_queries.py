@@ -4,10 +4,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.row_lists import NO_LISTS, RowLists, find_rows, look_up
 from softdraw._queries.filters import NO_SELECTION
+from softdraw._queries.matches import Match, passes
 from softdraw._queries.queries import Queries
 from softdraw._queries.request_keys import digest, request_keys, set_digest
 from softdraw._race.bounded_rows import BoundedRows
@@ -25,6 +27,7 @@ class RowBoost(NamedTuple):
 _UNBOOSTED = [RowBoost(NO_ROWS, np.empty(0))]
 _NO_BOOST = digest(b"", b"")
 _NO_ITEMS = set_digest(NO_ROWS, 0)
+_MOST_REMEMBERED_BYTES = 1 << 25
 
 
 class Numbering(Protocol):
@@ -41,6 +44,8 @@ class Numbering(Protocol):
     def has_extreme_biases(self) -> bool: ...
     @property
     def digest(self) -> bytes: ...
+    @property
+    def attributes(self) -> Attributes: ...
     def own_rows(self, rows: Int64) -> Int64: ...
     def own_mask(self, marks: Array) -> Array: ...
 
@@ -79,11 +84,12 @@ class RowQueries:
         # This has an entry for every query, or one that all share.
         self._boosts = [self._look_up_boost(*boost) for boost in given.boosts] if given.boosts else _UNBOOSTED
 
+        self._recent_marks: dict[Match, Array] = {}
         self.common_filter: RowFilter | None = rows.standing
-        if self._allowed is not NO_LISTS or (self.excluded is not NO_LISTS and self.excluded.others):
+        if given.matches or self._allowed is not NO_LISTS or (self.excluded is not NO_LISTS and self.excluded.others):
             has_masks = any(entry is not None for entry in self.excluded.others.values())
             is_common = self._allowed.n_entries == 1 and (self.excluded.n_entries == 1 or not has_masks)
-            self.common_filter = self._without_list(0) if is_common else None
+            self.common_filter = self._without_list(0) if is_common and len(set(given.matches)) <= 1 else None
         self.keys = request_keys(given, rows.digest, self._digests()) if given.is_seeded else given.keys
 
     def query(self, at: int) -> Query:
@@ -125,6 +131,9 @@ class RowQueries:
         excluded = self.excluded.entry(at)
         allowed = self._allowed.entry(at)
         row_filter = self._rows.standing
+        matches = self.given.matches
+        if matches and (match := matches[at % len(matches)]):
+            row_filter = row_filter.within(self._marks(match))
         if excluded is not None and excluded.dtype == bool:
             row_filter = row_filter.within(~self._row_mask(excluded))
         if allowed is not None and allowed.dtype == bool:
@@ -132,6 +141,15 @@ class RowQueries:
         elif allowed is not None:
             row_filter = row_filter.within(distinct_in_order(allowed, self.bounded.n_rows))
         return row_filter
+
+    def _marks(self, match: Match) -> Array:
+        """Mark the rows that pass. Queries with one match get the very same array, and so can share a pass."""
+        marks = self._recent_marks.get(match)
+        if marks is None:
+            marks = passes(match, self._rows.attributes)
+            if len(self._recent_marks) * marks.nbytes < _MOST_REMEMBERED_BYTES:
+                self._recent_marks[match] = marks
+        return marks
 
     def _row_mask(self, by_position: Array) -> Array:
         return self._rows.own_mask(self._rows.catalogue.row_mask(by_position))
@@ -143,6 +161,10 @@ class RowQueries:
         boosts = [_NO_BOOST]
         if self._boosts is not _UNBOOSTED:
             boosts = [digest(boost.rows.tobytes(), boost.amounts.tobytes()) for boost in self._boosts]
+        if matches := self.given.matches:
+            n_entries = max(len(allowed), len(matches))
+            described = [repr(match).encode() if match else b"" for match in matches]
+            allowed = [allowed[at % len(allowed)] + described[at % len(described)] for at in range(n_entries)]
         return [excluded, allowed, boosts]
 
     def _list_digests(self, lists: RowLists, if_none: bytes) -> list[bytes]:

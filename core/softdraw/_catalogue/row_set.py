@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.lazy import cached
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Int64
@@ -69,7 +70,7 @@ class RowSet:
     def estimate(
         self, queries: Queries, rtol: float, wanted: Statistics = ONLY_Z, ids: Array | None = None, replace: bool = True
     ) -> Masses:
-        named = None if ids is None else find_rows(self.catalogue, ids, "ids", ignore_unknown=False)
+        named = None if ids is None else find_rows(self.catalogue, ids, "ids", queries.ignore_unknown)
         return self.estimate_beside(queries, rtol, wanted, named, replace)
 
     def estimate_beside(
@@ -121,6 +122,11 @@ class RowSet:
     def guarantee(self) -> Guarantee:
         """That of the model's draws. A view keeps it, even if its own rows are served by the dense product."""
         return self.catalogue.base.bounds_for(self.settings).guarantee
+
+    @cached
+    def attributes(self) -> Attributes:
+        """Those of this set's own rows."""
+        return self.catalogue.attributes
 
     @cached
     def fingerprint(self) -> str:

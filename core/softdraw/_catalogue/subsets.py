@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.ids import IdTable, is_padding, join_ids
 from softdraw._base.lazy import cached
 from softdraw._base.types import Array, Int64
@@ -15,6 +16,7 @@ from softdraw._catalogue.indexed_rows import IndexedRows
 from softdraw._catalogue.row_lists import find_rows
 from softdraw._catalogue.row_set import RowSet
 from softdraw._queries.filters import Group
+from softdraw._queries.matches import Match, passes
 from softdraw._queries.request_keys import digest, set_digest
 from softdraw._race.biases import usual_shift
 from softdraw._race.bounded_rows import BoundedRows
@@ -67,7 +69,9 @@ class IdSet(NamedTuple):
 
 
 class BaseSubset:
-    """The base rows that pass some filters. It lasts until the catalogue is compacted.
+    """The base rows that pass some filters. It lasts until the catalogue is compacted, or `matching` changes.
+
+    `matching` marks the base rows whose attributes pass the view's match, if it has one.
 
     Attributes
     ----------
@@ -76,10 +80,13 @@ class BaseSubset:
         bounds serve, behind a filter: the list `excluded`, or else the mask `marks`.
     """
 
-    def __init__(self, base: IndexedRows, settings: Mapping[str, Any] | None, filters: Sequence[IdSet]) -> None:
+    def __init__(
+        self, base: IndexedRows, settings: Mapping[str, Any] | None, filters: Sequence[IdSet], matching: Array | None
+    ) -> None:
         self.base = base
+        self._matching = None if matching is None else np.packbits(matching)
         n_base = len(base.features)
-        marks = np.ones(n_base, bool)
+        marks = np.ones(n_base, bool) if matching is None else matching.copy()
         for one in filters:
             own = np.full(n_base, not one.allows)
             own[one.base_rows(base)] = one.allows
@@ -110,6 +117,12 @@ class BaseSubset:
         elif self.bounded is None:
             self.marks = marks
 
+    def suits(self, base: IndexedRows, matching: Array | None) -> bool:
+        """Say whether it would be the same if it were made again with these, and the same filters."""
+        if self._matching is None or matching is None:
+            return base is self.base
+        return base is self.base and np.array_equal(self._matching, np.packbits(matching))
+
 
 def _dense_copy(base: IndexedRows, rows: Int64) -> BoundedRows:
     if not len(rows):  # a race needs a row, so it gets an impossible one
@@ -128,13 +141,13 @@ class ViewRows(RowSet):
         The number of items.
     """
 
-    def __init__(self, whole: RowSet, subset: BaseSubset, filters: Sequence[IdSet]) -> None:
+    def __init__(self, whole: RowSet, subset: BaseSubset, filters: Sequence[IdSet], matching: Array | None) -> None:
         catalogue = whole.catalogue
         super().__init__(catalogue, whole.settings, whole.threads)
         self.subset = subset
         changes = catalogue.changes
         n_base = len(catalogue.base.features)
-        added_passes = np.ones(catalogue.n_rows - n_base, bool)
+        added_passes = np.ones(catalogue.n_rows - n_base, bool) if matching is None else matching[n_base:].copy()
         # A removed row never passes, since a saved copy has lost the id by which it might have.
         added_passes[catalogue.removed[catalogue.removed.searchsorted(n_base) :] - n_base] = False
         for one in filters if len(added_passes) else ():
@@ -183,6 +196,11 @@ class ViewRows(RowSet):
         return self.catalogue.ids_of(items if self.subset.bounded is None else self.catalogue_rows[items])
 
     @cached
+    def attributes(self) -> Attributes:
+        attributes = self.catalogue.attributes
+        return attributes if self.subset.bounded is None else attributes.take(self.catalogue_rows)
+
+    @cached
     def order(self) -> Int64:
         """The catalogue's row at each of the view's positions."""
         rows = self.catalogue.rows_at(np.arange(len(self.catalogue)))
@@ -204,24 +222,29 @@ def standing_filter(catalogue: Catalogue, name: str, group: Group, ignore_unknow
 
 
 class ViewCache:
-    """A view's filters, and their layout for the latest catalogue that they were used with."""
+    """A view's filters and its match, and their layout for the latest catalogue that they were used with."""
 
-    def __init__(self, filters: tuple[IdSet, ...]) -> None:
+    def __init__(self, filters: tuple[IdSet, ...], match: Match = ()) -> None:
         self.filters = filters
+        self.match = match
         self._rows: ViewRows | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ViewCache, (tuple(one.detached() for one in self.filters),)
+        return ViewCache, (tuple(one.detached() for one in self.filters), self.match)
 
     def within(self, whole: RowSet) -> ViewRows:
         """Return the view's rows among a model's."""
         # No lock: threads that race after a change each lay out the same thing.
         rows = self._rows
-        if rows is None or rows.catalogue is not whole.catalogue:
-            if rows is not None and rows.subset.base is whole.catalogue.base:
+        catalogue = whole.catalogue
+        if rows is None or rows.catalogue is not catalogue:
+            base = catalogue.base
+            matching = passes(self.match, catalogue.attributes) if self.match else None
+            in_base = None if matching is None else matching[: len(base.features)]
+            if rows is not None and rows.subset.suits(base, in_base):
                 subset = rows.subset
             else:
-                subset = BaseSubset(whole.catalogue.base, whole.settings, self.filters)
-            rows = ViewRows(whole, subset, self.filters)
+                subset = BaseSubset(base, whole.settings, self.filters, in_base)
+            rows = ViewRows(whole, subset, self.filters, matching)
             self._rows = rows
         return rows

@@ -1,12 +1,22 @@
 """`where`, and the `View` that it returns."""
 
 from abc import abstractmethod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from softdraw._base.results import Guarantee
-from softdraw._base.types import Array, Filter, Ids
+from softdraw._base.types import Array, AttributeMatch, Filter, Ids
 from softdraw._loglinear.methods import SoftmaxModel
 from softdraw._queries.queries import is_chosen
+
+
+class StandingFilter(NamedTuple):
+    """The arguments of `where`."""
+
+    allow: Filter | None
+    exclude: Filter | None
+    match: AttributeMatch | None
+    ignore_unknown: bool
+    columns: Ids | None
 
 
 class FilterableModel(SoftmaxModel):
@@ -17,6 +27,7 @@ class FilterableModel(SoftmaxModel):
         allow: Filter | None = None,
         *,
         exclude: Filter | None = None,
+        match: AttributeMatch | None = None,
         unknown: Literal["error", "ignore"] = "error",
         columns: Ids | None = None,
     ) -> "View":
@@ -29,6 +40,8 @@ class FilterableModel(SoftmaxModel):
         ----------
         allow, exclude
             A collection of ids, or a boolean mask. The view has the items that are allowed and not excluded.
+        match
+            What the items' attributes must be, as in `Conditions`. Items join and leave as their attributes change.
         unknown
             "ignore" accepts ids that the model lacks, and applies the filter to them if they are added later.
         columns
@@ -41,11 +54,11 @@ class FilterableModel(SoftmaxModel):
         >>> in_stock.top([1, 2, 3], 1).ids.tolist(), len(in_stock.where(["a", "c"]))
         (['b'], 1)
         """
-        return self._where(allow, exclude, is_chosen(unknown, "unknown", "ignore"), columns)
+        return self._where(StandingFilter(allow, exclude, match, is_chosen(unknown, "unknown", "ignore"), columns))
 
     @abstractmethod
-    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> "View":
-        """Return the view for checked arguments of `where`."""
+    def _where(self, wanted: StandingFilter) -> "View":
+        """Return the view that `where` asks for."""
 
 
 class View(FilterableModel):

@@ -5,18 +5,20 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from softdraw._base.attribute_input import as_columns
+from softdraw._base.attributes import Attributes
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame, in_dimension_order, rows_in_id_order
 from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
-from softdraw._base.types import Array, Filter, Float32, Float64, Ids
+from softdraw._base.types import Array, Float32, Float64, Ids
 from softdraw._base.validate import as_bias, as_copy, as_features, as_queries, checked_features
 from softdraw._catalogue import changes
 from softdraw._catalogue.catalogue import Catalogue
@@ -28,8 +30,9 @@ from softdraw._evaluation.tuning import best_settings
 from softdraw._evaluation.tuning_limits import Limits
 from softdraw._indexes.index import BuildContext, as_options
 from softdraw._loglinear import saving
-from softdraw._loglinear.filterable import FilterableModel, View
+from softdraw._loglinear.filterable import FilterableModel, StandingFilter, View
 from softdraw._loglinear.view import LocalView
+from softdraw._storage.fingerprints import attribute_digest
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
 
@@ -76,6 +79,9 @@ class LogLinear(FilterableModel):
     ids
         N distinct strings or integers, in which every call speaks. The default is row numbers. If the labels of a
         pandas `features` or `bias` are these ids, it goes by label.
+    attributes
+        A data frame, or a dict of columns of shape (N,): text, numbers or booleans, for `match` and for a slate's
+        rules. None and NaN are missing values. pandas columns go by label, as `bias` does.
     backend, options
         A backend's name and its options. "auto" is always exact or certified.
     typical_queries
@@ -103,6 +109,7 @@ class LogLinear(FilterableModel):
         *,
         bias: ArrayLike | None = None,
         ids: Ids | None = None,
+        attributes: Any = None,
         backend: str = "auto",
         options: Mapping[str, Any] | None = None,
         typical_queries: ArrayLike | None = None,
@@ -110,12 +117,14 @@ class LogLinear(FilterableModel):
         copy: bool | None = None,
         seed: int | np.random.Generator | None = None,
     ) -> None:
+        given_features = features
         features, bias = rows_in_id_order(ids, features, bias)
         matrix, max_norm = checked_features(features, "features", copy=as_copy(copy))
         n_rows, width = matrix.shape
         source = SourceFrame.of(ids, features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)
         table = IdTable.checked(ids, n_rows)
+        columns = {} if attributes is None else as_columns(attributes, ids, given_features, n_rows)
         moments = None
         if typical_queries is not None:
             typical_queries = in_dimension_order(typical_queries, "typical_queries", source.dimension_names)
@@ -124,7 +133,8 @@ class LogLinear(FilterableModel):
         context = BuildContext(
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
-        catalogue = Catalogue(IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments))
+        base = IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments)
+        catalogue = Catalogue(base, attributes=Attributes(columns, attribute_digest(columns, table)))
         catalogue = catalogue.with_source(source)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
         self._start(catalogue, None, context.threads)
@@ -161,6 +171,11 @@ class LogLinear(FilterableModel):
         return self._shared.catalogue.bias
 
     @property
+    def attributes(self) -> Mapping[str, Array]:
+        """Each attribute's values in the order of `ids`, read-only. A missing number is NaN, and any other is None."""
+        return self._shared.catalogue.attribute_values
+
+    @property
     def width(self) -> int:
         """d, the length of a row and of a query."""
         return self._shared.catalogue.width
@@ -182,7 +197,7 @@ class LogLinear(FilterableModel):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the items, equal for equal rows, biases and ids, whatever their order, index or history."""
+        """A hash of the items' rows, biases, ids and attributes, whatever their order, index or history."""
         return self._shared.catalogue.fingerprint
 
     def audit(self, queries: ArrayLike, *, temperature: float = 1.0) -> AuditReport:
@@ -240,7 +255,7 @@ class LogLinear(FilterableModel):
         )
         return self._with_settings(best)
 
-    def add(self, ids: Ids, features: ArrayLike, bias: ArrayLike | None = None) -> None:
+    def add(self, ids: Ids, features: ArrayLike, bias: ArrayLike | None = None, *, attributes: Any = None) -> None:
         """Append items, which have their right probability at once.
 
         Parameters
@@ -249,6 +264,8 @@ class LogLinear(FilterableModel):
             Shape (n,): new ids, of the kind that the model has.
         features, bias
             Shapes (n, d) and (n,). The bias may be left out, and is then 0, only if the model's items have none.
+        attributes
+            As when the model was built, with n rows. The items have no value for an attribute that is left out.
 
         Examples
         --------
@@ -257,7 +274,7 @@ class LogLinear(FilterableModel):
         >>> model.ids
         array([0, 1, 7])
         """
-        self._change(lambda catalogue: changes.add(catalogue, ids, features, bias))
+        self._change(lambda catalogue: changes.add(catalogue, ids, features, bias, attributes))
 
     def remove(self, ids: Ids) -> None:
         """Remove items. The others keep their ids and their order.
@@ -276,8 +293,10 @@ class LogLinear(FilterableModel):
         """
         self._change(lambda catalogue: changes.remove(catalogue, ids))
 
-    def update(self, ids: Ids, features: ArrayLike | None = None, bias: ArrayLike | None = None) -> None:
-        """Replace the features, the biases or both of existing items, which keep their places in `ids`.
+    def update(
+        self, ids: Ids, features: ArrayLike | None = None, bias: ArrayLike | None = None, *, attributes: Any = None
+    ) -> None:
+        """Replace the features, the biases or the attributes of existing items, which keep their places in `ids`.
 
         Parameters
         ----------
@@ -285,6 +304,8 @@ class LogLinear(FilterableModel):
             Shape (n,): ids that the model has.
         features, bias
             Shapes (n, d) and (n,). None keeps what the items have.
+        attributes
+            Some of the model's attributes, each with n values or one for all. Changing only these slows no query.
 
         Examples
         --------
@@ -293,7 +314,7 @@ class LogLinear(FilterableModel):
         >>> model.bias
         array([2.5, 0. ])
         """
-        self._change(lambda catalogue: changes.update(catalogue, ids, features, bias))
+        self._change(lambda catalogue: changes.update(catalogue, ids, features, bias, attributes))
 
     def compact(self) -> None:
         """Rebuild the index over the current items. Other threads go on drawing meanwhile.
@@ -335,10 +356,8 @@ class LogLinear(FilterableModel):
         other._shared = self._shared
         return other
 
-    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
-        unknown: Literal["error", "ignore"] = "ignore" if ignore_unknown else "error"
-        whole = LocalView(self._current, ())
-        return whole.where(allow, exclude=exclude, unknown=unknown, columns=columns)
+    def _where(self, wanted: StandingFilter) -> View:
+        return LocalView(self._current, (), ())._where(wanted)
 
     def _current(self) -> RowSet:
         # Read before the catalogue: rows of a version that is being replaced then land in a dict that is dropped.

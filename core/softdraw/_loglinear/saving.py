@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids
 from softdraw._base.labels import SourceFrame
 from softdraw._base.types import Float32
+from softdraw._catalogue.attribute_changes import compacted_values
 from softdraw._catalogue.catalogue import Catalogue, Changes
 from softdraw._catalogue.changes import compact, with_rows, without_rows
 from softdraw._catalogue.erasure import erased_features, erased_ids
@@ -21,6 +23,7 @@ from softdraw._indexes.index import BuildContext
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.parts import Parts, Reader, row_parts, stored_rows
 from softdraw._storage.record import RECORD, Field, Record, wrong_field
+from softdraw._storage.stored_attributes import attribute_parts, stored_columns
 from softdraw._storage.stored_ids import id_arrays, stored_ids
 
 _FIELDS = {
@@ -38,6 +41,7 @@ _OPTIONAL_FIELDS = (
     {"dimension_names": Field(list)},
     {"index_digest": Field(str)},
     {"earlier_sizes": Field(list), "stale_sizes": Field(list)},
+    {"attributes": Field(list), "attribute_digest": Field(int)},
     {"columns_moved": Field(bool)},  # format 2
     {"n_added": Field(int), "added_max_norm": Field(float)},
 )
@@ -78,6 +82,11 @@ def parts_of(catalogue: Catalogue, settings: Mapping[str, Any] | None) -> Parts:
     }
     if moments is not None:
         arrays["query_moments"] = moments.rows
+    if catalogue.attributes.columns:
+        # By position, so that a removed item's values are left out.
+        described, attribute_arrays = attribute_parts(compacted_values(catalogue).columns)
+        record |= {"attributes": described, "attribute_digest": catalogue.attributes.digest % 2**64}
+        arrays |= attribute_arrays
     if changes is not None:
         n_base = len(base.features)
         record |= {"n_added": len(changes.added), "added_max_norm": changes.max_norm}
@@ -122,11 +131,24 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{arrays.folder / RECORD} has settings that {backend!r} does not take") from None
     changes = _changes(base, record, arrays) if "n_added" in record else None
+    catalogue = Catalogue(base, changes, record["version"], *_sizes(record, arrays.folder / RECORD))
+    if "attributes" in record:
+        catalogue = dataclasses.replace(catalogue, attributes=_attributes(catalogue, record, arrays))
     if "fingerprint" in record:
         if not re.fullmatch("[0-9a-f]{16}", record["fingerprint"]):
             raise wrong_field("fingerprint", arrays.folder / RECORD)
-        base.remember_digest(int(record["fingerprint"], 16) - (changes.digest if changes else 0))
-    return Catalogue(base, changes, record["version"], *_sizes(record, arrays.folder / RECORD))
+        others = (changes.digest if changes else 0) + catalogue.attributes.digest
+        base.remember_digest(int(record["fingerprint"], 16) - others)
+    return catalogue
+
+
+def _attributes(catalogue: Catalogue, record: Record, arrays: StoredArrays) -> Attributes:
+    columns = stored_columns(record["attributes"], arrays, len(catalogue), arrays.folder / RECORD)
+    if catalogue.changes is not None:
+        positions = np.zeros(catalogue.n_rows, np.int64)  # a removed row takes the first item's values
+        positions[catalogue.order] = np.arange(len(catalogue))
+        columns = {name: column.take(positions) for name, column in columns.items()}
+    return Attributes(columns, record["attribute_digest"])
 
 
 def _typical_queries(record: Record, arrays: StoredArrays) -> tuple[QueryMoments | None, Float32 | None]:

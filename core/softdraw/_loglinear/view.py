@@ -3,19 +3,20 @@
 from collections.abc import Callable
 
 from softdraw._base.results import Guarantee
-from softdraw._base.types import Array, Filter, Ids
+from softdraw._base.types import Array
 from softdraw._catalogue.row_set import RowSet
 from softdraw._catalogue.subsets import IdSet, ViewCache, ViewRows, standing_filter
-from softdraw._loglinear.filterable import View
+from softdraw._loglinear.filterable import StandingFilter, View
 from softdraw._queries.filters import standing_groups
+from softdraw._queries.matches import Match, as_match
 
 
 class LocalView(View):
     """A view of a `LogLinear`. `model_rows` gives that model's rows as they are at the time."""
 
-    def __init__(self, model_rows: Callable[[], RowSet], filters: tuple[IdSet, ...]) -> None:
+    def __init__(self, model_rows: Callable[[], RowSet], filters: tuple[IdSet, ...], match: Match) -> None:
         self._model_rows = model_rows
-        self._cache = ViewCache(filters)
+        self._cache = ViewCache(filters, match)
 
     def __len__(self) -> int:
         return self._current().size
@@ -40,12 +41,16 @@ class LocalView(View):
     def ids(self) -> Array:
         return self._current().ids
 
-    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
+    def _where(self, wanted: StandingFilter) -> View:
         whole = self._model_rows()
+        catalogue = whole.catalogue
         filters = self._cache.filters
-        for name, group in standing_groups(allow, exclude, whole.catalogue, columns).items():
-            filters += (standing_filter(whole.catalogue, name, group, ignore_unknown),)
-        view = type(self)(self._model_rows, filters)
+        for name, group in standing_groups(wanted.allow, wanted.exclude, catalogue, wanted.columns).items():
+            filters += (standing_filter(catalogue, name, group, wanted.ignore_unknown),)
+        match = self._cache.match
+        if wanted.match is not None:
+            match += as_match(wanted.match, "match", catalogue.attributes)
+        view = type(self)(self._model_rows, filters, match)
         view._cache.within(whole)  # lay the rows out now, and not in the first request
         return view
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, refuse_counts
 from softdraw._base.labels import (
@@ -53,6 +54,10 @@ class ItemSpace(Protocol):
 
     @property
     def source(self) -> SourceFrame: ...
+
+    @property
+    def attributes(self) -> Attributes | None:
+        """None for a sharded model, which takes no argument that needs them."""
 
     @property
     def columns_moved(self) -> bool:
@@ -247,6 +252,10 @@ def standing_groups(allow: Any, exclude: Any, space: ItemSpace, columns: Any) ->
         if group is not None:
             groups[name] = group
     return groups
+
+
+def not_for_shards(argument: str) -> InputError:
+    return InputError(f"a sharded model does not take {argument}, which needs a LogLinear or a view of one")
 
 
 def is_collection(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict, TypeVar
 
@@ -13,10 +13,11 @@ from softdraw._base.errors import InputError
 from softdraw._base.labels import Labels, in_dimension_order, in_query_order, labels_of
 from softdraw._base.only_route import ForcedRoute, forced_route
 from softdraw._base.seeds import is_per_query, stream_keys
-from softdraw._base.types import Boost, Filter, Float64, Ids, Seed
+from softdraw._base.types import AttributeMatch, Boost, Filter, Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
 from softdraw._queries.boosts import ItemBoost, as_boosts
-from softdraw._queries.filters import NO_SELECTION, FilterReader, ItemSpace, Selection
+from softdraw._queries.filters import NO_SELECTION, FilterReader, ItemSpace, Selection, not_for_shards
+from softdraw._queries.matches import Match, as_matches
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -37,8 +38,13 @@ class Conditions(TypedDict, total=False):
         boolean mask for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy
         sparse matrix. A boolean Series goes by its labels if they are ids, and a Series of collections by those of
         `theta`.
+    match
+        Allows only the items whose attributes all pass: one mapping, or one for each query. In
+        `{"brand": ["a", "b"], "price": slice(10, 25), "ad": False}`, a list gives the values that pass, and a slice
+        includes both of its ends, either of which may be None. A missing value matches nothing.
     unknown
-        "ignore" passes over ids in filters and boosts that the model lacks. The default is "error".
+        "ignore" passes over ids in filters and boosts that the model lacks, and gives such an id the probability 0. The
+        default is "error".
     columns
         The id of each column of a sparse or boolean filter. The default is the whole model's `ids`, in a view too.
     boost
@@ -54,6 +60,7 @@ class Conditions(TypedDict, total=False):
     temperature: ArrayLike
     exclude: Filter | None
     allow: Filter | None
+    match: AttributeMatch | Iterable[AttributeMatch | None] | None
     unknown: Literal["error", "ignore"]
     columns: Ids | None
     boost: Boost | None
@@ -67,6 +74,7 @@ _DEFAULTS: Conditions = {
     "temperature": 1.0,
     "exclude": None,
     "allow": None,
+    "match": None,
     "unknown": "error",
     "columns": None,
     "boost": None,
@@ -125,7 +133,7 @@ class Queries:
         Whether each query has a seed of its own, and so must not depend on its batch or on the threads.
     forced_route
         That of any `only_route` around the call.
-    exclude, allow, boosts
+    exclude, allow, matches, boosts
         Each has an entry for every query, or one entry that all of them share.
     """
 
@@ -142,6 +150,7 @@ class Queries:
     keys: list[int] = field(init=False)
     exclude: Selection = NO_SELECTION
     allow: Selection = NO_SELECTION
+    matches: Sequence[Match] = ()
     boosts: Sequence[ItemBoost] = ()
     ignore_unknown: bool = False
     truncation: Truncation | None = None
@@ -185,6 +194,7 @@ class Queries:
         some.keys = keys
         some.exclude = picked(self.exclude)
         some.allow = picked(self.allow)
+        some.matches = picked(self.matches)
         some.boosts = picked(self.boosts)
         some.set_temperatures(temperatures)
         return some
@@ -244,6 +254,10 @@ def _take_conditions(queries: Queries, given: Conditions, catalogue: ItemSpace) 
         queries.exclude = filters.selection(exclude, "exclude")
     if (allow := given.get("allow")) is not None:
         queries.allow = filters.selection(allow, "allow")
+    if (match := given.get("match")) is not None:
+        if catalogue.attributes is None:
+            raise not_for_shards("match")
+        queries.matches = as_matches(match, n_queries, queries.labels, catalogue.attributes)
     if (boost := given.get("boost")) is not None:
         queries.boosts = as_boosts(boost, n_queries, queries.labels, catalogue)
     if "unknown" in given:

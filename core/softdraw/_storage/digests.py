@@ -36,6 +36,15 @@ def sum_of_hashes(features: Float32, bias: Float64, ids: Array) -> int:
 
 
 @kernel
+def sum_of_value_hashes(values: Array, salt: np.uint64, ids: Array) -> int:
+    """Return the sum, modulo 2^64, of a hash of each uint64 value with `salt` and its uint64 id."""
+    total = np.uint64(0)
+    for row in range(len(values)):
+        total += _mix(_mix(_mix(values[row]) ^ salt) ^ ids[row])
+    return total  # type: ignore[return-value]
+
+
+@kernel
 def text_hashes(text: Array, offsets: Int64) -> Array:
     """Return a uint64 hash of each run of bytes `text[offsets[i]:offsets[i + 1]]`."""
     hashes = np.empty(len(offsets) - 1, np.uint64)

@@ -27,6 +27,7 @@ class ShardedCatalogue:
 
     columns_moved = False  # the items never change
     source = SourceFrame()
+    attributes = None
 
     def __init__(self, placement: Placement, numbered: bool | None = None) -> None:
         n_given = len(placement.labels)

@@ -12,14 +12,13 @@ from numpy.typing import ArrayLike
 from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
-from softdraw._base.types import Filter, Ids
+from softdraw._base.types import Ids
 from softdraw._base.validate import as_copy, as_count, as_non_negative, as_real
 from softdraw._files.read import read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._indexes.index import as_options
 from softdraw._learning.sources import source_for
-from softdraw._loglinear.filterable import FilterableModel, View
-from softdraw._queries.filters import standing_groups
+from softdraw._loglinear.filterable import FilterableModel, StandingFilter, View
 from softdraw._storage.atomic import read_contents, replace_contents
 from softdraw._storage.folder import as_folder
 from softdraw._storage.manifest import Manifest
@@ -29,7 +28,7 @@ from softdraw.distributed._placement import Placement
 from softdraw.distributed._recipes import Recipe, Settings, is_dask_array, recipes_for
 from softdraw.distributed._rows import ShardedRows
 from softdraw.distributed._source import ShardSource
-from softdraw.distributed._view import ShardedView
+from softdraw.distributed._view import sharded_view
 
 
 class ShardedLogLinear(FilterableModel):
@@ -192,10 +191,8 @@ class ShardedLogLinear(FilterableModel):
         """A hash of the items, equal to that of a `LogLinear` with the same rows, biases and ids."""
         return self._catalogue.fingerprint
 
-    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
-        return ShardedView(
-            self._catalogue, [], standing_groups(allow, exclude, self._catalogue, columns), ignore_unknown
-        )
+    def _where(self, wanted: StandingFilter) -> View:
+        return sharded_view(self._catalogue, [], wanted)
 
     def _current(self) -> ShardedRows:
         return ShardedRows(self._catalogue)

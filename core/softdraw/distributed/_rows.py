@@ -86,7 +86,7 @@ class ShardedRows:
         for (name, at), wanted in named.items():
             self._require_found(wanted, name, [own[name, at] for own in found], queries.ignore_unknown)
         if ids is not None:
-            self._require_found(ids, "ids", [own["ids", 0] for own in found], ignore_unknown=False)
+            self._require_found(ids, "ids", [own["ids", 0] for own in found], queries.ignore_unknown)
         return [answer for answer, _ in replies]
 
     def open_view(self, first_new: int, ignore_unknown: bool) -> int:

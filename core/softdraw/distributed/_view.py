@@ -1,9 +1,8 @@
 """A sharded model seen through a standing filter. Each shard keeps a view of its own items."""
 
 from softdraw._base.results import Guarantee
-from softdraw._base.types import Filter, Ids
-from softdraw._loglinear.filterable import View
-from softdraw._queries.filters import Group, standing_groups
+from softdraw._loglinear.filterable import StandingFilter, View
+from softdraw._queries.filters import Group, not_for_shards, standing_groups
 from softdraw.distributed._catalogue import ShardedCatalogue
 from softdraw.distributed._rows import ShardedRows, StandingFilters
 
@@ -35,9 +34,16 @@ class ShardedView(View):
     def fingerprint(self) -> str:
         return self._catalogue.fingerprint
 
-    def _where(self, allow: Filter | None, exclude: Filter | None, ignore_unknown: bool, columns: Ids | None) -> View:
-        own = standing_groups(allow, exclude, self._catalogue, columns)
-        return ShardedView(self._catalogue, self._filters.groups, own, ignore_unknown)
+    def _where(self, wanted: StandingFilter) -> View:
+        return sharded_view(self._catalogue, self._filters.groups, wanted)
 
     def _current(self) -> ShardedRows:
         return ShardedRows(self._catalogue, self._filters)
+
+
+def sharded_view(catalogue: ShardedCatalogue, earlier: list[tuple[str, Group]], wanted: StandingFilter) -> View:
+    """Return a view with the `earlier` filters and a new one."""
+    if wanted.match is not None:
+        raise not_for_shards("match")
+    own = standing_groups(wanted.allow, wanted.exclude, catalogue, wanted.columns)
+    return ShardedView(catalogue, earlier, own, wanted.ignore_unknown)
