@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from softdraw._base.labels import labels_of
 from softdraw._base.results import Estimate
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_non_negative, as_real
+from softdraw._evaluation.groups import Groups, as_groups
 
 _FEW_EFFECTIVE = 100
 _FALSE_ALARM_RATE = 1e-9
@@ -34,15 +35,56 @@ class OffPolicyValue:
     value
         The target policy's mean reward for a request, summed over the slots of its slate.
     stderr
-        Its standard error, with requests as the independent units. If a mean weight is over three of its own standard
-        errors from 1, it is widened until two of them cover what the excess could earn. It leaves out `clip`'s bias.
+        Its standard error, with requests or their `groups` as the independent units. If a mean weight is over three of
+        its own standard errors from 1, it is widened until two of them cover what the excess could earn. It leaves out
+        `clip`'s bias.
     effective_sample_size
-        (Σ w)² / Σ w², after clipping, in the slot where that is least: n if the policies are equal.
+        (Σ w)² / Σ w², after clipping, in the slot where that is least: n if the policies are equal. With `groups`, each
+        w is the sum of a group's weights, so it counts groups.
+    mean_weight
+        The target's mean weight before clipping, in the slot where that is furthest from 1. Padding is left out.
+    difference
+        `value` less the baseline policy's value; None without `baseline_prob`.
+    difference_stderr
+        Its standard error, from the two policies' terms on the same requests, and widened for both mean weights; None
+        without `baseline_prob`.
     """
 
     value: float
     stderr: float
     effective_sample_size: float
+    mean_weight: float
+    difference: float | None = None
+    difference_stderr: float | None = None
+
+
+class _Weights(NamedTuple):
+    """One policy's weights, each of shape (n, k).
+
+    Attributes
+    ----------
+    name
+        The argument that gave its probabilities.
+    by_chance
+        False for padding, and wherever else both it and the logging policy were sure to show what was shown.
+    normalised
+        The clipped weights, with each slot's `by_chance` ones scaled to a mean of 1.
+    """
+
+    name: str
+    by_chance: Array
+    unclipped: Float64
+    clipped: Float64
+    normalised: Float64
+
+    @property
+    def policy(self) -> str:
+        return self.name.removesuffix("_prob")
+
+    def place(self, slot: int) -> str:
+        """Return the words by which an error names a slot of these weights."""
+        whose = "" if self.name == "target_prob" else f" of {self.name}"
+        return whose + _in_slot(slot, self.by_chance.shape[1])
 
 
 def off_policy_value(
@@ -51,6 +93,8 @@ def off_policy_value(
     target_prob: ArrayLike | Estimate,
     estimator: Literal["snips", "ips"] = "snips",
     *,
+    baseline_prob: ArrayLike | Estimate | None = None,
+    groups: ArrayLike | None = None,
     clip: float | None = None,
     check_weights: bool = True,
 ) -> OffPolicyValue:
@@ -61,7 +105,7 @@ def off_policy_value(
 
     - The mean weight before clipping is clearly over 0.1 from 1. It is 1 in expectation if the probabilities are right
       and the logging policy gives a chance to all that the target can show, which one with `top_k` does not.
-    - The effective sample size is under 100, where the standard error would be too low.
+    - The effective sample size is under 100, where the standard error would be too low. With `groups` it counts groups.
 
     The kind of probability says what a reward is assumed to depend on, besides the query:
 
@@ -82,10 +126,18 @@ def off_policy_value(
     estimator
         "ips", inverse propensity scoring, is unbiased. "snips" normalises the weights in each slot, for a bias of order
         1 / n and usually a smaller error.
+    baseline_prob
+        A second policy's probabilities, checked and clipped like `target_prob`. The result then has the `difference`
+        between the two values, whose error is far smaller than either's if the policies are close. Pass `logged_prob`
+        to compare the target with the logging policy.
+    groups
+        Shape (n,): a label for each request, text or a number, such as its user's id. Requests with one label may
+        depend on each other: the standard errors become cluster-robust, and the checks count groups. The value is still
+        the mean over requests.
     clip
         The largest weight, at least 1. It lowers the error, and adds a bias that `stderr` does not show.
     check_weights
-        False skips both checks and the widening of `stderr`. It gives the plain formulas, whose value and standard
+        False skips both checks and the widening of the errors. It gives the plain formulas, whose value and standard
         error may then be far off.
 
     Examples
@@ -94,37 +146,87 @@ def off_policy_value(
     >>> found = softdraw.off_policy_value(clicks, logged, target)
     >>> round(found.value, 3), round(found.stderr, 3), round(found.effective_sample_size)
     (0.8, 0.023, 147)
+
+    The gain over the logging policy, where each of 200 users made two requests:
+
+    >>> users = np.arange(400) % 200
+    >>> found = softdraw.off_policy_value(clicks * 2, logged * 2, target * 2, baseline_prob=logged * 2, groups=users)
+    >>> round(found.difference, 3), round(found.difference_stderr, 3), round(found.mean_weight, 3)
+    (0.3, 0.013, 1.0)
     """
     if not isinstance(estimator, str) or estimator not in ("snips", "ips"):
         raise InputError(f'estimator must be "snips" or "ips", not {estimator!r}')
     if clip is not None and as_non_negative(clip, "clip") < 1:
         raise InputError(f"clip is the largest weight, and must be at least 1, not {clip!r}")
-    _require_one_order({"rewards": rewards, "logged_prob": logged_prob, "target_prob": target_prob})
+    policies = {"target_prob": target_prob}
+    if baseline_prob is not None:
+        policies["baseline_prob"] = baseline_prob
+    _require_one_order({"rewards": rewards, "logged_prob": logged_prob, **policies, "groups": groups})
     earned = _finite(rewards, "rewards")
     if len(earned) < 2 or not earned.size:
         raise InputError(f"rewards has shape {earned.shape}, but a standard error needs at least 2 requests and 1 slot")
     logged = _probabilities(logged_prob, "logged_prob", earned.shape)
-    target = _probabilities(target_prob, "target_prob", earned.shape)
     _refuse(logged == 0, logged, "logged_prob", "but what was shown cannot have been impossible")
-    with np.errstate(over="ignore"):
-        unclipped = target / logged
-    weights = np.minimum(unclipped, np.inf if clip is None else clip)
-    _refuse(weights > _LARGEST_WEIGHT, logged, "logged_prob", "which gives a weight above 1e100; set clip")
+    weights = [_weights(chances, name, logged, clip) for name, chances in policies.items()]
+    units = as_groups(groups, len(earned))
 
-    by_slot = len(earned), -1
-    earned = earned.reshape(by_slot)
-    weights = weights.reshape(by_slot)
-    # False for padding, and wherever else both policies were sure to show what was shown.
-    by_chance = ((logged < 1) | (target < 1)).reshape(by_slot)
-    normalised = _normalised(weights, by_chance)
-    terms = weights * earned if estimator == "ips" else _linearised(earned, normalised, by_chance)
-    totals = terms.sum(axis=1)
-    stderr = float(totals.std(ddof=1) / np.sqrt(len(totals)))
+    earned = earned.reshape(len(earned), -1)
+    terms = [_request_terms(earned, one, estimator) for one in weights]
+    biases = [0.0] * len(weights)
     if check_weights:
-        bias = _checked_imbalance(np.minimum(unclipped, _LARGEST_WEIGHT).reshape(by_slot), earned, by_chance)
-        _require_effective_sample(normalised, by_chance)
-        stderr = math.hypot(stderr, bias / 2)
-    return OffPolicyValue(float(totals.mean()), stderr, float(_effective_sizes(normalised).min()))
+        _require_enough_groups(units)
+        for at, one in enumerate(weights):
+            biases[at] = _checked_imbalance(one, earned, units)
+            _require_effective_sample(one, units)
+
+    difference = None
+    difference_stderr = None
+    if baseline_prob is not None:
+        paired = terms[0] - terms[1]
+        difference = float(paired.mean())
+        # The policies may differ on just what the log missed, so their biases need not cancel.
+        difference_stderr = math.hypot(units.stderr(paired), sum(biases) / 2)
+    return OffPolicyValue(
+        value=float(terms[0].mean()),
+        stderr=math.hypot(units.stderr(terms[0]), biases[0] / 2),
+        effective_sample_size=float(_effective_sizes(units.sums(weights[0].normalised)).min()),
+        mean_weight=_furthest_mean(weights[0]),
+        difference=difference,
+        difference_stderr=difference_stderr,
+    )
+
+
+def _weights(values: ArrayLike | Estimate, name: str, logged: Float64, clip: float | None) -> _Weights:
+    """Check a policy's probabilities, and weight the log by them."""
+    chances = _probabilities(values, name, logged.shape)
+    with np.errstate(over="ignore"):
+        unclipped = chances / logged
+    clipped = np.minimum(unclipped, np.inf if clip is None else clip)
+    _refuse(clipped > _LARGEST_WEIGHT, logged, "logged_prob", "which gives a weight above 1e100; set clip")
+    by_slot = len(logged), -1
+    by_chance = ((logged < 1) | (chances < 1)).reshape(by_slot)
+    clipped = clipped.reshape(by_slot)
+    return _Weights(
+        name=name,
+        by_chance=by_chance,
+        unclipped=np.minimum(unclipped, _LARGEST_WEIGHT).reshape(by_slot),
+        clipped=clipped,
+        normalised=_normalised(clipped, by_chance),
+    )
+
+
+def _request_terms(rewards: Float64, weights: _Weights, estimator: str) -> Float64:
+    """Return a term for each request. Their mean is the policy's value, and their spread gives its error."""
+    terms = weights.clipped * rewards if estimator == "ips" else _linearised(rewards, weights)
+    return np.asarray(terms.sum(axis=1))
+
+
+def _furthest_mean(weights: _Weights) -> float:
+    """Return the mean weight that is furthest from 1, among the slots that were ever filled."""
+    n_filled = weights.by_chance.sum(axis=0)
+    sums = weights.unclipped.sum(axis=0, where=weights.by_chance)
+    means = np.where(n_filled > 0, sums / np.maximum(n_filled, 1), 1.0)
+    return float(means[np.abs(means - 1).argmax()])
 
 
 def _require_one_order(columns: dict[str, object]) -> None:
@@ -138,58 +240,77 @@ def _require_one_order(columns: dict[str, object]) -> None:
             )
 
 
-def _checked_imbalance(weights: Float64, rewards: Float64, by_chance: Array) -> float:
+def _checked_imbalance(weights: _Weights, rewards: Float64, units: Groups) -> float:
     """Return how far the value may be off because mean weights are not 1. Refuse one that is clearly far from it."""
-    n_requests, n_slots = weights.shape
+    n_requests, n_slots = rewards.shape
     bias = 0.0
     for slot in range(n_slots):
-        own = weights[by_chance[:, slot], slot]
-        if len(own) < 2:
+        is_filled = weights.by_chance[:, slot]
+        own = weights.unclipped[is_filled, slot]
+        own_units = units.among(is_filled)
+        if len(own_units) < 2:
             continue
         mean = own.mean()
-        if abs(mean - 1) > _MOST_IMBALANCE + _chance_deviation(own, _FALSE_ALARM_RATE / n_slots):
+        if abs(mean - 1) > _MOST_IMBALANCE + _chance_deviation(own, own_units, _FALSE_ALARM_RATE / n_slots):
             cause = (
-                "the target shows what the log never or hardly ever does, as after top_k or a filter"
+                f"the {weights.policy} shows what the log never or hardly ever does, as after top_k or a filter"
                 if mean < 1
                 else "logged_prob is lower than the chances that the log was drawn with"
             )
             raise InputError(
-                f"the mean weight{_in_slot(slot, n_slots)} is {mean:.3g}, not 1: {cause}, or the probabilities need a "
+                f"the mean weight{weights.place(slot)} is {mean:.3g}, not 1: {cause}, or the probabilities need a "
                 f"smaller rtol; {_TO_GO_ON}"
             )
-        # The share of the target that the weights miss, or count twice, may earn anything that the slot does.
-        share = max(abs(mean - 1) - 3 * own.std(ddof=1) / math.sqrt(len(own)), 0)
+        # The share of the policy that the weights miss, or count twice, may earn anything that the slot does.
+        share = max(abs(mean - 1) - 3 * own_units.stderr(own), 0)
         reward_range = rewards[:, slot].max(initial=0) - rewards[:, slot].min(initial=0)
         bias += share * reward_range * len(own) / n_requests
     return bias
 
 
-def _chance_deviation(weights: Float64, rate: float) -> float:
+def _chance_deviation(weights: Float64, units: Groups, rate: float) -> float:
     """Return how far chance takes the mean of `weights` from its expectation, in all but a share `rate` of logs.
 
-    This is the empirical Bernstein bound, with the largest weight for the range. Unlike a count of standard errors, it
-    allows for skew: heavy-tailed weights are mostly below their mean, and then look steadier than they are.
+    This is the empirical Bernstein bound, with the largest weight of a group for the range. Unlike a count of standard
+    errors, it allows for skew: heavy-tailed weights are mostly below their mean, and then look steadier than they are.
     """
     log_odds = math.log(4 / rate)
-    from_spread = math.sqrt(2 * weights.var(ddof=1) * log_odds / len(weights))
-    from_range = 7 * max(float(weights.max()), 1.0) * log_odds / (3 * (len(weights) - 1))
+    from_spread = units.stderr(weights) * math.sqrt(2 * log_odds)
+    # A group's weights add up to its size in expectation, so the range is at least that.
+    largest = float(max(units.sums(weights).max(), units.sizes.max())) / units.mean_size
+    from_range = 7 * largest * log_odds / (3 * (len(units) - 1))
     return from_spread + from_range
 
 
-def _require_effective_sample(normalised: Float64, by_chance: Array) -> None:
+def _require_enough_groups(units: Groups) -> None:
+    """Refuse a log that a few groups made. The check of each slot misses that if the slots are mostly certain."""
+    if units.are_single_requests:
+        return
+    effective = _effective_sizes(units.sizes.astype(np.float64))
+    if effective < _FEW_EFFECTIVE:
+        raise InputError(
+            f"the log's {len(units):,} groups give an effective sample size of {effective:.1f}, with "
+            f"{units.sizes.max():,} requests in the largest, and a sound standard error needs {_FEW_EFFECTIVE}: log "
+            f"more groups, or keep fewer requests of the largest; {_TO_GO_ON}"
+        )
+
+
+def _require_effective_sample(weights: _Weights, units: Groups) -> None:
     """Refuse a slot whose error rests on a few weights. Padding must neither hide that, nor be mistaken for it."""
-    weights = np.where(by_chance, normalised, 0)
-    sizes = _effective_sizes(weights)
+    filled = units.sums(np.where(weights.by_chance, weights.normalised, 0))
+    empty = units.sums(~weights.by_chance)
+    sizes = _effective_sizes(filled)
     # A slot that is seldom filled has few weights too, but they count for less than the requests that left it empty.
-    weights_matter = np.square(weights).sum(axis=0) >= (~by_chance).sum(axis=0)
+    weights_matter = np.square(filled).sum(axis=0) >= np.square(empty).sum(axis=0)
     too_few = weights_matter & (sizes < _FEW_EFFECTIVE)
     if too_few.any():
         slot = int(np.where(too_few, sizes, np.inf).argmin())
-        n_filled = by_chance[:, slot].sum()
+        n_filled = len(units.among(weights.by_chance[:, slot]))
+        unit = "requests" if units.are_single_requests else "groups"
         raise InputError(
-            f"the effective sample size{_in_slot(slot, len(sizes))} is {sizes[slot]:.1f} of {n_filled:,} "
-            f"requests, and a sound standard error needs {_FEW_EFFECTIVE}: log more, explore more, or weight slates by "
-            f"position_prob; {_TO_GO_ON}"
+            f"the effective sample size{weights.place(slot)} is {sizes[slot]:.1f} of {n_filled:,} {unit}, and a sound "
+            f"standard error needs {_FEW_EFFECTIVE}: log more, explore more, or weight slates by position_prob; "
+            f"{_TO_GO_ON}"
         )
 
 
@@ -208,11 +329,15 @@ def _normalised(weights: Float64, by_chance: Array) -> Float64:
     return np.where(by_chance, weights / np.where(sums > 0, sums, 1) * by_chance.sum(axis=0), 1.0)
 
 
-def _linearised(rewards: Float64, normalised: Float64, by_chance: Array) -> Float64:
+def _linearised(rewards: Float64, weights: _Weights) -> Float64:
     """Return terms whose mean is the self-normalised value, and whose spread is its error by the delta method."""
+    normalised = weights.normalised
+    by_chance = weights.by_chance
     if (unseen := by_chance.any(axis=0) & ~normalised.any(axis=0, where=by_chance)).any():
         where = _in_slot(int(unseen.argmax()), rewards.shape[1])
-        raise InputError(f"target_prob is 0 for all that was shown{where}, so the log says nothing about the target")
+        raise InputError(
+            f"{weights.name} is 0 for all that was shown{where}, so the log says nothing about the {weights.policy}"
+        )
     means = (normalised * rewards).sum(axis=0, where=by_chance) / np.maximum(by_chance.sum(axis=0), 1)
     return np.asarray(means + normalised * (rewards - means))
 
