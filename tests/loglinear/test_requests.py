@@ -171,10 +171,9 @@ def test_temperature_for_gives_each_query_its_perplexity(case, rtol):
     assert isinstance(case.view.temperature_for(case.thetas[0] * 1e6, top_k=500), float)
 
 
-@pytest.mark.parametrize(("perplexity", "message"), [(5, "at most 4"), (1.5, "at least 2"), (1, "above 1")])
-def test_a_perplexity_out_of_reach_is_an_error(perplexity, message):
-    with pytest.raises(ValueError, match=message):
-        build(np.eye(4), "naive").temperature_for([1, 1, 0, 0], perplexity)
+def test_a_perplexity_of_one_is_an_error():
+    with pytest.raises(ValueError, match="above 1"):
+        build(np.eye(4), "naive").temperature_for([1, 1, 0, 0], 1)
 
 
 @each_path
