@@ -21,6 +21,7 @@ _LAZY = {
     "FitResult": "_learning.fitting",
     "GumbelMIPS": "_gumbel.model",
     "LogLinear": "_loglinear.model",
+    "Mixture": "_queries.mixtures",
     "OffPolicyValue": "_evaluation.off_policy",
     "RecursiveSampler": "_structures.recursion",
     "StructuredDraws": "_structures.sampler",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from softdraw._loglinear.filterable import View
     from softdraw._loglinear.model import LogLinear
     from softdraw._loglinear.warmup import warmup
+    from softdraw._queries.mixtures import Mixture
     from softdraw._structures.estimators import estimate_gradient
     from softdraw._structures.lookup import structure
     from softdraw._structures.recursion import RecursiveSampler
@@ -77,6 +79,7 @@ __all__ = [
     "IndexPlugin",
     "LogLinear",
     "MIPSIndex",
+    "Mixture",
     "Neighbors",
     "OffPolicyValue",
     "PluginStatus",

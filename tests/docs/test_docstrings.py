@@ -12,7 +12,7 @@ import torch
 import softdraw
 import softdraw.torch
 from softdraw._loglinear.methods import SoftmaxModel
-from softdraw._queries.queries import Conditions
+from softdraw._queries.conditions import Conditions, SlateConditions
 from support.public_names import is_ours, members, parameters, public_objects
 
 # Methods that are there to be overridden, and that users do not call. Abstract ones need no entry.
@@ -41,7 +41,7 @@ def defined_members(cls):
 
 
 def documented():
-    found = {*PUBLIC.values(), SoftmaxModel, Conditions}
+    found = {*PUBLIC.values(), SoftmaxModel, Conditions, SlateConditions}
     for cls in list(filter(inspect.isclass, found)):
         found |= {*filter(is_ours, cls.__mro__), *(function for _, function, _ in defined_members(cls))}
     return sorted((value for value in found if ">>>" in (value.__doc__ or "")), key=label)
@@ -98,7 +98,7 @@ def test_a_public_function_explains_every_parameter(function, cls):
     text = inspect.getdoc(function) or ""
     assert text
     if "**conditions" in text:
-        text += "\n" + inspect.getdoc(Conditions)
+        text += "\n" + inspect.getdoc(Conditions) + "\n" + inspect.getdoc(SlateConditions)
     # A parameter is explained by an entry of a NumPy-style section, or by prose that names it in backticks.
     entries = " ".join(re.findall(r"^([*\w, ]+?)(?: :.*)?\n {4}\S", text, re.MULTILINE))
     explained = {*re.findall(r"\w+", entries), *re.findall(r"`\**(\w+)`", text)}

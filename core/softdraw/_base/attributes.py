@@ -57,15 +57,19 @@ class Column:
     def take(self, rows: Array) -> "Column":
         return replace(self, data=self.data[rows], present=None if self.present is None else self.present[rows])
 
+    def group_of(self, row: int) -> Any:
+        """Return a key that is equal for rows with equal values; None if the row has no value."""
+        return self.data.item(row) if self.present is None or self.present.item(row) else None
+
     def groups_of(self, rows: Int64) -> list[Any]:
-        """Return a key for each of `rows`, equal for equal values; None where the value is missing."""
+        """Do as `group_of` for each of `rows`."""
         keys: list[Any] = self.data[rows].tolist()
         if self.present is None:
             return keys
         return [key if is_present else None for key, is_present in zip(keys, self.present[rows].tolist(), strict=True)]
 
     def rows_in_group(self, key: Any) -> Int64:
-        """Return the rows, in order, for which `groups_of` gives `key`."""
+        """Return the rows, in order, for which `group_of` gives `key`."""
         rows = self._groups.get(key)
         if rows is None:
             rows = np.flatnonzero(self.data == key)

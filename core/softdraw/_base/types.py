@@ -1,6 +1,6 @@
 """Names for the array types that recur in signatures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -23,3 +23,4 @@ class SparseMatrix(Protocol):
 Filter: TypeAlias = Ids | SparseMatrix | Iterable[Ids | None]
 AttributeMatch: TypeAlias = Mapping[str, Any]
 Boost: TypeAlias = Mapping[Any, float] | Iterable[Mapping[Any, float] | None]
+Rule: TypeAlias = Callable[[Array, Array], ArrayLike]

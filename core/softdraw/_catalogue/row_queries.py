@@ -1,5 +1,6 @@
 """A call's queries as a race needs them: with filters and boosts in row numbers, and with their final keys."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +11,11 @@ from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.row_lists import NO_LISTS, RowLists, find_rows, look_up
 from softdraw._queries.filters import NO_SELECTION
 from softdraw._queries.matches import Match, passes
-from softdraw._queries.queries import Queries
+from softdraw._queries.queries import Queries, Truncation
 from softdraw._queries.request_keys import digest, request_keys, set_digest
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Query
+from softdraw._race.held import HeldRounds
 from softdraw._race.kernels.scoring import score_parts
 from softdraw._race.planning import Execution
 from softdraw._race.row_filter import RowFilter, distinct_in_order, is_among
@@ -67,7 +69,11 @@ class RowQueries:
         What every query has besides its list in `excluded`; None if they differ in that too.
     keys
         Their random keys. In a seeded call each now depends on all that shapes its query's distribution.
+    held
+        Where one query keeps its envelope between tasks, if it does.
     """
+
+    held: HeldRounds | None = None
 
     def __init__(self, rows: Numbering, given: Queries) -> None:
         self.given = given
@@ -176,3 +182,30 @@ class RowQueries:
             else:
                 digests.append(set_digest(self._row_mask(rows) if rows.dtype == bool else rows, self.bounded.n_rows))
         return digests
+
+
+class RowVariants(RowQueries):
+    """One query of a batch, with another θ and truncation, as a batch that asks it once for each of some filters."""
+
+    def __init__(self, batch: RowQueries, at: int, theta: Float64, truncation: Truncation | None = None) -> None:
+        self.given = batch.given.picked([at])
+        self.given.thetas[0] = theta
+        self.given.truncation = truncation
+        self.bounded = batch.bounded
+        self.execution = batch.execution
+        self.is_plain = not (batch.given.boosts or truncation or batch._rows.has_extreme_biases)
+        self.common_filter = None
+        self._rows = batch._rows
+        self._boosts = [batch.boost(at)]
+        self._filters: Sequence[RowFilter] = ()
+
+    def under(self, filters: Sequence[RowFilter], keys: list[int]) -> "RowVariants":
+        """Take these filters in the place of all that it had, with a key for each."""
+        if len(filters) != len(self.given):
+            self.given = self.given.picked([0] * len(filters))
+        self._filters = filters
+        self.keys = keys
+        return self
+
+    def row_filter(self, at: int) -> RowFilter:
+        return self._filters[at]

@@ -50,7 +50,7 @@ class RowSet:
     def draw(self, queries: Queries, count: int, distinct: bool, rtol: float | None) -> Arrivals:
         in_rows = RowQueries(self, queries)
         count = min(count, self.n_rows) if distinct else count
-        guarantee = self.guarantee if rtol is None else self._estimate_guarantee(queries, rtol)
+        guarantee = self.guarantee if rtol is None else self.estimate_guarantee(queries, rtol)
         if (arrivals := draw_by_pass(in_rows, count, distinct, rtol, guarantee)) is not None:
             return arrivals
         answers = []
@@ -81,7 +81,7 @@ class RowSet:
         in_rows = RowQueries(self, queries)
         named_rows = None if catalogue_rows is None else self.own_rows(catalogue_rows)
         columns = self.catalogue.columns if wanted.mean else None
-        guarantee = self._estimate_guarantee(queries, rtol)
+        guarantee = self.estimate_guarantee(queries, rtol)
         if wanted == ONLY_Z and (masses := sum_by_pass(in_rows, rtol, guarantee, named_rows, replace)) is not None:
             return masses
         answers = []
@@ -129,6 +129,17 @@ class RowSet:
         return self.catalogue.attributes
 
     @cached
+    def possible(self) -> Array:
+        """Marks the rows that have not been removed, and whose bias is above −inf."""
+        bounded = self.bounded
+        possible = np.concatenate([np.ones(bounded.n_base, bool), bounded.table.added_bias > -np.inf])
+        if len(bounded.table.bias):
+            possible[: bounded.n_base] = bounded.table.bias > -np.inf
+        possible[bounded.hidden] = False
+        possible[bounded.pinned] = True
+        return possible
+
+    @cached
     def fingerprint(self) -> str:
         return self.catalogue.fingerprint
 
@@ -167,7 +178,7 @@ class RowSet:
     def has_id(self, one: Array) -> bool:
         return bool(self.catalogue.find(one)[0] >= 0)
 
-    def _estimate_guarantee(self, queries: Queries, rtol: float) -> Guarantee:
+    def estimate_guarantee(self, queries: Queries, rtol: float) -> Guarantee:
         if queries.truncation is not None:  # the rows that it keeps are summed in full, but the index may choose them
             return self.guarantee if queries.truncation.is_by_search else "exact"
         has_index = self.catalogue.base.bounds.fill_cost < math.inf

@@ -119,6 +119,8 @@ def run_parts(queries: RowQueries, parts: Sequence[Part], tasks: Sequence[Task])
         task = tasks[at]
         if part.scored is None:
             unscored.append(task)
+            if queries.held is not None and part.row_filter.allowed is queries.held.allowed:
+                task.held = queries.held
         else:
             task.on_logits(part.scored.rows, part.scored.logits(part.shift, part.query.scale))
             task.route = part.route

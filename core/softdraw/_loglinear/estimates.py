@@ -8,10 +8,11 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, is_padding, padding, require_kind, require_known
 from softdraw._base.results import Estimate, last_route
 from softdraw._base.types import Array, Ids
-from softdraw._loglinear.shaping import as_estimate, padded_ids
+from softdraw._loglinear import greedy, ruled
+from softdraw._loglinear.shaping import Effort, as_estimate, padded_ids
 from softdraw._queries import positions
 from softdraw._queries.masses import Masses
-from softdraw._queries.probabilities import ItemProbabilities, WithErrors
+from softdraw._queries.probabilities import ItemProbabilities, WithErrors, inverse_of, of_prefixes
 from softdraw._queries.queries import Queries
 from softdraw._queries.rows import Rows
 from softdraw._race.estimate import ONLY_Z, Statistics
@@ -46,19 +47,38 @@ def entropy(rows: Rows, queries: Queries, rtol: float) -> Estimate:
 
 
 def log_prob(rows: Rows, queries: Queries, ids: Ids, replace: bool, cumulative: bool, rtol: float) -> Estimate:
-    items, is_scalar = _as_items(queries, ids, distinct=not replace)
-    masses = rows.estimate(queries, rtol, ONLY_Z, items, replace)
-    found = _probabilities(rows, queries, masses, items, replace).log_prob(cumulative)
-    return as_estimate(rows, queries, masses, _without_slots(found) if is_scalar else found)
+    items, is_scalar = _as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
+    empty = _empty_slots(rows, items)
+    effort: Effort | Masses
+    if queries.has_rules:
+        effort, found = ruled.log_prob(rows, queries, items, empty, replace, cumulative, rtol)
+    else:
+        masses = rows.estimate(greedy.warmed(queries), rtol, ONLY_Z, items, replace)
+        found = _probabilities(queries, masses, items, empty, replace).log_prob()
+        effort = greedy.put_log_probs(found, masses, rows, queries, items, empty, replace)
+        found = of_prefixes(found) if cumulative else found
+    return as_estimate(rows, queries, effort, _without_slots(found) if is_scalar else found)
 
 
 def inverse_propensity(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: float) -> Estimate:
-    require_propensities(rows, queries, "inverse_propensity")
-    items, is_scalar = _as_items(queries, ids, distinct=not replace)
-    wanted = ONLY_Z if replace else Statistics(repeats=max(1, items.shape[1]))
-    masses = rows.estimate(queries, rtol, wanted, items, replace)
-    found = _probabilities(rows, queries, masses, items, replace).inverse_propensity()
-    return as_estimate(rows, queries, masses, _without_slots(found) if is_scalar else found)
+    require_propensities(rows, "inverse_propensity")
+    items, is_scalar = _as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
+    empty = _empty_slots(rows, items)
+    effort: Effort | Masses
+    if queries.has_rules:
+        effort, found = ruled.inverse_propensity(rows, queries, items, empty, replace, rtol)
+    else:
+        wanted = ONLY_Z if replace else Statistics(repeats=max(1, items.shape[1]))
+        masses = rows.estimate(greedy.warmed(queries), rtol, wanted, items, replace)
+        probabilities = _probabilities(queries, masses, items, empty, replace)
+        slots = probabilities.log_prob()
+        effort = greedy.put_log_probs(slots, masses, rows, queries, items, empty, replace)
+        if replace:
+            found = inverse_of(slots)
+        else:
+            correction = np.where(np.array(queries.is_greedy, bool)[:, None], 1.0, probabilities.product_correction())
+            found = inverse_of(of_prefixes(slots), correction)
+    return as_estimate(rows, queries, effort, _without_slots(found) if is_scalar else found)
 
 
 def log_prob_grad(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: float) -> Estimate:
@@ -66,7 +86,7 @@ def log_prob_grad(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: f
     if items.shape[1] == 0:
         raise InputError("ids is empty, so there is no probability to differentiate")
     masses = rows.estimate(queries, rtol, _PRECISE_MEAN, items, replace)
-    probabilities = _probabilities(rows, queries, masses, items, replace)
+    probabilities = _probabilities(queries, masses, items, _empty_slots(rows, items), replace)
     impossible = items[probabilities.log_prob().values == -np.inf]
     if impossible.size:
         raise InputError(f"ids holds {impossible.item(0)!r}, which has probability 0 and so has no gradient")
@@ -78,34 +98,43 @@ def position_prob(rows: Rows, queries: Queries, slate: Ids, rtol: float) -> Esti
     n_slots = items.shape[1]
     if not 0 < n_slots <= positions.MAX_SLOTS:
         raise InputError(f"slate has {n_slots} slots, but position_prob takes from 1 to {positions.MAX_SLOTS}")
-    queries.require_positive_temperature()
+    empty = _empty_slots(rows, items)
+    effort: Effort | Masses
+    if queries.has_rules:
+        effort, found = ruled.position_prob(rows, queries, items, rtol)
+    else:
+        masses, found = _plain_positions(rows, greedy.warmed(queries), items, empty, rtol)
+        effort = greedy.put_position_probs(found, masses, rows, queries, items)
+    found.values[empty] = 1.0
+    found.errors[empty] = 0.0
+    return as_estimate(rows, queries, effort, _without_slots(found) if is_scalar else found)
 
+
+def _plain_positions(
+    rows: Rows, queries: Queries, items: Array, empty: Array, rtol: float
+) -> tuple[Masses, WithErrors]:
+    n_slots = items.shape[1]
     # A late slot depends on the mass that is left without the best items. Naming them too makes `rtol` hold for that.
     best = rows.top(queries, n_slots)
     best_ids = padded_ids(rows, best, n_slots)
-    empty = _empty_slots(rows, items)
     asked_ids = best_ids.copy()
-    asked_ids[~empty] = _as_type(items[~empty], best_ids.dtype)
+    asked_ids[~empty] = _as_type(items[~empty], best_ids.dtype, queries.ignore_unknown)
     named = np.hstack([asked_ids, best_ids])
     masses = rows.estimate(queries, rtol, Statistics(light_share=positions.light_share(n_slots)), named)
 
     found = positions.position_probabilities(masses, queries.scales, named, n_slots)
-    found.values[empty] = 1.0
-    found.errors[empty] = 0.0
     routes = [last_route(both) for both in zip(best.route, masses.route, strict=True)]
     rows_scored = [sum(both) for both in zip(best.rows_scored, masses.rows_scored, strict=True)]
-    masses = masses._replace(route=routes, rows_scored=rows_scored)
-    return as_estimate(rows, queries, masses, _without_slots(found) if is_scalar else found)
+    return masses._replace(route=routes, rows_scored=rows_scored), found
 
 
-def require_propensities(rows: Rows, queries: Queries, name: str) -> None:
+def require_propensities(rows: Rows, name: str) -> None:
     """A propensity is the chance with which an item was drawn, and only the softmax's chances can be estimated."""
     if rows.guarantee == "approximate":
         raise InputError(
             f"{name} needs exact or certified draws, but this model's are approximate, and do not follow the "
             'probabilities that it would give: use backend="auto", without tuned()'
         )
-    queries.require_positive_temperature()
 
 
 def _as_items(queries: Queries, ids: Ids, *, distinct: bool, ordered: bool = False) -> tuple[Array, bool]:
@@ -139,11 +168,14 @@ def _without_slots(found: WithErrors) -> WithErrors:
     return WithErrors(found.values[:, 0], found.errors[:, 0])
 
 
-def _as_type(ids: Array, id_type: np.dtype[Any]) -> Array:
+def _as_type(ids: Array, id_type: np.dtype[Any], ignore_unknown: bool) -> Array:
     """Convert ids to the model's type. One that does not fit cannot be among the model's."""
     require_kind(ids, id_type.kind == "O", "ids")
     converted = ids.astype(id_type)
-    require_known(np.where(converted.astype(object) == ids.astype(object), 0, -1), ids, "ids")
+    fits = converted.astype(object) == ids.astype(object)
+    if not ignore_unknown:
+        require_known(np.where(fits, 0, -1), ids, "ids")
+    converted[~fits] = padding(id_type)  # which no row has either
     return converted
 
 
@@ -153,9 +185,9 @@ def _empty_slots(rows: Rows, items: Array) -> Array:
     return np.zeros_like(empty) if empty.any() and rows.has_id(items[empty][:1]) else empty
 
 
-def _probabilities(rows: Rows, queries: Queries, masses: Masses, items: Array, replace: bool) -> ItemProbabilities:
+def _probabilities(queries: Queries, masses: Masses, items: Array, empty: Array, replace: bool) -> ItemProbabilities:
     assert masses.named is not None
-    return ItemProbabilities(masses.named, masses, queries.scales, items, replace, _empty_slots(rows, items))
+    return ItemProbabilities(masses.named, masses, queries.scales, items, replace, empty)
 
 
 def _require_possible(queries: Queries, masses: Masses, *, may_pad: bool) -> None:

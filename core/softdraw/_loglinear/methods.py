@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from softdraw._base.results import Draws, Estimate
 from softdraw._base.types import Float64, Ids, Seed
 from softdraw._base.validate import as_count, as_flag, as_non_negative
-from softdraw._loglinear import estimates
+from softdraw._loglinear import estimates, ruled
 from softdraw._loglinear.shaping import as_draws, require_room_for_draws
 from softdraw._loglinear.temperatures import temperatures_for
-from softdraw._queries.queries import Conditions, check_queries, lists_conditions
+from softdraw._queries.conditions import Conditions, SlateConditions, lists_conditions
+from softdraw._queries.mixtures import Mixture
+from softdraw._queries.queries import check_queries
 from softdraw._queries.rows import Rows
 
 
@@ -25,7 +27,9 @@ class SoftmaxModel(ABC):
       a query's result does not depend on its batch or on the threads. The noise also depends on θ, the conditions and
       the catalogue, so one seed may serve any number of different requests.
     - `rtol` is the relative standard error wanted for Z; 0 computes in full.
-    - `conditions` are the keyword arguments of `Conditions`, which shape the distribution.
+    - `conditions` are the keyword arguments of `Conditions`, which shape the distribution. `sample`, `top`,
+      `log_prob`, `inverse_propensity` and `position_prob` also take a slate's rules and `epsilon`, as in
+      `SlateConditions`, and a `Mixture` for `theta`.
 
     Any number of threads may call one model.
     """
@@ -37,14 +41,14 @@ class SoftmaxModel(ABC):
     @lists_conditions
     def sample(
         self,
-        theta: ArrayLike,
+        theta: ArrayLike | Mixture,
         n_samples: int = 1,
         *,
         replace: bool = True,
         propensities: bool = False,
         rtol: float = 0.02,
         seed: Seed = None,
-        **conditions: Unpack[Conditions],
+        **conditions: Unpack[SlateConditions],
     ) -> Draws:
         """Draw from P, with the model's `guarantee`.
 
@@ -79,15 +83,18 @@ class SoftmaxModel(ABC):
         queries = check_queries(theta, conditions, seed, "sample", rows)
         require_room_for_draws(rows, queries, count, distinct, "n_samples")
         if propensities:
-            estimates.require_propensities(rows, queries, "propensities=True")
+            estimates.require_propensities(rows, "propensities=True")
+        if queries.has_rules:
+            return ruled.sample(rows, queries, count, distinct, rtol if propensities else None)
         arrivals = rows.draw(queries, count, distinct, rtol if propensities else None)
         return as_draws(rows, queries, arrivals, count, distinct, "n_samples")
 
     @lists_conditions
-    def top(self, theta: ArrayLike, k: int, **conditions: Unpack[Conditions]) -> Draws:
+    def top(self, theta: ArrayLike | Mixture, k: int, **conditions: Unpack[SlateConditions]) -> Draws:
         """Return the k items with the largest logits, best first, in a fixed order among equals.
 
-        When certified, each of the true k best is missed with probability at most 1e-6.
+        When certified, each of the true k best is missed with probability at most 1e-6. Under rules, each slot has the
+        best item that it allows. For a `Mixture` that is the likeliest item, which takes every member's dense product.
 
         Parameters
         ----------
@@ -107,6 +114,8 @@ class SoftmaxModel(ABC):
         queries = check_queries(theta, conditions, None, "top", rows)
         k = as_count(k, "k")
         require_room_for_draws(rows, queries, k, True, "k")
+        if queries.has_rules:
+            return ruled.top(rows, queries, k)
         return as_draws(rows, queries, rows.top(queries, k), k, True, "k")
 
     @lists_conditions
@@ -161,14 +170,14 @@ class SoftmaxModel(ABC):
     @lists_conditions
     def log_prob(
         self,
-        theta: ArrayLike,
+        theta: ArrayLike | Mixture,
         ids: Ids,
         *,
         replace: bool = True,
         cumulative: bool = False,
         rtol: float = 0.02,
         seed: Seed = None,
-        **conditions: Unpack[Conditions],
+        **conditions: Unpack[SlateConditions],
     ) -> Estimate:
         """Estimate log P of each id, with bias of order rtol²: never above 0, and −inf for a barred item.
 
@@ -181,7 +190,8 @@ class SoftmaxModel(ABC):
         ids
             Shape (k,), or (B, k) to give each query its own. The result has shape (k,) or (B, k). Padding gets 0.
         replace
-            If false, the ids are a slate, and each value is a slot's, given the slots before it.
+            If false, the ids are a slate, and each value is a slot's, given the slots before it. Under `at_most`,
+            `slots` or `rule` that is so in either case.
         cumulative
             If true, each value is a prefix's, and the last is the whole slate's.
         rtol, seed, **conditions
@@ -207,15 +217,17 @@ class SoftmaxModel(ABC):
     @lists_conditions
     def inverse_propensity(
         self,
-        theta: ArrayLike,
+        theta: ArrayLike | Mixture,
         ids: Ids,
         *,
         replace: bool = True,
         rtol: float = 0.02,
         seed: Seed = None,
-        **conditions: Unpack[Conditions],
+        **conditions: Unpack[SlateConditions],
     ) -> Estimate:
         """Estimate 1 / P without bias. A barred item gives inf. An approximate model refuses.
+
+        With `epsilon` or a `Mixture`, 1 / P is not linear in any Z, and has a bias of order rtol².
 
         Parameters
         ----------
@@ -274,11 +286,20 @@ class SoftmaxModel(ABC):
 
     @lists_conditions
     def position_prob(
-        self, theta: ArrayLike, slate: Ids, *, rtol: float = 0.02, seed: Seed = None, **conditions: Unpack[Conditions]
+        self,
+        theta: ArrayLike | Mixture,
+        slate: Ids,
+        *,
+        rtol: float = 0.02,
+        seed: Seed = None,
+        **conditions: Unpack[SlateConditions],
     ) -> Estimate:
         """Estimate P(slate[s] is in slot s), whatever the other slots of a slate hold, with bias of order rtol².
 
         With w = exp(a), that is ∫ w_i e^(−w_i t) P(exactly s other items have arrived by t) dt.
+
+        Under rules, `epsilon` or a `Mixture` it is an unbiased mean over simulated prefixes, which takes the dense
+        product. `rtol` is then each value's relative error, as far as 65,536 prefixes reach it: see `stderr`.
 
         Parameters
         ----------
@@ -334,7 +355,8 @@ class SoftmaxModel(ABC):
     ) -> float | Float64:
         """Return the temperature at which exp(entropy) is `perplexity`, to within `rtol` and the error of `entropy`.
 
-        It takes about five estimates of the entropy. A perplexity that the possible items cannot give is an error.
+        It takes about five estimates of the entropy. A query that no temperature can give that perplexity gets one that
+        comes as near as any can: 1 if its logits are all equal, or if it has no item and `short` is "pad".
 
         Parameters
         ----------

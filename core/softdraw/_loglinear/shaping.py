@@ -1,12 +1,15 @@
 """Turn a batch's arrays into `Draws` and `Estimate`s. Only here does a single query lose its batch axis."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import padding
 from softdraw._base.memory import require_memory
-from softdraw._base.results import Diagnostics, Draws, Estimate, weakest
+from softdraw._base.results import Diagnostics, Draws, Estimate, Guarantee, Route, weakest
 from softdraw._base.types import Array
+from softdraw._loglinear import greedy
 from softdraw._queries.arrivals import Arrivals
 from softdraw._queries.masses import Masses, NamedItems
 from softdraw._queries.probabilities import ItemProbabilities, WithErrors
@@ -16,6 +19,14 @@ from softdraw._queries.rows import Rows
 _BYTES_PER_DRAW = 96
 # Up to this many draws a call neither checks the memory, nor refuses a long slate before counting the possible items.
 _FEW_DRAWS = 1 << 20
+
+
+class Effort(NamedTuple):
+    """What an estimate rests on, and what it took for each query: those fields of `Masses`."""
+
+    guarantee: list[Guarantee]
+    route: list[Route]
+    rows_scored: list[int]
 
 
 def require_room_for_draws(rows: Rows, queries: Queries, count: int, distinct: bool, name: str) -> None:
@@ -47,7 +58,13 @@ def as_draws(rows: Rows, queries: Queries, arrivals: Arrivals, count: int, disti
     if arrivals.rest is not None:
         drawn = NamedItems(arrivals.products, arrivals.biases)
         chances = ItemProbabilities(drawn, arrivals.rest, queries.scales, arrivals.items, not distinct, empty)
-        log_prob = as_estimate(rows, queries, arrivals.rest, chances.log_prob(), diagnostics)
+        found = chances.log_prob()
+        masses = arrivals.rest
+        if True in queries.is_greedy:
+            masses = masses._replace(route=arrivals.route, rows_scored=arrivals.rows_scored)
+            masses = greedy.put_log_probs(found, masses, rows, queries, ids, empty, not distinct)
+            diagnostics = _diagnostics(queries, masses)
+        log_prob = as_estimate(rows, queries, masses, found, diagnostics)
     if queries.is_single:
         return Draws(
             ids[0], logits[0], rows.guarantee, rows.version, log_prob, lengths[0], rows.fingerprint, diagnostics
@@ -57,7 +74,7 @@ def as_draws(rows: Rows, queries: Queries, arrivals: Arrivals, count: int, disti
 
 
 def as_estimate(
-    rows: Rows, queries: Queries, masses: Masses, found: WithErrors, diagnostics: Diagnostics | None = None
+    rows: Rows, queries: Queries, masses: Masses | Effort, found: WithErrors, diagnostics: Diagnostics | None = None
 ) -> Estimate:
     """Return what was `found` from `masses`. The diagnostics are theirs, unless others are given."""
     values, errors = (found.values[0], found.errors[0]) if queries.is_single else found
@@ -75,7 +92,7 @@ def padded_ids(rows: Rows, arrivals: Arrivals, count: int) -> Array:
     return ids
 
 
-def _diagnostics(queries: Queries, answer: Arrivals | Masses) -> Diagnostics:
+def _diagnostics(queries: Queries, answer: Arrivals | Masses | Effort) -> Diagnostics:
     if queries.is_single:
         return Diagnostics(answer.route[0], answer.rows_scored[0])
     return Diagnostics(np.array(answer.route, str), np.array(answer.rows_scored, np.int64))

@@ -47,12 +47,12 @@ def _for_one_query(masses: Masses, at: int, scale: float, ids: Array, n_slots: i
     biases = masses.named.biases[at, kept]
     log_z = masses.log_z.item(at)
     if log_z > -math.inf:
-        all_rates = _log_rates(np.append(products, log_z), np.append(biases, masses.shift[at]), scale)
+        all_rates = narrowed_log_rates(np.append(products, log_z), np.append(biases, masses.shift[at]), scale)
         log_rates = all_rates[:-1]
         log_rest = float(all_rates[-1])
         relative_error = math.exp(masses.log_error[at] - log_z)
     else:
-        log_rates = _log_rates(products, biases, scale)
+        log_rates = narrowed_log_rates(products, biases, scale)
         log_rest = -math.inf
         relative_error = 0.0
 
@@ -72,7 +72,7 @@ def _horizon(n_slots: int) -> float:
     return n_slots + 8 * math.sqrt(n_slots) + 30
 
 
-def _log_rates(products: Float64, biases: Float64, scale: float) -> Float64:
+def narrowed_log_rates(products: Float64, biases: Float64, scale: float) -> Float64:
     """Return the logits less the largest, with huge gaps narrowed so that small ones keep their digits."""
     order = np.lexsort((-products, -(products + biases * scale)))
     steps = np.diff(products[order]) + np.diff(biases[order]) * scale

@@ -4,6 +4,7 @@ Nothing is subtracted from Z, which would cancel. Z is estimated without the nam
 added back, so no probability exceeds 1.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from softdraw._base.types import Array, Float64
 from softdraw._queries.masses import Masses, NamedItems
 from softdraw._queries.slot_kernels import slot_log_probs
 
-_MOST_ROTATIONS = 64
+_MOST_TURNS = 64
 _NO_REPEATS = np.empty((0, 0), bool)  # a slate has none to mark
 
 
@@ -45,21 +46,8 @@ class ItemProbabilities:
         if empty is not None:
             self._log_probs[empty] = 0.0
 
-    def log_prob(self, cumulative: bool = False) -> WithErrors:
-        if not cumulative:
-            return WithErrors(self._log_probs, self._errors)
-        values = self._log_probs.cumsum(axis=1)
-        # One Ẑ serves every slot, so the errors add in full.
-        return WithErrors(values, np.where(values > -np.inf, self._errors.cumsum(axis=1), 0.0))
-
-    def inverse_propensity(self) -> WithErrors:
-        log_probs, relative_errors = self.log_prob(cumulative=not self._replace)
-        with np.errstate(over="ignore"):
-            inverse = np.exp(-log_probs)
-            if not self._replace:
-                inverse *= self._product_correction()
-                relative_errors = np.sqrt(np.expm1(np.minimum(relative_errors**2, 700)))
-        return WithErrors(inverse, np.where(np.isfinite(inverse), inverse, 0.0) * relative_errors)
+    def log_prob(self) -> WithErrors:
+        return WithErrors(self._log_probs, self._errors)
 
     def log_prob_grad(self) -> WithErrors:
         """Return the gradient in θ of Σ log p, shape (B, d), from the named items' features and the rest's mean."""
@@ -82,22 +70,13 @@ class ItemProbabilities:
         """Return the share of each slot's normaliser that the rest holds."""
         return np.exp(self._rest.log_z[:, None] - self._log_norms)
 
-    def _product_correction(self) -> Float64 | float:
-        """Return the factor that makes each prefix's product of normalisers unbiased.
-
-        One Ẑ multiplied by itself is too high on average, so each slot takes another of the independent replicates.
-        Averaging over rotations of that assignment lets the first slots gain from them all.
-        """
+    def product_correction(self) -> Float64 | float:
+        """Do as the function of this name, for slates."""
         replicates = self._rest.replicates
         if replicates is None:
             return 1.0
         rest_shares = self._rest_shares()
-        n_rotations = min(replicates.shape[1], _MOST_ROTATIONS)
-        twice_over = np.hstack([replicates, replicates]) - 1
-        summed = np.zeros(replicates.shape)
-        for rotation in range(n_rotations):
-            summed += (1 + rest_shares * twice_over[:, rotation : rotation + replicates.shape[1]]).cumprod(axis=1)
-        return summed / n_rotations
+        return product_correction(lambda turn: rest_shares * (np.roll(replicates, -turn, 1) - 1), replicates.shape[1])
 
     def _summed_over_slots(self, factors: Float64) -> Float64:
         """Return, for each item, Σ factors[s] · P(the item wins slot s) over the slots in which it competes."""
@@ -110,6 +89,34 @@ class ItemProbabilities:
         for slot in range(1, sums.shape[1]):
             sums[:, slot] += sums[:, slot - 1] * left[:, slot - 1]
         return np.asarray(chances * sums)
+
+
+def of_prefixes(slots: WithErrors) -> WithErrors:
+    """Turn the slots' log-probabilities into those of the prefixes. One Ẑ serves all, so their errors add in full."""
+    values = slots.values.cumsum(axis=1)
+    return WithErrors(values, np.where(values > -np.inf, slots.errors.cumsum(axis=1), 0.0))
+
+
+def inverse_of(log_probs: WithErrors, correction: Float64 | float | None = None) -> WithErrors:
+    """Return 1 / probability. For prefixes, give their `product_correction`."""
+    relative_errors = log_probs.errors
+    with np.errstate(over="ignore"):
+        inverse = np.exp(-log_probs.values)
+        if correction is not None:
+            inverse *= correction
+            relative_errors = np.sqrt(np.expm1(np.minimum(relative_errors**2, 700)))
+    return WithErrors(inverse, np.where(np.isfinite(inverse), inverse, 0.0) * relative_errors)
+
+
+def product_correction(deviations: Callable[[int], Float64], n_repeats: int) -> Float64:
+    """Return the factor that makes each prefix's product of normalisers unbiased.
+
+    One Ẑ multiplied by itself is too high on average, so each slot takes another of the independent replicates.
+    `deviations(turn)` has the relative change in the normaliser of each slot s, along its last axis, if that takes
+    replicate s + turn. Averaging over turns lets the first slots gain from all the replicates.
+    """
+    n_turns = min(n_repeats, _MOST_TURNS)
+    return np.asarray(sum((1 + deviations(turn)).cumprod(axis=-1) for turn in range(n_turns)) / n_turns)
 
 
 def first_places(ids: Array) -> Array:

@@ -1,10 +1,8 @@
-"""The arguments that every question to a model takes. Each is defined, checked and documented here, once."""
+"""Check the arguments that every question to a model takes, into `Queries`."""
 
-import copy
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,76 +11,18 @@ from softdraw._base.errors import InputError
 from softdraw._base.labels import Labels, in_dimension_order, in_query_order, labels_of
 from softdraw._base.only_route import ForcedRoute, forced_route
 from softdraw._base.seeds import is_per_query, stream_keys
-from softdraw._base.types import AttributeMatch, Boost, Filter, Float64, Ids, Seed
+from softdraw._base.types import Float64, Seed
 from softdraw._base.validate import as_count, as_non_negative, as_queries, as_real
 from softdraw._queries.boosts import ItemBoost, as_boosts
+from softdraw._queries.conditions import DEFAULTS, SLATE_DEFAULTS, SLATE_METHODS, Conditions, SlateConditions
 from softdraw._queries.filters import NO_SELECTION, FilterReader, ItemSpace, Selection, not_for_shards
 from softdraw._queries.matches import Match, as_matches
+from softdraw._queries.mixtures import Mixture
+from softdraw._queries.rules import NO_RULES, Rules, as_rules
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 _MAX_LOGIT = 1e300
-
-
-class Conditions(TypedDict, total=False):
-    """The keyword arguments that shape the distribution. They mean the same in every method of every model.
-
-    Attributes
-    ----------
-    temperature
-        Divides the logits: a float, or one for each query. The default is 1. At 0, draws are the best items and
-        estimates are refused.
-    exclude, allow
-        The distribution is the softmax over the items allowed and not excluded. Each is a collection of ids or a
-        boolean mask for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy
-        sparse matrix. A boolean Series goes by its labels if they are ids, and a Series of collections by those of
-        `theta`.
-    match
-        Allows only the items whose attributes all pass: one mapping, or one for each query. In
-        `{"brand": ["a", "b"], "price": slice(10, 25), "ad": False}`, a list gives the values that pass, and a slice
-        includes both of its ends, either of which may be None. A missing value matches nothing.
-    unknown
-        "ignore" passes over ids in filters and boosts that the model lacks, and gives such an id the probability 0. The
-        default is "error".
-    columns
-        The id of each column of a sparse or boolean filter. The default is the whole model's `ids`, in a view too.
-    boost
-        Maps ids to amounts that are added to their biases for this call: one mapping, or one for each query.
-    top_k, top_p, min_p
-        Keep only the k likeliest items; then the fewest likeliest whose probability reaches `top_p`; then those at
-        least `min_p` times as likely as the best. They apply after temperature, filters and boosts, once for a slate.
-    short
-        "pad" gives a query with too few possible items a shorter slate, and one with none a log Z of −inf. The default
-        is "error".
-    """
-
-    temperature: ArrayLike
-    exclude: Filter | None
-    allow: Filter | None
-    match: AttributeMatch | Iterable[AttributeMatch | None] | None
-    unknown: Literal["error", "ignore"]
-    columns: Ids | None
-    boost: Boost | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    short: Literal["error", "pad"]
-
-
-_DEFAULTS: Conditions = {
-    "temperature": 1.0,
-    "exclude": None,
-    "allow": None,
-    "match": None,
-    "unknown": "error",
-    "columns": None,
-    "boost": None,
-    "top_k": None,
-    "top_p": None,
-    "min_p": None,
-    "short": "error",
-}
 
 
 class Truncation(NamedTuple):
@@ -117,7 +57,7 @@ class Queries:
     Attributes
     ----------
     thetas
-        Shape (B, d).
+        Shape (B, d). For a `Mixture`, the weighted mean of its members.
     is_single
         Whether the user gave one query, and so gets results with no batch axis.
     labels
@@ -135,6 +75,12 @@ class Queries:
         That of any `only_route` around the call.
     exclude, allow, matches, boosts
         Each has an entry for every query, or one entry that all of them share.
+    epsilons
+        Empty if all are 0.
+    member_thetas, member_weights
+        Those of a `Mixture`, in shapes (B, m, d) and (B, m).
+    has_rules
+        Whether there are `rules`, `epsilons` or a `Mixture`, which only `RuledBatch` answers.
     """
 
     thetas: Float64
@@ -155,6 +101,11 @@ class Queries:
     ignore_unknown: bool = False
     truncation: Truncation | None = None
     pad: bool = False
+    rules: Rules = NO_RULES
+    epsilons: Sequence[float] = ()
+    member_thetas: Float64 | None = None
+    member_weights: Float64 | None = None
+    has_rules: bool = False
 
     def __len__(self) -> int:
         return len(self.thetas)
@@ -183,19 +134,38 @@ class Queries:
             raise InputError(f"{name} must be one number, or one for each query in shape {due}, not {numbers.shape}")
         return [as_non_negative(one, name) for one in numbers.tolist()]
 
-    def retried(self, positions: list[int], temperatures: list[float], keys: list[int]) -> "Queries":
-        """Return some of the queries, with new temperatures and keys."""
+    def interests(self, at: int) -> list[tuple[float, Float64]]:
+        """Return the weight and the θ of each member of a query's mixture. A plain query has one."""
+        if self.member_thetas is None or self.member_weights is None:
+            return [(1.0, self.thetas[at])]
+        members = zip(self.member_weights[at].tolist(), self.member_thetas[at], strict=True)
+        return [(weight, theta) for weight, theta in members if weight > 0]
 
-        def picked(entries: Sequence[T]) -> Sequence[T]:
+    def picked(self, positions: list[int]) -> "Queries":
+        """Return some of the queries, without any rules, `epsilon` or mixture."""
+
+        def own(entries: Sequence[T]) -> Sequence[T]:
             return entries if len(entries) <= 1 else [entries[at] for at in positions]
 
-        some = copy.copy(self)
-        some.thetas = self.thetas[positions]
+        some = Queries(
+            self.thetas[positions], self.is_single, None, self.is_seeded, self.is_independent, self.forced_route
+        )
+        some.least_temperature = self.least_temperature
+        some.set_temperatures([self.temperatures[at] for at in positions])
+        some.keys = [self.keys[at] for at in positions]
+        some.exclude = own(self.exclude)
+        some.allow = own(self.allow)
+        some.matches = own(self.matches)
+        some.boosts = own(self.boosts)
+        some.ignore_unknown = self.ignore_unknown
+        some.truncation = self.truncation
+        some.pad = self.pad
+        return some
+
+    def retried(self, positions: list[int], temperatures: list[float], keys: list[int]) -> "Queries":
+        """Return some of the queries, with new temperatures and keys."""
+        some = self.picked(positions)
         some.keys = keys
-        some.exclude = picked(self.exclude)
-        some.allow = picked(self.allow)
-        some.matches = picked(self.matches)
-        some.boosts = picked(self.boosts)
         some.set_temperatures(temperatures)
         return some
 
@@ -206,6 +176,11 @@ class Queries:
     def too_few(self, position: int, found: int, asked: int, name: str) -> InputError:
         """Return the error for a query that has `found` possible items, where the argument `name` asked for more."""
         where = "" if self.is_single else f" for query {position}"
+        if not self.rules.is_empty:
+            return InputError(
+                f'{name} is {asked}, but the filters and the rules allow no item in slot {found}{where}; short="pad" '
+                "gives a shorter slate"
+            )
         if found == 0:
             return InputError(
                 f"no item is possible{where} ({name} is {asked}, but exclude, allow and the bias leave 0)"
@@ -215,18 +190,23 @@ class Queries:
         )
 
 
-def check_queries(theta: ArrayLike, conditions: Conditions, seed: Seed, purpose: str, model: Model) -> Queries:
+def check_queries(
+    theta: ArrayLike | Mixture, conditions: Conditions, seed: Seed, purpose: str, model: Model
+) -> Queries:
     """Check a call to the method named `purpose`, which also names its random streams."""
-    if not conditions.keys() <= _DEFAULTS.keys():
-        unknown = next(name for name in conditions if name not in _DEFAULTS)
-        raise TypeError(f"{purpose}() got an unexpected keyword argument {unknown!r}")
     catalogue = model.catalogue
+    mixture = None
     if type(theta) is not np.ndarray:
+        if isinstance(theta, Mixture):
+            mixture = theta
+            theta = np.einsum("...m,...md->...d", mixture.weights, mixture.thetas)
         theta = in_dimension_order(theta, "theta", catalogue.source.dimension_names)
     thetas, is_single = as_queries(theta, catalogue.width)
     labels = None if is_single else labels_of(theta)
     is_seeded = seed is not None
     queries = Queries(thetas, is_single, labels, is_seeded, is_seeded and is_per_query(seed), forced_route())
+    if mixture is not None or not conditions.keys() <= DEFAULTS.keys():
+        _take_rules(queries, cast(SlateConditions, conditions), mixture, purpose, catalogue)
 
     temperatures = [1.0] * len(thetas)
     if "temperature" in conditions:
@@ -268,6 +248,35 @@ def _take_conditions(queries: Queries, given: Conditions, catalogue: ItemSpace) 
         queries.pad = is_chosen(given["short"], "short", "pad")
 
 
+def _take_rules(
+    queries: Queries, given: SlateConditions, mixture: Mixture | None, purpose: str, catalogue: ItemSpace
+) -> None:
+    """Check the conditions that only some methods take, and set them on the queries."""
+    for name in given:
+        if name not in DEFAULTS and name not in SLATE_DEFAULTS:
+            raise TypeError(f"{purpose}() got an unexpected keyword argument {name!r}")
+    if (epsilon := given.get("epsilon")) is not None and any(epsilons := queries.per_query(epsilon, "epsilon")):
+        if max(epsilons) > 1:
+            raise InputError(f"epsilon is a chance, and must be from 0 to 1, not {max(epsilons):g}")
+        queries.epsilons = epsilons
+    in_use = [name for name in ("at_most", "slots", "rule") if given.get(name) is not None]
+    in_use += ["epsilon"] * bool(queries.epsilons) + ["a Mixture"] * (mixture is not None)
+    if not in_use:
+        return
+    if purpose not in SLATE_METHODS:
+        raise InputError(
+            f"{purpose} is about one softmax, and does not take {in_use[0]}: {', '.join(SLATE_METHODS)} do"
+        )
+    if catalogue.attributes is None:
+        raise not_for_shards(in_use[0])
+    queries.rules = as_rules(given.get("at_most"), given.get("slots"), given.get("rule"), catalogue.attributes)
+    if mixture is not None:
+        n_members, width = mixture.thetas.shape[-2:]
+        queries.member_thetas = mixture.thetas.reshape(-1, n_members, width)
+        queries.member_weights = mixture.weights.reshape(-1, n_members)
+    queries.has_rules = not queries.rules.is_empty or bool(queries.epsilons) or mixture is not None
+
+
 def is_chosen(value: Any, name: str, choice: str) -> bool:
     """Check an argument that is "error" or one other word, and say whether it is the other."""
     if not isinstance(value, str) or value not in ("error", choice):
@@ -286,17 +295,3 @@ def _truncation(top_k: Any, top_p: Any, min_p: Any) -> Truncation | None:
     if checked.min_p > 1:
         raise InputError(f"min_p must be from 0 to 1, not {min_p!r}")
     return None if checked == (None, 1.0, 0.0) else checked
-
-
-def lists_conditions(method: F) -> F:
-    """Spell out a method's `**conditions` in its signature, for `help` and for editors."""
-    signature = inspect.signature(method)
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    own = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
-    shared = [
-        inspect.Parameter(name, keyword, default=default, annotation=Conditions.__annotations__[name])
-        for name, default in _DEFAULTS.items()
-        if not (name == "temperature" and method.__name__ == "temperature_for")
-    ]
-    method.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    return method

@@ -24,12 +24,22 @@ def request_keys(queries: Queries, items: bytes, conditions: Sequence[Sequence[b
     `items` describes the model or the view. Each of `conditions` has a digest for every query, or one for all.
     """
     shared = digest(items, repr(queries.truncation).encode())
+    if queries.has_rules:
+        shared = digest(shared, queries.rules.description().encode())
+        conditions = [*conditions, [_mixture_digest(queries, at) for at in range(len(queries))]]
     temperatures = [np.float64(one + 0.0).tobytes() for one in queries.temperatures]  # no −0.0
     keys = []
     for at, (key, theta) in enumerate(zip(queries.keys, queries.thetas, strict=True)):
         own = [entries[at % len(entries)] for entries in (temperatures, *conditions)]
         keys.append(query_key(key, theta, digest(shared, *own)))
     return keys
+
+
+def _mixture_digest(queries: Queries, at: int) -> bytes:
+    """In float32, as `query_key` takes θ."""
+    members = [np.append(theta, weight).astype(np.float32) + np.float32(0) for weight, theta in queries.interests(at)]
+    epsilon = queries.epsilons[at] if queries.epsilons else 0.0
+    return digest(repr(epsilon + 0.0).encode(), *(member.tobytes() for member in members))
 
 
 def set_digest(items: Array, n_items: int) -> bytes:

@@ -9,7 +9,7 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Need, Query
 from softdraw._race.costs import row_cost, screen_cost
 from softdraw._race.kernels.arrivals import Drawn
-from softdraw._race.kernels.masks import change_bits, drop_masked
+from softdraw._race.kernels.masks import change_bits, drop_masked, extend_mask
 from softdraw._race.kernels.masses import EXCLUDED, cost_at
 from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_GROWTH, estimate_mass, play_pilot
 from softdraw._race.kernels.progress import (
@@ -47,7 +47,7 @@ class Rounds:
     Attributes
     ----------
     cost, n_scored
-        What the rounds and the tightening have cost, in bytes, and how many rows they scored. Set by `give_back`.
+        What the rounds and the tightening have cost, in bytes, and how many rows they scored. Set by `settle`.
     undershoot
         The log of how much more than a usual one a sample of an estimate may weigh.
     """
@@ -56,7 +56,7 @@ class Rounds:
     n_scored = 0
     undershoot = MAX_UNDERSHOOT_NATS
     _listed = NO_ROWS
-    _is_filled = False
+    _is_unsettled = False
     _is_from_codes = False
 
     def __init__(self, rows: BoundedRows, query: Query, row_filter: RowFilter, masked: Int64, *, dense: bool) -> None:
@@ -98,15 +98,34 @@ class Rounds:
         if len(masked):
             change_bits(envelope.mask, masked, 0xFF, EXCLUDED)
         self._bounds.relax(envelope, workspace, leeway)
-        self.cost += self._progress.spent
-        self.n_scored += self._progress.n_scored
+        self.settle()
         self._start(leeway, self._progress.allowance - self._progress.spent)
+
+    def narrow(self, was_masked: Int64, masked: Int64, leeway: float, allowance: float) -> bool:
+        """Begin afresh after a draw, for another task of its query, which masks the rows `masked`.
+
+        Return False, having changed nothing, unless those include all that `was_masked`: the envelope has lost them.
+        """
+        envelope, workspace = self._scratch
+        if not extend_mask(envelope.mask, was_masked, masked):
+            return False
+        if leeway:
+            self._bounds.relax(envelope, workspace, leeway)
+        self.cost = 0.0
+        self.n_scored = 0
+        self._start(leeway, allowance)
+        return True
+
+    def settle(self) -> None:
+        """Add the rounds so far to `cost` and `n_scored`."""
+        if self._is_unsettled:
+            self.cost += self._progress.spent
+            self.n_scored += self._progress.n_scored
+            self._is_unsettled = False
 
     def give_back(self, masked: Int64) -> None:
         """Return the envelope to its pool. `masked` has every row that was excluded or drawn."""
-        if self._is_filled:
-            self.cost += self._progress.spent
-            self.n_scored += self._progress.n_scored
+        self.settle()
         self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._listed)
 
     def race(self, stream: Array, distinct: bool, n_drawn: int, clock: float, drawn: Drawn) -> tuple[int, float]:
@@ -177,7 +196,7 @@ class Rounds:
         elif bounds.uses_leeway:
             progress.allowed_excess = leeway
         self._kernel_inputs = (envelope, screen, self.rows.table, self._query.theta, self._query.scale)
-        self._is_filled = True
+        self._is_unsettled = True
 
     def _can_resume(self, outcome: int) -> bool:
         """Deal with what stopped a kernel, and say whether to call it again."""

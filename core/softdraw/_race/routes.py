@@ -104,14 +104,21 @@ def _play_together(rows: BoundedRows, threads: int, tasks: list[Task]) -> tuple[
         if task.row_filter.allowed is not None:
             # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
             demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
-        rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=False)
-        is_filled = rounds.fill_from_index(Need(task.leeway, demand, threads, own_prepared), task.allowance)
+        rounds = None if task.held is None else task.held.resumed(task.masked, task.leeway, task.allowance)
+        is_filled = True
+        if rounds is None:
+            rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=False)
+            is_filled = rounds.fill_from_index(Need(task.leeway, demand, threads, own_prepared), task.allowance)
         if not is_filled:  # even the bounds from its codes would be useless
             task.work = task.work.closing(Step.PASS_OVER_CODES, Step.ROUNDS_ON_CODES)
-        if not (is_filled and task.on_index(rounds)):
+        is_finished = is_filled and task.on_index(rounds)
+        if not is_finished:
             unfinished.append(task)
             cost += task.allowance  # it still has another step to pay for
-        rounds.give_back(task.masked)
+        if is_finished and task.held is not None and not task.leeway:
+            task.held.keep(rounds, task.masked)
+        else:
+            rounds.give_back(task.masked)
         task.n_scored += rounds.n_scored
         cost += scan_cost(rows.shape, demand) + rounds.cost
     return unfinished, cost

@@ -46,6 +46,18 @@ class RowFilter(NamedTuple):
             admitted &= self.allowed[rows] if self.allowed.dtype == bool else is_among(rows, self.allowed)
         return admitted
 
+    def marks(self, among: Array) -> Array:
+        """Return a new mask of the rows that pass, and that are marked in `among`."""
+        if self.allowed is None:
+            marks = among.copy()
+        elif self.allowed.dtype == bool:
+            marks = among & self.allowed
+        else:
+            marks = np.zeros(len(among), bool)
+            marks[self.allowed] = among[self.allowed]
+        marks[self.excluded] = False
+        return marks
+
 
 NO_FILTER = RowFilter()
 

@@ -9,6 +9,7 @@ from softdraw._base.results import Route, last_route
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
+from softdraw._race.held import HeldRounds
 from softdraw._race.passes.state import DECLINED, NO_DRAWS, NO_ESTIMATE, State
 from softdraw._race.planning import PASSES, Step, Work, pass_route
 from softdraw._race.rounds import Rounds
@@ -32,6 +33,8 @@ class Task(ABC):
     """As in `Diagnostics`."""
     n_scored = 0
     """The logits that all its routes have computed."""
+    held: HeldRounds | None = None
+    """Where it may find an envelope that is filled already, and leave its own."""
     masked: Int64
     """The rows that the work which is left must leave out: those excluded, and any that have been drawn for good."""
 

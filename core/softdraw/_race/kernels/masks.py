@@ -7,13 +7,23 @@ import numpy as np
 from softdraw._base.types import Array, Int64
 from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, kernel
-from softdraw._race.kernels.masses import TILE, Envelope, row_in, total_mass, update_block_mass, update_tile_mass
+from softdraw._race.kernels.masses import (
+    EXCLUDED,
+    TILE,
+    Envelope,
+    row_in,
+    total_mass,
+    update_block_mass,
+    update_tile_mass,
+)
 from softdraw._race.kernels.weighing import step_units, weigh_coarse_block, write_coarse_tile
 
 # Blocks that together hold under this share of the mass keep their masked rows, since few proposals reach them.
 _NEGLIGIBLE_SHARE = 0.1
 # So does a block that would get under one of about this many proposals, which cost what clearing it would.
 _USUAL_PROPOSALS = 1500
+# A bit of the mask that is set only within one call.
+_NOTED = 0x80
 
 
 @kernel
@@ -21,6 +31,19 @@ def change_bits(mask: Array, rows: Int64, kept: int, added: int) -> None:
     """In each of `rows`, keep the bits `kept` and set the bits `added`."""
     for row in rows:
         mask[row] = mask[row] & kept | added
+
+
+@kernel
+def extend_mask(mask: Array, was_masked: Int64, masked: Int64) -> bool:
+    """Mark the rows `masked` as EXCLUDED if they include all that `was_masked`, and say whether they do."""
+    for row in masked:
+        mask[row] |= _NOTED
+    includes_all = True
+    for row in was_masked:
+        includes_all &= mask[row] & _NOTED != 0
+    for row in masked:
+        mask[row] = mask[row] & ~_NOTED | (EXCLUDED if includes_all else 0)
+    return includes_all
 
 
 @kernel

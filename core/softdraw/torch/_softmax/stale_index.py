@@ -17,7 +17,8 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit.decorators import kernel
 from softdraw._loglinear.model import current_rows
-from softdraw._queries.queries import Conditions, check_queries
+from softdraw._queries.conditions import Conditions
+from softdraw._queries.queries import check_queries
 from softdraw._race.kernels.scoring import score
 from softdraw.torch._softmax.drift import Drift
 from softdraw.torch._softmax.parameters import Parameters
