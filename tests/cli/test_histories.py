@@ -290,7 +290,8 @@ def test_a_column_of_json_has_one_type(command):
 
 
 @pytest.mark.parametrize("layout", ["{0},{1}\n", '{{"user": {0}, "items": [{1}, {1}]}}\n'])
-def test_memory_is_flat_in_the_number_of_pairs(layout):
+def test_memory_is_flat_in_the_number_of_pairs(layout, monkeypatch):
+    monkeypatch.setattr("softdraw._cli.histories._PAIRS_AT_ONCE", 1000)
     peaks = []
     for n_lines in (10, 6000, 24_000):  # the first only imports
         flag = pairs_file("".join(layout.format(row + 1, row % 4) for row in range(n_lines)))

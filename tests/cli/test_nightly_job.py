@@ -12,6 +12,7 @@ from scipy import special
 import softdraw
 from cli.running import BIAS, FEATURES, QUERIES, WORDS, column, records, refusal, run
 from softdraw._cli import histories, query_options, sample_job
+from softdraw._loglinear.methods import SoftmaxModel
 from support.models import logits_of, require_law
 
 USERS = [f"u{row}" for row in range(len(QUERIES))]
@@ -25,6 +26,7 @@ READERS = {"parquet": pd.read_parquet, "csv": pd.read_csv, "jsonl": lambda path:
 def job_folder(in_user_folder, user_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(query_options, "_QUERIES_A_BATCH", 3)
+    monkeypatch.setattr(sample_job, "_QUERIES_A_RUN", 3)
     for name in ("index", "gumbel", "rows.npy", "queries.npy"):
         Path(name).symlink_to(user_files / name)
     pd.DataFrame({"user_id": USERS, "vector": list(QUERIES)}).to_parquet("users.parquet")
@@ -49,6 +51,22 @@ def test_each_user_gets_a_slate_without_their_history_and_with_its_propensities(
     assert fingerprint in result.stderr
 
 
+@pytest.mark.parametrize("pairs_at_once", [1, 1000])
+def test_a_history_is_whole_however_its_pairs_are_split_among_records(pairs_at_once, monkeypatch):
+    monkeypatch.setattr(histories, "_PAIRS_AT_ONCE", pairs_at_once)
+    monkeypatch.setattr("softdraw._files.tables.arrow._BATCH_ROWS", 16)
+    found = pd.DataFrame(records(f"{JOB} -n 600 --short pad")).groupby("query")["id"].agg(set)
+    possible = set(np.compress(np.isfinite(BIAS), WORDS))
+    assert [possible - slate for slate in found] == [*map(set, np.take(WORDS, SEEN).tolist()), set()]
+
+
+def test_costly_columns_are_computed_only_under_their_own_flags(monkeypatch):
+    for method in ("inverse_propensity", "position_prob"):
+        monkeypatch.delattr(SoftmaxModel, method)
+    free = ["probability", "log_prob", "stderr", "prefix_log_prob", "guarantee", "served", "version", "fingerprint"]
+    assert list(records(f"{JOB} --propensities")[0]) == ["query", "slot", "id", "logit", *free]
+
+
 def test_batches_do_not_share_their_noise():
     """The false-alarm rate is 1e-9. Batches that repeat the first one's draws are rejected."""
     np.save("same.npy", np.tile(QUERIES[0], (30, 1)))
@@ -71,7 +89,7 @@ def test_a_batch_is_bounded_by_its_histories_and_is_written_before_the_next_is_d
     monkeypatch.setattr(
         "softdraw._cli.commands.sample.write_blocks", lambda blocks, _: [sizes.append("out") for _ in blocks]
     )
-    run(JOB)
+    run(JOB, "--threads", 1)
     assert sizes == [2, "out", 1, "out", 2, "out", 1, "out", 2, "out"]
 
 

@@ -78,13 +78,13 @@ def test_filters_apply_to_draws_and_to_the_partition(flags, left):
 
 def test_propensities_follow_the_temperature_the_bias_and_the_filters():
     question = "logits.csv --bias-column b --queries one.npy --temperature 0.5 --exclude a"
-    found = records(f"sample {question} -n 500 --seed 0 --propensities")
+    found = records(f"sample {question} -n 500 --seed 0 --propensities --inverse-propensity")
     assert {row["id"]: round(row["probability"], 3) for row in found} == {"b": 0.867, "c": 0.117, "d": 0.016}
     assert all(row["served"] and row["inverse_propensity"] * row["probability"] == pytest.approx(1) for row in found)
 
 
 def test_a_slates_propensities_are_plackett_luce():
-    found = records("sample index --like w1 -n 5 --slate --propensities --rtol 0 --seed 2")
+    found = records("sample index --like w1 -n 5 --slate --propensities --inverse-propensity --rtol 0 --seed 2")
     logits, due = logits_of(FEATURES, like(1), BIAS), []
     logits[1] = -np.inf
     for row in rows_of(found):
@@ -185,7 +185,6 @@ def test_ids_that_look_like_flags_or_numbers_can_be_named(tmp_path):
         ("sample words.txt --like w1 --allow w1", "possible"),
         ("sample words.txt --like w1 --temperature -1", "--temperature must be"),
         ("sample words.txt --like w1 --temperature nan", "--temperature must be"),
-        ("sample words.txt --like w1 --temperature 0 --propensities", "temperature"),
         ("sample words.txt --like w1 --rtol 0.1", "--rtol needs --propensities"),
         ("sample words.txt --like w1 --json --csv", "not both"),
         ("sample words.txt --like w1 --colour", "--colour"),

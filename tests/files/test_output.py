@@ -4,10 +4,11 @@ import json
 import unicodedata
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softdraw._cli.output import write_rows
+from softdraw._cli.output import write_blocks, write_rows
 
 DIRECTION_MARKS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 TEXTS = st.text(st.sampled_from("=+-@ \t\r\n\x1b\x9b\"',;\ud800" + DIRECTION_MARKS) | st.characters(), max_size=8)
@@ -57,3 +58,21 @@ def test_any_id_stays_inert(text):
     for delimiter in ",;":
         cells = list(csv.reader(io.StringIO(outputs["csv"]), delimiter=delimiter))[1]
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
+
+
+@pytest.mark.parametrize("style", ["csv", "json"])
+def test_blocks_are_written_as_their_rows_would_be(style):
+    block = {
+        "text": np.array(["=1", 'a,"{b}"', "é\x1b"], object),
+        "small": np.array([-1, 0, 7]),
+        "large": np.array([-(2**63), 0, 2**53]),
+        "single": np.array([0.1, 1e-9, 3], np.float32),
+        "double": np.array([0.1, -0.0, 1e-300]),
+        "odd": np.array([np.nan, -np.inf, 1e300]),
+        "flag": np.array([True, False, True]),
+    }
+    found = io.StringIO()
+    due = io.StringIO()
+    write_blocks([block, block], style, found)
+    write_rows(list(block), list(zip(*block.values(), strict=True)) * 2, style, due)
+    assert found.getvalue() == due.getvalue()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.validate import as_count
 from softdraw._files.options import FORMATS, ReadOptions
-from softdraw._files.read import NamedVectors, read_batches, read_file, read_row_ids
+from softdraw._files.read import NamedVectors, QueryBatch, read_batches, read_file, read_row_ids
 from softdraw._files.source import PathLike, copy_of_pipe
 from softdraw._files.vectors import Vectors
 
@@ -29,6 +29,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "vector_columns": {"metavar": "COLUMNS", "help": "The vector's columns, such as 'x,y,z', 'dim_*' or 'first:last'."},
     "bias_column": {"metavar": "COLUMN", "help": "The column or array of biases.  [default: one called bias]"},
     "no_bias_column": {"is_flag": True, "help": "Use no bias, even if the file has one."},
+    "attributes": {"metavar": "COLUMNS", "help": "Columns to keep for --match and the rules, such as 'brand,price'."},
     "columns": {"metavar": "QUERY,ITEM"},
     "header": {"is_flag": True, "help": "The table starts with a row of names."},
     "no_header": {"is_flag": True, "help": "The table has no row of names."},
@@ -90,60 +91,74 @@ class QueryOptions:
         """Return these options for a model whose dimensions have these names, by which columns are then matched."""
         return dataclasses.replace(self, options=dataclasses.replace(self.options, dimensions=dimensions))
 
+    def with_columns(self, columns: Mapping[str, str]) -> "QueryOptions":
+        """Return these options with columns that are no dimensions, each mapped to the flag that named it."""
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, query_columns=columns))
+
     @contextlib.contextmanager
     def rereadable(self) -> Iterator["QueryOptions"]:
         """Give options whose `batches` may be called again, even if the file is a pipe."""
         with copy_of_pipe(Path(self._given_path())) as copy:
             yield dataclasses.replace(self, copy=copy)
 
-    def read(self, width: int | None = None) -> Vectors:
+    def read(self, width: int | None = None) -> QueryBatch:
         """Return the queries as `.features` of shape (B, width), labelled by `.ids`."""
         options = dataclasses.replace(self.options, width=width)
-        return self._checked(read_file(self._given_path(), options).vectors, width)
+        queries = read_file(self._given_path(), options).vectors
+        return self._checked(QueryBatch(queries.ids, queries.features), width)
 
-    def batches(self, width: int, size: int) -> Iterator[Vectors]:
+    def batches(self, width: int, size: int) -> Iterator[QueryBatch]:
         """Yield the queries in order, `size` at a time but for the last, without holding the whole file.
 
         A fault is raised when its batch is reached, and the file's warnings come at its end.
         """
+        return regrouped(self._blocks(width), as_count(size, "size"))
+
+    def _blocks(self, width: int) -> Iterator[QueryBatch]:
         blocks = read_batches(self._given_path(), dataclasses.replace(self.options, width=width), self.copy)
-        held: list[Vectors] = []
-        room = size = as_count(size, "size")
         for block in blocks:
             if block.features.shape[1] == 1 < width:  # perhaps one vector, written as a column
                 block = _joined([block, *itertools.islice(blocks, width)])
-            block = self._checked(block, width)
-            start = 0
-            while count := min(room, len(block.ids) - start):
-                rows = slice(start, start + count)
-                held.append(Vectors(ids=block.ids[rows], features=block.features[rows]))
-                start += count
-                room -= count
-                if not room:
-                    yield _joined(held)
-                    held = []
-                    room = size
-        if held:
-            yield _joined(held)
+            yield self._checked(block, width)
 
     def _given_path(self) -> str:
         if self.path is None:
             raise InputError(f"give a file of queries with {(self.options.flag_prefix or '').rstrip('-')}")
         return self.path
 
-    def _checked(self, queries: Vectors, width: int | None) -> Vectors:
-        if width != 1 and queries.features.shape == (width, 1):  # one vector, as numpy.savetxt writes it
-            return Vectors(ids=np.zeros(1, np.int64), features=queries.features.reshape(1, -1))
+    def _checked(self, queries: QueryBatch, width: int | None) -> QueryBatch:
+        is_column = width != 1 and queries.features.shape == (width, 1) and not queries.cells
+        if is_column:  # one vector, as numpy.savetxt writes it
+            return QueryBatch(np.zeros(1, np.int64), queries.features.reshape(1, -1))
         if width is not None and (found := queries.features.shape[1]) != width:
             raise InputError(f"{self.path}: the queries have width {found}, but the model has width {width}")
         return queries
 
 
-def _joined(parts: list[Vectors]) -> Vectors:
+def regrouped(blocks: Iterable[QueryBatch], size: int) -> Iterator[QueryBatch]:
+    """Yield the same queries, `size` at a time but for the last."""
+    held: list[QueryBatch] = []
+    room = size
+    for block in blocks:
+        start = 0
+        while count := min(room, len(block.ids) - start):
+            held.append(block.take(slice(start, start + count)))
+            start += count
+            room -= count
+            if not room:
+                yield _joined(held)
+                held = []
+                room = size
+    if held:
+        yield _joined(held)
+
+
+def _joined(parts: list[QueryBatch]) -> QueryBatch:
     ids = [part.ids for part in parts]
     # NumPy would join int64 and uint64 as floats.
     joined = np.concatenate(ids) if len({one.dtype for one in ids}) == 1 else as_ids(np.concatenate(ids, dtype=object))
-    return Vectors(ids=joined, features=np.concatenate([part.features for part in parts]))
+    cells = {name: np.concatenate([part.cells[name] for part in parts]) for name in parts[0].cells}
+    return QueryBatch(joined, np.concatenate([part.features for part in parts]), cells, parts[0].decimal)
 
 
 def file_options(command: Command) -> Command:

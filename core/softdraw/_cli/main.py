@@ -9,6 +9,7 @@ import click
 
 from softdraw._base.errors import SoftdrawError
 from softdraw._base.version import __version__
+from softdraw._cli.termination import unwinding_on_sigterm
 from softdraw._registry.descriptors import CommandPlugin
 from softdraw._registry.discovery import load_target, registry
 
@@ -48,7 +49,7 @@ class _Program(click.Group):
             formatter.write_dl([(name, plugin.summary) for name, plugin in sorted(_commands().items())])
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with unwinding_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             try:
                 return super().invoke(ctx)

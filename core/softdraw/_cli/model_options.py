@@ -2,6 +2,7 @@
 
 import functools
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,6 +140,13 @@ class ModelSource:
             "backend": default_backend,
             "threads": self.threads,
         }
+        attributes = None if isinstance(content, GumbelMIPS) else content.attributes
+        if attributes and kind is GumbelMIPS:
+            if isinstance(content, Vectors):
+                raise InputError("a GumbelMIPS keeps no attributes; leave out --attributes or --gumbel")
+            warnings.warn(f"a GumbelMIPS keeps no attributes, so those of {self.path} are left out", stacklevel=1)
+        elif attributes:
+            arguments["attributes"] = attributes
         if isinstance(content, kind):
             arguments |= _built_with(content)
         if self.backend is not None:

@@ -49,20 +49,19 @@ def write_rows(
 
     Values are str, bool, None or numbers, from Python or NumPy, or lists of them. JSON gives one object a row.
     """
-    file = file or sys.stdout
-    lines = {"table": _table_lines, "json": _json_lines, "csv": _csv_lines}[style](columns, rows)
-    encoding = file.encoding or "utf-8"
-    for line in lines:
-        file.write((line if line.isascii() else line.encode(encoding, "backslashreplace").decode(encoding)) + "\n")
-    file.flush()
+    _write_lines({"table": _table_lines, "json": _json_lines, "csv": _csv_lines}[style](columns, rows), file)
 
 
 def write_blocks(blocks: Iterable[Block], style: Style, file: TextIO | None = None) -> None:
     """Write one or more blocks with the same columns, as `write_rows` does. The header waits for the first."""
     blocks = iter(blocks)
     first = next(blocks)
-    rows = (row for block in itertools.chain([first], blocks) for row in zip(*block.values(), strict=True))
-    write_rows(list(first), rows, style, file)
+    blocks = itertools.chain([first], blocks)
+    if style == "table":
+        write_rows(list(first), (row for block in blocks for row in zip(*block.values(), strict=True)), style, file)
+        return
+    header = _csv_lines(list(first), []) if style == "csv" else []
+    _write_lines(itertools.chain(header, (line for block in blocks for line in _block_lines(block, style))), file)
 
 
 def id_type(batches: Iterable[Array], style: str) -> np.dtype[Any] | None:
@@ -98,6 +97,28 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _write_lines(lines: Iterable[str], file: TextIO | None) -> None:
+    file = file or sys.stdout
+    encoding = file.encoding or "utf-8"
+    for line in lines:
+        file.write((line if line.isascii() else line.encode(encoding, "backslashreplace").decode(encoding)) + "\n")
+    file.flush()
+
+
+def _block_lines(block: Block, style: Style) -> Iterator[str]:
+    """Spell a column at a time. Going cell by cell would take as long as the draws did."""
+    if style == "csv":
+        return map(",".join, zip(*(_spelt(column, _csv_cell) for column in block.values()), strict=True))
+    line = "{{" + ", ".join(f"{json.dumps(name)}: {{}}" for name in block) + "}}"
+    return map(line.format, *(_spelt(column, lambda one: json.dumps(_json_value(one))) for column in block.values()))
+
+
+def _spelt(column: Array, spell: Callable[[Any], str]) -> list[str]:
+    values = column.tolist() if column.dtype != np.float32 else list(map(_plain, column))
+    is_plain = column.dtype.kind in "fi" and bool((np.abs(column.astype(float)) < _LARGEST_SAFE_INTEGER).all())
+    return list(map(repr if is_plain else functools.cache(spell), values))
 
 
 def _plain(value: Any) -> Any:

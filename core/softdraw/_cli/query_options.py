@@ -1,8 +1,9 @@
 """The flags for querying a model: the queries, the temperature and the filters."""
 
 import functools
+import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,11 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Float64
+from softdraw._cli.attribute_values import match_of_flag
 from softdraw._cli.file_options import Command, IdFile, QueryOptions, id_file_option, query_options
 from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_options
-from softdraw._files.read import read_id_list
-from softdraw._files.vectors import Vectors
+from softdraw._files.read import QueryBatch, read_id_list
 from softdraw._gumbel.model import GumbelMIPS
 from softdraw._loglinear.model import current_rows
 
@@ -33,18 +34,18 @@ _QUERIES_A_BATCH = 2048
 class QueryInputs:
     """A model, queries of shape (B, d) with a label each, and the `temperature` and filters to ask them with.
 
-    If the queries are streamed, `thetas` is their first batch and `later` yields the others. `again` then starts
-    another pass over all the batches.
+    If the queries are streamed, `thetas` is only the first of their `batches`. `again` then starts another pass over
+    them all.
     """
 
     model: Model
     thetas: Array
     labels: list[Any]
     conditions: dict[str, Any]
-    later: Iterable[Vectors] = ()
+    batches: Iterable[QueryBatch]
     # The files that were named, which a command must not write over.
     paths: tuple[str | None, ...] = ()
-    again: Callable[[], Iterator[Vectors]] | None = None
+    again: Callable[[], Iterator[QueryBatch]] | None = None
 
     def every_label(self) -> Iterator[Array]:
         """Yield the labels of all the queries in batches, some perhaps twice, ahead of the work on them."""
@@ -53,7 +54,7 @@ class QueryInputs:
             return
         batches = self.again()
         while True:
-            with warnings.catch_warnings(action="ignore"):  # `later` gives the file's warnings
+            with warnings.catch_warnings(action="ignore"):  # `self.batches` gives the file's warnings
                 batch = next(batches, None)
             if batch is None:
                 return
@@ -64,7 +65,8 @@ def query_input_options(command: Command) -> Command:
     """Add `model_options` and the flags for queries and filters to a `ListCommand`, which receives `ask`.
 
     `ask()` opens the model and returns the `QueryInputs`, so that a command can check its own flags first. It takes
-    `streamed`, to read the queries in batches, and `unknown`, the value of --unknown if the command has it.
+    `streamed`, to read the queries in batches; `unknown`, the value of --unknown if the command has it; and
+    `columns`, as for `QueryOptions.with_columns`.
     """
     like_help = (
         "Ask for items like these. The query is m, the mean of their rows, scaled to 4m/|m|^2 so that their mean "
@@ -79,11 +81,17 @@ def query_input_options(command: Command) -> Command:
     @id_file_option("--exclude-file", "exclude_file", help="Leave out the items in this list of ids.")
     @id_list_option("--allow", "Leave out all but these items.")
     @id_file_option("--allow-file", "allow_file", help="Leave out all but the items in this list of ids.")
+    @click.option(
+        "--match",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Leave out items whose attribute differs: brand=a,b or price=10..25. May be repeated.",
+    )
     @model_options
     @functools.wraps(command)
     def run(*arguments: Any, source: ModelSource, **values: Any) -> Any:
         names = ("like", "keep_liked", "queries", "temperature", "exclude", "exclude_file", "allow", "allow_file")
-        flags = {name: values.pop(name) for name in names}
+        flags = {name: values.pop(name) for name in (*names, "match")}
         return command(*arguments, ask=functools.partial(_question, source, **flags), **values)
 
     return run
@@ -106,8 +114,10 @@ def _question(
     exclude_file: IdFile | None,
     allow: tuple[str, ...],
     allow_file: IdFile | None,
+    match: tuple[str, ...],
     streamed: bool = False,
     unknown: str | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> QueryInputs:
     if bool(like) == (queries.path is not None):
         raise InputError("give either --like ID... or --queries FILE")
@@ -115,23 +125,19 @@ def _question(
         raise InputError("--keep-liked needs --like")
     if not 0 <= temperature < np.inf:
         raise InputError(f"--temperature must be a finite number of at least 0, not {temperature}")
-    thetas: Array
-    later: Iterable[Vectors] = ()
+    later: Iterator[QueryBatch] = iter(())
     again = None
     if like:
         model = source.open(n_passes=1)
-        thetas = _like_query(model, like)
-        labels = [" ".join(like)]
+        first = QueryBatch(as_ids([" ".join(like)]), _like_query(model, like))
     else:
-        queries = queries.named(source.dimensions)
+        queries = queries.named(source.dimensions).with_columns(columns or {})
         if streamed:
             queries = click.get_current_context().with_resource(queries.rereadable())
             again = functools.partial(queries.batches, source.width, _QUERIES_A_BATCH)
         later = again() if again else iter([queries.read(source.width)])
         first = next(later)
-        thetas = first.features
-        labels = first.ids.tolist()
-        model = source.open(n_passes=len(thetas) / _QUERIES_A_PASS)
+        model = source.open(n_passes=len(first.ids) / _QUERIES_A_PASS)
     conditions: dict[str, Any] = {"temperature": temperature}
     left_out = () if keep_liked else like
     if not isinstance(model, GumbelMIPS):
@@ -140,6 +146,10 @@ def _question(
         # As sets, since a list with repeats may look like a row of ratings.
         conditions["allow"] = None if allowed is None else set(allowed)
         conditions["exclude"] = None if excluded is None else set(excluded)
+        if match:
+            conditions["match"] = match_of_flag(current_rows(model).catalogue.attributes, match, "--match")
+    elif match:
+        raise InputError(f"{source.path} holds a GumbelMIPS, which has no attributes for --match")
     elif exclude or exclude_file or allow or allow_file:
         raise InputError(f"{source.path} holds a GumbelMIPS, which cannot exclude or allow items")
     elif left_out:
@@ -147,7 +157,8 @@ def _question(
         raise InputError(f"{cause}; add --keep-liked")
     id_files = filter(None, [source.reading.ids, exclude_file, allow_file])
     paths = (source.path, queries.path, *(file.path for file in id_files))
-    return QueryInputs(model, thetas, labels, conditions, later, paths, again)
+    batches = itertools.chain([first], later)
+    return QueryInputs(model, first.features, first.ids.tolist(), conditions, batches, paths, again)
 
 
 def listed_ids(

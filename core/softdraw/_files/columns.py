@@ -1,4 +1,4 @@
-"""Decide which of a table's columns are the id, the vector and the bias."""
+"""Decide which of a table's columns are the id, the vector, the bias and the attributes."""
 
 import collections
 import fnmatch
@@ -52,11 +52,13 @@ class Roles(NamedTuple):
     id: int | None
     vector: list[int]
     bias: int | None
+    # By name. One may also be the id or the bias, but never part of the vector.
+    attributes: dict[str, int]
 
 
 def find_column(source: Source, names: Sequence[str], column: ColumnKey, option: str) -> int:
     """Return a column's position. Text is a name first, and a position only if no column has that name."""
-    if (found := _lookup(source, names, column)) is None:
+    if (found := lookup(source, names, column)) is None:
         cause = f"has no column {quoted(column)} for {source.options.spell(option)}"
         raise source.error(f"{cause}; its columns are {describe(names, range(len(names)))}")
     return found
@@ -70,11 +72,18 @@ def named_roles(source: Source, names: Sequence[str]) -> Roles:
         id_at = find_column(source, names, options.id_column, "id_column")
     if options.bias_column is not None and options.bias_column is not False:
         bias_at = find_column(source, names, options.bias_column, "bias_column")
-    vector = [at for column in options.vector_column_list for at in _expand(source, names, column)]
-    for at, count in collections.Counter([id_at, bias_at, *vector]).items():
-        if at is not None and count > 1:
-            raise source.error(f"column {quoted(names[at])} is chosen twice")
-    return Roles(id_at, vector, bias_at)
+    vector = [at for column in options.vector_column_list for at in _expand(source, names, column, "vector_columns")]
+    attributes: dict[str, int] = {}
+    for column in options.attribute_list:
+        for at in _expand(source, names, column, "attributes"):
+            if attributes.setdefault(names[at] or str(at), at) != at:
+                raise source.error(f"two of the attributes are called {quoted(names[at])}; rename one")
+    attributes |= {name: find_column(source, names, name, flag) for name, flag in options.query_columns.items()}
+    only_attributes = set(attributes.values()) - {id_at, bias_at}
+    for chosen, count in collections.Counter([id_at, bias_at, *vector, *only_attributes]).items():
+        if chosen is not None and count > 1:
+            raise source.error(f"column {quoted(names[chosen])} is chosen twice")
+    return Roles(id_at, vector, bias_at, attributes)
 
 
 def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
@@ -84,8 +93,8 @@ def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
         "unreadable" if one.kind in ("text", "empty", "other") and VECTOR_NAME.fullmatch(one.name) else one.kind
         for one in columns
     ]
-    id_at, vector, bias_at = named_roles(source, names)
-    taken = {id_at, bias_at, *vector}
+    id_at, vector, bias_at, attributes = named_roles(source, names)
+    taken = {id_at, bias_at, *vector, *(at for at in attributes.values() if not _names_own_role(names[at]))}
     free = [at for at, name in enumerate(names) if at not in taken and (name or kinds[at] != "empty")]
     biases = [at for at in free if is_bias_name(names[at]) and kinds[at] in (*_NUMERIC, "list", "empty")]
     if source.options.bias_column is None and not source.options.queries:
@@ -95,6 +104,7 @@ def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
         # Text under a name such as "embedding" is no id.
         id_at = find_id(source, columns, [at for at in free if kinds[at] == columns[at].kind])
     is_index = [columns[at].is_index or INDEX_NAME.fullmatch(names[at]) for at in range(len(names))]
+    free = [at for at in free if at not in attributes.values()]
     rest = [at for at in free if at != id_at and not (is_index[at] and kinds[at] in ("integer", "text"))]
     vector = vector or _find_vector(source, names, kinds, rest)
     if id_at is None and source.options.id_column is None:
@@ -103,13 +113,13 @@ def choose_roles(source: Source, columns: Sequence[Column]) -> Roles:
         _refuse_codes(source, [columns[at] for at in vector])
     if source.options.bias_column is None and not source.options.queries:
         bias_at = _find_bias(source, names, biases, id_at)
-    return Roles(id_at, vector, bias_at)
+    return Roles(id_at, vector, bias_at, attributes)
 
 
 def account_for(source: Source, columns: Sequence[Column], roles: Roles) -> None:
     """Warn of every column that has no role, unless the options left it out."""
     options = source.options
-    used = {roles.id, roles.bias, *roles.vector}
+    used = {roles.id, roles.bias, *roles.vector, *roles.attributes.values()}
     for at, column in enumerate(columns):
         is_row_label = INDEX_NAME.fullmatch(column.name)
         is_id = is_id_name(column.name) or column.is_index or (is_row_label and not at)
@@ -188,6 +198,13 @@ def in_model_order(source: Source, names: Sequence[str], vector: list[int]) -> l
 
 def describe(names: Sequence[str], columns: Sequence[int], most: int = 12) -> str:
     return listed((quoted(names[at]) if names[at] else f"column {at}" for at in columns), most)
+
+
+def _names_own_role(name: str) -> bool:
+    """Whether a column stays the ids or the bias if it is also an attribute: `sku` does, but `brand_id` does not."""
+    if is_bias_name(name):
+        return owner(name) in ("", "item")
+    return bool(PLAIN_ID.fullmatch(name) or (side(name) and is_id_name(name)))
 
 
 def _whole_number_id(source: Source, columns: Sequence[Column], free: list[int], vector: list[int]) -> int | None:
@@ -295,7 +312,7 @@ def _stem_and_number(name: str) -> tuple[str, int]:
     return (match[1].lower(), int(match[2])) if match else (name, -1)
 
 
-def _lookup(source: Source, names: Sequence[str], column: ColumnKey) -> int | None:
+def lookup(source: Source, names: Sequence[str], column: ColumnKey) -> int | None:
     if isinstance(column, str):
         found = [at for at, name in enumerate(names) if name == column]
         found = found or [at for at, name in enumerate(names) if name.casefold() == column.strip().casefold()]
@@ -306,17 +323,17 @@ def _lookup(source: Source, names: Sequence[str], column: ColumnKey) -> int | No
     return int(column) % len(names) if -len(names) <= int(column) < len(names) else None
 
 
-def _expand(source: Source, names: Sequence[str], column: ColumnKey) -> list[int]:
-    if isinstance(column, str) and _lookup(source, names, column) is None:
+def _expand(source: Source, names: Sequence[str], column: ColumnKey, option: str) -> list[int]:
+    if isinstance(column, str) and lookup(source, names, column) is None:
         if "," in column:
-            return [at for part in column.split(",") for at in _expand(source, names, part.strip())]
+            return [at for part in column.split(",") for at in _expand(source, names, part.strip(), option)]
         if matches := [at for at, name in enumerate(names) if fnmatch.fnmatchcase(name, column)]:
             return _in_number_order(names, matches)
         if ":" in column:
             first, _, last = column.partition(":")
-            start = find_column(source, names, first or 0, "vector_columns")
-            stop = find_column(source, names, last or -1, "vector_columns")
+            start = find_column(source, names, first or 0, option)
+            stop = find_column(source, names, last or -1, option)
             if start > stop:
                 raise source.error(f"the range of columns {quoted(column)} runs backwards")
             return list(range(start, stop + 1))
-    return [find_column(source, names, column, "vector_columns")]
+    return [find_column(source, names, column, option)]

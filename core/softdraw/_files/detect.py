@@ -42,7 +42,7 @@ _OTHER_FORMATS = {
 _JSON = re.compile(r'\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*[\[{]')
 _JSON_OF_IDS = re.compile(rf'{_JSON.pattern}|\[\s*["\d][^\n]*,[^\n]*\]')
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
-_TABLE_OPTIONS = ("id_column", "vector_columns", "header", "delimiter")
+_TABLE_OPTIONS = ("id_column", "vector_columns", "attributes", "header", "delimiter")
 _SAMPLE_LINES = 40
 _SAMPLE_LENGTH = 20_000
 
@@ -105,7 +105,7 @@ def _text_format(source: Source) -> str:
             return "word2vec"
     names_a_bias = options.bias_column is not None and options.bias_column is not False
     has_table_option = names_a_bias or any(getattr(options, name) is not None for name in _TABLE_OPTIONS)
-    if source.suffix in (".csv", ".tsv") or has_table_option:
+    if source.suffix in (".csv", ".tsv") or has_table_option or options.query_columns:
         return "csv"
     # Tokens with tabs between their values are a table; so is a bare matrix, and anything under a header.
     tokens = [fields[0] for fields in rows]

@@ -79,6 +79,8 @@ def array_ids(source: Source, values: Array, place: Place) -> Array:
         for at in np.flatnonzero(np.ascontiguousarray(values).view(values.dtype.byteorder + "u4") > 0x10FFFF):
             raise source.error("the id is not valid Unicode", place(4 * int(at) // values.itemsize))
     ids = values.tolist()
+    if set(map(type, ids)) == {str}:
+        return text_ids(source, ids, place)
     for row, one in enumerate(ids):
         if not isinstance(one, str | bytes):
             raise source.error(f"an id must be text or a whole number, not {type(one).__name__}", place(row))

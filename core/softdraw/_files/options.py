@@ -1,8 +1,8 @@
 """The choices that settle how a file is read."""
 
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ _TEXT_FORMATS = ("word2vec", "glove", "csv", "tsv", "json", "jsonl")
 _ARRAY_FORMATS = ("npy", "npz", "safetensors", "hdf5", "pytorch", "fbin")
 FORMATS = (*_TEXT_FORMATS, *_ARRAY_FORMATS, "word2vec-binary", "fvecs", "parquet", "arrow")
 COLUMN_OPTIONS = ("id_column", "vector_columns", "bias_column")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "attributes")
 _ID_OPTIONS = {"list": "id_column", "pairs": "columns"}
 
 
@@ -28,6 +29,7 @@ class ReadOptions:
     id_column: ColumnKey | bool | None = None
     vector_columns: ColumnKey | Sequence[ColumnKey] | None = None
     bias_column: ColumnKey | bool | None = None
+    attributes: ColumnKey | Sequence[ColumnKey] | None = None
     # "QUERY,ITEM", in a file of pairs.
     columns: str | None = None
     header: bool | None = None
@@ -36,6 +38,8 @@ class ReadOptions:
     encoding: str | None = None
     # Query files may hold one bare vector, and may repeat an id.
     queries: bool = False
+    # The columns of a query file that are read like attributes, each with the flag that named it.
+    query_columns: Mapping[str, str] = field(default_factory=dict)
     # What a model says about its queries: their width, and the names of their dimensions if it has any.
     width: int | None = None
     dimensions: tuple[str, ...] | None = None
@@ -54,6 +58,7 @@ class ReadOptions:
         self._require("columns", is_pair, "QUERY,ITEM: two names or positions, such as user_id,book_id or 0,1")
         columns = self.vector_column_list
         self._require("vector_columns", bool(columns) and all(map(_is_column, columns)), "names or positions")
+        self._require("attributes", all(map(_is_column, self.attribute_list)), "names or positions")
         self._require("header", isinstance(self.header, bool), "True or False")
         mark = self.delimiter
         is_mark = isinstance(mark, str) and len(mark) == 1 and mark not in '"\r\n' and not mark.isalnum()
@@ -63,10 +68,11 @@ class ReadOptions:
 
     @property
     def vector_column_list(self) -> list[ColumnKey]:
-        columns = self.vector_columns
-        if columns is None:
-            return []
-        return [columns] if isinstance(columns, str | int) or not np.iterable(columns) else list(columns)
+        return _as_list(self.vector_columns)
+
+    @property
+    def attribute_list(self) -> list[ColumnKey]:
+        return _as_list(self.attributes)
 
     @property
     def pair_columns(self) -> list[str]:
@@ -75,11 +81,13 @@ class ReadOptions:
     def offers(self, name: str) -> bool:
         """Whether an option can be set for this kind of file."""
         if self.of_ids is None:
-            return name != "columns" and not (self.queries and name.endswith("bias_column"))
+            return name != "columns" and not (self.queries and name.endswith(("bias_column", "attributes")))
         return name in ("header", "no_header", "delimiter", "encoding", _ID_OPTIONS[self.of_ids])
 
     def spell(self, name: str) -> str:
-        """Return an option's name as the caller would type it."""
+        """Return an option's name as the caller would type it. A flag is spelt already."""
+        if name.startswith("--"):
+            return name
         if self.flag_prefix is None:
             return f"{name[3:]}=False" if name.startswith("no_") else name
         return self.flag_prefix + name.replace("_", "-")
@@ -87,6 +95,12 @@ class ReadOptions:
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds and (value := getattr(self, name)) is not None:
             raise InputError(f"{self.spell(name)} must be {wanted}, not {value!r}")
+
+
+def _as_list(columns: ColumnKey | Sequence[ColumnKey] | None) -> list[ColumnKey]:
+    if columns is None:
+        return []
+    return [columns] if isinstance(columns, str | int) or not np.iterable(columns) else list(columns)
 
 
 def _is_column(value: object) -> bool:

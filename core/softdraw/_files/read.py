@@ -1,7 +1,7 @@
 """Read vectors, queries, pairs and lists of ids from a file of any supported format."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from softdraw._files.options import ReadOptions
 from softdraw._files.rows import Batch, as_finite, counts_rows, gather, repeated_rows, without_padding
 from softdraw._files.source import PathLike, Source, opened, quoted
 from softdraw._files.tables.arrow import ArrowTable
+from softdraw._files.tables.attributes import attribute_column
 from softdraw._files.tables.delimited import TextTable
 from softdraw._files.tables.id_lists import IdList, table_ids, text_id_list
 from softdraw._files.tables.json_table import JsonTable
@@ -61,6 +62,21 @@ class NamedVectors(NamedTuple):
     dimensions: tuple[str, ...] | None
 
 
+class QueryBatch(NamedTuple):
+    """Some rows of a query file."""
+
+    ids: Array
+    features: Array
+    # An object array for each of the options' `query_columns`, as `Block.cells` gives it.
+    cells: Mapping[str, Array] = {}
+    # As in `Source`.
+    decimal: str | None = None
+
+    def take(self, rows: slice) -> "QueryBatch":
+        cells = {name: column[rows] for name, column in self.cells.items()}
+        return QueryBatch(self.ids[rows], self.features[rows], cells, self.decimal)
+
+
 def read_vectors(
     path: PathLike,
     key: str | None = None,
@@ -69,6 +85,7 @@ def read_vectors(
     id_column: str | int | bool | None = None,
     vector_columns: str | int | Sequence[str | int] | None = None,
     bias_column: str | int | bool | None = None,
+    attributes: str | int | Sequence[str | int] | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -96,6 +113,10 @@ def read_vectors(
     vector_columns
         One column of lists, or one column for each dimension: names, positions, patterns such as "dim_*" and
         inclusive ranges such as "first:last".
+    attributes
+        The columns of a table to keep beside the items, such as ["brand", "price"], given as `vector_columns` are.
+        They are never part of the vector. In delimited text, a column stays text unless all its cells are plainly
+        numbers, or all are true or false.
     header, delimiter
         Whether a text table has a row of names, and the character between its cells.
     decimal, encoding
@@ -104,7 +125,8 @@ def read_vectors(
     Returns
     -------
     Vectors
-        `ids` of shape (N,), read-only float32 `features` of shape (N, d), and `bias` if the file has one.
+        `ids` of shape (N,), read-only float32 `features` of shape (N, d), `bias` if the file has one, and any
+        `attributes`.
 
     Raises
     ------
@@ -124,23 +146,24 @@ def read_vectors(
         id_column=id_column,
         vector_columns=vector_columns,
         bias_column=bias_column,
+        attributes=attributes,
         header=header,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
     )
     with opened(path, options) as source:
-        return gather(source, _batches(source))
+        return gather(source, _batches(source), attribute_column)
 
 
 def read_file(path: PathLike, options: ReadOptions) -> NamedVectors:
     """Read as `read_vectors` does, with options that are already gathered."""
     with opened(path, options) as source:
-        vectors = gather(source, _batches(source))
+        vectors = gather(source, _batches(source), attribute_column)
         return NamedVectors(vectors, source.dimensions)
 
 
-def read_batches(path: PathLike, options: ReadOptions, copy: Path | None = None) -> Iterator[Vectors]:
+def read_batches(path: PathLike, options: ReadOptions, copy: Path | None = None) -> Iterator[QueryBatch]:
     """Yield the rows of a query file, or of its `copy`, in batches of any size. Warnings come after the last."""
     with opened(path, options, copy) as source:
         source.is_streamed = True
@@ -155,7 +178,8 @@ def read_batches(path: PathLike, options: ReadOptions, copy: Path | None = None)
                     raise source.error(f"the index {quoted(ids[row])} is not a whole number", batch.place(row))
                 ids = ids.astype(np.int64)
             for rows in row_chunks(*batch.values.shape):
-                yield Vectors(ids=ids[rows], features=as_finite(source, batch, rows))
+                cells = {name: np.fromiter(column[rows], object) for name, column in batch.cells.items()}
+                yield QueryBatch(ids[rows], as_finite(source, batch, rows), cells, source.decimal)
             count += len(ids)
         if not count:
             raise source.error("holds no vectors")

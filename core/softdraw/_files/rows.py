@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from softdraw._files.vectors import Vectors
 T = TypeVar("T")
 # Of a repeated "token" the first is kept. A "cell" may be padded, and an "index" may just count the rows.
 IdKind: TypeAlias = Literal["exact", "token", "cell", "index"]
+# Turns the name and all the cells of a column into an array of attributes.
+AsAttribute: TypeAlias = Callable[[Source, str, list[Any], Place], Array]
 
 
 class Batch(NamedTuple):
@@ -29,6 +31,8 @@ class Batch(NamedTuple):
     bias: Array | None = None
     id_place: Place | None = None
     id_kind: IdKind = "exact"
+    # The attributes, as `Block.cells` gives them.
+    cells: Mapping[str, list[Any]] = {}
 
 
 def batched(rows: Iterator[T], width: int) -> Iterator[list[T]]:
@@ -53,7 +57,7 @@ def joined_places(sizes: Sequence[int], parts: Sequence[Place]) -> Place:
     return place
 
 
-def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
+def gather(source: Source, batches: Iterable[Batch], as_attribute: AsAttribute) -> Vectors:
     """Return all the rows. One batch that maps a whole float32 matrix is checked where it lies."""
     features = np.empty((0, 0), np.float32)
     count = 0
@@ -62,6 +66,7 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     id_places = []
     id_parts = []
     biases = []
+    cells: dict[str, list[Any]] = {}
     with progress(range(0), "Reading", unit="row", unit_scale=True) as bar:
         for batch in batches:
             values = batch.values
@@ -87,6 +92,8 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
             id_places.append(batch.id_place or batch.place)
             id_parts += [] if batch.ids is None else [batch.ids]
             biases += [] if batch.bias is None else [_checked_bias(source, batch.bias, batch.place)]
+            for name, column in batch.cells.items():
+                cells.setdefault(name, []).extend(column)
             count = stop
     if not count:
         raise source.error("holds no vectors")
@@ -110,7 +117,9 @@ def gather(source: Source, batches: Iterable[Batch]) -> Vectors:
     if not source.options.queries:
         precision.require_precision(f"{source.name}: the vectors'")
     features = sealed(features)  # so that a model can use it without a copy
-    return Vectors(ids=ids, features=features, bias=np.concatenate(biases) if biases else None)
+    bias = np.concatenate(biases) if biases else None
+    attributes = {name: as_attribute(source, name, column, place) for name, column in cells.items()}
+    return Vectors(ids=ids, features=features, bias=bias, attributes=attributes or None)
 
 
 def as_finite(source: Source, batch: Batch, rows: slice) -> Float32:

@@ -15,7 +15,7 @@ from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._base.lazy import cached
 from softdraw._base.memory import available_bytes
 from softdraw._files import limits
-from softdraw._files.options import COLUMN_OPTIONS, ReadOptions
+from softdraw._files.options import COLUMN_OPTIONS, TABLE_OPTIONS, ReadOptions
 from softdraw._registry.discovery import import_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -39,6 +39,8 @@ class Source:
         self.is_streamed = False
         # The names of the vector's columns, if it has a named column for each dimension.
         self.dimensions: tuple[str, ...] | None = None
+        # The decimal mark of a delimited table, whose cells are all text. None in a format that has types.
+        self.decimal: str | None = None
         self.closing = contextlib.ExitStack()
 
     @property
@@ -77,10 +79,13 @@ class Source:
 
     def allow_options(self, kind: str, *names: str) -> None:
         """Raise if an option other than `names` was set, since ignoring it would hide a misunderstanding."""
-        for name in ("key", *COLUMN_OPTIONS, "header", "delimiter", "decimal", "encoding"):
+        for name in ("key", *TABLE_OPTIONS, "header", "delimiter", "decimal", "encoding"):
             value = getattr(self.options, name)
             if name not in names and value is not None and not (name in COLUMN_OPTIONS and value is False):
                 raise self.error(f"{self.options.spell(name)} does not apply to {kind}")
+        if self.options.query_columns and "attributes" not in names:
+            flag = next(iter(self.options.query_columns.values()))
+            raise self.error(f"{flag} needs a table of queries, and does not apply to {kind}")
 
     def advice(self, *names: str) -> str:
         """Return the words that ask for one of these options, leaving out those that this kind of file lacks."""

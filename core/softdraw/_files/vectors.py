@@ -19,6 +19,10 @@ class Vectors:
         must then stay unchanged while the array is in use.
     bias
         Shape (N,), float64, finite or −inf. None unless the file has a `bias`, or a column was chosen for it.
+    attributes
+        The columns that were named as `attributes`, for the argument of `LogLinear` with that name; or None. Each has
+        shape (N,). Text is an object array, with None where a value is missing. Numbers are int64, or float64 with NaN.
+        Booleans are bool, or objects if some are None.
 
     Examples
     --------
@@ -30,3 +34,4 @@ class Vectors:
     ids: Array
     features: Float32
     bias: Float64 | None = None
+    attributes: dict[str, Array] | None = None

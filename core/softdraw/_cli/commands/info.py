@@ -6,6 +6,7 @@ from typing import Any
 import click
 import numpy as np
 
+from softdraw._base.attribute_input import as_columns
 from softdraw._base.errors import InputError
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import FileOptions, file_options
@@ -47,7 +48,9 @@ def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
             for name, value in record.items()
             if not name.endswith(("max_norm", "_sizes", "_names", "_digest"))
         }
+        attributes = [one for one in record.get("attributes", ()) if isinstance(one, dict)]
         return facts | {
+            "attributes": {str(one.get("name")): one.get("kind") for one in attributes},
             "guarantee": record.get("guarantee", "approximate"),
             "format": manifest.format,
             "bytes": sum(sizes.values()),
@@ -61,10 +64,12 @@ def describe_folder(folder: Path, verify: bool = False) -> dict[str, Any]:
 def _describe_vectors(vectors: Vectors, style: Style) -> dict[str, Any]:
     ids = vectors.ids
     n_rows, width = vectors.features.shape
+    columns = as_columns(vectors.attributes or {}, None, None, n_rows)
     return {
         "n_items": n_rows,
         "width": width,
         "ids": "text" if ids.dtype.kind == "O" else "rows" if np.array_equal(ids, np.arange(n_rows)) else "integers",
         "first_ids": as_id_type(ids[:5], id_type([ids], style)).tolist(),
         "has_bias": vectors.bias is not None,
+        "attributes": {name: column.kind for name, column in columns.items()},
     }

@@ -9,15 +9,21 @@ import click
 from softdraw._base.errors import InputError
 from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.progress import progress
+from softdraw._base.threads import thread_count
+from softdraw._cli.column_options import ColumnOptions, column_options
 from softdraw._cli.file_options import IdFile, id_file_option
 from softdraw._cli.histories import grouped_pairs
 from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import ListCommand
 from softdraw._cli.output import Block, Style, output_options, printable, write_blocks
 from softdraw._cli.output_file import OutputFile
+from softdraw._cli.propensity_columns import PropensityColumns
 from softdraw._cli.query_options import QueryInputs, query_input_options
+from softdraw._cli.rule_options import RuleOptions, rule_options
 from softdraw._cli.sample_job import SampleJob
+from softdraw._cli.shard import Shard
 from softdraw._gumbel.model import GumbelMIPS, pool_of
+from softdraw._queries.positions import MAX_SLOTS
 
 _BYTES_A_DRAW = 160
 _DEFAULT_RTOL = 0.02
@@ -26,7 +32,10 @@ _DEFAULT_RTOL = 0.02
 @click.command(cls=ListCommand)
 @click.option("-n", "--n-samples", type=click.IntRange(min=1), default=1, metavar="N", help="Draws for each query.")
 @click.option("--slate", is_flag=True, help="Draw without replacement: an ordered Plackett-Luce slate.")
+@rule_options
 @click.option("--propensities", is_flag=True, help="Add the probability of each draw.")
+@click.option("--inverse-propensity", is_flag=True, help="Add an unbiased 1 / probability, at the cost of more passes.")
+@click.option("--position-prob", is_flag=True, help="Add each item's chance of its slot, at the cost of more passes.")
 @click.option("--rtol", type=click.FloatRange(min=0), help="Their relative error; 0 is exact.  [default: 0.02]")
 @click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", help="Repeats the whole run.  [default: fresh entropy]"
@@ -51,19 +60,26 @@ _DEFAULT_RTOL = 0.02
 @click.option(
     "-o", "--output", metavar="FILE", help="Write a .parquet, .csv or .jsonl file, replacing it when complete."
 )
+@click.option("--shard", metavar="I/N", help="Serve only share I of N of the queries, with I from 0 to N-1.")
+@column_options
 @output_options
 @query_input_options
 def sample(
     ask: Callable[..., QueryInputs],
     n_samples: int,
     slate: bool,
+    rules: RuleOptions,
     propensities: bool,
+    inverse_propensity: bool,
+    position_prob: bool,
     rtol: float | None,
     seed: int | None,
     exclude_pairs: IdFile | None,
     unknown: str,
     short: str,
     output: str | None,
+    shard: str | None,
+    columns: ColumnOptions,
     style: Style,
 ) -> None:
     """Draw items with probability proportional to exp((query . row + bias) / temperature).
@@ -75,30 +91,47 @@ def sample(
     softdraw sample vectors.txt --like king queen -n 10 --temperature 0.2
     softdraw sample index --queries users.npy -n 5 --slate --propensities --json
     softdraw sample index --queries users.parquet --exclude-pairs seen.parquet --slate -n 10 -o slates.parquet
+    softdraw sample index --queries users.parquet --slate -n 10 --match price=..25 --at-most brand=2 --epsilon 0.05
     """
-    if rtol is not None and not propensities:
-        raise InputError("--rtol needs --propensities")
+    wanted = PropensityColumns(propensities, inverse_propensity, position_prob, _DEFAULT_RTOL if rtol is None else rtol)
+    if rtol is not None and not wanted.given:
+        raise InputError("--rtol needs --propensities, --inverse-propensity or --position-prob")
+    if position_prob and not (slate and n_samples <= MAX_SLOTS):
+        raise InputError(f"--position-prob needs --slate, and -n of at most {MAX_SLOTS}")
+    rules.require_slate(slate, n_samples)
     if output is not None and style != "table":
         raise InputError(f"give -o or --{style}, not both: the suffix of -o chooses the format")
-    if exclude_pairs is not None and click.get_current_context().params["queries"] is None:
-        raise InputError("--exclude-pairs needs --queries; with --like, use --exclude-file")
+    flags = click.get_current_context().params
+    if flags["queries"] is None:
+        if exclude_pairs is not None:
+            raise InputError("--exclude-pairs needs --queries; with --like, use --exclude-file")
+        if shard is not None or columns.flags:
+            raise InputError(f"{next(iter(columns.flags.values()), '--shard')} needs --queries")
     if not slate and (needed := _BYTES_A_DRAW * n_samples) > available_bytes():
         raise InputError(f"-n {n_samples} needs {in_units(needed)} of memory, which is more than there is")
     file = None if output is None else OutputFile(output)
-    inputs = ask(streamed=True, unknown=unknown)
+    job = SampleJob(
+        n_samples=n_samples,
+        slate=slate,
+        propensities=wanted,
+        rules=rules,
+        columns=columns,
+        shard=Shard() if shard is None else Shard.parse(shard),
+        threads=thread_count(flags["threads"]),
+        seed=seed,
+        pad=short == "pad",
+        style=file.style if file else style,
+    )
+    inputs = ask(streamed=True, unknown=unknown, columns=columns.flags)
     if file:
         file.require_apart([*inputs.paths, exclude_pairs.path if exclude_pairs else None])
-    if propensities and rtol is None:
-        rtol = _DEFAULT_RTOL
-    written = file.style if file else style
-    job = SampleJob(n_samples, slate, rtol, seed, pad=short == "pad", with_origin=written != "table", style=written)
     with contextlib.ExitStack() as stack:
         model = inputs.model
         histories = None
         if isinstance(model, GumbelMIPS):
             _require_plain(model, job, exclude_pairs)
-        elif propensities and model.guarantee == "approximate":
-            cause = f"--propensities needs exact or certified draws, but this {model.backend!r} index is approximate"
+        elif wanted.given and model.guarantee == "approximate":
+            cause = f"{wanted.given[0]} needs exact or certified draws, but this {model.backend!r} index is approximate"
             raise InputError(f"{cause}; use one that is not tuned, or --backend auto")
         elif exclude_pairs is not None:
             finder = ItemFinder(model, exclude_pairs.path, unknown)
@@ -116,7 +149,9 @@ def sample(
 
 
 def _require_plain(model: GumbelMIPS, job: SampleJob, exclude_pairs: IdFile | None) -> None:
-    if job.slate or job.rtol is not None:
+    for flag in (*job.rules.given, *job.columns.flags.values()):
+        raise InputError(f"a GumbelMIPS does not take {flag}; build without --gumbel")
+    if job.slate or job.propensities.given:
         raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
     if exclude_pairs is not None:
         raise InputError("a GumbelMIPS cannot exclude or allow items; build without --gumbel")

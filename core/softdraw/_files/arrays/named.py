@@ -51,7 +51,7 @@ def read_arrays(source: Source, arrays: Arrays, key: str | None = None) -> Itera
         option: None for option, other in (("id_column", id_key), ("bias_column", bias_key)) if other
     }
     unnamed = Source(source.path, source.name, replace(source.options, **named))
-    id_at, columns, bias_at = named_roles(unnamed, [str(at) for at in range(n_columns)])
+    id_at, columns, bias_at, _ = named_roles(unnamed, [str(at) for at in range(n_columns)])
     columns = columns or [at for at in range(n_columns) if at not in (id_at, bias_at)]
     left = [quoted(name) for name in arrays if name not in (key, id_key, bias_key)]
     if left and source.options.key is None and source.head.startswith(b"\x93NUMPY"):  # fields of one table

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from softdraw._base.types import Array
 from softdraw._files.columns import Column, Kind
 from softdraw._files.ids import array_ids
 from softdraw._files.names import is_id_name
-from softdraw._files.options import COLUMN_OPTIONS
+from softdraw._files.options import TABLE_OPTIONS
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.arrow_part import UNNAMED_INDEX, Part, open_part
 from softdraw._files.tables.cells import parse_lists, typed_text_kind
@@ -29,7 +29,7 @@ class ArrowTable(Table):
     """The part files as one table."""
 
     def __init__(self, source: Source) -> None:
-        source.allow_options("Parquet or Arrow", *COLUMN_OPTIONS)
+        source.allow_options("Parquet or Arrow", *TABLE_OPTIONS)
         self.source = source
         self._paths = part_files(source)
         self.arrow = source.library("pyarrow")
@@ -47,9 +47,11 @@ class ArrowTable(Table):
         source.n_rows = None if None in counts else sum(filter(None, counts))
         self._add_partitions()
 
-    def blocks(self, id_columns: list[int], value_columns: list[int], width: int) -> Iterator[Block]:
+    def blocks(
+        self, id_columns: list[int], value_columns: list[int], width: int, others: Collection[int] = ()
+    ) -> Iterator[Block]:
         size = max(1, min(_BATCH_ROWS, _BATCH_VALUES // width))
-        wanted = {at: self.columns[at].name for at in (*value_columns, *id_columns)}
+        wanted = {at: self.columns[at].name for at in (*value_columns, *id_columns, *others)}
         for number, path in enumerate(self._paths):
             if number:  # opened twice, since a stream of Arrow cannot go back
                 with open_part(self.source, path, self._part_name(number)) as part:
@@ -153,6 +155,16 @@ class _ArrowBlock(Block):
     def values(self, at: int) -> list[Any]:
         with self._source.library_errors(self._format, self.place(0)):
             return list(self._arrays[at].to_pylist())
+
+    def cells(self, at: int) -> list[Any]:
+        kind = self._arrays[at].type
+        cells = super().cells(at)
+        if self._arrow.types.is_decimal(kind):
+            convert = int if kind.scale == 0 else float
+            return [None if one is None else convert(one) for one in cells]
+        if self._arrow.types.is_float32(kind):  # 9.99 as it was written, so that a range that starts there holds it
+            return [None if one is None else float(str(np.float32(one))) for one in cells]
+        return cells
 
     def ids(self, at: int) -> Array:
         array = self._present(at)

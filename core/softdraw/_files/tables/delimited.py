@@ -4,7 +4,8 @@ import itertools
 import operator
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from softdraw._files import limits
 from softdraw._files.columns import Column
 from softdraw._files.ids import plain_number, text_ids
 from softdraw._files.names import is_id_name
-from softdraw._files.options import COLUMN_OPTIONS
+from softdraw._files.options import TABLE_OPTIONS
 from softdraw._files.rows import batched, places
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.cells import decimal_mark, kind_of, parse_block, parse_cells, parse_lists
@@ -34,7 +35,7 @@ class TextTable(Table):
     """Delimited text. Its delimiter and header are found by its numbers or, in a table of ids, by its names."""
 
     def __init__(self, source: Source) -> None:
-        source.allow_options("a text table", *COLUMN_OPTIONS, "header", "delimiter", "decimal", "encoding")
+        source.allow_options("a text table", *TABLE_OPTIONS, "header", "delimiter", "decimal", "encoding")
         self.source = source
         self._of_ids = source.options.of_ids is not None
         self.delimiter = find_id_delimiter(source) if self._of_ids else find_delimiter(source)
@@ -51,8 +52,10 @@ class TextTable(Table):
         """Yield the rows of data as they are, whatever their lengths."""
         return self._data(itertools.chain(self._sample, self._rest))
 
-    def blocks(self, id_columns: list[int], value_columns: list[int], width: int) -> Iterator[Block]:
-        wanted = {*id_columns, *value_columns}
+    def blocks(
+        self, id_columns: list[int], value_columns: list[int], width: int, others: Collection[int] = ()
+    ) -> Iterator[Block]:
+        wanted = {*id_columns, *value_columns, *others}
         sample = list(self._even(self._data(self._sample), wanted))
         numeric = [at for at in value_columns if self.columns[at].kind != "list"]
         numbers = [(number, cells[at]) for number, cells in sample for at in numeric]
@@ -61,6 +64,7 @@ class TextTable(Table):
             is_padded=any(cells[at] != cells[at].strip() for _, cells in sample for at in value_columns),
             float_ids={at for at in id_columns if _are_whole_floats(self.columns[at].sample)},
         )
+        self.source.decimal = spelling.decimal
         rows = self._even(self.rows(), wanted)
         if self._of_ids:
             rows = ((number, cells) for number, cells in rows if not _is_total(cells, id_columns))
@@ -133,6 +137,10 @@ class _TextBlock(Block):
 
     def values(self, at: int) -> list[str]:
         return [cells[at] for cells in self._rows]
+
+    def cells(self, at: int) -> list[str | None]:
+        # Most cells of an attribute repeat, and all are held until the column is complete.
+        return [sys.intern(id_text(cell.strip())) or None for cell in self.values(at)]
 
     def ids(self, at: int) -> Array:
         padding = " \t" if self._spelling.is_padded else ""

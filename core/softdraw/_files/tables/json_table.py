@@ -3,17 +3,17 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from softdraw._base.types import Array
-from softdraw._files.columns import Column, Kind
+from softdraw._files.columns import Column, Kind, lookup
 from softdraw._files.ids import value_ids
 from softdraw._files.lines import text_start
 from softdraw._files.names import VECTOR_NAME, is_id_name, is_sure_id_name, side
-from softdraw._files.options import COLUMN_OPTIONS
+from softdraw._files.options import TABLE_OPTIONS
 from softdraw._files.rows import batched, places
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.cells import is_fraction, parse_lists, typed_text_kind
@@ -35,29 +35,46 @@ class JsonTable(Table):
     """In a table of ids, a bare list is a row of cells and not a vector, and ids of any type are read as text."""
 
     def __init__(self, source: Source) -> None:
-        source.allow_options("JSON", *COLUMN_OPTIONS, "encoding")
+        source.allow_options("JSON", *TABLE_OPTIONS, "encoding")
         self.source = source
         self.of_ids = source.options.of_ids is not None
         start = text_start(source)
         if _LIST_OF_RECORDS.match(start):
-            self._rest = self._listed_records()
+            records = self._listed_records
             self.unit = "record"
         elif start.startswith("{") and _is_mapping(source):
-            self._rest = self._mapped_records()
+            records = self._mapped_records
             self.unit = "record"
         else:
-            self._rest = self._lines()
+            records = self._lines
             self.unit = "line"
+        self._rest = records()
         self._sample = list(itertools.islice(self._rest, _SAMPLE_ROWS))
         self.columns = []
         self._add_columns(self._sample)
         if not self.columns:
             raise source.error("holds no rows")
+        self._add_late_attributes(records())
 
-    def blocks(self, id_columns: list[int], value_columns: list[int], width: int) -> Iterator[Block]:
+    def blocks(
+        self, id_columns: list[int], value_columns: list[int], width: int, others: Collection[int] = ()
+    ) -> Iterator[Block]:
         for rows in batched(itertools.chain(self._sample, self._rest), max(width, len(self.columns))):
             self._add_columns(rows)
             yield _JsonBlock(self, rows)
+
+    def _add_late_attributes(self, records: Iterator[_Record]) -> None:
+        """Look ahead for named attributes that the first records lack, since many writers leave out a null."""
+        options = self.source.options
+        named = [name.strip() for one in options.attribute_list for name in str(one).split(",")]
+        named += options.query_columns
+        absent = {name for name in named if lookup(self.source, self.names, name) is None}
+        while absent and (record := next(records, None)):
+            number, fields = record
+            found = {name: fields[name] for name in fields if name in absent}
+            if found:
+                self._add_columns([(number, found)])
+                absent.difference_update(found)
 
     def _lines(self) -> Iterator[_Record]:
         stream = JsonStream(self.source, "JSON" if self.source.suffix == ".json" else "JSON Lines")

@@ -30,6 +30,7 @@ _QUOTED_OR_BARE = re.compile(r"""(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.
 _PRINTED_LIST = re.compile(r"""\s*(?:['"]|np\.).*|[-\d.,;\s]*""", re.DOTALL)
 _SEPARATOR = re.compile(r"[,;|]")
 _MAY_BE_LIST = re.compile(r"[,;|\[{]|\S\s+\S")
+_LIST_MARK = re.compile(r"[,;|\[{\s]")
 _THOUSANDS = re.compile(r"\d{1,3}(?:[, ]\d{3})+")
 _BRACKETS = ("[]", "{}", "()")
 # Batches of lists are sized for histories of about this length.
@@ -179,6 +180,8 @@ def _lists(source: Source, block: Block, at: int, are_items: AreItems) -> list[l
 def _with_hidden_lists(source: Source, pairs: Pairs, place: Place, are_items: AreItems) -> Pairs:
     """Split the cells that are no item but join several, in a column whose name does not say that it holds lists."""
     cells = pairs.items.tolist() if pairs.items.dtype == object else []
+    if not _LIST_MARK.search("".join(cells)):  # usual, and quicker to learn than cell by cell
+        return pairs
     suspects = [row for row, cell in enumerate(cells) if _MAY_BE_LIST.search(cell)]
     found = {}
     for row, is_item in zip(suspects, are_items([cells[row] for row in suspects]), strict=True):

@@ -1,7 +1,8 @@
 """What every format of table offers, so that vectors, pairs and lists of ids are each read in one way from them all."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from softdraw._base.types import Array
@@ -18,6 +19,10 @@ class Block(ABC):
     @abstractmethod
     def values(self, at: int) -> list[Any]:
         """Return a column as Python values, unchecked."""
+
+    def cells(self, at: int) -> list[Any]:
+        """Return a column of attributes as Python values, with None where one is missing."""
+        return [None if type(one) is float and math.isnan(one) else one for one in self.values(at)]
 
     @abstractmethod
     def ids(self, at: int) -> Array:
@@ -46,7 +51,9 @@ class Table(ABC):
         return [column.name for column in self.columns]
 
     @abstractmethod
-    def blocks(self, id_columns: list[int], value_columns: list[int], width: int) -> Iterator[Block]:
+    def blocks(
+        self, id_columns: list[int], value_columns: list[int], width: int, others: Collection[int] = ()
+    ) -> Iterator[Block]:
         """Yield all the rows, once, with at least these columns. `width` is about how many values a row holds."""
 
     def list_width(self, at: int) -> int:

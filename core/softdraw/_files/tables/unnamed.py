@@ -11,9 +11,9 @@ from softdraw._files.tables.layout import are_fractions, are_glued
 
 def unnamed_roles(source: Source, columns: list[Column], delimiter: str) -> Roles:
     kinds = [column.kind for column in columns]
-    id_at, vector, bias_at = named_roles(source, [str(at) for at in range(len(columns))])
+    id_at, vector, bias_at, attributes = named_roles(source, [str(at) for at in range(len(columns))])
     first = next((at for at, kind in enumerate(kinds) if kind != "empty"), 0)
-    free = [at for at in range(first, len(columns)) if at not in {id_at, bias_at, *vector}]
+    free = [at for at in range(first, len(columns)) if at not in {id_at, bias_at, *vector, *attributes.values()}]
     if source.options.delimiter is None and kinds[first] != "list" and kinds[first + 1 :]:
         _require_split_whole(source, columns[first:], delimiter)
     if source.options.id_column is None and first in free and kinds[first + 1 :]:
@@ -33,7 +33,7 @@ def unnamed_roles(source: Source, columns: list[Column], delimiter: str) -> Role
     if not vector and (not rest or len(lists) > 1 or is_split or (lists and "unreadable" in kinds)):
         advice = source.advice("vector_columns", "delimiter")
         raise source.error(f"it is unclear which columns are the vector; {advice}")
-    return Roles(id_at, vector or lists or rest, bias_at)
+    return Roles(id_at, vector or lists or rest, bias_at, attributes)
 
 
 def _require_split_whole(source: Source, columns: list[Column], delimiter: str) -> None:

@@ -1,4 +1,4 @@
-"""The ids, vectors and biases in a table of any format."""
+"""The ids, vectors, biases and attributes in a table of any format."""
 
 from collections.abc import Iterable, Iterator
 
@@ -39,14 +39,15 @@ def _batches(source: Source, table: Table, roles: Roles, id_kind: IdKind) -> Ite
     bias_columns = [] if roles.bias is None else [roles.bias]
     account_for(source, table.columns, roles)
     n_columns = len(table.columns)
-    for block in table.blocks(id_columns, vector + bias_columns, width):
+    for block in table.blocks(id_columns, vector + bias_columns, width, roles.attributes.values()):
         if len(table.columns) > n_columns:
             _account_for_late(source, table, roles, n_columns)
             n_columns = len(table.columns)
         values = block.vectors(vector[0], width) if has_lists else block.numbers(vector)
         ids = None if roles.id is None else block.ids(roles.id)
         bias = block.numbers(bias_columns)[:, 0] if bias_columns else None
-        yield Batch(values, block.place, ids, bias, id_kind=id_kind)
+        cells = {name: block.cells(at) for name, at in roles.attributes.items()}
+        yield Batch(values, block.place, ids, bias, id_kind=id_kind, cells=cells)
 
 
 def _account_for_late(source: Source, table: Table, roles: Roles, n_known: int) -> None:
@@ -77,6 +78,7 @@ def _without_total(source: Source, batches: Iterable[Batch]) -> Iterator[Batch]:
             cause = f"skipped {quoted(batch.ids[-1])}, which holds the sums of the columns"
             source.warn(cause, batch.place(len(batch.ids) - 1))
             bias = None if batch.bias is None else batch.bias[:-1]
-            batch = batch._replace(values=batch.values[:-1], ids=batch.ids[:-1], bias=bias)
+            cells = {name: column[:-1] for name, column in batch.cells.items()}
+            batch = batch._replace(values=batch.values[:-1], ids=batch.ids[:-1], bias=bias, cells=cells)
         if len(batch.values):
             yield batch
