@@ -206,6 +206,8 @@ def test_a_capped_slate_is_the_trace_of_the_recursion(route):
     _, conditions, policy = parts_of("cap")
     logits = policy.logits[0, :8]
     recursion = CappedSlate().sample(logits, 1200, seed=0)
-    require_slate_law(list(map(tuple, recursion.trace.tolist())), policy.slates(K))
-    found = model_on(route).log_prob(repeated(THETA, 40), recursion.trace[:40], cumulative=True, rtol=0, **conditions)
+    require_slate_law(list(map(tuple, recursion.trace[:, :K].tolist())), policy.slates(K))
+    found = model_on(route).log_prob(
+        repeated(THETA, 40), recursion.trace[:40, :K], cumulative=True, rtol=0, **conditions
+    )
     np.testing.assert_allclose(found.value[:, -1], recursion.trace_log_prob[:40], atol=1e-9)

@@ -39,6 +39,8 @@ def as_columns(attributes: Any, ids: Any, features: Any, n_rows: int) -> dict[st
 
 def kind_of(value: Any) -> Kind | None:
     """Return the kind of attribute that holds a value; None if none does."""
+    if type(value) in (int, float):
+        return "number"
     if isinstance(value, str):
         return "text"
     if isinstance(value, bool | np.bool_):

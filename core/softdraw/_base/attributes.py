@@ -61,19 +61,12 @@ class Column:
         """Return a key that is equal for rows with equal values; None if the row has no value."""
         return self.data.item(row) if self.present is None or self.present.item(row) else None
 
-    def groups_of(self, rows: Int64) -> list[Any]:
-        """Do as `group_of` for each of `rows`."""
-        keys: list[Any] = self.data[rows].tolist()
-        if self.present is None:
-            return keys
-        return [key if is_present else None for key, is_present in zip(keys, self.present[rows].tolist(), strict=True)]
-
     def rows_in_group(self, key: Any) -> Int64:
-        """Return the rows, in order, for which `group_of` gives `key`."""
+        """Return the rows, in order and read-only, for which `group_of` gives `key`."""
         rows = self._groups.get(key)
         if rows is None:
             rows = np.flatnonzero(self.data == key)
-            rows = rows if self.present is None else rows[self.present[rows]]
+            rows = read_only(rows if self.present is None else rows[self.present[rows]])
             if len(self._groups) < _MOST_REMEMBERED_GROUPS:
                 self._groups[key] = rows
         return rows

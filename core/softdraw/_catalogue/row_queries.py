@@ -192,7 +192,7 @@ class RowVariants(RowQueries):
         self.given.thetas[0] = theta
         self.given.truncation = truncation
         self.bounded = batch.bounded
-        self.execution = batch.execution
+        self.execution = batch.execution._replace(is_one_query=True)
         self.is_plain = not (batch.given.boosts or truncation or batch._rows.has_extreme_biases)
         self.common_filter = None
         self._rows = batch._rows

@@ -31,6 +31,11 @@ def draw_work(n_slots: int, rtol: float | None, is_seeded: bool) -> Work:
     return Work(n_slots + n_samples, n_slots)
 
 
+def demand_of_estimate(rtol: float) -> float:
+    """Return what to add to a draw's demand, so that its bounds suit an estimate once they are relaxed."""
+    return samples_for(rtol) * math.exp(-Sum.leeway)
+
+
 class Draw(Task):
     """Fill the row `place` of `drawn` with draws; with `rtol`, go on to estimate the mass of the rows not drawn.
 
@@ -67,7 +72,7 @@ class Draw(Task):
         self.work = draw_work(self.n_slots, rtol, is_seeded)
         self.demand = self.n_slots + 0.7 * math.sqrt(self.n_slots)
         if rtol is not None and not is_seeded:  # bounds that suit the estimate too save time
-            self.demand += samples_for(rtol) * math.exp(-Sum.leeway)
+            self.demand += demand_of_estimate(rtol)
         self._place = place
 
     def state(self) -> State:

@@ -8,7 +8,14 @@ class HeldRounds:
     """The rounds on which a query's latest draw finished. Their bounds stay true under a filter that excludes more.
 
     It serves only tasks whose filter has this very `allowed`, and only one of them at a time.
+
+    Attributes
+    ----------
+    later_demand
+        What the tasks after the first will add to its demand.
     """
+
+    later_demand = 0.0
 
     def __init__(self, allowed: Array | None) -> None:
         self.allowed = allowed

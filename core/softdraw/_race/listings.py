@@ -6,11 +6,15 @@ from softdraw._base.types import Array, Float32
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.passes.codes import ShortCodes
 from softdraw._race.passes.tiles import Listing
-from softdraw._race.row_filter import distinct_in_order
+from softdraw._race.row_filter import distinct_in_order, marked_rows
+
+_MOST_KEPT_PER_ROW = 2
+# A listing's Python objects take about as much memory as this many of its rows.
+_ROWS_OF_OVERHEAD = 100
 
 
 class Listings:
-    """The listings of one version of a catalogue's rows. Those of all its rows are kept.
+    """The listings of one version of a catalogue's rows. Those of all its rows are kept, and so are those of groups.
 
     `bias` is by row, with −inf for those that are hidden; None stands for zeros.
     """
@@ -19,15 +23,33 @@ class Listings:
         self._n_rows = n_rows
         self._bias = bias
         self._whole: dict[int, Listing] = {}
+        # By the array's identity, which stays its own while it is held here.
+        self._groups: dict[tuple[int, int], tuple[Array, Listing]] = {}
+        self._n_in_groups = 0
 
     def of(self, allowed: Array | None, codes: ShortCodes) -> Listing:
         """List the `allowed` rows of a `RowFilter`. Those that `codes` covers are read from their records."""
-        if allowed is not None:
-            return self._list(np.flatnonzero(allowed) if allowed.dtype == bool else allowed, codes)
         n_coded = len(codes.row_slots)
+        if allowed is not None and allowed.dtype == bool:
+            return self._list(marked_rows(allowed), codes)
+        if allowed is not None:
+            return self._list(allowed, codes) if allowed.flags.writeable else self._of_group(allowed, codes)
         if n_coded not in self._whole:
             self._whole[n_coded] = self._list(np.arange(self._n_rows), codes)
         return self._whole[n_coded]
+
+    def _of_group(self, rows: Array, codes: ShortCodes) -> Listing:
+        """List rows that are read-only, as those of an attribute's group are. Many requests will ask for them."""
+        key = (id(rows), len(codes.row_slots))
+        kept = self._groups.get(key)
+        if kept is None:
+            if self._n_in_groups > _MOST_KEPT_PER_ROW * self._n_rows:
+                self._groups = {}
+                self._n_in_groups = 0
+            kept = (rows, self._list(rows, codes))
+            self._groups[key] = kept
+            self._n_in_groups += len(rows) + _ROWS_OF_OVERHEAD
+        return kept[1]
 
     def _list(self, rows: Array, codes: ShortCodes) -> Listing:
         n_coded = int(rows.searchsorted(len(codes.row_slots)))

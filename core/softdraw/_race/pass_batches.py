@@ -8,7 +8,7 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.listings import whole_tiles
 from softdraw._race.passes.codes import NO_CODES
-from softdraw._race.passes.serving import serve
+from softdraw._race.passes.serving import serve, serve_listings
 from softdraw._race.passes.state import Goal, Races
 from softdraw._race.passes.tiles import Listing
 from softdraw._race.passes.together import GROUP
@@ -51,6 +51,18 @@ def run_pass(
         size = min(_QUERIES_AT_ONCE, -(-(stop - start) // threads))
         chunks = [(at, min(at + size, stop), products[at - start :]) for at in range(start, stop, size)]
         map_threads(lambda chunk: serve(*given, *chunk), chunks, threads)
+
+
+def run_passes_of_one_query(
+    races: Races, rtol: float, rows: BoundedRows, allowed: list[Array | None], plan: Plan
+) -> None:
+    """Do as `run_pass` over codes, for estimates that share their θ, and each have their own `allowed` rows."""
+    listings = [rows.listings.of(own, rows.short_codes) for own in allowed]
+    entries = np.concatenate([listing.entries for listing in listings])
+    bias = np.concatenate([listing.bias for listing in listings])
+    sizes = np.array([(listing.n_coded, listing.n_uncoded) for listing in listings])
+    goal = Goal(False, rtol, rows.may_sample, rows.max_norm, plan.budget)
+    serve_listings(rows.short_codes, rows.table, entries, bias, sizes, tuple(goal), tuple(races))
 
 
 def _uncoded_products(races: Races, some: slice, rows: BoundedRows, listing: Listing, threads: int) -> Float32:

@@ -59,6 +59,7 @@ class Execution(NamedTuple):
     threads: int
     independent: bool = False  # no result may depend on the other tasks or on the threads
     forced_route: ForcedRoute | None = None  # see `only_route`
+    is_one_query: bool = False  # several tasks are then estimates for the same θ, each under its own filter
 
 
 class Work(NamedTuple):
@@ -82,13 +83,13 @@ class Plan(NamedTuple):
     threads: int  # those that it is worth
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def plan_step(
     shape: Shape, work: Work, n_allowed: int | None, n_alike: int, n_tasks: int, execution: Execution
 ) -> Plan:
     """Plan for `n_alike` tasks among a call's `n_tasks`. They share `n_allowed` rows; None if they have no filter."""
-    if execution.independent:
-        prices = _prices(shape, work, n_allowed, 1, 1, is_independent=True)
+    if execution.independent or execution.is_one_query:
+        prices = _prices(shape, work, n_allowed, 1, 1, execution.independent)
     else:
         prices = _prices(shape, work, n_allowed, n_alike, n_tasks, is_independent=False)
     prices = {step: price for step, price in prices.items() if step not in work.closed}

@@ -15,7 +15,7 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Need
 from softdraw._race.costs import WORTH_A_THREAD, scan_cost
 from softdraw._race.kernels.scoring import products
-from softdraw._race.pass_batches import run_pass
+from softdraw._race.pass_batches import run_pass, run_passes_of_one_query
 from softdraw._race.passes.state import FINISHED, Races
 from softdraw._race.planning import Execution, Plan, Step, Work, plan_step
 from softdraw._race.products import PRODUCTS_AT_ONCE, blas_products, suits_blas
@@ -100,7 +100,7 @@ def _play_together(rows: BoundedRows, threads: int, tasks: list[Task]) -> tuple[
     unfinished = []
     cost = 0.0
     for task, own_prepared in zip(tasks, prepared, strict=True):
-        demand = task.demand
+        demand = task.demand + (0.0 if task.held is None or task.leeway else task.held.later_demand)
         if task.row_filter.allowed is not None:
             # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
             demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
@@ -127,20 +127,35 @@ def _play_together(rows: BoundedRows, threads: int, tasks: list[Task]) -> tuple[
 def _on_passes(groups: list[_Group], rows: BoundedRows, execution: Execution) -> list[Task]:
     if len(groups) == 1:
         return _on_pass(rows, execution, groups[0])
+    if execution.is_one_query and groups[0].plan.step == Step.PASS_OVER_CODES:
+        tasks = _tasks_of(groups)
+        plan = max((group.plan for group in groups), key=lambda one: one.budget)
+        races = _races_of(tasks)
+        run_passes_of_one_query(races, tasks[0].rtol, rows, [task.row_filter.allowed for task in tasks], plan)
+        return _resumed(tasks, races, plan.step)
     one_each = functools.partial(_on_pass, rows, execution._replace(threads=1))
     return list(itertools.chain(*map_threads(one_each, groups, _threads_for(rows, execution))))
 
 
 def _on_pass(rows: BoundedRows, execution: Execution, group: _Group) -> list[Task]:
     tasks, plan = group
-    masked = [task.masked for task in tasks]
-    masked_starts = np.array([0, *itertools.accumulate(map(len, masked))])
-    races = Races.resumed(*_stacked(tasks), np.concatenate(masked), masked_starts, [task.state() for task in tasks])
+    races = _races_of(tasks)
     first = tasks[0]
     run_pass(races, first.drawn, first.distinct, first.rtol, rows, first.row_filter.allowed, plan, execution)
+    return _resumed(tasks, races, plan.step)
+
+
+def _races_of(tasks: list[Task]) -> Races:
+    masked = [task.masked for task in tasks]
+    masked_starts = np.array([0, *itertools.accumulate(map(len, masked))])
+    return Races.resumed(*_stacked(tasks), np.concatenate(masked), masked_starts, [task.state() for task in tasks])
+
+
+def _resumed(tasks: list[Task], races: Races, step: Step) -> list[Task]:
+    """Give the tasks the progress that a pass made, and return those that are unfinished."""
     unfinished = []
     for task, state in zip(tasks, races.states(), strict=True):
-        task.resume(state, plan.step)
+        task.resume(state, step)
         if state.outcome != FINISHED:
             unfinished.append(task)
     return unfinished

@@ -6,7 +6,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Int64
 from softdraw._race.bounds import NO_ROWS
-from softdraw._race.kernels.masks import order_by_bits, places_among
+from softdraw._race.kernels.masks import order_by_bits, places_among, places_of_bits
 
 # Sorting one number takes about as long as reading this many bits.
 _BITS_PER_SORTED_NUMBER = 2048
@@ -37,7 +37,7 @@ class RowFilter(NamedTuple):
         return int(np.count_nonzero(self.allowed)) if self.allowed.dtype == bool else len(self.allowed)
 
     def allowed_rows(self) -> Int64 | None:
-        return np.flatnonzero(self.allowed) if self.allowed is not None and self.allowed.dtype == bool else self.allowed
+        return marked_rows(self.allowed) if self.allowed is not None and self.allowed.dtype == bool else self.allowed
 
     def admits(self, rows: Int64) -> Array:
         """Say which of `rows` pass."""
@@ -45,6 +45,14 @@ class RowFilter(NamedTuple):
         if self.allowed is not None:
             admitted &= self.allowed[rows] if self.allowed.dtype == bool else is_among(rows, self.allowed)
         return admitted
+
+    def count(self, among: Array) -> int:
+        """Return the number of rows that `marks` would mark."""
+        if self.allowed is None or self.allowed.dtype == bool:
+            return int(np.count_nonzero(self.marks(among)))
+        excluded = distinct_in_order(self.excluded, len(among))
+        barred = excluded[is_among(excluded, self.allowed)]
+        return int(np.count_nonzero(among[self.allowed]) - np.count_nonzero(among[barred]))
 
     def marks(self, among: Array) -> Array:
         """Return a new mask of the rows that pass, and that are marked in `among`."""
@@ -60,6 +68,14 @@ class RowFilter(NamedTuple):
 
 
 NO_FILTER = RowFilter()
+
+
+def marked_rows(marks: Array) -> Int64:
+    """Do as `np.flatnonzero`, several times as fast on a long mask."""
+    packed = np.packbits(marks, bitorder="little")
+    words = np.zeros(len(packed) // 8 + 1, "<u8")
+    words.view(np.uint8)[: len(packed)] = packed
+    return places_of_bits(words, int(np.count_nonzero(marks)))
 
 
 def distinct_in_order(numbers: Int64, limit: int) -> Int64:

@@ -20,17 +20,18 @@ from softdraw._queries.rules import MAX_RULED_SLOTS
 from softdraw._race.costs import WORTH_A_THREAD
 from softdraw._race.row_filter import RowFilter
 from softdraw._slates.chances import SlotChances, slot_chances
-from softdraw._slates.dense import likeliest_slate
+from softdraw._slates.dense import fill_with_likeliest
 from softdraw._slates.drawing import fill_slate
 from softdraw._slates.members import GreedyMember, Member, SoftmaxMember, UniformMember
 from softdraw._slates.positions import position_chances
+from softdraw._slates.prefix_kernels import CappedLayout
 from softdraw._slates.so_far import SlateSoFar
 
 T = TypeVar("T")
 
 
 class _Filled(NamedTuple):
-    rows: Int64
+    rows: list[int]
     chances: SlotChances | None = None
 
 
@@ -65,11 +66,14 @@ class RuledBatch:
         """Draw each query's slate. With `rtol`, also return the chances of its slots."""
 
         def answer(at: int, slate: SlateSoFar, members: list[Member]) -> _Filled:
-            picks = fill_slate(slate, members, self._n_slots, self._key(at, "members"))
+            if rtol is not None and not self._queries.is_seeded:  # a seed gives the same draws whatever `rtol` is
+                for member in members:
+                    member.expect_estimate(rtol)
+            fill_slate(slate, members, self._n_slots, self._key(at, "members"))
             if rtol is None:
-                return _Filled(picks)
-            chances = slot_chances(slate.emptied(), members, picks, rtol, 1)
-            return _Filled(picks, chances.placed(np.arange(self._n_slots) < len(picks)))
+                return _Filled(slate.picks)
+            chances = slot_chances(slate, members, rtol, 1)
+            return _Filled(slate.picks, chances.placed(np.arange(self._n_slots) < len(slate.picks)))
 
         answers = self._for_each_query(answer, self._members)
         return self._arrivals([one.rows for one in answers]), [one.chances for one in answers if one.chances]
@@ -77,10 +81,12 @@ class RuledBatch:
     def top(self) -> Arrivals:
         """Fill each slot with its likeliest row."""
 
-        def answer(at: int, slate: SlateSoFar, members: list[Member]) -> Int64:
+        def answer(at: int, slate: SlateSoFar, members: list[Member]) -> list[int]:
             if len(members) == 1:
-                return fill_slate(slate, members, self._n_slots, 0)
-            return likeliest_slate(slate, members, self._n_slots)
+                fill_slate(slate, members, self._n_slots, 0)
+            else:
+                fill_with_likeliest(slate, members, self._n_slots)
+            return slate.picks
 
         return self._arrivals(self._for_each_query(answer, self._members_for_top))
 
@@ -91,7 +97,9 @@ class RuledBatch:
         def answer(at: int, slate: SlateSoFar, members: list[Member]) -> SlotChances:
             is_filled = ~empty[at]
             length = np.flatnonzero(is_filled).max(initial=-1) + 1
-            found = slot_chances(slate, members, picks[at, :length], rtol, repeats)
+            for row in picks[at, :length].tolist():
+                slate.add(row)
+            found = slot_chances(slate, members, rtol, repeats)
             return SlotChances(*(field[is_filled[:length]] for field in found)).placed(is_filled)
 
         return self._for_each_query(answer, self._members)
@@ -99,9 +107,12 @@ class RuledBatch:
     def positions(self, ids: Array, rtol: float) -> list[WithErrors]:
         """Return P(ids[b, s] is in slot s) for each query b."""
         asked = self._rows_of(ids)
+        columns = self._rows.attributes.columns
+        capped = [(columns[name], cap) for name, cap in self._queries.rules.caps.items()]
+        layout = CappedLayout.of(self._rows.n_rows, capped)
 
         def answer(at: int, slate: SlateSoFar, members: list[Member]) -> WithErrors:
-            return position_chances(slate, members, asked[at], rtol, self._key(at, "prefixes"))
+            return position_chances(slate, members, layout, asked[at], rtol, self._key(at, "prefixes"))
 
         return self._for_each_query(answer, self._members)
 
@@ -156,13 +167,13 @@ class RuledBatch:
     def _rows_of(self, ids: Array) -> Int64:
         return self._rows.own_rows(find_rows(self._rows.catalogue, ids, "ids", self._queries.ignore_unknown))
 
-    def _arrivals(self, slates: list[Int64]) -> Arrivals:
+    def _arrivals(self, slates: list[list[int]]) -> Arrivals:
         shape = (len(slates), self._n_slots)
         items = np.zeros(shape, np.int64)
         products = np.zeros(shape)
         biases = np.full(shape, -np.inf)
         for at, rows in enumerate(slates):
             items[at, : len(rows)] = rows
-            products[at, : len(rows)], biases[at, : len(rows)] = self._in_rows.logit_terms(at, rows)
+            products[at, : len(rows)], biases[at, : len(rows)] = self._in_rows.logit_terms(at, items[at, : len(rows)])
         lengths = [len(rows) for rows in slates]
         return Arrivals(items, products, biases, np.zeros(shape), lengths, self.route, self.rows_scored)

@@ -5,17 +5,18 @@ slate's among them, whose weights are exact; what the last slot still allows; an
 A slot with a passing condition has a piece of its own instead of the last two.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._queries.batches import concatenate
 from softdraw._queries.probabilities import WithErrors, inverse_of, product_correction
 from softdraw._race.row_filter import RowFilter
-from softdraw._slates.members import Member, Weights
+from softdraw._slates.chance_kernels import least_sum, mix_members
+from softdraw._slates.members import Member
 from softdraw._slates.so_far import SlateSoFar
 
 
@@ -51,125 +52,103 @@ class SlotChances(NamedTuple):
 
     def placed(self, is_filled: Array) -> "SlotChances":
         """Return them among empty slots, each of which has probability 1."""
+        if len(is_filled) == len(self.log_probs):
+            return self
         spread = SlotChances(*(np.zeros((len(is_filled), *field.shape[1:])) for field in self))
         for wide, field in zip(spread, self, strict=True):
             wide[is_filled] = field
         return spread
 
 
-class _Pieces(NamedTuple):
-    """Pieces that are estimated together: their filters, and in shape (slots, pieces), the slots that allow them."""
-
-    filters: list[RowFilter]
-    in_slots: Array
-
-
-def slot_chances(slate: SlateSoFar, members: Sequence[Member], picks: Int64, rtol: float, repeats: int) -> SlotChances:
-    """Return the chances that the empty `slate` is filled with `picks`, in which −1 is an impossible item."""
-    if not len(picks):
+def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, repeats: int) -> SlotChances:
+    """Return the chances of a slate's picks. `repeats` is the number of replicates wanted."""
+    if not slate.picks:
         return SlotChances(np.zeros(0), np.zeros((0, 0)), np.zeros((0, repeats)))
-    named = np.unique(np.concatenate([np.maximum(picks, 0), *(member.drawn for member in members)]))
+    place_of = dict.fromkeys([*slate.picks, *(row for member in members for row in member.drawn)], -1)
+    named = np.array([row for row in place_of if row >= 0], np.int64)
+    place_of.update(zip(named.tolist(), itertools.count()))
+    n_named = len(named)
+
     # If all slots allow the same, the first stands for them all.
-    slots = np.zeros(len(picks), np.int64) if slate.is_constant else np.arange(len(picks))
-    named_in_slots = np.zeros((slots[-1] + 1, len(named)), bool)
-    named_weights = [member.item_weights(named, repeats) for member in members]
-
-    weights = [[own] for own in named_weights]
-    in_slots = [named_in_slots]
-    for pieces in _walk(slate, picks, named, named_in_slots):
-        in_slots.append(pieces.in_slots)
-        for member, own in zip(members, weights, strict=True):
-            known = _least_known(own[0], named_in_slots[pieces.in_slots.any(axis=1)], member.scale, len(pieces.filters))
-            own.append(member.masses(pieces.filters, known, rtol, repeats))
-
-    allowed = np.hstack(in_slots)
-    places = named.searchsorted(np.maximum(picks, 0))
-    return _mixed(members, [concatenate(own) for own in weights], allowed, slots, places, picks >= 0, len(named))
+    n_slots = 1 if slate.is_constant else len(slate.picks)
+    passing = [slot for slot in range(n_slots) if slate.has_passing_conditions(slot)]
+    filters, allowed = _lasting_pieces(slate, named, n_slots, passing)
+    weights = _PieceWeights(members, named, allowed, repeats)
+    weights.estimate(filters, n_named, rtol)
+    for piece, slot in enumerate(passing, n_named + len(filters)):
+        row_filter = slate.exact_filter(slot)
+        allowed[slot, :n_named] = row_filter.admits(named)
+        allowed[slot, piece] = True
+        weights.estimate([row_filter.without(named)], piece, rtol)
+    return weights.mixed(np.array([place_of[row] for row in slate.picks]))
 
 
-def _walk(slate: SlateSoFar, picks: Int64, named: Int64, named_in_slots: Array) -> Iterator[_Pieces]:
-    """Fill the slate, marking in `named_in_slots` the named rows that each slot allows. Yield the other pieces."""
-    n_slots = len(named_in_slots)
-    passes_filter = slate.row_filter.admits(named)
-    is_lasting = np.zeros(n_slots, bool)  # whether a slot has only lasting conditions
-    for slot in range(n_slots):
-        if slate.has_passing_conditions:
-            row_filter = slate.exact_filter()
-            named_in_slots[slot] = row_filter.admits(named)
-            yield _Pieces([row_filter.without(named)], np.arange(n_slots)[:, None] == slot)
-        else:
-            named_in_slots[slot] = passes_filter & slate.allows(named)
-            is_lasting[slot] = True
-        slate.add(picks.item(slot))
-    if not is_lasting.any():
-        return
+def _lasting_pieces(slate: SlateSoFar, named: Int64, n_slots: int, passing: list[int]) -> tuple[list[RowFilter], Array]:
+    """Return the filters of the pieces that serve the slots with no passing condition, and what those slots allow.
 
-    first, last = np.flatnonzero(is_lasting)[[0, -1]].tolist()
-    unnamed = slate.row_filter.without(named)
-    filters = [unnamed.without(np.concatenate([named[:0], *slate.filled[:last]]))]
-    last_slots = [last]
-    for slot in range(first, last):
-        if len(slate.filled[slot]):
-            filters.append(unnamed.within(slate.filled[slot]))
-            last_slots.append(slot)
-    yield _Pieces(filters, is_lasting[:, None] & (np.arange(n_slots)[:, None] <= last_slots))
-
-
-def _log_shares(weights: Weights, allowed: Array, scale: float) -> tuple[Float64, Float64, Float64]:
-    """Return each piece's log share of each slot, shape (slots, pieces); and the log and the bias of each slot's sum.
-
-    A slot that allows no weight has −inf for all of these but its bias.
+    That has shape (slots, pieces): the named rows, these pieces, and one for each of the `passing` slots.
     """
-    biases = np.where(allowed & (weights.logs > -np.inf), weights.biases, -np.inf)
-    top_biases = biases.max(axis=1, keepdims=True)
-    top_biases[top_biases == -np.inf] = 0.0
-    logs = weights.logs + _scaled(biases - top_biases, scale)
-    log_sums = np.logaddexp.reduce(logs, axis=1, keepdims=True)
-    return logs - np.where(log_sums > -np.inf, log_sums, 0.0), log_sums[:, 0], top_biases[:, 0]
+    barred_from = [slate.barred_from(row) for row in named.tolist()]
+    filters = []
+    if len(passing) < n_slots:
+        lasting = sorted(set(range(n_slots)).difference(passing))
+        last = lasting[-1]
+        unnamed = slate.row_filter.without(named)
+        filters.append(unnamed.without(slate.full_rows(last)))
+        barred_from.append(last + 1)
+        for slot in range(lasting[0], last):
+            if len(slate.filled[slot]):
+                filters.append(unnamed.within(slate.filled[slot]))
+                barred_from.append(slot + 1)
+    allowed = np.arange(n_slots)[:, None] < np.array(barred_from + [0] * len(passing))
+    if not slate.is_drawn:
+        allowed[:, : len(named)] &= slate.row_filter.admits(named)
+    if passing:
+        allowed[passing] = False
+    return filters, allowed
 
 
-def _scaled(gaps: Float64, scale: float) -> Float64:
-    """Multiply gaps between biases, none above 0, by a scale that may be infinite."""
-    with np.errstate(over="ignore"):
-        return np.where(gaps < 0, -np.inf, 0.0) if scale == math.inf else gaps * scale
+class _PieceWeights:
+    """Every member's weight for every piece, filled in as they are estimated. The `named` rows are the first pieces."""
 
+    def __init__(self, members: Sequence[Member], named: Int64, allowed: Array, repeats: int) -> None:
+        self._members = members
+        self._allowed = allowed
+        self._n_named = len(named)
+        self._repeats = repeats
+        shape = (len(members), allowed.shape[1])
+        self._logs = np.zeros(shape)
+        self._biases = np.zeros(shape)
+        self._errors = np.zeros(shape)
+        self._deviations = np.zeros((*shape, repeats))
+        for number, member in enumerate(members):
+            self._logs[number, : len(named)], self._biases[number, : len(named)] = member.item_weights(named)
 
-def _least_known(named: Weights, in_slots: Array, scale: float, n_pieces: int) -> Weights:
-    """Return, for each of some pieces, a weight that the named rows add to each of its slots.
+    def estimate(self, filters: list[RowFilter], first: int, rtol: float) -> None:
+        """Estimate the pieces from `first` on. Any slot that allows one of them allows the first."""
+        if not filters:
+            return
+        named = slice(self._n_named)
+        own = slice(first, first + len(filters))
+        for number, member in enumerate(self._members):
+            logs = self._logs[number]
+            biases = self._biases[number]
+            log_known, bias = least_sum(logs[named], biases[named], self._allowed, first, member.scale)
+            # Shared out, so that the pieces' errors, which add in squares, stay within `rtol` together.
+            known = (log_known - math.log(len(filters)) / 2, bias)
+            found = member.masses(filters, known, rtol, self._repeats)
+            logs[own] = found.logs
+            biases[own] = found.biases
+            self._errors[number, own] = found.errors
+            if found.replicates is not None:
+                self._deviations[number, own] = found.replicates - 1
 
-    It is scaled down so that the pieces' errors, which add in squares, stay within `rtol` together.
-    """
-    _, log_sums, biases = _log_shares(named, in_slots, scale)
-    least = np.argmin(log_sums + _scaled(biases - biases.max(), scale))
-    log_known = log_sums[least] - math.log(n_pieces) / 2
-    return Weights.exact(np.full(n_pieces, log_known), np.full(n_pieces, biases[least]), 1)
-
-
-def _mixed(
-    members: Sequence[Member],
-    weights: Sequence[Weights],
-    allowed: Array,
-    slots: Int64,
-    places: Int64,
-    is_possible: Array,
-    n_named: int,
-) -> SlotChances:
-    """Add up the members' chances. Each pick has its row of `allowed` in `slots`, and its own piece in `places`."""
-    log_joint = np.empty((len(members), len(slots)))  # that the member is chosen, and draws the pick
-    live_chance = np.zeros(len(slots))
-    estimated_shares = []
-    for number, (member, own) in enumerate(zip(members, weights, strict=True)):
-        log_shares, log_sums, _ = _log_shares(own, allowed, member.scale)
-        log_joint[number] = math.log(member.chance) + log_shares[slots, places]
-        live_chance += member.chance * (log_sums[slots] > -np.inf)  # a truncated member may have run out
-        estimated_shares.append(np.exp(log_shares[slots, n_named:]))
-    log_joint[:, ~is_possible] = -np.inf
-    log_total = np.logaddexp.reduce(log_joint, axis=0)
-    log_probs = np.minimum(log_total - np.log(np.where(live_chance > 0, live_chance, 1.0)), 0.0)
-
-    # A piece that is 1% too heavy takes 1% of its share of the member's part from the probability.
-    parts = np.exp(log_joint - np.where(log_total > -np.inf, log_total, 0.0))
-    influence = np.hstack([part[:, None] * shares for part, shares in zip(parts, estimated_shares, strict=True)])
-    errors = np.concatenate([own.errors[n_named:] for own in weights])
-    replicates = np.concatenate([own.replicates[n_named:] for own in weights])
-    return SlotChances(log_probs, influence * errors, influence @ (replicates - 1))
+    def mixed(self, places: Int64) -> SlotChances:
+        """Return the chances of the picks, given each one's piece."""
+        chances = np.array([member.chance for member in self._members])
+        scales = np.array([member.scale for member in self._members])
+        n_named = self._n_named
+        log_probs, influence = mix_members(chances, scales, self._logs, self._biases, self._allowed, places, n_named)
+        influence = influence.reshape(len(places), -1)
+        deviations = self._deviations[:, n_named:].reshape(-1, self._repeats)
+        return SlotChances(log_probs, influence * self._errors[:, n_named:].ravel(), influence @ deviations)

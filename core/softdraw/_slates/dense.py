@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from softdraw._base.memory import require_memory
-from softdraw._base.types import Float64, Int64
+from softdraw._base.types import Float64
 from softdraw._slates.members import Member
 from softdraw._slates.so_far import SlateSoFar
 
@@ -28,7 +28,7 @@ class DenseMixture:
 
     def next_slot(self, slate: SlateSoFar) -> Float64:
         """Return each row's probability in the slate's next slot. At a dead end, all are 0."""
-        allowed = slate.exact_filter().marks(slate.rows.possible)
+        allowed = slate.exact_filter(len(slate.picks)).marks(slate.rows.possible)
         probabilities = np.zeros(len(allowed))
         live_chance = 0.0
         for chance, log_weights in zip(self.chances, self.log_weights, strict=True):
@@ -40,9 +40,8 @@ class DenseMixture:
         return probabilities / (live_chance or 1.0)
 
 
-def likeliest_slate(slate: SlateSoFar, members: Sequence[Member], count: int) -> Int64:
+def fill_with_likeliest(slate: SlateSoFar, members: Sequence[Member], count: int) -> None:
     """Fill each slot with its likeliest row. That depends on each member's Z, so an estimate would not do."""
     mixture = DenseMixture(slate, members)
-    while slate.slot < count and (probabilities := mixture.next_slot(slate)).any():
+    while len(slate.picks) < count and (probabilities := mixture.next_slot(slate)).any():
         slate.add(int(probabilities.argmax()))
-    return np.array(slate.picks, np.int64)

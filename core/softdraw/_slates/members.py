@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softdraw._base.lazy import cached
 from softdraw._base.results import Route, last_route
@@ -23,6 +24,7 @@ from softdraw._queries.masses import merge_masses
 from softdraw._queries.positions import narrowed_log_rates
 from softdraw._queries.probabilities import first_places
 from softdraw._race.bounds import NO_ROWS
+from softdraw._race.draw import demand_of_estimate
 from softdraw._race.estimate import Statistics
 from softdraw._race.held import HeldRounds
 from softdraw._race.row_filter import RowFilter, is_among
@@ -34,25 +36,21 @@ _GREEDY_GAP = 800.0
 _WIDEST_PLAIN_SPAN = 1e6
 
 
-class Weights(NamedTuple):
-    """Weights of items or of sets, each exp(logs + biases * scale). Apart, a huge bias cannot swallow a small log.
+class SetWeights(NamedTuple):
+    """The weights of some sets of rows, each exp(logs + biases * scale).
 
     Attributes
     ----------
     errors
         Their relative standard errors.
     replicates
-        Shape (n, repeats): independent unbiased estimates of each weight, divided by their mean.
+        If they were asked for, in shape (sets, repeats): independent unbiased estimates of each, divided by their mean.
     """
 
-    logs: Float64
-    biases: Float64
-    errors: Float64
-    replicates: Float64
-
-    @classmethod
-    def exact(cls, logs: Float64, biases: Float64, repeats: int) -> "Weights":
-        return cls(logs, biases, np.zeros(len(logs)), np.ones((len(logs), repeats)))
+    logs: ArrayLike
+    biases: ArrayLike = 0.0
+    errors: ArrayLike = 0.0
+    replicates: Float64 | None = None
 
 
 class Member(ABC):
@@ -63,7 +61,7 @@ class Member(ABC):
     chance
         Its weight in the mixture.
     scale
-        What its `Weights` multiply their biases by.
+        A weight of this member is exp(log + bias * scale).
     drawn
         The rows whose logits its draws have computed. Their weights are known exactly, so estimates leave them out.
     """
@@ -71,10 +69,10 @@ class Member(ABC):
     scale = 1.0
     route: Route = "index"
     n_scored = 0
-    drawn = NO_ROWS
 
     def __init__(self, chance: float, key: int) -> None:
         self.chance = chance
+        self.drawn: list[int] = []
         self._key = key
         self._n_keys = 0
 
@@ -83,16 +81,19 @@ class Member(ABC):
         """Return `count` draws from the rows that pass, or as many as there are."""
 
     @abstractmethod
-    def item_weights(self, rows: Int64, repeats: int) -> Weights:
-        """Return the weights of some rows, whatever any filter says."""
+    def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
+        """Return the log and the bias of each row's weight, whatever any filter says."""
 
     @abstractmethod
-    def masses(self, filters: Sequence[RowFilter], known: Weights, rtol: float, repeats: int) -> Weights:
-        """Estimate the weight that passes each filter, to `rtol` of its sum with the one that is `known` beside it."""
+    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+        """Estimate the weight that passes each filter, to `rtol` of its sum with the log and the bias `known`."""
 
     @abstractmethod
     def log_weights(self, row_filter: RowFilter) -> Float64:
         """Return the log weight of every row, up to a constant; −inf for one that does not pass."""
+
+    def expect_estimate(self, rtol: float) -> None:  # noqa: B027  (most members have nothing to prepare)
+        """Let its draws prepare for an estimate, which may change what they are for a given key."""
 
     def close(self) -> None:  # noqa: B027  (most members hold nothing)
         """Give back what it has borrowed."""
@@ -166,25 +167,24 @@ class SoftmaxMember(_ScoredMember):
         self._count(arrivals.route, arrivals.rows_scored)
         rows = arrivals.items[0, : arrivals.lengths[0]]
         if distinct:
-            self.drawn = np.concatenate([self.drawn, rows])
+            self.drawn += rows.tolist()
         return rows
 
-    def item_weights(self, rows: Int64, repeats: int) -> Weights:
-        return Weights.exact(*self._terms(rows), repeats)
+    def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
+        return self._terms(rows)
 
-    def masses(self, filters: Sequence[RowFilter], known: Weights, rtol: float, repeats: int) -> Weights:
+    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
         query = self._query
         parts = self._parts(filters, 1)
-        logs = known.logs.tolist()
-        biases = known.biases.tolist()
-        beside = [logs[part.owner] + (biases[part.owner] - part.shift) * self.scale for part in parts]
+        log_known, known_bias = known
+        beside = [log_known + (known_bias - part.shift) * self.scale for part in parts]
         rtol = rtol if self._kept is None else 0.0  # as always, what a truncation keeps is summed in full
         masses = estimate_parts(query, parts, rtol, beside, Statistics(repeats=repeats), None, "exact")
         masses = merge_masses(masses, [part.owner for part in parts], query.given.scales)
         self._count(masses.route, masses.rows_scored)
-        errors = np.exp(masses.log_error - np.where(masses.log_z > -np.inf, masses.log_z, 0.0))
-        replicates = np.ones((len(filters), 1)) if masses.replicates is None else masses.replicates
-        return Weights(masses.log_z, masses.shift, errors, replicates)
+        pairs = zip(masses.log_z.tolist(), masses.log_error.tolist(), strict=True)
+        errors = [math.exp(log_error - log_z) if log_z > -math.inf else 0.0 for log_z, log_error in pairs]
+        return SetWeights(masses.log_z, masses.shift, errors, masses.replicates)
 
     def log_weights(self, row_filter: RowFilter) -> Float64:
         scored = self._score_all(row_filter)
@@ -192,6 +192,9 @@ class SoftmaxMember(_ScoredMember):
         if np.abs(logits).max(initial=0.0) > _WIDEST_PLAIN_SPAN:
             logits = narrowed_log_rates(scored.products, scored.biases, self.scale)
         return self._by_row(scored.rows, logits)
+
+    def expect_estimate(self, rtol: float) -> None:
+        self._held.later_demand = demand_of_estimate(rtol)
 
     def close(self) -> None:
         self._held.give_back()
@@ -210,10 +213,10 @@ class GreedyMember(_ScoredMember):
         tie_breakers = self._random.random(len(rows)) if self.breaks_ties else rows
         return rows[np.lexsort((tie_breakers, -logits))[:count]]
 
-    def item_weights(self, rows: Int64, repeats: int) -> Weights:
-        return Weights.exact(np.zeros(len(rows)), self._logits(*self._terms(rows)), repeats)
+    def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
+        return 0.0, self._logits(*self._terms(rows))
 
-    def masses(self, filters: Sequence[RowFilter], known: Weights, rtol: float, repeats: int) -> Weights:
+    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
         log_counts = np.full(len(filters), -np.inf)
         peaks = np.zeros(len(filters))
         for at, row_filter in enumerate(filters):
@@ -221,7 +224,7 @@ class GreedyMember(_ScoredMember):
             if len(rows):
                 peaks[at] = logits.max()
                 log_counts[at] = math.log(np.count_nonzero(logits == peaks[at]))
-        return Weights.exact(log_counts, peaks, repeats)
+        return SetWeights(log_counts, peaks)
 
     def log_weights(self, row_filter: RowFilter) -> Float64:
         scored = self._score_all(row_filter)
@@ -260,13 +263,12 @@ class UniformMember(Member):
         size = min(count, len(rows)) if distinct or not len(rows) else count
         return self._random.choice(rows, size, replace=not distinct)
 
-    def item_weights(self, rows: Int64, repeats: int) -> Weights:
-        return Weights.exact(np.zeros(len(rows)), np.where(self._possible[rows], 0.0, -np.inf), repeats)
+    def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
+        return np.where(self._possible[rows], 0.0, -np.inf), 0.0
 
-    def masses(self, filters: Sequence[RowFilter], known: Weights, rtol: float, repeats: int) -> Weights:
-        counts = [np.count_nonzero(row_filter.marks(self._possible)) for row_filter in filters]
-        log_counts = np.array([math.log(count) if count else -math.inf for count in counts])
-        return Weights.exact(log_counts, np.zeros(len(filters)), repeats)
+    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+        counts = [row_filter.count(self._possible) for row_filter in filters]
+        return SetWeights([math.log(count) if count else -math.inf for count in counts])
 
     def log_weights(self, row_filter: RowFilter) -> Float64:
         return np.where(row_filter.marks(self._possible), 0.0, -np.inf)

@@ -19,8 +19,10 @@ from softdraw._slates.prefix_kernels import CappedLayout, fill_tree, simulate_pr
 from softdraw._slates.so_far import SlateSoFar
 
 MAX_PREFIXES = 1 << 16
-_PILOT_PREFIXES = 64
-_LEAST_PREFIXES = 256
+# With this many prefixes over rtol, those that are too rare to be met hold well under a share rtol of the chance.
+_PREFIXES_TIMES_RTOL = 4
+_FEWEST_PREFIXES = 32
+_MOST_PILOT_PREFIXES = 256
 _PREFIXES_AT_ONCE = 1024  # a kernel cannot be interrupted
 _VARIANCE_MARGIN = 1.5
 
@@ -28,11 +30,18 @@ Simulation = Callable[[int, int, int], Float64]
 """Given a row, a slot and a number of prefixes, returns each prefix's unbiased estimate of the row's chance there."""
 
 
-def position_chances(slate: SlateSoFar, members: Sequence[Member], asked: Int64, rtol: float, key: int) -> WithErrors:
-    """Return P(asked[s] is in slot s), given an empty slate. Row −1 gets 0."""
+def position_chances(
+    slate: SlateSoFar, members: Sequence[Member], layout: CappedLayout, asked: Int64, rtol: float, key: int
+) -> WithErrors:
+    """Return P(asked[s] is in slot s), given an empty slate and the layout of its caps. Row −1 gets 0."""
     random = np.random.default_rng(key)
     mixture = DenseMixture(slate, members)
-    simulate = (_on_trees if slate.rules.function is None else _on_every_row)(slate, mixture, random)
+    if slate.rules.function is None:
+        simulate = _on_trees(slate, mixture, layout, random)
+    else:
+        simulate = _on_every_row(slate, mixture, random)
+    rtol = max(rtol, 1e-6)
+    fewest = max(math.ceil(_PREFIXES_TIMES_RTOL / rtol), _FEWEST_PREFIXES)
     found = WithErrors(np.zeros(len(asked)), np.zeros(len(asked)))
     for slot, row in enumerate(asked.tolist()):
         if row < 0 or mixture.log_weights[:, row].max() == -np.inf:
@@ -41,40 +50,37 @@ def position_chances(slate: SlateSoFar, members: Sequence[Member], asked: Int64,
             found.values[0] = simulate(row, 0, 1)[0]
             continue
         # The result comes from fresh prefixes, since stopping on a running error would bias it.
-        estimates = simulate(row, slot, _prefixes_for(simulate(row, slot, _PILOT_PREFIXES), rtol))
+        pilot = simulate(row, slot, min(fewest // 4, _MOST_PILOT_PREFIXES))
+        # A pilot of zeros may only have missed the prefixes that lead to the item.
+        variance = _relative_variance(pilot) if pilot.any() else 1.0
+        estimates = simulate(
+            row, slot, min(max(math.ceil(_VARIANCE_MARGIN * variance / rtol**2), fewest), MAX_PREFIXES)
+        )
         found.values[slot] = min(estimates.mean(), 1.0)
         found.errors[slot] = found.values[slot] * math.sqrt(_relative_variance(estimates) / len(estimates))
     return found
-
-
-def _prefixes_for(pilot: Float64, rtol: float) -> int:
-    # A pilot of zeros may only have missed the prefixes that lead to the item.
-    variance = _relative_variance(pilot) if pilot.any() else 1.0
-    wanted = _VARIANCE_MARGIN * variance / max(rtol**2, 1e-12)
-    return int(min(max(wanted, _LEAST_PREFIXES), MAX_PREFIXES))
 
 
 def _relative_variance(estimates: Float64) -> float:
     return float((estimates / estimates.mean()).var(ddof=1)) if estimates.mean() > 0 else 0.0
 
 
-def _on_trees(slate: SlateSoFar, mixture: DenseMixture, random: np.random.Generator) -> Simulation:
+def _on_trees(
+    slate: SlateSoFar, mixture: DenseMixture, layout: CappedLayout, random: np.random.Generator
+) -> Simulation:
     """Simulate caps and reserved slots in a kernel, where a step costs the log of the number of rows."""
     rules = slate.rules
     attributes = slate.rows.attributes
     n_members, n_rows = mixture.log_weights.shape
-    order, layout = CappedLayout.of(n_rows, [(attributes.columns[name], cap) for name, cap in rules.caps.items()])
-    places = np.empty(n_rows, np.int64)
-    places[order] = np.arange(n_rows)
 
     # Each member has a tree for the slots with no match, and one for each match.
     matches = [(), *dict.fromkeys(rules.slots.values())]
     require_memory(16 * len(matches) * n_members * n_rows, "position_prob under these rules")
     trees = np.empty((len(matches), n_members, 2 * n_rows))
     for own_trees, match in zip(trees, matches, strict=True):
-        own_trees[:, n_rows:] = mixture.log_weights[:, order]
+        own_trees[:, n_rows:] = mixture.log_weights[:, layout.rows]
         if match:
-            own_trees[:, n_rows:][:, ~passes(match, attributes)[order]] = -np.inf
+            own_trees[:, n_rows:][:, ~passes(match, attributes)[layout.rows]] = -np.inf
         for tree in own_trees:
             fill_tree(tree)
 
@@ -84,7 +90,7 @@ def _on_trees(slate: SlateSoFar, mixture: DenseMixture, random: np.random.Genera
         estimates = np.empty(n_prefixes)
         for start in range(0, n_prefixes, _PREFIXES_AT_ONCE):
             some = estimates[start : start + _PREFIXES_AT_ONCE]
-            simulate_prefixes(trees, mixture.chances, match_of_slot, layout, places[row], stream, some)
+            simulate_prefixes(trees, mixture.chances, match_of_slot, layout, layout.places[row], stream, some)
         return estimates
 
     return simulate
@@ -95,7 +101,7 @@ def _on_every_row(empty: SlateSoFar, mixture: DenseMixture, random: np.random.Ge
 
     def continued(slate: SlateSoFar, row: int, slot: int, n_prefixes: int) -> Float64:
         probabilities = mixture.next_slot(slate)
-        if slate.slot == slot:
+        if len(slate.picks) == slot:
             return np.full(n_prefixes, probabilities[row])
         probabilities[slate.rivals_of(row)] = 0.0
         survival = probabilities.sum()

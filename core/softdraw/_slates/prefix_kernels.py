@@ -26,6 +26,8 @@ class CappedLayout(NamedTuple):
 
     Attributes
     ----------
+    rows, places
+        The row at each place, and the place of each row.
     groups
         Shape (attributes, places): the group of each place, or −1.
     caps
@@ -34,14 +36,16 @@ class CappedLayout(NamedTuple):
         Group g holds the places from `spans[i, 0]` up to `spans[i, 1]`, for i from `starts[g]` up to `starts[g + 1]`.
     """
 
+    rows: Int64
+    places: Int64
     groups: Int64
     caps: Int64
     spans: Int64
     starts: Int64
 
     @classmethod
-    def of(cls, n_rows: int, capped: Sequence[tuple[Column, int]]) -> tuple[Int64, "CappedLayout"]:
-        """Return the row at each place, and the layout. `capped` has each column with its cap."""
+    def of(cls, n_rows: int, capped: Sequence[tuple[Column, int]]) -> "CappedLayout":
+        """Lay out the rows. `capped` has each column with its cap."""
         # The attribute with the fewest groups sorts first, which splits the others' groups into the fewest spans.
         capped = sorted(capped, key=lambda pair: int(pair[0].group_numbers.max()))
         numbers = [column.group_numbers for column, _ in capped]
@@ -58,7 +62,9 @@ class CappedLayout(NamedTuple):
         owners = [own[runs[:, 0]] for own, runs in zip(groups, spans[1:], strict=True)]
         starts = np.concatenate([order[:0], *owners]).searchsorted(np.arange(n_groups + 1))
         caps = np.array([min(cap, n_rows) for _, cap in capped], np.int64)
-        return order, cls(groups, caps, np.concatenate(spans), starts)
+        places = np.empty(n_rows, np.int64)
+        places[order] = np.arange(n_rows)
+        return cls(order, places, groups, caps, np.concatenate(spans), starts)
 
 
 @kernel

@@ -1,7 +1,5 @@
 """What may come next in a slate. Draws, probabilities and simulations all ask here."""
 
-import copy
-
 import numpy as np
 
 from softdraw._base.errors import InputError
@@ -11,7 +9,9 @@ from softdraw._catalogue.row_set import RowSet
 from softdraw._queries.matches import passes
 from softdraw._queries.rules import Rules
 from softdraw._race.bounds import NO_ROWS
-from softdraw._race.row_filter import RowFilter
+from softdraw._race.row_filter import RowFilter, marked_rows
+
+NEVER = 2**62
 
 
 class SlateSoFar:
@@ -26,7 +26,11 @@ class SlateSoFar:
         The row in each slot so far; −1 for an item that is not among the rows, which counts for nothing.
     filled
         For each slot so far, the rows of the groups that its pick filled, in order. No row is in two of them.
+    is_drawn
+        Whether its picks were drawn, and so are known to pass `row_filter`.
     """
+
+    is_drawn = False
 
     def __init__(self, rows: RowSet, rules: Rules, row_filter: RowFilter, distinct: bool) -> None:
         self.rows = rows
@@ -37,28 +41,23 @@ class SlateSoFar:
         self.filled: list[Int64] = []
         self._columns = {name: rows.attributes.columns[name] for name in rules.caps}
         self._counts: dict[tuple[str, object], int] = {}
-        self._full_groups: dict[str, frozenset[object]] = {}
-
-    @property
-    def slot(self) -> int:
-        """The number of the next slot."""
-        return len(self.picks)
+        # The first slot that bars each picked row; and, by attribute, each full group.
+        self._picked: dict[int, int] = {}
+        self._full_groups: dict[str, dict[object, int]] = {}
 
     @property
     def is_constant(self) -> bool:
         """Whether every slot allows the same items, whatever is picked."""
         return not self.distinct and self.rules.is_empty
 
-    @property
-    def has_match(self) -> bool:
-        return self.slot in self.rules.slots
-
-    @property
-    def has_passing_conditions(self) -> bool:
-        return self.has_match or self.rules.function is not None
+    def has_passing_conditions(self, slot: int) -> bool:
+        return slot in self.rules.slots or self.rules.function is not None
 
     def add(self, row: int) -> None:
         """Put a row in the next slot."""
+        self.picks.append(row)
+        if self.distinct and row >= 0:
+            self._picked[row] = len(self.picks)
         filled = NO_ROWS
         for name, group in self._groups_of(row):
             count = self._counts.get((name, group), 0) + 1
@@ -66,52 +65,52 @@ class SlateSoFar:
             if count == self.rules.caps[name]:
                 own = self._outside_full_groups(self._columns[name].rows_in_group(group), name)
                 filled = np.sort(np.concatenate([filled, own])) if len(filled) else own
-                self._full_groups[name] = self._full_groups.get(name, frozenset()) | {group}
-        self.picks.append(row)
+                self._full_groups.setdefault(name, {})[group] = len(self.picks)
         self.filled.append(filled)
-
-    def emptied(self) -> "SlateSoFar":
-        return SlateSoFar(self.rows, self.rules, self.row_filter, self.distinct)
 
     def followed_by(self, row: int) -> "SlateSoFar":
         """Return a copy with one more pick."""
-        other = copy.copy(self)
-        other.picks = self.picks.copy()
-        other.filled = self.filled.copy()
-        other._counts = self._counts.copy()
-        other._full_groups = self._full_groups.copy()
-        other.add(row)
+        other = SlateSoFar(self.rows, self.rules, self.row_filter, self.distinct)
+        for pick in (*self.picks, row):
+            other.add(pick)
         return other
 
-    def lasting_filter(self) -> RowFilter:
-        """Return the rows that this slot or a later one may allow."""
-        picked = np.array([row for row in self.picks if row >= 0] if self.distinct else [], np.int64)
-        return self.row_filter.without(np.concatenate([picked, *self.filled]))
+    def full_rows(self, slot: int) -> Int64:
+        """Return the rows of the groups that are full before a slot."""
+        return np.concatenate([NO_ROWS, *self.filled[:slot]]) if self._full_groups else NO_ROWS
 
-    def exact_filter(self) -> RowFilter:
-        """Return just the rows that may come next. The user's function is asked about every one that is left."""
-        row_filter = self.lasting_filter()
-        if self.has_match:
-            row_filter = row_filter.within(passes(self.rules.slots[self.slot], self.rows.attributes))
+    def lasting_filter(self, slot: int) -> RowFilter:
+        """Return the rows that a slot, or any later one, may allow."""
+        picked = [row for row, first in self._picked.items() if first <= slot]
+        return self.row_filter.without(np.array(picked, np.int64)).without(self.full_rows(slot))
+
+    def exact_filter(self, slot: int) -> RowFilter:
+        """Return just the rows that a slot allows. The user's function is asked about every one that is left."""
+        row_filter = self.lasting_filter(slot)
+        if slot in self.rules.slots:
+            row_filter = row_filter.within(passes(self.rules.slots[slot], self.rows.attributes))
         if self.rules.function is None:
             return row_filter
         marks = row_filter.marks(self.rows.possible)
-        candidates = np.flatnonzero(marks)
-        marks[candidates] = self._function_allows(candidates)
+        candidates = marked_rows(marks)
+        marks[candidates] = self._function_allows(slot, candidates)
         return RowFilter(allowed=marks)
 
-    def allows(self, candidates: Int64) -> list[bool]:
-        """Say which of a few rows may come next, given that they pass `row_filter` and any match of the slot."""
-        picked = set(self.picks) if self.distinct else ()
-        allowed = [row not in picked for row in candidates.tolist()]
+    def barred_from(self, row: int) -> int:
+        """Return the first slot in which a lasting condition bars a row, as the picks stand; or else `NEVER`."""
+        slot = self._picked.get(row, NEVER)
         for name, full in self._full_groups.items():
-            groups = self._columns[name].groups_of(candidates)
-            allowed = [so_far and group not in full for so_far, group in zip(allowed, groups, strict=True)]
+            slot = min(slot, full.get(self._columns[name].group_of(row), NEVER))
+        return slot
+
+    def first_allowed(self, candidates: list[int]) -> int | None:
+        """Return the place of the first row that may come next. All must pass `row_filter` and the slot's match."""
+        places = (place for place, row in enumerate(candidates) if self.barred_from(row) == NEVER)
         if self.rules.function is None:
-            return allowed
-        marks = np.array(allowed, bool)
-        marks[marks] = self._function_allows(candidates[marks])
-        return list(marks.tolist())
+            return next(places, None)
+        unbarred = list(places)
+        allowed = self._function_allows(len(self.picks), np.array([candidates[place] for place in unbarred], np.int64))
+        return unbarred[allowed.argmax()] if allowed.any() else None
 
     def rivals_of(self, row: int) -> Int64:
         """Return the rows that would bar `row` from a slate of distinct items if one of them came next."""
@@ -123,7 +122,7 @@ class SlateSoFar:
 
     def _groups_of(self, row: int) -> list[tuple[str, object]]:
         """Return each capped attribute for which a row has a value, with the key of that group."""
-        if row < 0:
+        if row < 0 or not self._columns:
             return []
         groups = [(name, column.group_of(row)) for name, column in self._columns.items()]
         return [(name, group) for name, group in groups if group is not None]
@@ -135,12 +134,12 @@ class SlateSoFar:
                 rows = rows[~(np.isin(column.data, np.array(list(full), column.data.dtype)) & column.has_value())]
         return rows
 
-    def _function_allows(self, candidates: Int64) -> Array:
+    def _function_allows(self, slot: int, candidates: Int64) -> Array:
         function = self.rules.function
         assert function is not None
         if not len(candidates):
             return np.zeros(0, bool)
-        picked = np.array([row for row in self.picks if row >= 0], np.int64)
+        picked = np.array([row for row in self.picks[:slot] if row >= 0], np.int64)
         # Ids may be the very rows, which the function must not be able to change.
         answer = function(self.rows.ids_of(picked), self.rows.ids_of(candidates.copy()))
         name = f"rule {getattr(function, '__name__', repr(function))}"

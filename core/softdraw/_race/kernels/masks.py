@@ -67,7 +67,13 @@ def order_by_bits(numbers: Int64, limit: int) -> Int64:
     words = np.zeros(limit // 64 + 1, np.uint64)
     for number in numbers:
         words[np.uint64(number >> 6)] |= np.uint64(1) << np.uint64(number & 63)
-    ordered = np.empty(len(numbers), np.int64)
+    return places_of_bits(words, len(numbers))
+
+
+@kernel
+def places_of_bits(words: Array, most: int) -> Int64:
+    """Return the places, in order, of the bits that are set in some uint64 words. There are at `most` so many."""
+    ordered = np.empty(most, np.int64)
     count = 0
     for at in range(len(words)):
         word = words[at]

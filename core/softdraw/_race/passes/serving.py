@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._jit.decorators import bare, helper, kernel
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.masses import MAX_MAGNITUDE, MIN_SCALE, ROUNDING, TILE, log_add
@@ -83,10 +83,6 @@ def serve(
     masses = np.empty((2, n_queries if is_together else 1, n_blocks * BLOCK), np.float32)
     if is_together and n_admitted:
         weigh_together(codes, listing, queries, masses[0], masses[1])
-    blocks = np.zeros((2, n_blocks + 8), np.float32)
-    sums = np.empty(max(n_blocks, BLOCK) + 24)
-    logits = np.empty(TILE + 8, np.float32)
-    scratch = tile_scratch()
 
     for at in range(start, stop):
         if races.outcomes[at] == DECLINED:
@@ -96,19 +92,73 @@ def serve(
         own_drawn = Drawn(drawn.rows[place], drawn.logits[place], drawn.log_times[place])
         query = _Query(at, races.thetas[at], races.scales[at], magnitudes[column], races.streams[at:], own_drawn)
         own_products = all_products[column] if len(all_products) else _products(table, listing, query)
-        races.n_scored[at] += listing.n_uncoded
-
-        barred = np.zeros(n_tiles, np.int32)
-        reader = Reader(codes, listing, queries, column, np.float32(query.scale), own_products, barred, scratch)
-        entry = at % (len(races.masked_starts) - 1)
-        bar_rows(reader, races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]])
+        reader = _reader(codes, listing, queries, column, query, own_products)
         own = column if is_together else 0
-        weighed = Weighed(reader, Tree(masses[0, own], blocks[0]), Tree(masses[1, own], blocks[1]), sums, logits)
-        _finish_weighing(weighed, n_tiles_for(listing.n_coded) if is_together else 0)
+        n_weighed = n_tiles_for(listing.n_coded) if is_together else 0
+        _serve_one(reader, masses[0, own], masses[1, own], n_weighed, table, query, goal, races)
 
-        is_drawn = _draw(weighed, table, query, goal, races)
-        if is_drawn and (goal.rtol == NO_ESTIMATE or _estimate(weighed, table, query, goal, races)):
-            races.outcomes[at] = FINISHED
+
+@kernel
+def serve_listings(
+    codes: ShortCodes, table: RowTable, entries: Array, bias: Float32, sizes: Int64, goal_fields: Any, races_fields: Any
+) -> None:
+    """Do as `serve` for estimates of one query, which is prepared once, but each over a listing of its own.
+
+    `entries` and `bias` have those of each listing in turn, and `sizes` has a row of its `n_coded` and `n_uncoded`.
+    """
+    goal = Goal(*goal_fields)
+    races = Races(*races_fields)
+    queries, magnitudes, n_admitted = _admit(codes, goal, races, 0, 1, 1)
+    no_draws = Drawn(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    stop = 0
+    for at in range(len(sizes)):
+        races.outcomes[at] = UNFINISHED if n_admitted else DECLINED
+        n_tiles = n_tiles_for(sizes[at, 0]) + n_tiles_for(sizes[at, 1])
+        start = stop
+        stop += n_tiles * TILE
+        if n_admitted:
+            listing = Listing(entries[start:stop], bias[start:stop], sizes[at, 0], sizes[at, 1])
+            query = _Query(at, races.thetas[0], races.scales[0], magnitudes[0], races.streams[at:], no_draws)
+            reader = _reader(codes, listing, queries, 0, query, _products(table, listing, query))
+            masses = np.empty((2, (n_tiles // BLOCK + 1) * BLOCK), np.float32)
+            _serve_one(reader, masses[0], masses[1], 0, table, query, goal, races)
+
+
+@helper
+def _reader(
+    codes: ShortCodes, listing: Listing, queries: CodedQueries, column: int, query: _Query, own_products: Float32
+) -> Reader:
+    barred = np.zeros(n_tiles_for(listing.n_coded) + n_tiles_for(listing.n_uncoded), np.int32)
+    return Reader(codes, listing, queries, column, np.float32(query.scale), own_products, barred, tile_scratch())
+
+
+@helper
+def _serve_one(
+    reader: Reader,
+    guessed: Float32,
+    bounded: Float32,
+    n_weighed: int,
+    table: RowTable,
+    query: _Query,
+    goal: Goal,
+    races: Races,
+) -> None:
+    """Finish one race. The masses of its first `n_weighed` tiles are in `guessed` and `bounded` already."""
+    at = query.at
+    races.n_scored[at] += reader.listing.n_uncoded
+    entry = at % (len(races.masked_starts) - 1)
+    bar_rows(reader, races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]])
+
+    n_blocks = len(guessed) // BLOCK
+    blocks = np.zeros((2, n_blocks + 8), np.float32)
+    sums = np.empty(max(n_blocks, BLOCK) + 24)
+    logits = np.empty(TILE + 8, np.float32)
+    weighed = Weighed(reader, Tree(guessed, blocks[0]), Tree(bounded, blocks[1]), sums, logits)
+    _finish_weighing(weighed, n_weighed)
+
+    is_drawn = _draw(weighed, table, query, goal, races)
+    if is_drawn and (goal.rtol == NO_ESTIMATE or _estimate(weighed, table, query, goal, races)):
+        races.outcomes[at] = FINISHED
 
 
 @helper
