@@ -22,6 +22,8 @@ HARD_OPERATIONS = ("draw", "log_partition")
 PROGRAMS: dict[str, Sequence[str]] = {
     "lifecycle": ("--rows", "300000"),
     "memory": (),
+    "nightly": (),
+    "rules": (),
     "reading": ("--rows", "100000", "--width", "50"),
     "sharding": ("--rows", "500000"),
     "structures": ("--turns", "5"),

@@ -6,6 +6,7 @@ from softdraw._base.only_route import only_route
 from softdraw._base.types import Float32
 from softdraw._loglinear.filterable import View
 from softdraw._loglinear.model import LogLinear
+from softdraw._queries.conditions import SlateConditions
 
 # Enough rows, and sharp enough queries, for a model and a large view to use the index.
 _ROWS = 64_000
@@ -16,7 +17,7 @@ _QUERY_LENGTH = 12.0
 def warmup() -> None:
     """Compile and cache the kernels that `LogLinear` needs to build, load and serve, so that no later call waits.
 
-    This takes a minute or so once, and seconds when they are cached. Run it while building an image: the cache is
+    This takes a minute or two once, and seconds when they are cached. Run it while building an image: the cache is
     then used even if it is read-only, on the same kind of CPU. `NUMBA_CACHE_DIR` chooses its folder. Structures, and
     backends that `"auto"` does not choose, still compile on first use.
 
@@ -41,6 +42,7 @@ def warmup() -> None:
         model.update([1], rows[:1], bias=[0.5])
         model.remove([3])
         _serve(model, queries)
+    _serve_under_rules(rows, queries[0])
     named = LogLinear(rows[:64], bias=np.zeros(64), ids=[f"item {row}" for row in range(64)], threads=1)
     named.sample(queries[0], exclude=["item 0"], seed=0)
 
@@ -64,3 +66,12 @@ def _serve(model: LogLinear | View, queries: Float32) -> None:
     model.inverse_propensity(theta, slate, replace=False, seed=0)
     model.log_prob_grad(theta, slate, replace=False, rtol=0.5, seed=0)
     model.position_prob(theta, slate, seed=0)
+
+
+def _serve_under_rules(rows: Float32, theta: Float32) -> None:
+    model = LogLinear(rows, attributes={"group": np.arange(len(rows)) % 20}, threads=1, seed=0)
+    rules: SlateConditions = {"at_most": {"group": 1}, "slots": {1: {"group": [0, 1]}}, "epsilon": 0.1, "short": "pad"}
+    with only_route("index"):
+        model.sample(theta, 5, replace=False, propensities=True, seed=0, **rules)
+    slate = model.sample(theta, 5, replace=False, propensities=True, seed=0, **rules).ids
+    model.position_prob(theta, slate, rtol=0.5, seed=0, **rules)
