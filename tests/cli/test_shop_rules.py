@@ -129,6 +129,15 @@ def test_an_empty_cell_is_an_error_until_a_flag_says_what_it_means():
     assert (set(found["brand"][:20]), found["row"][20:].tolist()) == ({"a"}, best.tolist())
 
 
+@pytest.mark.parametrize(
+    ("cell", "message"), [("tea", "for query 'ann', with brand='tea'"), ("cafe\u0301", "in another Unicode form")]
+)
+def test_a_cell_that_matches_no_item_is_named(cell, message):
+    Path("cafes.csv").write_text("id,brand,x\na,caf\xe9,0.5\n", encoding="utf-8")
+    Path("users.csv").write_text(f"id,brand,x\nann,{cell},0.5\n", encoding="utf-8")
+    assert message in refusal("sample cafes.csv --attributes brand --queries users.csv --match-column brand")
+
+
 def test_a_user_at_temperature_zero_gets_the_best_items_for_certain():
     with_vectors(USERS.assign(heat=[0, 1] * 4), QUERIES).to_csv("users.csv", index=False)
     found = slates(f"sample shop --queries users.csv {OWN} --slate -n 3 {EVERY_COLUMN}")

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -69,10 +70,8 @@ def test_every_format_gives_the_same_columns_and_none_becomes_a_dimension(suffix
         ('="123"|="007"| x ', ["123", "007", "x"]),
         ("1e3|NA|Acme", ["1e3", "NA", "Acme"]),
         ("NA|NA|", ["NA", "NA", None]),
-        ('"101,102"|103|104', ["101,102", "103", "104"]),
         ("+4930|+4940|", ["+4930", "+4940", None]),
         ("12345678901234567|1|2", ["12345678901234567", "1", "2"]),
-        ("1|true|0", ["1", "true", "0"]),
         ("||", [None, None, None]),
     ],
 )
@@ -80,6 +79,13 @@ def test_a_column_of_text_takes_a_type_only_if_all_its_cells_plainly_have_it(cel
     rows = "".join(f"i{row},{cell},0.5,1.5\n" for row, cell in enumerate(cells.split("|")))
     found = read_vectors(write(f"id,note,x,y\n{rows}", "items.csv"), attributes="note")
     assert spelt(found.attributes["note"].tolist()) == spelt(due)
+
+
+@pytest.mark.parametrize("odd", ["101,102", "$9.50", "#DIV/0!", "true"])
+def test_a_warning_names_the_cell_that_keeps_a_column_of_numbers_text(odd, write):
+    path = write(f'id,note,x\na,1,0.5\nb,"{odd}",0.5\nc,0,0.5\n', "items.csv")
+    with pytest.warns(UserWarning, match=re.escape(f"line 3: kept column 'note' as text, since '{odd}'")):
+        assert read_vectors(path, attributes="note").attributes["note"].tolist() == ["1", odd, "0"]
 
 
 def test_the_last_of_many_rows_can_keep_a_column_text(write):

@@ -2,12 +2,15 @@
 
 import csv
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from softdraw._base.attribute_input import kind_of
-from softdraw._base.attributes import KIND_NAMES, Attributes, Kind
+from softdraw._base.attributes import KIND_NAMES, Attributes, Column
 from softdraw._base.errors import InputError
 from softdraw._files.tables.attributes import BOOLEANS
 from softdraw._files.tables.cells import to_number
@@ -21,13 +24,13 @@ _EXPECTED = {
 }
 
 
-def attribute_kind(attributes: Attributes, name: str, flag: str) -> Kind | None:
-    """Return the kind of the attribute that a flag names."""
+def named_attribute(attributes: Attributes, name: str, flag: str) -> Column:
+    """Return the attribute that a flag names."""
     if not attributes.columns:
         raise InputError(
             f"{flag} names {name!r}, but the items have no attributes; --attributes reads them from a table"
         )
-    return attributes.column(name, flag).kind
+    return attributes.column(name, flag)
 
 
 def named_texts(words: Iterable[str], flag: str, form: str) -> dict[str, str]:
@@ -49,12 +52,12 @@ def match_of_flag(attributes: Attributes, words: Iterable[str], flag: str) -> di
     return {name: _wanted_by_flag(attributes, name, text, flag) for name, text in texts.items()}
 
 
-def wanted_by_cell(cell: Any, kind: Kind | None, decimal: str) -> Any:
+def wanted_by_cell(cell: Any, attribute: Column, decimal: str) -> Any:
     """Return a cell's value, range or typed list of values. Text is never split."""
     if isinstance(cell, list):
-        return [_value(one, kind, decimal) for one in cell]
-    is_range = kind == "number" and isinstance(cell, str) and ".." in cell
-    return _range(cell, decimal) if is_range else _value(cell, kind, decimal)
+        return [_value(one, attribute, decimal) for one in cell]
+    is_range = attribute.kind == "number" and isinstance(cell, str) and ".." in cell
+    return _range(cell, decimal) if is_range else _value(cell, attribute, decimal)
 
 
 def typed_number(text: str, decimal: str = ".") -> int | float | None:
@@ -70,12 +73,13 @@ def _wanted_by_flag(attributes: Attributes, name: str, text: str, flag: str) -> 
     def is_held(value: Any) -> bool:
         return bool(passes(as_match({name: value}, flag, attributes), attributes).any())
 
-    kind = attribute_kind(attributes, name, flag)
+    attribute = named_attribute(attributes, name, flag)
+    kind = attribute.kind
     try:
         if kind == "number" and ".." in text:
             return _range(text, ".")
         parts = [part.strip() for part in next(csv.reader([text], skipinitialspace=True, strict=True))]
-        values = [_value(part, kind, ".") for part in parts]
+        values = [_value(part, attribute, ".") for part in parts]
         if kind == "text" and len(parts) > 1 and is_held(text):
             raise InputError(f'that may be one value or several; write "{text}" in double quotes, or quote each part')
         if kind == "text" and re.fullmatch(r"[-\d.]*\.\.[-\d.]*", text) and not is_held(text):
@@ -88,7 +92,8 @@ def _wanted_by_flag(attributes: Attributes, name: str, text: str, flag: str) -> 
     return values
 
 
-def _value(given: Any, kind: Kind | None, decimal: str) -> Any:
+def _value(given: Any, attribute: Column, decimal: str) -> Any:
+    kind = attribute.kind
     value = given
     if isinstance(given, str) and kind == "number":
         value = typed_number(given, decimal)
@@ -96,6 +101,11 @@ def _value(given: Any, kind: Kind | None, decimal: str) -> Any:
         value = BOOLEANS.get(given.strip().lower())
     if kind_of(value) is None or kind not in (None, kind_of(value)):
         raise InputError(f"{given!r} is not {_EXPECTED[kind]}")
+    if isinstance(value, str) and not value.isascii():
+        spellings = [value, unicodedata.normalize("NFC", value), unicodedata.normalize("NFD", value)]
+        is_held = attribute.texts.find(np.array(spellings, object)) >= 0
+        if is_held.any() and not is_held[0]:
+            raise InputError(f"the items have {value!a} in another Unicode form; normalise both")
     return value
 
 

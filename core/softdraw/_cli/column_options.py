@@ -10,9 +10,9 @@ import click
 from click.core import ParameterSource
 
 from softdraw._base.attribute_input import kind_of
-from softdraw._base.attributes import Attributes, Kind
+from softdraw._base.attributes import Attributes, Column, Kind
 from softdraw._base.errors import InputError
-from softdraw._cli.attribute_values import attribute_kind, named_texts, typed_number, wanted_by_cell
+from softdraw._cli.attribute_values import named_attribute, named_texts, typed_number, wanted_by_cell
 from softdraw._cli.file_options import Command
 from softdraw._files.read import QueryBatch
 from softdraw._files.tables.attributes import NO_VALUE
@@ -47,11 +47,9 @@ class ColumnOptions:
         if self.temperature is not None:
             conditions["temperature"] = _read(queries, self.temperature, self._temperature)
         for name, column in self.matches.items():
-            kind = attribute_kind(attributes, name, "--match-column")
+            read_cell = functools.partial(self._wanted, named_attribute(attributes, name, "--match-column"))
             matches = conditions.setdefault("match", [{} for _ in queries.ids])
-            for match, wanted in zip(
-                matches, _read(queries, column, functools.partial(self._wanted, kind)), strict=True
-            ):
+            for match, wanted in zip(matches, _read(queries, column, read_cell), strict=True):
                 if wanted is not None:
                     match[name] = wanted
         return conditions
@@ -66,9 +64,9 @@ class ColumnOptions:
             raise InputError(f"a temperature must be a finite number of at least 0, not {cell!r}")
         return float(number)
 
-    def _wanted(self, kind: Kind | None, cell: Any, decimal: str) -> Any:
-        if not _is_empty(cell, kind):
-            return wanted_by_cell(cell, kind, decimal)
+    def _wanted(self, attribute: Column, cell: Any, decimal: str) -> Any:
+        if not _is_empty(cell, attribute.kind):
+            return wanted_by_cell(cell, attribute, decimal)
         if not self.empty_matches_any:
             raise InputError("the cell is empty; with --empty-match any, it allows every item")
         return None

@@ -9,7 +9,7 @@ import click
 
 from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
-from softdraw._cli.attribute_values import attribute_kind, match_of_flag, named_texts
+from softdraw._cli.attribute_values import match_of_flag, named_attribute, named_texts
 from softdraw._cli.file_options import Command
 
 
@@ -35,7 +35,7 @@ class RuleOptions:
     def arguments(self, attributes: Attributes) -> dict[str, Any]:
         """Return the library's arguments for the flags that were given."""
         for name in self.at_most:
-            attribute_kind(attributes, name, "--at-most")
+            named_attribute(attributes, name, "--at-most")
         slots = {slot: match_of_flag(attributes, words, f"--slot {slot}") for slot, words in self.slots.items()}
         arguments = {"at_most": self.at_most, "slots": slots, "epsilon": self.epsilon}
         return {name: value for name, value in arguments.items() if value}

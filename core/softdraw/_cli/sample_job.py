@@ -151,7 +151,7 @@ class SampleJob:
                 thetas, count, replace=not self.slate, propensities=wanted.of_draws, rtol=wanted.rtol, **given
             )
             lengths = np.asarray(draws.lengths)
-            self._refuse_short(queries.ids, lengths)
+            self._refuse_short(queries, lengths)
             propensities = wanted.compute(model, thetas, draws, self.slate, given)
         columns: dict[str, Array] = {"id": draws.ids, "logit": draws.logits} | propensities
         constants: dict[str, Any] = {"guarantee": draws.guarantee}
@@ -167,16 +167,18 @@ class SampleJob:
             block[name] = np.array([value], object if isinstance(value, str) else None).repeat(len(owners))
         return Served(block, lengths)
 
-    def _refuse_short(self, labels: Array, lengths: Array) -> None:
+    def _refuse_short(self, queries: QueryBatch, lengths: Array) -> None:
         short = np.flatnonzero(lengths < self.n_samples)
-        if short.size and not self.pad:
-            found = lengths[short[0]]
-            left = f"only {found} distinct items are" if found else "no item is"
-            rules = " under the slate's rules" if self.rules.at_most or self.rules.slots else ""
-            raise InputError(
-                f"-n is {self.n_samples}, but {left} possible for query {labels.item(short[0])!r}{rules}; --short pad "
-                "gives it fewer rows"
-            )
+        if self.pad or not short.size:
+            return
+        at = short[0]
+        left = f"only {lengths[at]} distinct items are" if lengths[at] else "no item is"
+        cause = f"-n is {self.n_samples}, but {left} possible for query {queries.ids.item(at)!r}"
+        if self.rules.at_most or self.rules.slots:
+            cause += " under the slate's rules"
+        for name, column in self.columns.matches.items():
+            cause += f", with {name}={queries.cells[column][at]!r}"
+        raise InputError(f"{cause}; --short pad gives it fewer rows")
 
 
 def _server(inputs: QueryInputs, has_own_filters: bool) -> tuple[LogLinear | View | GumbelMIPS, dict[str, Any]]:

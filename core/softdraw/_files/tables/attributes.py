@@ -23,6 +23,8 @@ def attribute_column(source: Source, name: str, cells: list[Any], place: Place) 
     if source.decimal is not None:
         cells = _parsed(cells, source.decimal)
     types = set(map(type, cells))
+    if source.decimal is not None and str in types:
+        _warn_of_spoilt_numbers(source, name, cells, source.decimal, place)
     _require_one_kind(source, name, cells, types - {type(None)}, place)
     if types == {bool}:
         return np.array(cells, bool)
@@ -58,9 +60,26 @@ def _parsed(cells: list[Any], decimal: str) -> list[Any]:
     numbers = {}
     for text in texts:
         numbers[text] = exact_number(text, decimal)
-        if numbers[text] is None or (not has_fractions and re.search(r"\d\W\d", text)):
+        if numbers[text] is None or (not has_fractions and _is_grouped(text, decimal)):
             return cells
     return list(map(numbers.get, cells))
+
+
+def _warn_of_spoilt_numbers(source: Source, name: str, cells: list[Any], decimal: str, place: Place) -> None:
+    """Say why a column that looks like numbers stayed text, as with $9.50 or #DIV/0!. Codes are meant to."""
+    texts = set(cells) - NO_VALUE - {None}
+    numbers = {text for text in texts if to_number(text.strip("$€£¥%"), decimal) is not None}
+    if 2 * len(numbers) <= len(texts) or any(map(_CODE.fullmatch, numbers)):
+        return
+    for row, cell in enumerate(cells):
+        if cell in texts and (to_number(cell, decimal) is None or _is_grouped(cell, decimal)):
+            source.warn(f"kept column {quoted(name)} as text, since {quoted(cell)} is no plain number", place(row))
+            return
+
+
+def _is_grouped(number: str, decimal: str) -> bool:
+    """Whether a number has its thousands set off, and no fraction."""
+    return decimal not in number and bool(re.search(r"\d\W\d", number))
 
 
 def _require_one_kind(source: Source, name: str, cells: list[Any], types: set[type], place: Place) -> None:
