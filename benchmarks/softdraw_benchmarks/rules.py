@@ -34,7 +34,7 @@ _CASES: dict[str, dict[str, Any]] = {
 class Shop:
     """A catalogue with topics and prices, which serves slates through softdraw and through NumPy."""
 
-    def __init__(self, features: Float32, typical_queries: Float32) -> None:
+    def __init__(self, features: Float32, typical_queries: Float32 | None) -> None:
         self.random = np.random.default_rng(0)
         self.features = features
         centres = features[self.random.choice(len(features), _N_TOPICS, replace=False)]

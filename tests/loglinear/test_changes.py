@@ -81,7 +81,7 @@ def test_sparse_columns_follow_the_order_of_ids():
         (lambda model: model.remove(["a", "b"]), "no possible item"),
         (lambda model: model.update(["a", "z"], bias=[1, 1]), "ids holds 'z'"),
         (lambda model: model.update(["a", "b"], bias=[-np.inf] * 2), "no possible item"),
-        (lambda model: model.update(["a"]), "needs features, bias or both"),
+        (lambda model: model.update(["a"]), "needs features, bias or attributes"),
     ],
 )
 def test_a_rejected_change_alters_nothing(change, message):
