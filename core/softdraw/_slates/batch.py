@@ -18,6 +18,7 @@ from softdraw._queries.probabilities import WithErrors
 from softdraw._queries.queries import Queries
 from softdraw._queries.rules import MAX_RULED_SLOTS
 from softdraw._race.costs import WORTH_A_THREAD
+from softdraw._race.draw import demand_of_estimate
 from softdraw._race.row_filter import RowFilter
 from softdraw._slates.chances import SlotChances, slot_chances
 from softdraw._slates.dense import fill_with_likeliest
@@ -28,6 +29,9 @@ from softdraw._slates.prefix_kernels import CappedLayout
 from softdraw._slates.so_far import SlateSoFar
 
 T = TypeVar("T")
+
+# Full groups take mass away, so the last slot needs tighter bounds. One deep scan costs less than two.
+_DEMAND_UNDER_CAPS = 8
 
 
 class _Filled(NamedTuple):
@@ -67,8 +71,9 @@ class RuledBatch:
 
         def answer(at: int, slate: SlateSoFar, members: list[Member]) -> _Filled:
             if rtol is not None and not self._queries.is_seeded:  # a seed gives the same draws whatever `rtol` is
+                demand = demand_of_estimate(rtol) * (_DEMAND_UNDER_CAPS if slate.rules.caps else 1)
                 for member in members:
-                    member.expect_estimate(rtol)
+                    member.expect_demand(demand)
             fill_slate(slate, members, self._n_slots, self._key(at, "members"))
             if rtol is None:
                 return _Filled(slate.picks)

@@ -24,7 +24,6 @@ from softdraw._queries.masses import merge_masses
 from softdraw._queries.positions import narrowed_log_rates
 from softdraw._queries.probabilities import first_places
 from softdraw._race.bounds import NO_ROWS
-from softdraw._race.draw import demand_of_estimate
 from softdraw._race.estimate import Statistics
 from softdraw._race.held import HeldRounds
 from softdraw._race.row_filter import RowFilter, is_among
@@ -92,8 +91,8 @@ class Member(ABC):
     def log_weights(self, row_filter: RowFilter) -> Float64:
         """Return the log weight of every row, up to a constant; −inf for one that does not pass."""
 
-    def expect_estimate(self, rtol: float) -> None:  # noqa: B027  (most members have nothing to prepare)
-        """Let its draws prepare for an estimate, which may change what they are for a given key."""
+    def expect_demand(self, demand: float) -> None:  # noqa: B027  (most members have nothing to prepare)
+        """Let its first draws prepare for this much more, as in `Need`. That may change them, for a given key."""
 
     def close(self) -> None:  # noqa: B027  (most members hold nothing)
         """Give back what it has borrowed."""
@@ -193,8 +192,8 @@ class SoftmaxMember(_ScoredMember):
             logits = narrowed_log_rates(scored.products, scored.biases, self.scale)
         return self._by_row(scored.rows, logits)
 
-    def expect_estimate(self, rtol: float) -> None:
-        self._held.later_demand = demand_of_estimate(rtol)
+    def expect_demand(self, demand: float) -> None:
+        self._held.later_demand = demand
 
     def close(self) -> None:
         self._held.give_back()
