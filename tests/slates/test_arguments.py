@@ -1,6 +1,7 @@
 """What the arguments of a ruled slate take, and what they refuse."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -161,3 +162,30 @@ def test_a_slate_keeps_to_its_rules_and_ends_only_at_a_dead_end(caps, reserved, 
     slate = draws.ids[: draws.lengths].tolist()
     np.testing.assert_allclose(draws.log_prob.value[: len(slate)], policy.log_probs(slate), atol=1e-9)
     assert len(slate) == 5 or not policy.allowed(slate).any()
+
+
+def test_a_rule_may_return_a_series_in_the_order_of_its_frame():
+    prices = pd.Series(np.arange(8.0), index=list("abcdefgh"))
+    model = softdraw.LogLinear(SHOP.features, ids=prices.index)
+
+    def cheap(so_far, candidates):
+        return prices[prices.index.isin(candidates)] < 3
+
+    for seed in range(5):
+        assert sorted(model.sample(THETA, 3, replace=False, rule=cheap, seed=seed).ids) == ["a", "b", "c"]
+    with pytest.raises(softdraw.SoftdrawError, match="returned a missing value"):
+        model.sample(THETA, rule=lambda so_far, candidates: pd.Series(pd.NA, index=candidates, dtype="boolean"))
+
+
+def test_a_mixture_goes_by_pandas_labels():
+    model = softdraw.LogLinear(pd.DataFrame(np.eye(2), columns=["x", "y"]))
+    interests = pd.DataFrame({"y": [50, 0], "x": [0, 50]}, index=["jazz", "folk"])
+    mixture = softdraw.Mixture(interests, pd.Series({"folk": 3, "jazz": 1}))
+    np.testing.assert_allclose(np.exp(model.log_prob(mixture, [0, 1]).value), [0.75, 0.25])
+
+    batch = softdraw.Mixture(np.zeros((2, 1, 2)), pd.DataFrame(np.ones((2, 1)), index=["zoe", "ann"]))
+    assert model.sample(batch, exclude=pd.Series({"ann": [0], "zoe": [1]})).ids.tolist() == [[0], [1]]
+    with pytest.raises(softdraw.SoftdrawError, match=r"shape \(B, m, d\)"):
+        model.sample([mixture, mixture])
+    with pytest.raises(softdraw.SoftdrawError, match=r"shape \(B, m, d\)"):
+        softdraw.Mixture([np.zeros((1, 2)), np.zeros((3, 2))])

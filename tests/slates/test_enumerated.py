@@ -168,14 +168,14 @@ def test_position_probabilities_are_within_their_errors(case):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("case", [one for one in SLATE_CASES if one != "truncated"])
+@pytest.mark.parametrize("case", SLATE_CASES)
 def test_top_takes_the_likeliest_item_that_each_slot_allows(case, route):
     theta, conditions, policy = parts_of(case)
     del conditions["replace"]
     due = []
     while len(due) < K + 1 and (chances := policy.next_slot(due)).any():
         logits = np.where(policy.allowed(due), policy.logits[0], -np.inf)
-        due.append(int((chances if len(policy.logits) > 1 else logits).argmax()))
+        due.append(int((chances if len(policy.logits) > 1 or case == "truncated" else logits).argmax()))
     best = model_on(route).top(theta, K + 1, **conditions)
     assert best.ids[: best.lengths].tolist() == due
 

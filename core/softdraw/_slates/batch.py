@@ -87,7 +87,7 @@ class RuledBatch:
         """Fill each slot with its likeliest row."""
 
         def answer(at: int, slate: SlateSoFar, members: list[Member]) -> list[int]:
-            if len(members) == 1:
+            if len(members) == 1 and isinstance(members[0], GreedyMember):
                 fill_slate(slate, members, self._n_slots, 0)
             else:
                 fill_with_likeliest(slate, members, self._n_slots)
@@ -151,7 +151,8 @@ class RuledBatch:
     def _members_for_top(self, at: int, row_filter: RowFilter) -> list[Member]:
         """With one interest the likeliest row is the best, and an equal floor for all does not change that."""
         interests = self._queries.interests(at)
-        if len(interests) > 1:
+        has_floor_beyond_truncation = self._queries.truncation and self._queries.epsilons and self._queries.epsilons[at]
+        if len(interests) > 1 or has_floor_beyond_truncation:
             return self._members(at, row_filter)
         best = GreedyMember(1.0, 0, self._in_rows, at, interests[0][1], row_filter)
         best.breaks_ties = False

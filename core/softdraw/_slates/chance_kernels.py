@@ -33,9 +33,9 @@ def _sum(logs: Float64, biases: Float64, allowed: Array, scale: float) -> tuple[
 
 @kernel
 def least_sum(logs: Float64, biases: Float64, allowed: Array, piece: int, scale: float) -> tuple[float, float]:
-    """Return the log and the bias of the least that the first pieces add to a slot which allows `piece`.
+    """Add up the named rows that each slot allows. Return the least such sum, among the slots that allow `piece`.
 
-    `allowed` has shape (slots, pieces), and `logs` and `biases` are those of the first pieces.
+    `logs` and `biases` are those of the named rows, which are the first columns of `allowed`, shape (slots, pieces).
     """
     least = (np.inf, 0.0)
     for slot in range(len(allowed)):

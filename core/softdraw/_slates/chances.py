@@ -2,7 +2,7 @@
 
 That weight may be a tiny share of Z, so nothing is subtracted. It is a sum of disjoint *pieces*: some named rows, the
 slate's among them, whose weights are exact; what the last slot still allows; and each group that was not yet full.
-A slot with a passing condition has a piece of its own instead of the last two.
+A slot with a one-slot condition has a piece of its own instead of the last two.
 """
 
 import itertools
@@ -45,6 +45,7 @@ class SlotChances(NamedTuple):
     def inverse_propensity(self, cumulative: bool) -> WithErrors:
         if not cumulative:
             return inverse_of(self.log_prob(cumulative=False))
+        # Each slot takes another replicate, so that the errors of a prefix's factors are independent.
         slots = np.arange(len(self.log_probs))
         n_repeats = self.deviations.shape[1]
         correction = product_correction(lambda turn: self.deviations[slots, (slots + turn) % n_repeats], n_repeats)
@@ -64,18 +65,18 @@ def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, repe
     """Return the chances of a slate's picks. `repeats` is the number of replicates wanted."""
     if not slate.picks:
         return SlotChances(np.zeros(0), np.zeros((0, 0)), np.zeros((0, repeats)))
-    place_of = dict.fromkeys([*slate.picks, *(row for member in members for row in member.drawn)], -1)
+    place_of = dict.fromkeys([*slate.picks, *(row for member in members for row in member.arrived)], -1)
     named = np.array([row for row in place_of if row >= 0], np.int64)
     place_of.update(zip(named.tolist(), itertools.count()))
     n_named = len(named)
 
     # If all slots allow the same, the first stands for them all.
     n_slots = 1 if slate.is_constant else len(slate.picks)
-    passing = [slot for slot in range(n_slots) if slate.has_passing_conditions(slot)]
-    filters, allowed = _lasting_pieces(slate, named, n_slots, passing)
+    own_slots = [slot for slot in range(n_slots) if slate.has_one_slot_conditions(slot)]
+    filters, allowed = _lasting_pieces(slate, named, n_slots, own_slots)
     weights = _PieceWeights(members, named, allowed, repeats)
     weights.estimate(filters, n_named, rtol)
-    for piece, slot in enumerate(passing, n_named + len(filters)):
+    for piece, slot in enumerate(own_slots, n_named + len(filters)):
         row_filter = slate.exact_filter(slot)
         allowed[slot, :n_named] = row_filter.admits(named)
         allowed[slot, piece] = True
@@ -83,28 +84,31 @@ def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, repe
     return weights.mixed(np.array([place_of[row] for row in slate.picks]))
 
 
-def _lasting_pieces(slate: SlateSoFar, named: Int64, n_slots: int, passing: list[int]) -> tuple[list[RowFilter], Array]:
-    """Return the filters of the pieces that serve the slots with no passing condition, and what those slots allow.
+def _lasting_pieces(
+    slate: SlateSoFar, named: Int64, n_slots: int, own_slots: list[int]
+) -> tuple[list[RowFilter], Array]:
+    """Return the filters of the pieces that serve the slots with no one-slot condition, and what those slots allow.
 
-    That has shape (slots, pieces): the named rows, these pieces, and one for each of the `passing` slots.
+    That has shape (slots, pieces). Its columns are the named rows; then these pieces; and then one for each of the
+    `own_slots`, which have a piece of their own. The caller fills in those slots' rows.
     """
     barred_from = [slate.barred_from(row) for row in named.tolist()]
     filters = []
-    if len(passing) < n_slots:
-        lasting = sorted(set(range(n_slots)).difference(passing))
+    if len(own_slots) < n_slots:
+        lasting = sorted(set(range(n_slots)).difference(own_slots))
         last = lasting[-1]
         unnamed = slate.row_filter.without(named)
         filters.append(unnamed.without(slate.full_rows(last)))
         barred_from.append(last + 1)
         for slot in range(lasting[0], last):
-            if len(slate.filled[slot]):
-                filters.append(unnamed.within(slate.filled[slot]))
+            if len(slate.newly_full[slot]):
+                filters.append(unnamed.within(slate.newly_full[slot]))
                 barred_from.append(slot + 1)
-    allowed = np.arange(n_slots)[:, None] < np.array(barred_from + [0] * len(passing))
+    allowed = np.arange(n_slots)[:, None] < np.array(barred_from + [0] * len(own_slots))
     if not slate.is_drawn:
         allowed[:, : len(named)] &= slate.row_filter.admits(named)
-    if passing:
-        allowed[passing] = False
+    if own_slots:
+        allowed[own_slots] = False
     return filters, allowed
 
 
@@ -125,7 +129,7 @@ class _PieceWeights:
             self._logs[number, : len(named)], self._biases[number, : len(named)] = member.item_weights(named)
 
     def estimate(self, filters: list[RowFilter], first: int, rtol: float) -> None:
-        """Estimate the pieces from `first` on. Any slot that allows one of them allows the first."""
+        """Estimate the pieces from `first` on, each to `rtol` of itself plus what the named rows add to its slots."""
         if not filters:
             return
         named = slice(self._n_named)
@@ -133,6 +137,7 @@ class _PieceWeights:
         for number, member in enumerate(self._members):
             logs = self._logs[number]
             biases = self._biases[number]
+            # The first of these pieces is in every slot that any of them is in.
             log_known, bias = least_sum(logs[named], biases[named], self._allowed, first, member.scale)
             # Shared out, so that the pieces' errors, which add in squares, stay within `rtol` together.
             known = (log_known - math.log(len(filters)) / 2, bias)

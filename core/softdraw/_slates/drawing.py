@@ -76,7 +76,7 @@ class _Race:
             if row is None:
                 self._start(slate, count - slot)
                 row = self._first_allowed(slate)
-            if row is not None or not slate.has_passing_conditions(slot):
+            if row is not None or not slate.has_one_slot_conditions(slot):
                 return row
         drawn = self.member.draw(slate.exact_filter(slot), 1, slate.distinct)
         return drawn.item(0) if len(drawn) else None

@@ -61,8 +61,8 @@ class Member(ABC):
         Its weight in the mixture.
     scale
         A weight of this member is exp(log + bias * scale).
-    drawn
-        The rows whose logits its draws have computed. Their weights are known exactly, so estimates leave them out.
+    arrived
+        All that its races have drawn, picked or not. The index has masked these, so they are weighed one by one.
     """
 
     scale = 1.0
@@ -71,7 +71,7 @@ class Member(ABC):
 
     def __init__(self, chance: float, key: int) -> None:
         self.chance = chance
-        self.drawn: list[int] = []
+        self.arrived: list[int] = []
         self._key = key
         self._n_keys = 0
 
@@ -166,7 +166,7 @@ class SoftmaxMember(_ScoredMember):
         self._count(arrivals.route, arrivals.rows_scored)
         rows = arrivals.items[0, : arrivals.lengths[0]]
         if distinct:
-            self.drawn += rows.tolist()
+            self.arrived += rows.tolist()
         return rows
 
     def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:

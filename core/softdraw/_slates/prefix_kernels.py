@@ -1,11 +1,8 @@
-"""Simulate prefixes under caps, as `positions.py` describes, without a pass over the rows for each.
+"""Simulate prefixes under caps and reserved slots, as `positions.py` describes, without a pass over the rows for each.
 
-The rows are sorted by their capped attributes, so that a group is a few *spans* of places. A tree holds their log
-weights: place p is node n + p, and node i is the sum of nodes 2i and 2i + 1. What a prefix allows is the gaps between
-its barred spans, and a few nodes cover each gap, so no weight is ever subtracted.
+The rows are sorted by their capped attributes, so that whatever a prefix bars is a few spans of `span_trees.py`.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,11 +11,8 @@ import numpy as np
 from softdraw._base.attributes import Column
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._jit.decorators import helper, kernel
-from softdraw._race.kernels.masses import log_add
 from softdraw._race.kernels.streams import uniform
-
-# A gap is covered by at most two nodes from each level of the tree.
-_MOST_NODES_PER_GAP = 2 * 40
+from softdraw._slates.span_trees import choose, covering_nodes, draw_place, is_within, member_shares, merged, span_of
 
 
 class CappedLayout(NamedTuple):
@@ -67,151 +61,137 @@ class CappedLayout(NamedTuple):
         return cls(order, places, groups, caps, np.concatenate(spans), starts)
 
 
-@kernel
-def fill_tree(tree: Float64) -> None:
-    """Sum a tree whose leaves are set."""
-    for node in range(len(tree) // 2 - 1, 0, -1):
-        tree[node] = log_add(tree[2 * node], tree[2 * node + 1])
+class Setting(NamedTuple):
+    """All that a simulation reads.
 
-
-@kernel
-def simulate_prefixes(
-    trees: Float64,
-    chances: Float64,
-    match_of_slot: Int64,
-    layout: CappedLayout,
-    target: int,
-    stream: Array,
-    estimates: Float64,
-) -> None:
-    """Fill `estimates` of the chance that the place `target` is in the last slot.
-
-    `trees` has shape (matches, members, nodes), and `match_of_slot` chooses along its first axis.
+    Attributes
+    ----------
+    trees
+        Shape (matches, members, nodes).
+    weights
+        The members' weights in the mixture.
+    match_of_slot
+        For each slot up to the target's, which of the matches holds there.
+    target
+        The place of the row whose probability is wanted.
     """
-    n_places = trees.shape[2] // 2
-    last_slot = len(match_of_slot) - 1
+
+    trees: Float64
+    weights: Float64
+    match_of_slot: Int64
+    layout: CappedLayout
+    target: int
+
+
+@kernel
+def simulate_prefixes(setting: Setting, detour_rate: float, stream: Array, values: Float64, ratios: Float64) -> None:
+    """Simulate a prefix for each of `values` and `ratios`, as `Simulation` describes."""
+    last_slot = len(setting.match_of_slot) - 1
     picks = np.empty(last_slot, np.int64)
-    for prefix in range(len(estimates)):
-        barred = np.empty((0, 2), np.int64)
-        estimate = 1.0
-        for slot in range(last_slot + 1):
-            own_trees = trees[match_of_slot[slot]]
-            allowed = _covering_nodes(barred, n_places)
-            if slot == last_slot:
-                estimate *= _member_shares(own_trees, chances, allowed, np.full(1, n_places + target)).sum()
-                break
-            harmless = _covering_nodes(_with_bars_of(barred, target, picks[:slot], layout), n_places)
-            shares = _member_shares(own_trees, chances, allowed, harmless)
-            estimate *= shares.sum()
-            if estimate == 0:
-                break
-            picks[slot] = _draw_place(own_trees[_choose(shares, stream)], harmless, stream)
-            barred = _with_bars_of(barred, picks[slot], picks[:slot], layout)
-        estimates[prefix] = estimate
+    for prefix in range(len(values)):
+        usually_barred = np.empty((0, 2), np.int64)
+        if detour_rate:
+            usually_barred = _simulate(setting, 0.0, usually_barred, stream, picks)[2]
+        values[prefix], ratios[prefix], _ = _simulate(setting, detour_rate, usually_barred, stream, picks)
+
+
+@helper
+def _simulate(
+    setting: Setting, detour_rate: float, usually_barred: Int64, stream: Array, picks: Int64
+) -> tuple[float, float, Int64]:
+    """Return one prefix's value, its ratio, and the spans that it bars. `usually_barred` are those of another."""
+    n_places = setting.trees.shape[2] // 2
+    barred = np.empty((0, 2), np.int64)
+    value = 1.0
+    ratio = 1.0
+    for slot in range(len(picks)):
+        trees = setting.trees[setting.match_of_slot[slot]]
+        allowed = covering_nodes(barred, n_places)
+        avoided = _with_bars_of(barred, setting.target, picks[:slot], setting.layout)
+        harmless = covering_nodes(avoided, n_places)
+        shares = member_shares(trees, setting.weights, allowed, harmless)
+        value *= shares.sum()
+        if value == 0:
+            return 0.0, ratio, barred
+        picks[slot] = draw_place(trees[choose(shares, stream)], harmless, stream)
+        if detour_rate:
+            unusual = merged(avoided, usually_barred)
+            detours = (unusual, merged(avoided, _outside_competitor(setting, unusual, stream)))
+            picks[slot], step_ratio = _with_detours(
+                setting.weights, trees, allowed, shares.sum(), picks[slot], detours, detour_rate, stream
+            )
+            ratio *= step_ratio
+        barred = _with_bars_of(barred, picks[slot], picks[:slot], setting.layout)
+    last_trees = setting.trees[setting.match_of_slot[-1]]
+    target_node = np.full(1, n_places + setting.target)
+    value *= member_shares(last_trees, setting.weights, covering_nodes(barred, n_places), target_node).sum()
+    return value, ratio, barred
+
+
+@helper
+def _with_detours(
+    weights: Float64,
+    trees: Float64,
+    allowed: Int64,
+    harmless_share: float,
+    usual_pick: int,
+    detours: tuple[Int64, Int64],
+    detour_rate: float,
+    stream: Array,
+) -> tuple[int, float]:
+    """Take the usual pick or, at `detour_rate` each, one from outside either list of spans. Return it and its ratio."""
+    n_places = trees.shape[1] // 2
+    pick = usual_pick
+    chosen = int(uniform(stream) / detour_rate)
+    shares_of_harmless = np.empty(2)
+    for number, spans in enumerate(detours):
+        nodes = covering_nodes(spans, n_places)
+        shares = member_shares(trees, weights, allowed, nodes)
+        shares_of_harmless[number] = shares.sum() / harmless_share
+        if number == chosen and shares_of_harmless[number] > 0:
+            pick = draw_place(trees[choose(shares, stream)], nodes, stream)
+
+    times_as_likely = 1.0
+    for number, spans in enumerate(detours):
+        if shares_of_harmless[number] > 0:  # otherwise its turn went to the usual pick
+            boost = 0.0 if is_within(spans, pick) else 1 / max(shares_of_harmless[number], 1e-300)
+            times_as_likely += detour_rate * (boost - 1)
+    return pick, 1 / times_as_likely
+
+
+@helper
+def _outside_competitor(setting: Setting, barred: Int64, stream: Array) -> Int64:
+    """Draw a winner of the last slot from outside `barred`. Return the spans of all but it and its groups."""
+    trees = setting.trees[setting.match_of_slot[-1]]
+    layout = setting.layout
+    n_places = trees.shape[1] // 2
+    nodes = covering_nodes(barred, n_places)
+    shares = member_shares(trees, setting.weights, nodes, nodes)
+    inside = np.empty((0, 2), np.int64)
+    if shares.sum() > 0:
+        place = draw_place(trees[choose(shares, stream)], nodes, stream)
+        inside = span_of(place)
+        for group in layout.groups[:, place]:
+            if group >= 0:
+                inside = merged(inside, layout.spans[layout.starts[group] : layout.starts[group + 1]])
+    outside = np.empty((len(inside) + 1, 2), np.int64)
+    start = 0
+    for at in range(len(outside)):
+        outside[at, 0] = start
+        outside[at, 1] = max(start, inside[at, 0]) if at < len(inside) else n_places
+        start = max(start, inside[at, 1]) if at < len(inside) else start
+    return outside
 
 
 @helper
 def _with_bars_of(barred: Int64, place: int, picks: Int64, layout: CappedLayout) -> Int64:
     """Return the spans that are barred once `place` follows `picks`. The new ones are also its rivals."""
-    own = np.empty((1, 2), np.int64)
-    own[0, 0] = place
-    own[0, 1] = place + 1
-    barred = _merged(barred, own)
+    barred = merged(barred, span_of(place))
     for attribute in range(len(layout.caps)):
         group = layout.groups[attribute, place]
         count = 1
         for pick in picks:
             count += layout.groups[attribute, pick] == group
         if group >= 0 and count == layout.caps[attribute]:
-            barred = _merged(barred, layout.spans[layout.starts[group] : layout.starts[group + 1]])
+            barred = merged(barred, layout.spans[layout.starts[group] : layout.starts[group + 1]])
     return barred
-
-
-@helper
-def _merged(first: Int64, second: Int64) -> Int64:
-    """Merge two lists of spans that are each in the order of their starts. Spans may overlap."""
-    both = np.empty((len(first) + len(second), 2), np.int64)
-    from_first = 0
-    for at in range(len(both)):
-        from_second = at - from_first
-        is_second_spent = from_second == len(second)
-        takes_first = is_second_spent or (from_first < len(first) and first[from_first, 0] <= second[from_second, 0])
-        for end in range(2):
-            both[at, end] = first[from_first, end] if takes_first else second[from_second, end]
-        from_first += takes_first
-    return both
-
-
-@helper
-def _covering_nodes(barred: Int64, n_places: int) -> Int64:
-    """Return nodes that together hold just the places outside the spans."""
-    nodes = np.empty((len(barred) + 1) * _MOST_NODES_PER_GAP, np.int64)
-    count = 0
-    start = 0
-    for at in range(len(barred) + 1):
-        low = n_places + start
-        high = n_places + (barred[at, 0] if at < len(barred) else n_places)
-        while low < high:
-            if low & 1:
-                nodes[count] = low
-                count += 1
-            if high & 1:
-                nodes[count] = high - 1
-                count += 1
-            low = (low + 1) // 2
-            high //= 2
-        if at < len(barred):
-            start = max(start, barred[at, 1])
-    return nodes[:count]
-
-
-@helper
-def _weights(tree: Float64, nodes: Int64) -> tuple[Float64, float]:
-    """Return the nodes' weights relative to the largest, and the log of that."""
-    peak = -np.inf
-    for node in nodes:
-        peak = max(peak, tree[node])
-    weights = np.zeros(len(nodes))
-    for at in range(len(nodes) if peak > -np.inf else 0):
-        weights[at] = math.exp(tree[nodes[at]] - peak)
-    return weights, peak
-
-
-@helper
-def _member_shares(trees: Float64, chances: Float64, allowed: Int64, wanted: Int64) -> Float64:
-    """Return the chance that each member fills the slot, and does so from the `wanted` ones of the `allowed` nodes."""
-    shares = np.zeros(len(chances))
-    live_chance = 0.0
-    for member in range(len(chances)):
-        whole, whole_peak = _weights(trees[member], allowed)
-        if whole_peak > -np.inf:
-            part, part_peak = _weights(trees[member], wanted)
-            shares[member] = chances[member] * math.exp(part_peak - whole_peak) * part.sum() / whole.sum()
-            live_chance += chances[member]
-    for member in range(len(chances) if live_chance else 0):
-        shares[member] /= live_chance
-    return shares
-
-
-@helper
-def _choose(weights: Float64, stream: Array) -> int:
-    """Return a place in proportion to its weight: never one whose weight is 0."""
-    left = uniform(stream) * weights.sum()
-    chosen = 0
-    for at in range(len(weights)):
-        if weights[at] > 0:
-            chosen = at
-            left -= weights[at]
-            if left < 0:
-                break
-    return chosen
-
-
-@helper
-def _draw_place(tree: Float64, nodes: Int64, stream: Array) -> int:
-    n_places = len(tree) // 2
-    node = nodes[_choose(_weights(tree, nodes)[0], stream)]
-    while node < n_places:
-        goes_left = tree[2 * node + 1] == -np.inf or uniform(stream) < math.exp(tree[2 * node] - tree[node])
-        node = 2 * node if goes_left else 2 * node + 1
-    return int(node - n_places)

@@ -1,8 +1,11 @@
 """What may come next in a slate. Draws, probabilities and simulations all ask here."""
 
+from typing import Any
+
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.labels import is_default_index, labels_of
 from softdraw._base.types import Array, Int64
 from softdraw._base.validate import as_array
 from softdraw._catalogue.row_set import RowSet
@@ -18,13 +21,13 @@ class SlateSoFar:
     """One query's slate as it is filled, in the row numbers of its `RowSet`.
 
     Two kinds of condition narrow the query's own `row_filter`. *Lasting* ones hold for the rest of the slate: an item
-    has been picked, or its group is full. *Passing* ones hold for one slot: its match, and the user's function.
+    has been picked, or its group is full. *One-slot* ones hold for one slot: its match, and the user's function.
 
     Attributes
     ----------
     picks
         The row in each slot so far; −1 for an item that is not among the rows, which counts for nothing.
-    filled
+    newly_full
         For each slot so far, the rows of the groups that its pick filled, in order. No row is in two of them.
     is_drawn
         Whether its picks were drawn, and so are known to pass `row_filter`.
@@ -38,7 +41,7 @@ class SlateSoFar:
         self.row_filter = row_filter
         self.distinct = distinct
         self.picks: list[int] = []
-        self.filled: list[Int64] = []
+        self.newly_full: list[Int64] = []
         self._columns = {name: rows.attributes.columns[name] for name in rules.caps}
         self._counts: dict[tuple[str, object], int] = {}
         # The first slot that bars each picked row; and, by attribute, each full group.
@@ -50,7 +53,7 @@ class SlateSoFar:
         """Whether every slot allows the same items, whatever is picked."""
         return not self.distinct and self.rules.is_empty
 
-    def has_passing_conditions(self, slot: int) -> bool:
+    def has_one_slot_conditions(self, slot: int) -> bool:
         return slot in self.rules.slots or self.rules.function is not None
 
     def add(self, row: int) -> None:
@@ -66,7 +69,7 @@ class SlateSoFar:
                 own = self._outside_full_groups(self._columns[name].rows_in_group(group), name)
                 filled = np.sort(np.concatenate([filled, own])) if len(filled) else own
                 self._full_groups.setdefault(name, {})[group] = len(self.picks)
-        self.filled.append(filled)
+        self.newly_full.append(filled)
 
     def followed_by(self, row: int) -> "SlateSoFar":
         """Return a copy with one more pick."""
@@ -77,7 +80,7 @@ class SlateSoFar:
 
     def full_rows(self, slot: int) -> Int64:
         """Return the rows of the groups that are full before a slot."""
-        return np.concatenate([NO_ROWS, *self.filled[:slot]]) if self._full_groups else NO_ROWS
+        return np.concatenate([NO_ROWS, *self.newly_full[:slot]]) if self._full_groups else NO_ROWS
 
     def lasting_filter(self, slot: int) -> RowFilter:
         """Return the rows that a slot, or any later one, may allow."""
@@ -120,6 +123,11 @@ class SlateSoFar:
                 rivals.append(self._columns[name].rows_in_group(group))
         return np.concatenate(rivals)
 
+    def fellows_of(self, row: int) -> Int64:
+        """Return a row, and all that count towards a cap with it."""
+        groups = [self._columns[name].rows_in_group(group) for name, group in self._groups_of(row)]
+        return np.concatenate([[row], *groups])
+
     def _groups_of(self, row: int) -> list[tuple[str, object]]:
         """Return each capped attribute for which a row has a value, with the key of that group."""
         if row < 0 or not self._columns:
@@ -141,8 +149,10 @@ class SlateSoFar:
             return np.zeros(0, bool)
         picked = np.array([row for row in self.picks[:slot] if row >= 0], np.int64)
         # Ids may be the very rows, which the function must not be able to change.
-        answer = function(self.rows.ids_of(picked), self.rows.ids_of(candidates.copy()))
+        answer: Any = function(self.rows.ids_of(picked), self.rows.ids_of(candidates.copy()))
         name = f"rule {getattr(function, '__name__', repr(function))}"
+        if labels_of(answer) is not None and answer.ndim == 1:
+            answer = _in_candidate_order(answer, self.rows.ids_of(candidates), name)
         marks = as_array(answer, f"what {name} returned")
         if marks.dtype != bool or marks.shape != candidates.shape:
             raise InputError(
@@ -150,3 +160,14 @@ class SlateSoFar:
                 f"{'None' if answer is None else f'{marks.dtype} of shape {marks.shape}'}"
             )
         return marks
+
+
+def _in_candidate_order(answer: Any, candidates: Array, name: str) -> Any:
+    """A Series that is labelled by the candidates' ids goes by those. Picked from a frame, it has the frame's order."""
+    if answer.isna().any():
+        raise InputError(f"{name} returned a missing value: say what that means, as with .fillna(False)")
+    labels = labels_of(answer)
+    if len(labels) != len(candidates) or not labels.is_unique or is_default_index(labels):
+        return answer
+    places = labels.get_indexer(candidates)
+    return answer if places.min() < 0 else answer.iloc[places]
