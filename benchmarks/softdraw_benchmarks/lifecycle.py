@@ -1,29 +1,38 @@
-"""Time to open a saved index, and to change 1% of a catalogue against rebuilding it.
+"""What a catalogue's changes cost, against a build and a fresh model; and the time and memory to open a saved one.
 
 Run `python -m softdraw_benchmarks.lifecycle`. The rows are those of the `clustered` workload, indexed by `quantized`.
+A request is a slate of 10 with propensities, without 200 items.
 """
 
-import copy
 import functools
 import multiprocessing
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
+import psutil
 
 import softdraw
 from softdraw._base.threads import blas_threads
-from softdraw._base.types import Float32
+from softdraw._base.types import Array, Float32
+from softdraw_benchmarks.harness.meters import resident_bytes
 from softdraw_benchmarks.synthetic import clustered
 
-_CHANGED_SHARE = 0.01
-_ROUNDS = 5
+_ROUNDS = 7
 _N_QUERIES = 48
+_N_SEEN = 200
+_BATCHES_OF_CHANGES = 500
+_ASKING_THREADS = 8
+
+Served = softdraw.LogLinear | softdraw.View
+Build = Callable[..., softdraw.LogLinear]
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -32,85 +41,172 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def time_opening(folder: Path, theta: Float32, threads: int, verify: bool) -> dict[str, float]:
-    """Time a process's first steps after its imports. The files are likely to be in the system's cache."""
+def request(served: Served, theta: Float32, seen: Array) -> None:
+    served.sample(theta, 10, replace=False, exclude=seen, unknown="ignore", propensities=True)
+
+
+def seconds_a_request(served: Served, queries: Float32, seen: Array) -> float:
+    started = time.perf_counter()
+    for theta in queries:
+        request(served, theta, seen)
+    return (time.perf_counter() - started) / len(queries)
+
+
+def request_ratio(changed: Served, fresh: Served, queries: Float32) -> float:
+    """Take turns, so that a change in the machine's load meets both."""
+    seen = fresh.ids[:_N_SEEN]
+    times = [[seconds_a_request(one, queries, seen) for one in (changed, fresh)] for _ in range(_ROUNDS)]
+    return statistics.median(ours / theirs for ours, theirs in times)
+
+
+def show(what: str, figure: str) -> None:
+    click.echo(f"  {what:<72}{figure:>10}")
+
+
+def report_biases(build: Build, features: Float32, queries: Float32) -> None:
+    click.echo("\nA new bias for every item")
+    random = np.random.default_rng(0)
+    bias = random.standard_normal(len(features))
+    empty = resident_bytes()
+    started = time.perf_counter()
+    model = build(features, bias=random.standard_normal(len(features)))
+    build_seconds = time.perf_counter() - started
+    view = model.where(np.arange(0, len(features), 2))
+    for served in (model, view):
+        request(served, queries[0], model.ids[:_N_SEEN])
+    before = resident_bytes()
+    seconds = seconds_of(lambda: model.update(model.ids, bias=bias))
+    for served in (model, view):
+        request(served, queries[0], model.ids[:_N_SEEN])
+    added = resident_bytes() - before
+
+    fresh = build(features, bias=bias)
+    show(
+        f"its time, with that for a view of half, over a build's {build_seconds:.1f} s",
+        f"{seconds / build_seconds:.1%}",
+    )
+    show("the memory that it adds", f"{added / max(before - empty, 1):.1%}")
+    show("a request, over a fresh model's", f"{request_ratio(model, fresh, queries):.2f}")
+    show("a view's request, over a fresh view's", f"{request_ratio(view, fresh.where(view.ids), queries):.2f}")
+    report_one_item(model, features, queries)
+
+
+def report_one_item(model: softdraw.LogLinear, features: Float32, queries: Float32) -> None:
+    click.echo("\nA view's next request after one item is updated, over a usual one")
+    seen = model.ids[:_N_SEEN]
+    rows = iter(range(len(features)))
+    for name, step in {"a half": 2, "a hundredth": 100}.items():
+        view = model.where(np.arange(0, len(features), step))
+        for n_threads in (1, _ASKING_THREADS):
+            ratios = []
+            changes = []
+            for theta in queries[: 3 * _ROUNDS]:
+                usual = seconds_together(functools.partial(request, view, theta, seen), n_threads)
+                row = next(rows)
+                changes.append(seconds_of(functools.partial(model.update, [row], features[row : row + 1])))
+                ratios.append(seconds_together(functools.partial(request, view, theta, seen), n_threads) / usual)
+            change = f"the change took {1e3 * statistics.median(changes):.1f} ms"
+            show(f"{name} of the items, {n_threads} at once; {change}", f"{statistics.median(ratios):.2f}")
+
+
+def seconds_together(action: Callable[[], object], n_threads: int) -> float:
+    """Return the longest time that any of some threads takes, when they start together."""
+    start = threading.Barrier(n_threads)
+
+    def timed(_: int) -> float:
+        start.wait()
+        return seconds_of(action)
+
+    with ThreadPoolExecutor(n_threads) as pool:
+        return max(pool.map(timed, range(n_threads)))
+
+
+def report_turnover(build: Build, features: Float32, new_rows: Float32, queries: Float32) -> None:
+    click.echo(f"\nHalf of the items replaced in {_BATCHES_OF_CHANGES} batches, with no compact")
+    empty = resident_bytes()
+    started = time.perf_counter()
+    model = build(features)
+    build_seconds = time.perf_counter() - started
+    request(model, queries[0], model.ids[:_N_SEEN])
+    fresh_bytes = resident_bytes() - empty
+    gone = np.random.default_rng(0).permutation(len(features))
+
+    def replace(rows: Array) -> None:
+        model.remove(gone[rows])
+        model.add(len(features) + rows, new_rows[rows])
+
+    batches = np.array_split(np.arange(len(new_rows)), _BATCHES_OF_CHANGES)
+    seconds = [seconds_of(functools.partial(replace, rows)) for rows in batches]
+    request(model, queries[0], gone[:_N_SEEN])
+    held = resident_bytes() - empty
+
+    fresh = build(model.features, ids=model.ids)
+    slowest = f"the slowest took {max(seconds):.2f} s and the median {1e3 * statistics.median(seconds):.0f} ms"
+    show(f"all batches, over a build; {slowest}", f"{sum(seconds) / build_seconds:.1f}")
+    show("memory, over a fresh model's", f"{held / max(fresh_bytes, 1):.2f}")
+    show("a request, over a fresh model's", f"{request_ratio(model, fresh, queries):.2f}")
+
+
+def time_opening(folder: Path, queries: Float32, seen: Array, threads: int, verify: bool) -> dict[str, str]:
+    """Time a process's first steps. The files are likely to be in the system's cache."""
+    request(softdraw.LogLinear(np.tile(queries, (500, 1)), backend="quantized"), queries[0], np.arange(1))  # kernels
+    before = psutil.Process().memory_info()
     started = time.perf_counter()
     model = softdraw.load(folder, threads=threads, verify=verify)
-    return {
-        f"load, verify={verify}": time.perf_counter() - started,
-        "first draw": seconds_of(lambda: model.sample(theta)),
-        "second draw": seconds_of(lambda: model.sample(theta)),
-    }
+    figures = {f"load, verify={verify}": f"{time.perf_counter() - started:.3f} s"}
+    if verify:
+        return figures
+    figures["the first request"] = f"{seconds_of(lambda: request(model, queries[0], seen)):.3f} s"
+    later = statistics.median(seconds_a_request(model, queries, seen) for _ in range(_ROUNDS))
+    figures["a later request"] = f"{1e3 * later:.2f} ms"
+    after = psutil.Process().memory_info()
+    shared = getattr(after, "shared", 0) - getattr(before, "shared", 0)
+    figures["resident memory that the process has to itself"] = f"{(after.rss - before.rss - shared) / 1e6:,.0f} MB"
+    figures["resident pages of the files, which processes share and can give up"] = f"{shared / 1e6:,.0f} MB"
+    return figures
 
 
-def report_opening(model: softdraw.LogLinear, theta: Float32, threads: int, parent: str | None) -> None:
+def report_opening(build: Build, features: Array, queries: Float32, threads: int, parent: str | None) -> None:
     with tempfile.TemporaryDirectory(dir=parent) as name:
-        times = [("save", seconds_of(lambda: model.save(name)))]
-        n_bytes = sum(path.stat().st_size for path in Path(name).rglob("*") if path.is_file())
+        folder = Path(name, "index")
+        np.save(Path(name, "features.npy"), features)
+        ids = np.array([f"item {row}" for row in range(len(features))], object)
+        started = time.perf_counter()
+        model = build(np.load(Path(name, "features.npy"), mmap_mode="r"), ids=ids)
+        figures = {"build from a mapped file": f"{time.perf_counter() - started:.1f} s"}
+        figures["save"] = f"{seconds_of(lambda: model.save(folder)):.1f} s"
+        sizes = {path.name: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+        figures["the features on disk"] = f"{sizes.pop('features.npy') / 1e6:,.0f} MB"
+        figures["the index and the ids on disk"] = f"{sum(sizes.values()) / 1e6:,.0f} MB"
         for verify in (True, False):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times += pool.submit(time_opening, Path(name), theta, threads, verify).result().items()
-    click.echo(f"\nSaving {n_bytes / 1e6:,.0f} MB, then opening it each way in a new process")
-    for step, seconds in times:
-        click.echo(f"{step:<20}{seconds:>9.3f} s")
-
-
-def report_changes(model: softdraw.LogLinear, new_rows: Float32, queries: Float32, rebuild_seconds: float) -> None:
-    n_rows = len(model)
-    n_changed = len(new_rows)
-    chosen = np.random.default_rng(0).choice(n_rows, n_changed, replace=False)
-    changes: dict[str, Callable[[softdraw.LogLinear], None]] = {
-        "add": lambda one: one.add(np.arange(n_rows, n_rows + n_changed), new_rows),
-        "remove": lambda one: one.remove(chosen),
-        "update": lambda one: one.update(chosen, new_rows),
-    }
-
-    def apply(change: Callable[[softdraw.LogLinear], None], one: softdraw.LogLinear) -> None:
-        change(one)
-        one.sample(queries[0])  # so that work which a change puts off is counted
-
-    def draw_all(one: softdraw.LogLinear) -> None:
-        for seed, theta in enumerate(queries):
-            one.sample(theta, seed=seed)
-
-    click.echo(f"\nChanging {n_changed:,} rows, with the first draw after it; medians of {_ROUNDS} rounds")
-    click.echo(f"{'change':<8}{'seconds':>9}{'of a rebuild':>14}{'ms a draw before':>18}{'after':>8}{'slower by':>11}")
-    for name, change in changes.items():
-        rounds = []
-        for _ in range(_ROUNDS):  # alternating, so that a change in the machine's load meets both models
-            changed = copy.copy(model)
-            changing = seconds_of(functools.partial(apply, change, changed))
-            rounds.append([changing, *(seconds_of(functools.partial(draw_all, one)) for one in (model, changed))])
-        seconds, before, after = map(statistics.median, zip(*rounds, strict=True))
-        click.echo(
-            f"{name:<8}{seconds:>9.3f}{seconds / rebuild_seconds:>14.1%}{1e3 * before / len(queries):>18.3f}"
-            f"{1e3 * after / len(queries):>8.3f}{after / before - 1:>11.1%}"
-        )
+                figures |= pool.submit(time_opening, folder, queries, ids[:_N_SEEN], threads, verify).result()
+    click.echo(f"\nWith {features.dtype} features and text ids, saved and then opened in a new process")
+    for what, figure in figures.items():
+        show(what, figure)
 
 
 @click.command(help=__doc__)
-@click.option("--rows", "n_rows", type=click.IntRange(100), default=1_000_000, show_default=True)
+@click.option("--rows", "n_rows", type=click.IntRange(2000), default=1_000_000, show_default=True)
 @click.option("--width", type=click.IntRange(1), default=128, show_default=True)
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--only", type=click.Choice(["open", "change"]), help="Leave out the other measurement.")
+@click.option("--half", is_flag=True, help="Save and open float16 features.")
 @click.option("--folder", type=click.Path(exists=True, file_okay=False), help="Where to put the temporary index.")
-def main(n_rows: int, width: int, threads: int, only: str | None, folder: str | None) -> None:
-    workload = clustered(n_rows + round(_CHANGED_SHARE * n_rows), width, n_queries=_N_QUERIES)
+def main(n_rows: int, width: int, threads: int, only: str | None, half: bool, folder: str | None) -> None:
+    workload = clustered(n_rows if only == "open" else n_rows + n_rows // 2, width, n_queries=_N_QUERIES)
     features = workload.features[:n_rows]
-    new_rows = workload.features[n_rows:]
     queries = workload.queries
-    build = functools.partial(softdraw.LogLinear, backend="quantized", threads=threads, copy=False, seed=0)
+    options: dict[str, Any] = {"backend": "quantized", "typical_queries": workload.typical, "threads": threads}
+    build = functools.partial(softdraw.LogLinear, seed=0, **options)
+    click.echo(f"{n_rows:,} rows of width {width}, threads={threads}")
     with blas_threads(threads):
-        build(features[:20_000]).sample(queries[0])  # loading the kernels is no part of a rebuild
-        started = time.perf_counter()
-        model = build(features)
-        rebuild_seconds = time.perf_counter() - started
-        click.echo(f"{n_rows:,} rows of width {width}, threads={threads}: built in {rebuild_seconds:.2f} s")
-        model.sample(queries[0])
+        softdraw.warmup()  # loading the kernels is no part of a build or a change
         if only != "open":
-            report_changes(model, new_rows, queries, rebuild_seconds)
+            report_biases(build, features, queries)
+            report_turnover(build, features, workload.features[n_rows:], queries)
         if only != "change":
-            report_opening(model, queries[0], threads, folder)
+            report_opening(build, features.astype(np.float16) if half else features, queries, threads, folder)
 
 
 if __name__ == "__main__":

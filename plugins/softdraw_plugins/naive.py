@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class NaiveIndex(MIPSIndex):
     """Scores every row."""
 
+    reads_stored_features = True
+
     def __init__(self, features: Float32, threads: int) -> None:
         self._features = features
         self._threads = threads
@@ -24,7 +26,7 @@ class NaiveIndex(MIPSIndex):
 
     def search(self, queries: Float32, k: int) -> Neighbors:
         with blas_threads(self._threads):
-            return dense_search(self._features, queries, k)
+            return dense_search(self._features[:], queries, k)
 
     def without(self, rows: Int64) -> Self:
         return self  # it holds nothing of any row

@@ -56,9 +56,10 @@ def vecs(matrix):
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f2", ">f8"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("save", [npy, lambda array: gzip.compress(npy(array)), lambda array: npz(x=array)])
-def test_every_numpy_layout_gives_c_ordered_float32(write, dtype, order, save):
+def test_every_numpy_layout_gives_c_ordered_float32_or_a_map_of_half_precision(write, dtype, order, save):
     vectors = read_vectors(write(save(MATRIX.astype(dtype, order=order)), "misnamed.csv"))
-    assert vectors.features.dtype == np.float32
+    is_mapped_half = (container, order, dtype) == ("npy", "C", "<f2")
+    assert vectors.features.dtype == (np.float16 if is_mapped_half else np.float32)
     assert vectors.features.flags.c_contiguous
     assert np.array_equal(vectors.features, MATRIX)
     assert vectors.ids.tolist() == [0, 1, 2, 3, 4]

@@ -147,6 +147,8 @@ def test_a_float32_price_equals_the_number_that_it_was_made_from():
         ({"price": slice(np.nan, 9)}, "a missing value matches nothing"),
         ({"brand": None}, "a missing value matches nothing"),
         ({"price": {"gte": 5}}, "gives a dict for 'price'"),
+        ({"price": (5, 20)}, r"a range or two values: write slice\(5, 20\) or \[5, 20\]"),
+        ({"price": slice(20, 5)}, "runs backwards"),
         ("brand", "match must be"),
     ],
 )
@@ -188,6 +190,7 @@ def test_items_join_and_leave_a_view_as_their_attributes_change():
     model.update([0, 2], attributes={"ad": [False, True]})
     model.add([7, 8], np.ones((2, 4)), attributes={"ad": False, "price": [1, None]})
     assert view.ids.tolist() == [0, 7]
+    assert view.attributes["price"].tolist() == [19.99, 1]
     model.update([0], features=np.ones((1, 4)))
     model.update([7], bias=[1.0], attributes={"price": [31]})
     assert view.ids.tolist() == pickle.loads(pickle.dumps(view)).ids.tolist() == [0]

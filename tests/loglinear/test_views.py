@@ -23,7 +23,7 @@ def layout(view):
     subset = view._current().subset
     if subset.bounded is None:
         return "mask" if subset.excluded is None else "list"
-    return "codes" if len(subset.bounded.table.stored) else "copy"
+    return "codes" if len(subset.bounded.table.features.places) else "copy"
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,14 @@ from softdraw._race.added import AddedRows
 from softdraw._race.bounds import Need, Query, Scratch
 from softdraw._race.inspection import bounds_by_depth, slot_bounds
 from softdraw._race.kernels.screen import ERROR_BITS, TRAILER
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw_plugins.quantized import lengths
+from softdraw_plugins.quantized.absorbing import absorbed_codes
 from softdraw_plugins.quantized.bounds import QuantizedBounds
 from softdraw_plugins.quantized.building import build_codes
 from softdraw_plugins.quantized.codes import LINE, record_size, runs_of
 from softdraw_plugins.quantized.lengths import MISS_RATE, lengths_for, tail_share
+from softdraw_plugins.quantized.removal import RowSlots
 from support.models import KINDS, build, catalogue, logits_of
 
 
@@ -30,6 +33,20 @@ def codes_of(features, seed=0, typical=None, miss_rate=MISS_RATE):
     return build_codes(
         *checked_features(features, "features"), BuildContext(seed=seed, typical_queries=typical), miss_rate
     )
+
+
+def absorbed_codes_of(features, seed=0, typical=None, miss_rate=MISS_RATE):
+    """Build on a third of the rows, and take in the others in two turns."""
+    codes = codes_of(features[::3], seed, typical, miss_rate)
+    rows = np.arange(len(features))
+    for known, wanted in itertools.pairwise([rows[::3], rows[rows % 3 < 2], rows]):
+        slots = np.full(len(rows), -1)
+        slots[known] = RowSlots(codes, len(known)).of_rows
+        codes = absorbed_codes(codes, slots[wanted], StoredFeatures.of(features[wanted]), threads=1)
+    return codes
+
+
+BOTH_WAYS = pytest.mark.parametrize("codes_of", [codes_of, absorbed_codes_of], ids=["built", "absorbed"])
 
 
 def query_of(features, theta, scale=1.0):
@@ -94,7 +111,8 @@ def test_lengths_end_with_the_whole_code_and_fit_the_memory(width):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("width", [1, 5, 48, 300])
-def test_bounds_hold_at_the_certified_rate(kind, width):
+@BOTH_WAYS
+def test_bounds_hold_at_the_certified_rate(kind, width, codes_of):
     features, bias, queries = catalogue(kind, 1500, width)
     bounds = never_declining(codes_of(features, typical=queries[:4].astype(np.float32)), features, bias)
     lowest = [row_bounds(bounds, theta, 2.0).min(axis=0) for theta in queries]
@@ -103,7 +121,8 @@ def test_bounds_hold_at_the_certified_rate(kind, width):
 
 
 @pytest.mark.parametrize("kind", ["uneven", "lopsided"])
-def test_the_miss_rate_over_rotations_is_the_stated_one(kind, monkeypatch):
+@BOTH_WAYS
+def test_the_miss_rate_over_rotations_is_the_stated_one(kind, codes_of, monkeypatch):
     """For each code and for their union, at a rate high enough to measure. Index seeds are the independent units."""
     features, _, queries = catalogue(kind, 300, 128)
     logits, rate, n_codes = logits_of(features, queries[0]), 0.06, len(lengths_for(128, 128)) + 1
@@ -166,6 +185,7 @@ def test_all_rounding_is_upwards_and_small(width):
         ).all()
 
 
+@BOTH_WAYS
 @given(
     shape=st.tuples(st.integers(1, 150), st.integers(1, 80)),
     size=st.sampled_from([1e-20, 1e-3, 1.0, 1e9]),
@@ -173,7 +193,7 @@ def test_all_rounding_is_upwards_and_small(width):
     spread=st.sampled_from([0.0, 1.0, 6.0]),
     seed=st.integers(0, 2**32),
 )
-def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(shape, size, offset, spread, seed):
+def test_with_the_cauchy_schwarz_slack_no_bound_ever_misses(codes_of, shape, size, offset, spread, seed):
     rng = np.random.default_rng(seed)
     scales = np.exp(spread * rng.uniform(-1, 1, (shape[0], 1))) * np.exp(spread * rng.uniform(-1, 0, shape[1]))
     features = ((rng.standard_normal(shape) * scales + offset) * size).astype(np.float32)

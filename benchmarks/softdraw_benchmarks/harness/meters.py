@@ -60,18 +60,18 @@ def throughput(draw: Callable[[Float32], object], queries: Float32, budget: floa
 
 def timed_build(build: Callable[[], T]) -> tuple[T, dict[str, float]]:
     """Return what `build` makes, with its time and the resident memory that it keeps."""
-    before = _resident_bytes()
+    before = resident_bytes()
     started = time.perf_counter()
     built = build()
     seconds = time.perf_counter() - started
-    return built, {"build_seconds": seconds, "memory_bytes": max(0, _resident_bytes() - before)}
+    return built, {"build_seconds": seconds, "memory_bytes": max(0, resident_bytes() - before)}
 
 
 def root_mean_square(values: Iterable[float]) -> float:
     return float(np.sqrt(np.mean(np.square(list(values)))))
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     gc.collect()
     with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it
         ctypes.CDLL(None).malloc_trim(0)

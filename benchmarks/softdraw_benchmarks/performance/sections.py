@@ -20,7 +20,7 @@ HARD_WORKLOADS = ("flat:1000x32", "flat:10kx64", "unboundable:50kx64")
 HARD_OPERATIONS = ("draw", "log_partition")
 # Each of these is a module of the package, whose output is quoted. The values are its arguments.
 PROGRAMS: dict[str, Sequence[str]] = {
-    "lifecycle": ("--rows", "300000"),
+    "lifecycle": (),
     "memory": (),
     "nightly": (),
     "rules": (),

@@ -7,7 +7,7 @@ import numpy as np
 
 from softdraw import MIPSIndex
 from softdraw.plugin import Array, Float64, Int64
-from softdraw.plugin.provisional import checked_features, read_only
+from softdraw.plugin.provisional import longest_row, read_only
 from softdraw.plugin.provisional.envelopes import Bounds, Envelope, Need, Query, Scratch, bounds_by_depth, screen
 from softdraw_conformance._check import require
 from softdraw_conformance._indexes.catalogues import Catalogue
@@ -47,7 +47,7 @@ class Questions:
         self.catalogue = catalogue
         n_rows = len(catalogue.features)
         thetas = catalogue.queries(random)
-        longest = checked_features(catalogue.features, "features")[1]
+        longest = longest_row(catalogue.features, "features")
         self._products = thetas @ catalogue.features.T
         # Each θ is multiplied by its temperature, so that the logits keep the spread that `catalogue` gave them.
         self._queries = [

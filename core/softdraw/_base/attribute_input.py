@@ -1,5 +1,6 @@
 """Check a user's `attributes` argument: a pandas, polars or Arrow table, or a mapping from names to columns."""
 
+import datetime
 import decimal
 import math
 import numbers
@@ -15,6 +16,7 @@ from softdraw._base.labels import rows_in_id_order
 from softdraw._base.validate import as_array
 
 _WHAT_FITS = "an attribute holds one text, number or boolean for each item"
+_FOR_DATES = "; give dates as numbers, such as days since 1970"
 
 
 def as_columns(attributes: Any, ids: Any, features: Any, n_rows: int) -> dict[str, Column]:
@@ -79,7 +81,7 @@ def _column(values: Any, name: str, n_rows: int) -> Column:
     if array.dtype.kind in "iu":
         return Column("number", narrowest(array))
     if array.dtype.kind != "f":
-        hint = "; give dates as numbers, such as days since 1970" if array.dtype.kind in "mM" else ""
+        hint = _FOR_DATES if array.dtype.kind in "mM" else ""
         raise InputError(f"{name} holds {array.dtype}, but {_WHAT_FITS}{hint}")
     present = ~np.isnan(array)
     floats = array[present].astype(np.float32 if array.itemsize <= 4 else np.float64)
@@ -105,7 +107,8 @@ def _from_objects(values: list[Any], name: str) -> Column:
     kind = kind_of(given[0])
     for one in {type(one): one for one in given}.values():
         if kind_of(one) is None:
-            raise InputError(f"{name} holds {one!r}, but {_WHAT_FITS}")
+            hint = _FOR_DATES if isinstance(one, datetime.date | datetime.timedelta) else ""
+            raise InputError(f"{name} holds {one!r}, but {_WHAT_FITS}{hint}")
         if kind_of(one) != kind:
             raise InputError(f"{name} holds both {given[0]!r} and {one!r}: make it all text, numbers or booleans")
 

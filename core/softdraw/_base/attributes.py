@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -139,6 +140,10 @@ class Attributes:
 
     def take(self, rows: Array) -> "Attributes":
         return Attributes({name: column.take(rows) for name, column in self.columns.items()}, self.digest)
+
+    def values(self) -> Mapping[str, Array]:
+        """Return the columns as a user sees them, read-only."""
+        return MappingProxyType({name: column.values() for name, column in self.columns.items()})
 
     def column(self, name: Any, argument: str) -> Column:
         """Return the column that a user's argument names."""

@@ -99,6 +99,9 @@ def _is_integer(kind: type) -> bool:
 class IdTable:
     """An immutable list of distinct ids. With `values` None, the ids are the row numbers."""
 
+    text_hashes: Array | None = None
+    """Kept here by `fingerprints.py`, since encoding the ids again would take longer than a change of their biases."""
+
     def __init__(self, n_rows: int, values: Array | None = None) -> None:
         self.n_rows = n_rows
         self.values = values
@@ -120,6 +123,15 @@ class IdTable:
             row = repeats[0]
             raise InputError(f"{name} row {row} repeats {values[row : row + 1].item()!r}, the id of row {first[row]}")
         return table
+
+    @property
+    def are_row_numbers(self) -> bool:
+        return not self.is_text and self.values is None  # in this order, since stored text is decoded when it is read
+
+    def prepared(self) -> "IdTable":
+        """Make what a lookup needs now, and not in the first request."""
+        self.find(self.take(np.arange(min(self.n_rows, 1))))
+        return self
 
     def take(self, rows: Int64) -> Array:
         """Return the ids of `rows`."""

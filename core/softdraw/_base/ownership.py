@@ -28,12 +28,21 @@ def can_change(array: Array) -> bool:
 
     A mapped file can be overwritten, but it may be too large to copy, so its owner must leave it alone.
     """
-    owner: object = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    owner = _owner(array)
     if isinstance(owner, mmap.mmap):
         return not memoryview(owner).readonly
     return not isinstance(owner, _Seal)
+
+
+def is_mapped(array: Array) -> bool:
+    return isinstance(_owner(array), mmap.mmap)
+
+
+def _owner(array: Array) -> object:
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner
 
 
 def must_copy(array: Array, copy: bool | None) -> bool:

@@ -6,7 +6,7 @@ float32 keeps about seven digits. That is plenty, unless a column's values share
 import numpy as np
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.types import Array, Float64, RowSource
 
 _SAMPLE_ROWS = 256
 _CHUNK_VALUES = 1 << 20
@@ -44,7 +44,7 @@ class PrecisionCheck:
             if chunk.max() >= _LARGE or chunk.min() <= -_LARGE:
                 self._large.add(chunk[(np.abs(chunk.astype(np.float64)) >= _LARGE).any(axis=1)])
 
-    def require_precision(self, name: str, others: Float32 | None = None) -> None:
+    def require_precision(self, name: str, others: RowSource | None = None) -> None:
         """Raise an error if float32 would blur a column. `others` are rows that these will be compared with."""
         for sample in (self._usual, self._large):
             if len(sample.rows):
@@ -69,10 +69,10 @@ class _SpacedSample:
         self._n_seen += len(block)
 
 
-def _require_precision(values: Float64, name: str, others: Float32 | None) -> None:
+def _require_precision(values: Float64, name: str, others: RowSource | None) -> None:
     rounding = np.abs(values - values.astype(np.float32)).max(axis=0)
     if others is not None:
-        values = np.concatenate([values, others[:: 1 + len(others) // _SAMPLE_ROWS]])
+        values = np.concatenate([values, others[:: 1 + others.shape[0] // _SAMPLE_ROWS]])
     ordered = np.sort(values, axis=0)
     n_distinct, middle, spread = _distinct_quartiles(ordered)
     has_enough = n_distinct >= _ENOUGH_VALUES

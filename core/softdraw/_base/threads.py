@@ -6,6 +6,7 @@ import math
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -163,3 +164,27 @@ def blas_threads(threads: int) -> contextlib.AbstractContextManager[None]:
     """
     # BLAS starts a thread for each core that it sees, whatever the quota.
     return _LIMIT.hold(threads) if threads < _visible_cores() else contextlib.nullcontext()
+
+
+class ForkSafeLock:
+    """A lock that is free in a forked child, which inherits locks without the threads that held them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        _EVERY_LOCK.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def _renew_locks() -> None:
+    for one in _EVERY_LOCK:
+        one._lock = threading.Lock()
+
+
+_EVERY_LOCK: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

@@ -14,6 +14,15 @@ Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | Sequence[Any] | 
 Ids: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
 
 
+class RowSource(Protocol):
+    """A matrix that can be read a few rows at a time, however it is kept."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Array: ...
+
+
 class SparseMatrix(Protocol):
     """A SciPy sparse matrix or array."""
 

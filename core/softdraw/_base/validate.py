@@ -12,7 +12,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.memory import require_memory
 from softdraw._base.ownership import must_copy, sealed
 from softdraw._base.precision import PrecisionCheck
-from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.types import Array, Float32, Float64, RowSource
 
 # Beyond this a float32 inner product can overflow, which ends the process in some search libraries.
 MAX_NORM = 1e18
@@ -71,7 +71,7 @@ def as_features(values: Any, name: str = "features", *, copy: bool = False, widt
 
 
 def checked_features(
-    values: Any, name: str, *, copy: bool | None = False, width: int | None = None, others: Float32 | None = None
+    values: Any, name: str, *, copy: bool | None = False, width: int | None = None, others: RowSource | None = None
 ) -> tuple[Float32, float]:
     """Return `as_features` and the length of the longest row, which the check finds anyway.
 
@@ -93,19 +93,32 @@ def checked_features(
             advice = "save them as float32, and map the file with np.load(path, mmap_mode='r')"
             require_memory(4 * source.size, f"{len(source):,} rows of {name}, copied as float32,", advice)
             matrix = sealed(np.array(source, np.float32, order="C"))
-        longest = 0.0
-        for rows in row_chunks(*matrix.shape):
-            squares = np.einsum("ij,ij->i", matrix[rows], matrix[rows])
-            if not squares.max() <= MAX_NORM**2:
-                row = rows.start + int(np.argmin(squares <= MAX_NORM**2))
-                raise InputError(f"{name} row {row} {_fault(source[row])}")
-            longest = max(longest, float(squares.max()))
+    longest = longest_row(matrix, name, source)
     precision = PrecisionCheck()
     precision.add(source)
     precision.require_precision(name, others)
-    if longest < 1e-30:  # the squares may have underflowed
-        longest = max(float(matrix.max()), -float(matrix.min())) ** 2 * matrix.shape[1]
-    return read_only(matrix), math.sqrt(longest) * 1.001
+    return read_only(matrix), longest
+
+
+def longest_row(matrix: RowSource, name: str, source: Array | None = None) -> float:
+    """Return a little over the length of the longest row. One that is not finite, or too long, is an error.
+
+    `source` is the matrix as the user gave it, if that was in another type.
+    """
+    longest = 0.0
+    largest = 0.0
+    for rows in row_chunks(*matrix.shape):
+        chunk = matrix[rows]
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->i", chunk, chunk)
+        if not squares.max() <= MAX_NORM**2:
+            at = int(np.argmin(squares <= MAX_NORM**2))
+            given = chunk[at] if source is None else source[rows.start + at]
+            raise InputError(f"{name} row {rows.start + at} {_fault(given)}")
+        longest = max(longest, float(squares.max()))
+        if longest < 1e-30:  # the squares may have underflowed
+            largest = max(largest, float(chunk.max()), -float(chunk.min()))
+    return math.sqrt(longest if longest >= 1e-30 else largest**2 * matrix.shape[1]) * 1.001
 
 
 def as_queries(values: Any, width: int, name: str = "theta") -> tuple[Float64, bool]:

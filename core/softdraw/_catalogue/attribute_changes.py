@@ -33,6 +33,8 @@ def with_added_values(catalogue: Catalogue, ids: Array, given: Mapping[str, Colu
 def with_changed_values(catalogue: Catalogue, rows: Int64, given: Mapping[str, Column], *, moved: bool) -> Attributes:
     """Return the attributes with new values for some items. If these have `moved`, they are now the last rows."""
     old = catalogue.attributes
+    if not old.columns or not (given or moved):
+        return old
     if moved:
         new_rows = catalogue.n_rows + np.arange(len(rows))
         columns = _assigned(old, new_rows, {**old.take(rows).columns, **given}, catalogue.n_rows + len(rows))

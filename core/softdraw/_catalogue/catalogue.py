@@ -5,24 +5,26 @@ A *row* is a place in the base's features or, after those, in `added`. A *positi
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from softdraw._base.attributes import NO_ATTRIBUTES, Attributes
-from softdraw._base.ids import IdTable, as_ids, require_known
+from softdraw._base.ids import as_ids, require_known
 from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
-from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
-from softdraw._catalogue.indexed_rows import IndexedRows, count_biased
-from softdraw._race.added import AddedRows
+from softdraw._catalogue.added_ids import AddedIds
+from softdraw._catalogue.feature_types import as_user_matrix, packed
+from softdraw._catalogue.indexed_rows import IndexedRows
+from softdraw._catalogue.sizes import NO_SIZES, Sizes
+from softdraw._race.added import AddedRows, GrowingRows
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.columns import ColumnScales
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._race.row_filter import is_among
 from softdraw._storage.fingerprints import as_fingerprint
 
@@ -33,34 +35,32 @@ class Changes:
 
     Attributes
     ----------
-    newest_first
-        The added rows' ids, in reverse, so that a lookup finds an id's latest row.
-    places
-        Where each added row sorts among the base's row numbers, in `model.ids`.
+    places, last_place
+        Where each added row sorts among the base's row numbers, in `model.ids`; and the greatest of these and those.
     removed
         The rows, base or added, that were removed or updated, in order.
-    digest
-        What the changes add to the base's sum of hashes.
+    digest, n_possible, n_biased
+        What the changes add to those of the base.
     id_type
         The type that holds all ids.
     """
 
     added: AddedRows
-    newest_first: IdTable
-    places: Float64
+    ids: AddedIds
+    places: GrowingRows
+    last_place: float
     removed: Int64
-    max_norm: float
-    digest: int
     id_type: np.dtype[Any]
+    max_norm: float = 0.0
+    digest: int = 0
+    n_possible: int = 0
+    n_biased: int = 0
 
     @classmethod
     def none(cls, base: IndexedRows) -> "Changes":
         no_ids = base.ids.take(NO_ROWS)
-        return cls(AddedRows.none(base.features[:1]), IdTable(0, no_ids), np.empty(0), NO_ROWS, 0.0, 0, no_ids.dtype)
-
-    @property
-    def ids(self) -> Array:
-        return self.newest_first.take(np.arange(len(self.added))[::-1])
+        added = AddedRows.none(base.features[np.arange(1)])
+        return cls(added, AddedIds.of(no_ids), GrowingRows.of(np.empty(0)), len(base.features), NO_ROWS, no_ids.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +79,8 @@ class Catalogue:
     base: IndexedRows
     changes: Changes | None = None
     version: int = 0
-    earlier_sizes: frozenset[int] = frozenset()
-    stale_sizes: frozenset[int] = frozenset()
+    earlier_sizes: Sizes = NO_SIZES
+    stale_sizes: Sizes = NO_SIZES
     attributes: Attributes = NO_ATTRIBUTES
     _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict)
 
@@ -101,7 +101,7 @@ class Catalogue:
 
     @cached
     def ids_are_rows(self) -> bool:
-        return self.changes is None and self.base.ids.values is None
+        return self.changes is None and self.base.ids.are_row_numbers
 
     @property
     def max_norm(self) -> float:
@@ -156,16 +156,24 @@ class Catalogue:
         n_base = len(self.base.features)
         removed = self.changes.removed
         base, added = np.split(np.delete(np.arange(self.n_rows), removed), [n_base - removed.searchsorted(n_base)])
-        added = added[np.argsort(self.changes.places[added - n_base], kind="stable")]
-        return np.insert(base, base.searchsorted(np.ceil(self.changes.places[added - n_base]).astype(np.int64)), added)
+        added = added[np.argsort(self.changes.places.rows[added - n_base], kind="stable")]
+        return np.insert(
+            base, base.searchsorted(np.ceil(self.changes.places.rows[added - n_base]).astype(np.int64)), added
+        )
 
     @cached
     def ids(self) -> Array:
         return read_only(self.ids_of(self.rows_at(np.arange(len(self)))))
 
     @property
-    def features(self) -> Float32:
-        return self.base.features if self.changes is None else sealed(self.features_of(self.order))
+    def features(self) -> Array:
+        """As the user sees them."""
+        is_in_order = self.changes is None and not len(self.base.features.places)
+        return as_user_matrix(self.base.features if is_in_order else self.packed_features())
+
+    def packed_features(self) -> StoredFeatures:
+        """Copy the items' features into one matrix, in the base's type if that holds them all."""
+        return packed(lambda some: self.features_of(self.order[some]), (len(self), self.width), self.base.features.kind)
 
     @property
     def bias(self) -> Float64:
@@ -173,17 +181,15 @@ class Catalogue:
 
     @cached
     def attribute_values(self) -> Mapping[str, Array]:
-        return MappingProxyType({name: one.take(self.order).values() for name, one in self.attributes.columns.items()})
+        return self.attributes.take(self.order).values()
 
     def n_possible(self) -> int:
         """Return the number of items whose bias is above −inf."""
-        added = self.table.added_bias
-        gone = self.bias_of(self.removed)
-        return self.base.n_possible + int(np.count_nonzero(added > -np.inf) - np.count_nonzero(gone > -np.inf))
+        return self.base.n_possible + (0 if self.changes is None else self.changes.n_possible)
 
     def n_biased(self) -> int:
         """Return the number of items whose bias is neither 0 nor −inf."""
-        return self.base.n_biased + count_biased(self.table.added_bias) - count_biased(self.bias_of(self.removed))
+        return self.base.n_biased + (0 if self.changes is None else self.changes.n_biased)
 
     def rows_at(self, positions: Int64) -> Int64:
         return positions if self.changes is None else self.order[positions]
@@ -216,7 +222,7 @@ class Catalogue:
             return self.base.ids.take(rows)
         in_base = np.minimum(rows, len(self.base.features) - 1)
         ids = self.base.ids.take(in_base).astype(self.changes.id_type)
-        ids[rows > in_base] = self.changes.newest_first.take(self.n_rows - 1 - rows[rows > in_base])
+        ids[rows > in_base] = self.changes.ids.take(rows[rows > in_base] - len(self.base.features), ids.dtype)
         return ids
 
     def features_of(self, rows: Int64) -> Float32:
@@ -230,11 +236,13 @@ class Catalogue:
         rows = self.base.ids.find(ids)
         if self.changes is None:
             return rows
-        added = self.changes.newest_first.find(ids)
-        rows = np.where(added >= 0, self.n_rows - 1 - added, rows)
+        added = self.changes.ids.find(ids)
+        rows = np.where(added >= 0, len(self.base.features) + added, rows)
         return np.where(is_among(rows, self.changes.removed), -1, rows)
 
     def rows_of(self, ids: Any, name: str) -> Int64:
         """Return the row of each id in a user's argument. An unknown id is an error."""
+        if self.is_own_ids(ids):
+            return self.order
         wanted = as_ids(ids, name)
         return require_known(self.find(wanted), wanted, name)

@@ -9,21 +9,21 @@ from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable, as_ids, join_ids
 from softdraw._base.labels import in_dimension_order, rows_in_id_order
-from softdraw._base.memory import require_memory
-from softdraw._base.ownership import sealed
 from softdraw._base.types import Array, Float32, Float64, Int64
-from softdraw._base.validate import as_bias, as_real, checked_features, read_only, row_chunks
+from softdraw._base.validate import as_bias, as_real, checked_features, row_chunks
+from softdraw._catalogue.added_ids import AddedIds
 from softdraw._catalogue.attribute_changes import (
     checked_columns,
-    compacted_values,
     with_added_values,
     with_changed_values,
     without_values,
 )
+from softdraw._catalogue.bias_changes import with_biases_in_place
 from softdraw._catalogue.catalogue import Catalogue, Changes
-from softdraw._catalogue.indexed_rows import IndexedRows
+from softdraw._catalogue.indexed_rows import IndexedRows, count_biased, count_possible
 from softdraw._queries.lookalikes import refuse_table
-from softdraw._race.row_filter import is_among
+from softdraw._race.added import GrowingRows
+from softdraw._race.row_filter import distinct_in_order, is_among
 from softdraw._storage.fingerprints import digest
 
 # Every query reads every added row, so those since removed are dropped once they are this share of them.
@@ -34,7 +34,8 @@ _MIN_GRID_ROWS = 16
 
 
 def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any, attributes: Any) -> Catalogue:
-    new_ids, single = _distinct_ids(ids)
+    new_ids, single = _ordered_ids(ids)
+    IdTable.checked(new_ids, len(new_ids))
     if not len(new_ids):
         return _unchanged(catalogue, features)
     columns = checked_columns(catalogue, attributes, ids, features, len(new_ids))
@@ -52,7 +53,7 @@ def add(catalogue: Catalogue, ids: Any, features: Any, bias: Any, attributes: An
         )
     offsets = np.zeros(len(rows)) if bias is None else _bias(bias, len(rows), single)
     changes = _changes(catalogue)
-    places = changes.places.max(initial=len(catalogue.base.features)) + 1 + np.arange(len(rows))
+    places = changes.last_place + np.arange(1, len(rows) + 1, dtype=np.float64)
     changes = with_rows(catalogue.base, changes, new_ids, rows, offsets, places, norm)
     return _next(catalogue, changes, with_added_values(catalogue, new_ids, columns))
 
@@ -68,65 +69,54 @@ def remove(catalogue: Catalogue, ids: Any) -> Catalogue:
 def update(catalogue: Catalogue, ids: Any, features: Any, bias: Any, attributes: Any) -> Catalogue:
     if features is None and bias is None and attributes is None:
         raise InputError("update needs features, bias or attributes")
-    known_ids, single = _distinct_ids(ids)
+    known_ids, single = _ordered_ids(ids)
     if not len(known_ids):
         return _unchanged(catalogue, features)
     columns = checked_columns(catalogue, attributes, ids, features, len(known_ids))
     features, bias = rows_in_id_order(ids, features, bias)
-    replaced = catalogue.rows_of(known_ids, "ids")
+    replaced = catalogue.rows_of(ids if catalogue.is_own_ids(ids) else known_ids, "ids")
+    if len(distinct_in_order(replaced, catalogue.n_rows)) < len(replaced):
+        IdTable.checked(known_ids, len(known_ids))  # which names the repeat
     if features is None and bias is None:  # the rows stay where they are, in the index too
         changed = with_changed_values(catalogue, replaced, columns, moved=False)
         return dataclasses.replace(catalogue, version=catalogue.version + 1, attributes=changed)
+    offsets = catalogue.bias_of(replaced) if bias is None else _bias(bias, len(replaced), single)
+    if features is None and (rebiased := with_biases_in_place(catalogue, replaced, offsets)) is not None:
+        return _next(
+            catalogue, rebiased.changes, with_changed_values(catalogue, replaced, columns, moved=False), rebiased.base
+        )
     if features is None:
         rows = catalogue.features_of(replaced)
         norm = catalogue.max_norm
     else:
         rows, norm = _features(catalogue, features, len(replaced), single)
-    offsets = catalogue.bias_of(replaced) if bias is None else _bias(bias, len(replaced), single)
     changes = without_rows(catalogue, np.sort(replaced))
     n_base = len(catalogue.base.features)
     places = replaced.astype(np.float64)
-    places[replaced >= n_base] = changes.places[replaced[replaced >= n_base] - n_base]
+    places[replaced >= n_base] = changes.places.rows[replaced[replaced >= n_base] - n_base]
     changes = with_rows(catalogue.base, changes, known_ids, rows, offsets, places, norm)
     return _next(catalogue, changes, with_changed_values(catalogue, replaced, columns, moved=True))
-
-
-def compact(catalogue: Catalogue) -> Catalogue:
-    if catalogue.changes is None and not catalogue.base.bounds.outdated:
-        return catalogue
-    order = catalogue.order
-    old = catalogue.base
-    require_memory(4 * len(order) * catalogue.width, f"the {len(order):,} rows that compact copies")
-    features = np.empty((len(order), catalogue.width), np.float32)
-    for chunk in row_chunks(*features.shape):
-        features[chunk] = catalogue.features_of(order[chunk])
-    checked, norm = checked_features(sealed(features), "features")
-    bias = catalogue.bias_of(order)
-    ids = IdTable(len(order), read_only(as_ids(catalogue.ids)))
-    own_bias = read_only(bias) if bias.any() else None
-    base = IndexedRows.build(checked, own_bias, ids, norm, old.requested, old.context, old.query_moments)
-    base.remember_digest(catalogue.digest)
-    attributes = compacted_values(catalogue)
-    compacted = Catalogue(base, None, catalogue.version + 1, catalogue.earlier_sizes, catalogue.stale_sizes, attributes)
-    return compacted.with_source(old.source)
 
 
 def with_rows(
     base: IndexedRows, old: Changes, ids: Array, rows: Float32, bias: Float64, places: Float64, norm: float
 ) -> Changes:
     """Append rows to the changes."""
-    all_ids = join_ids(old.ids, ids)
+    all_ids = old.ids.extended(ids)
     id_type = old.id_type
     if ids.dtype != id_type and len(ids):  # this raises if the ids share no integer type
-        id_type = join_ids(base.ids.take(np.arange(len(base.features))), all_ids).dtype
+        id_type = join_ids(base.ids.take(np.arange(len(base.features))), all_ids.in_order()).dtype
     return Changes(
         added=old.added.on_grid_for(_grid_sample(base, old, rows)).extended(rows, bias),
-        newest_first=IdTable(len(all_ids), all_ids[::-1].copy()),
-        places=np.concatenate([old.places, places]),
+        ids=all_ids,
+        places=old.places.extended(places),
+        last_place=float(places.max(initial=old.last_place)),
         removed=old.removed,
+        id_type=id_type,
         max_norm=max(old.max_norm, norm),
         digest=old.digest + digest(rows, bias, IdTable(len(ids), ids)),
-        id_type=id_type,
+        n_possible=old.n_possible + count_possible(bias),
+        n_biased=old.n_biased + count_biased(bias),
     )
 
 
@@ -138,7 +128,14 @@ def without_rows(catalogue: Catalogue, rows: Int64) -> Changes:
         some = rows[chunk]
         lost += digest(catalogue.features_of(some), catalogue.bias_of(some), IdTable(len(some), catalogue.ids_of(some)))
     removed = np.insert(old.removed, old.removed.searchsorted(rows), rows)
-    changes = dataclasses.replace(old, removed=removed, digest=old.digest - lost)
+    bias = catalogue.bias_of(rows)
+    changes = dataclasses.replace(
+        old,
+        removed=removed,
+        digest=old.digest - lost,
+        n_possible=old.n_possible - count_possible(bias),
+        n_biased=old.n_biased - count_biased(bias),
+    )
     if not len(old.added):
         return changes
     sample = _grid_sample(catalogue.base, changes, old.added.features[:0])
@@ -170,20 +167,21 @@ def _without_dead_additions(changes: Changes, attributes: Attributes, n_base: in
     alive = dataclasses.replace(
         changes,
         added=changes.added.only(kept),
-        newest_first=IdTable(len(kept), changes.ids[kept[::-1]]),
-        places=changes.places[kept],
+        ids=AddedIds.of(changes.ids.in_order()[kept]),
+        places=GrowingRows.of(changes.places.rows[kept]),
         removed=in_base,
     )
     return alive, attributes
 
 
-def _distinct_ids(ids: Any) -> tuple[Array, bool]:
-    """Return checked ids of shape (n,), and whether the user gave one bare id."""
+def _ordered_ids(ids: Any) -> tuple[Array, bool]:
+    """Return ids in shape (n,), and whether the user gave one bare id."""
     if isinstance(ids, set | frozenset):
         raise InputError("ids must be in row order, which a set does not have")
     values = as_ids(ids)
-    table = IdTable.checked(np.atleast_1d(values), values.size)
-    return table.take(np.arange(values.size)), values.ndim == 0
+    if values.ndim > 1:
+        raise InputError(f"ids must have shape ({values.size},), one id a row, not {values.shape}")
+    return np.atleast_1d(values), values.ndim == 0
 
 
 def _unchanged(catalogue: Catalogue, features: Any) -> Catalogue:
@@ -210,14 +208,18 @@ def _changes(catalogue: Catalogue) -> Changes:
     return catalogue.changes or Changes.none(catalogue.base)
 
 
-def _next(catalogue: Catalogue, changes: Changes, attributes: Attributes) -> Catalogue:
-    changes, attributes = _without_dead_additions(changes, attributes, len(catalogue.base.features))
+def _next(
+    catalogue: Catalogue, changes: Changes | None, attributes: Attributes, base: IndexedRows | None = None
+) -> Catalogue:
+    base = base or catalogue.base
     size = len(catalogue)
-    sizes = catalogue.earlier_sizes
-    sizes = sizes if size in sizes else sizes | {size}
-    shrinks = len(catalogue.base.features) + len(changes.added) - len(changes.removed) < size
+    shrinks = False
+    if changes is not None:
+        changes, attributes = _without_dead_additions(changes, attributes, len(base.features))
+        shrinks = len(base.features) + len(changes.added) - len(changes.removed) < size
+    sizes = catalogue.earlier_sizes.including(size)
     stale_sizes = sizes if shrinks else catalogue.stale_sizes
-    following = Catalogue(catalogue.base, changes, catalogue.version + 1, sizes, stale_sizes, attributes)
+    following = Catalogue(base, changes, catalogue.version + 1, sizes, stale_sizes, attributes)
     if not following.n_possible():
         raise InputError("this change would leave the model with no possible item")
     return following

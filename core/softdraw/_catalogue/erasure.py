@@ -13,29 +13,41 @@ import numpy as np
 from softdraw._base.ids import IdTable
 from softdraw._base.types import Array, Float32, Int64
 from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.feature_types import FILE_TYPES, exact_type, narrowed
+from softdraw._race.kernels.stored_features import FeatureType, StoredFeatures
 from softdraw._storage.arrays import ArrayInChunks
 
 
-def erased_features(catalogue: Catalogue, features: Float32, first_row: int) -> Float32 | ArrayInChunks:
-    """Return what to save of `features`, which are the catalogue's rows from `first_row` on."""
-    if not len(_removed_among(catalogue, first_row, len(features))):
-        return features
+def erased_features(
+    catalogue: Catalogue, features: StoredFeatures, first_row: int
+) -> tuple[ArrayInChunks, FeatureType]:
+    """Return what to save of `features`, which are the catalogue's rows from `first_row` on; and its type."""
 
     def chunk(rows: slice) -> Float32:
-        copied = features[rows].copy()
-        removed = _removed_among(catalogue, first_row + rows.start, len(copied))
-        copied[removed] = catalogue.features_of(catalogue.rows_at((rows.start + removed) % len(catalogue)))
-        return copied
+        values = features[rows]
+        removed = _removed_among(catalogue, first_row + rows.start, len(values))
+        if len(removed):
+            values = values.copy()
+            values[removed] = catalogue.features_of(catalogue.rows_at((rows.start + removed) % len(catalogue)))
+        return values
 
-    return ArrayInChunks(features.shape, features.dtype, chunk)
+    kind = exact_type(chunk, features.shape, features.kind)
+    return ArrayInChunks(features.shape, FILE_TYPES[kind], lambda rows: narrowed(chunk(rows), kind)), kind
+
+
+def erased_hashes(catalogue: Catalogue, hashes: Array) -> Array:
+    """Return what to save of the base's `row_hashes`."""
+    hashes = hashes.copy()
+    hashes[_removed_among(catalogue, 0, len(hashes))] = 0
+    return hashes
 
 
 def erased_ids(catalogue: Catalogue, ids: IdTable, first_row: int) -> IdTable:
     """Return what to save of `ids`, which are those of the catalogue's rows from `first_row` on."""
     removed = _removed_among(catalogue, first_row, ids.n_rows)
-    if not len(removed) or ids.values is None:  # row numbers are not stored
+    if not len(removed) or ids.are_row_numbers:  # which are not stored
         return ids
-    values = ids.values.copy()
+    values = ids.take(np.arange(ids.n_rows))
     values[removed] = next(one for one in _blank_ids(values.dtype) if catalogue.find(one)[0] < 0)
     return IdTable(ids.n_rows, values)
 

@@ -1,6 +1,7 @@
 """The rows that an index was built on, with that index. Immutable."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,17 +12,22 @@ import numpy as np
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.memory import require_memory
+from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.validate import read_only
 from softdraw._catalogue.query_moments import QueryMoments
 from softdraw._indexes.index import BuildContext, MIPSIndex
+from softdraw._race.added import GrowingRows
 from softdraw._race.biases import shifted_bias, usual_shift
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds, require_guarantee
 from softdraw._race.columns import ColumnScales
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._race.search_bounds import SearchBounds, SearchMatrix
 from softdraw._registry.discovery import dense_backend, indexed_backend, load_index
-from softdraw._storage.fingerprints import digest
+from softdraw._storage.fingerprints import digest_from_hashes, row_hashes
+from softdraw._storage.stored_ids import id_numbers
 
 # Below these, the dense product is over before the index's fixed costs are paid.
 _MIN_INDEXED_ROWS = 16_384
@@ -58,9 +64,15 @@ class IndexedRows:
         A race takes this from every bias.
     source
         The labels of the table that the rows came from, if any.
+    row_hashes
+        The hash of each row's features; None if a folder was saved without them.
+    known_digest
+        `digest`, if it has been worked out or saved.
+    extra, n_absorbed
+        The buffer behind `features.extra`; and the number of rows that the index has taken in since it was built.
     """
 
-    features: Float32
+    features: StoredFeatures
     bias: Float64 | None
     ids: IdTable
     max_norm: float
@@ -73,13 +85,16 @@ class IndexedRows:
     shift: float
     build_seconds: float
     source: SourceFrame = _NO_FRAME
-    _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict)
-    _digest: list[int] = field(default_factory=list)
+    row_hashes: Array | None = None
+    known_digest: int | None = None
+    extra: GrowingRows | None = None
+    n_absorbed: int = 0
+    _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict, init=False)
 
     @classmethod
     def build(
         cls,
-        features: Float32,
+        features: StoredFeatures,
         bias: Float64 | None,
         ids: IdTable,
         max_norm: float,
@@ -117,21 +132,36 @@ class IndexedRows:
 
     @cached
     def n_possible(self) -> int:
-        return len(self.features) if self.bias is None else int(np.count_nonzero(self.bias > -np.inf))
+        return len(self.features) if self.bias is None else count_possible(self.bias)
 
     @cached
     def n_biased(self) -> int:
         return 0 if self.bias is None else count_biased(self.bias)
 
-    @property
+    @cached
     def digest(self) -> int:
-        """The sum of the rows' hashes, which takes a pass over them unless it has been remembered."""
-        if not self._digest:
-            self.remember_digest(digest(self.features, self.bias, self.ids))
-        return self._digest[0]
+        """The sum of the items' hashes."""
+        if self.known_digest is not None:
+            return self.known_digest
+        return digest_from_hashes(self.hashes(), self.bias, id_numbers(self.ids))
 
-    def remember_digest(self, total: int) -> None:
-        self._digest.append(total)
+    def hashes(self) -> Array:
+        """Return `row_hashes`, by a pass over the features if they are not known."""
+        return row_hashes(self.features) if self.row_hashes is None else self.row_hashes
+
+    @property
+    def takes_new_biases(self) -> bool:
+        """Whether the index is independent of the bias. A search library holds it among its rows."""
+        return not isinstance(self.bounds, SearchBounds)
+
+    def reopened(self, index: MIPSIndex, bias: Float64 | None) -> "IndexedRows":
+        """Return these rows with another index of theirs or another bias, if it `takes_new_biases`."""
+        shift = 0.0 if bias is None else usual_shift(bias)
+        shifted = None if bias is None else shifted_bias(bias, shift)
+        bounds = self.bounds.with_bias(shifted) if index is self.index else None
+        bounds = bounds or index.bounds(shifted)
+        bounds.backend = self.backend
+        return dataclasses.replace(self, index=index, bounds=bounds, bias=bias, shift=shift)
 
     def index_without(self, rows: Int64) -> MIPSIndex | None:
         """Return the index to save once `rows` have been removed; None if it must be built again."""
@@ -152,15 +182,23 @@ class IndexedRows:
         return self.bounded_rows(settings).bounds if settings else self.bounds
 
 
+def count_possible(bias: Float64) -> int:
+    return int(np.count_nonzero(bias > -np.inf))
+
+
 def count_biased(bias: Float64) -> int:
     return int(np.count_nonzero(np.isfinite(bias) & (bias != 0)))
 
 
 def open_index(
-    backend: str, features: Float32, bias: Float64 | None, context: BuildContext, make: OpenIndex
+    backend: str, stored: StoredFeatures, bias: Float64 | None, context: BuildContext, make: OpenIndex
 ) -> tuple[MIPSIndex, Bounds, float]:
     """Return an index, which `make` builds or loads, the source of its envelopes, and the shift of its biases."""
     plugin, kind = load_index(backend)
+    features: Any = stored
+    if stored.is_plain or not kind.reads_stored_features:
+        require_memory(0 if stored.is_plain else 4 * math.prod(stored.shape), f"features as float32, for {backend!r},")
+        features = read_only(stored[:])
     shift = 0.0
     shifted = None
     if bias is not None:

@@ -1,6 +1,7 @@
 """`RowSet`: the rows of a model or a view at one version, and the three questions that they answer."""
 
 import math
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -46,6 +47,11 @@ class RowSet:
         self.version = catalogue.version
         self.standing = NO_FILTER
         self.catalogue_rows = NO_ROWS
+        self.view_layouts: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # see `view_layouts.py`
+
+    def prepare(self) -> None:
+        """Make now what most requests need."""
+        self.bounded.prepare()
 
     def draw(self, queries: Queries, count: int, distinct: bool, rtol: float | None) -> Arrivals:
         in_rows = RowQueries(self, queries)

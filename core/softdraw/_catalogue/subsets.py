@@ -1,7 +1,7 @@
 """The items that pass a view's filters, laid out so that a query reads only them."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +9,19 @@ import numpy as np
 from softdraw._base.attributes import Attributes
 from softdraw._base.ids import IdTable, is_padding, join_ids
 from softdraw._base.lazy import cached
-from softdraw._base.types import Array, Int64
+from softdraw._base.types import Array, Float32, Int64
 from softdraw._base.validate import read_only
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.indexed_rows import IndexedRows
 from softdraw._catalogue.row_lists import find_rows
 from softdraw._catalogue.row_set import RowSet
 from softdraw._queries.filters import Group
-from softdraw._queries.matches import Match, passes
 from softdraw._queries.request_keys import digest, set_digest
-from softdraw._race.biases import usual_shift
+from softdraw._race.biases import shifted_bias, usual_shift
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, DenseBounds
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._race.row_filter import RowFilter, is_among, places_of
 
 # Above this share of the rows, masking the others costs less than the memory of gathered codes is worth.
@@ -60,7 +60,9 @@ class IdSet(NamedTuple):
         return np.asarray((is_among(self.table.find(ids), self.rows) | (self.others.find(ids) >= 0)) == self.allows)
 
     def detached(self) -> "IdSet":
-        """Return the same filter without the id table, which may hold items that have since been removed."""
+        """Return the same filter without the id table, which is long, and may hold items that have been removed."""
+        if not self.table.n_rows:
+            return self
         ids = join_ids(self.table.take(self.rows), self._other_ids())
         return IdSet(IdTable(0), NO_ROWS, IdTable(len(ids), ids), self.allows)
 
@@ -69,7 +71,7 @@ class IdSet(NamedTuple):
 
 
 class BaseSubset:
-    """The base rows that pass some filters. It lasts until the catalogue is compacted, or `matching` changes.
+    """The base rows that pass some filters. It lasts until the catalogue has a new index, or `matching` changes.
 
     `matching` marks the base rows whose attributes pass the view's match, if it has one.
 
@@ -106,29 +108,46 @@ class BaseSubset:
             if bounds is not None:
                 bounds.backend = parent.bounds.backend
                 bias = None if base.bias is None else base.bias[rows]
-                table = replace(RowTable.of(base.features, bias, base.shift), stored=read_only(rows))
-                self.bounded = BoundedRows(table, bounds, base.max_norm)
+                table = RowTable.of(base.features.only(rows), bias, base.shift)
+                self.bounded = BoundedRows(table, bounds, base.max_norm, is_scattered=True)
                 self.rows = rows
             elif is_small or share <= _MOST_COPIED_SHARE:
-                self.bounded = _dense_copy(base, rows)
+                self.bounded = _dense_copy(base, rows, base.features[rows])
                 self.rows = rows
         if self.bounded is None and n_base - self.size <= _MOST_LISTED_EXCLUSIONS and share > _MOST_GATHERED_SHARE:
             self.excluded = np.flatnonzero(~marks)
         elif self.bounded is None:
             self.marks = marks
 
-    def suits(self, base: IndexedRows, matching: Array | None) -> bool:
-        """Say whether it would be the same if it were made again with these, and the same filters."""
-        if self._matching is None or matching is None:
-            return base is self.base
-        return base is self.base and np.array_equal(self._matching, np.packbits(matching))
+    def reused_for(self, base: IndexedRows, matching: Array | None) -> "BaseSubset | None":
+        """Return the subset that the same filters would give with these, if that takes no new layout; or else None."""
+        is_same_match = matching is None or np.array_equal(self._matching, np.packbits(matching))  # type: ignore[arg-type]
+        if base.index is not self.base.index or not is_same_match:
+            return None
+        if base is self.base:
+            return self
+        # Only the bias differs.
+        other = copy.copy(self)
+        other.base = base
+        if self.bounded is None:
+            return other
+        features = self.bounded.table.features
+        if isinstance(self.bounded.bounds, DenseBounds):
+            other.bounded = _dense_copy(base, self.rows, features)
+            return other
+        bias = None if base.bias is None else base.bias[self.rows]
+        bounds = self.bounded.bounds.with_bias(None if bias is None else shifted_bias(bias, base.shift))
+        if bounds is None:
+            return None
+        other.bounded = BoundedRows(RowTable.of(features, bias, base.shift), bounds, base.max_norm, is_scattered=True)
+        return other
 
 
-def _dense_copy(base: IndexedRows, rows: Int64) -> BoundedRows:
+def _dense_copy(base: IndexedRows, rows: Int64, features: Float32 | StoredFeatures) -> BoundedRows:
     if not len(rows):  # a race needs a row, so it gets an impossible one
         return BoundedRows(RowTable.of(base.features[:1], np.full(1, -np.inf)), DenseBounds(1), base.max_norm)
     bias = None if base.bias is None else base.bias[rows]
-    table = RowTable.of(base.features[rows], bias, 0.0 if bias is None else usual_shift(bias))
+    table = RowTable.of(features, bias, 0.0 if bias is None else usual_shift(bias))
     return BoundedRows(table, DenseBounds(len(rows)), base.max_norm)
 
 
@@ -219,32 +238,3 @@ def standing_filter(catalogue: Catalogue, name: str, group: Group, ignore_unknow
         return IdSet.of(catalogue, rows, NO_ROWS, allows=name == "allow")
     rows = find_rows(catalogue, items, name, ignore_unknown)
     return IdSet.of(catalogue, rows[rows >= 0], items[(rows < 0) & ~is_padding(items)], allows=name == "allow")
-
-
-class ViewCache:
-    """A view's filters and its match, and their layout for the latest catalogue that they were used with."""
-
-    def __init__(self, filters: tuple[IdSet, ...], match: Match = ()) -> None:
-        self.filters = filters
-        self.match = match
-        self._rows: ViewRows | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ViewCache, (tuple(one.detached() for one in self.filters), self.match)
-
-    def within(self, whole: RowSet) -> ViewRows:
-        """Return the view's rows among a model's."""
-        # No lock: threads that race after a change each lay out the same thing.
-        rows = self._rows
-        catalogue = whole.catalogue
-        if rows is None or rows.catalogue is not catalogue:
-            base = catalogue.base
-            matching = passes(self.match, catalogue.attributes) if self.match else None
-            in_base = None if matching is None else matching[: len(base.features)]
-            if rows is not None and rows.subset.suits(base, in_base):
-                subset = rows.subset
-            else:
-                subset = BaseSubset(base, whole.settings, self.filters, in_base)
-            rows = ViewRows(whole, subset, self.filters, matching)
-            self._rows = rows
-        return rows

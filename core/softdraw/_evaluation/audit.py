@@ -200,7 +200,7 @@ def audit(rows: RowSet, sample: Callable[..., object], queries: ArrayLike, tempe
 
 def dense_drawer(catalogue: Catalogue, temperature: float, rng: np.random.Generator) -> Callable[[Float64], int]:
     """Return the baseline: one draw by NumPy alone, in float32, in place, and with no cumulative sum over all rows."""
-    features = catalogue.features
+    features = catalogue.base.features[:] if catalogue.changes is None else catalogue.features_of(catalogue.order)
     bias = catalogue.bias
     offsets = np.maximum((bias - bias.max()) / temperature, -1e30).astype(np.float32) if bias.any() else None
     starts = np.arange(0, len(features), _DENSE_BLOCK)

@@ -99,7 +99,7 @@ def _chosen_rows(bounded: BoundedRows, queries: list[Query], resolution: float) 
         stop = min(start + _ROWS_AT_ONCE, table.n_rows)
         if offsets[start:stop].max() == -np.inf:
             continue
-        in_place = stop <= table.n_base and not len(table.stored)
+        in_place = stop <= table.n_base
         features = table.features[start:stop] if in_place else table.features_of(np.arange(start, stop))
         logits = thetas @ features.T
         logits += offsets[start:stop]

@@ -125,8 +125,8 @@ def read_vectors(
     Returns
     -------
     Vectors
-        `ids` of shape (N,), read-only float32 `features` of shape (N, d), `bias` if the file has one, and any
-        `attributes`.
+        `ids` of shape (N,), read-only `features` of shape (N, d), `bias` if the file has one, and any `attributes`.
+        The features are float32, unless they are mapped from a file of float16 or bfloat16.
 
     Raises
     ------

@@ -58,7 +58,7 @@ def joined_places(sizes: Sequence[int], parts: Sequence[Place]) -> Place:
 
 
 def gather(source: Source, batches: Iterable[Batch], as_attribute: AsAttribute) -> Vectors:
-    """Return all the rows. One batch that maps a whole float32 matrix is checked where it lies."""
+    """Return all the rows. One batch that maps a whole matrix of a type that models hold is checked where it lies."""
     features = np.empty((0, 0), np.float32)
     count = 0
     precision = PrecisionCheck()
@@ -72,7 +72,7 @@ def gather(source: Source, batches: Iterable[Batch], as_attribute: AsAttribute) 
             values = batch.values
             stop = count + len(batch.values)
             width = batch.values.shape[1]
-            if isinstance(values, np.memmap) and values.dtype == np.float32 and values.flags["C"] and values.flags["A"]:
+            if _can_stay_mapped(values, source.options.queries):
                 features = values
             elif stop > len(features):
                 source.check_shape(stop, width, batch.place(0))
@@ -120,6 +120,12 @@ def gather(source: Source, batches: Iterable[Batch], as_attribute: AsAttribute) 
     bias = np.concatenate(biases) if biases else None
     attributes = {name: as_attribute(source, name, column, place) for name, column in cells.items()}
     return Vectors(ids=ids, features=features, bias=bias, attributes=attributes or None)
+
+
+def _can_stay_mapped(values: Array, are_queries: bool) -> bool:
+    types = ("float32",) if are_queries else ("float32", "float16", "bfloat16")
+    is_laid_out = values.dtype.isnative and values.flags.c_contiguous and values.flags.aligned
+    return isinstance(values, np.memmap) and values.dtype.name in types and is_laid_out
 
 
 def as_finite(source: Source, batch: Batch, rows: slice) -> Float32:

@@ -15,8 +15,8 @@ class Vectors:
         Shape (N,), all distinct: an object array of str, or int64 (uint64 if the file needs it). Row numbers when
         the file has no ids.
     features
-        Shape (N, d), finite, C-ordered float32, read-only. A memory map where the file stores exactly that; the file
-        must then stay unchanged while the array is in use.
+        Shape (N, d), finite, C-ordered and read-only. A memory map where the file stores float32, float16 or bfloat16
+        in that order, and otherwise float32. A mapped file must stay unchanged while the array is in use.
     bias
         Shape (N,), float64, finite or −inf. None unless the file has a `bias`, or a column was chosen for it.
     attributes

@@ -4,13 +4,14 @@ import numpy as np
 
 from softdraw._base.only_route import forced_route
 from softdraw._base.types import Float32
-from softdraw._base.validate import checked_features
+from softdraw._base.validate import longest_row
 from softdraw._indexes.dense_search import padding, search_arguments
 from softdraw._indexes.index import Neighbors
 from softdraw._race import routes
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Bounds
 from softdraw._race.kernels.scoring import RowTable
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._race.planning import Execution
 from softdraw._race.row_filter import NO_FILTER
 from softdraw._race.top import Top
@@ -19,9 +20,8 @@ from softdraw._race.top import Top
 class BoundsSearch:
     """Finds the top k by scoring only the rows whose bounds reach it. The answer has the guarantee of the bounds."""
 
-    def __init__(self, bounds: Bounds, features: Float32, threads: int = 1) -> None:
-        features, max_norm = checked_features(features, "features")
-        self._rows = BoundedRows(RowTable.of(features), bounds, max_norm)
+    def __init__(self, bounds: Bounds, features: Float32 | StoredFeatures, threads: int = 1) -> None:
+        self._rows = BoundedRows(RowTable.of(features), bounds, longest_row(features, "features"))
         self._threads = threads
 
     def search(self, queries: Float32, k: int) -> Neighbors:

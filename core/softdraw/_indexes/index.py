@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -175,6 +175,18 @@ class MIPSIndex(ABC):
         if settings:
             raise InputError(f"{type(self).__name__} has no search settings, but got {sorted(settings)}")
         return self
+
+    reads_stored_features: ClassVar[bool] = False
+    """Provisional: whether `build` and `load` take a `StoredFeatures` too, so that half precision is not widened."""
+    can_absorb: ClassVar[bool] = False
+    """Provisional: whether it defines `absorbing`."""
+
+    def absorbing(self, old_rows: Int64, features: Any) -> Self:
+        """Provisional: return an index of `features`, a `StoredFeatures`, that is quicker to make than a new one.
+
+        `old_rows` has each row's number in this index, or −1 if it is new.
+        """
+        raise NotImplementedError
 
     def without(self, rows: Int64) -> Self | None:
         """Return the index to use and save once the model has removed `rows`, which are in order; or None.

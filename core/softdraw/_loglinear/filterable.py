@@ -1,8 +1,10 @@
 """`where`, and the `View` that it returns."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from softdraw._base.errors import InputError
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, AttributeMatch, Filter, Ids
 from softdraw._loglinear.methods import SoftmaxModel
@@ -54,6 +56,8 @@ class FilterableModel(SoftmaxModel):
         >>> in_stock.top([1, 2, 3], 1).ids.tolist(), len(in_stock.where(["a", "c"]))
         (['b'], 1)
         """
+        if isinstance(allow, Mapping):
+            raise InputError("allow is a dict: give a list of the ids that you mean or, for attributes, match=")
         return self._where(StandingFilter(allow, exclude, match, is_chosen(unknown, "unknown", "ignore"), columns))
 
     @abstractmethod
@@ -98,3 +102,8 @@ class View(FilterableModel):
     def ids(self) -> Array:
         """The ids of the view's items, in the model's order. A sharded model does not hold them in one place."""
         raise AttributeError("a view of a sharded model does not list its ids")
+
+    @property
+    def attributes(self) -> Mapping[str, Array]:
+        """Each attribute's values in the order of `ids`, as in `LogLinear`."""
+        raise AttributeError("a view of a sharded model has no attributes")

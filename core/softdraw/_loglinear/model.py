@@ -1,9 +1,8 @@
 """`LogLinear`, the softmax model over an indexed catalogue."""
 
 import copy
+import dataclasses
 import os
-import threading
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,14 +16,16 @@ from softdraw._base.labels import SourceFrame, in_dimension_order, rows_in_id_or
 from softdraw._base.memory import within_memory
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
-from softdraw._base.threads import thread_count
-from softdraw._base.types import Array, Float32, Float64, Ids
-from softdraw._base.validate import as_bias, as_copy, as_features, as_queries, checked_features
-from softdraw._catalogue import changes
+from softdraw._base.threads import ForkSafeLock, thread_count
+from softdraw._base.types import Array, Float64, Ids
+from softdraw._base.validate import as_bias, as_copy, as_features, as_queries
+from softdraw._catalogue import changes, rebuilding
 from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.feature_types import checked_stored_features
 from softdraw._catalogue.indexed_rows import IndexedRows
 from softdraw._catalogue.query_moments import QueryMoments
 from softdraw._catalogue.row_set import RowSet
+from softdraw._catalogue.view_layouts import carry_views_over
 from softdraw._evaluation.audit import AuditReport, audit
 from softdraw._evaluation.tuning import best_settings
 from softdraw._evaluation.tuning_limits import Limits
@@ -32,7 +33,7 @@ from softdraw._indexes.index import BuildContext, as_options
 from softdraw._loglinear import saving
 from softdraw._loglinear.filterable import FilterableModel, StandingFilter, View
 from softdraw._loglinear.view import LocalView
-from softdraw._storage.fingerprints import attribute_digest
+from softdraw._storage.fingerprints import attribute_digest, row_hashes
 from softdraw._storage.folder import save
 from softdraw._storage.pickling import Packed
 
@@ -42,10 +43,22 @@ class _CurrentCatalogue:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
-        self.lock = threading.Lock()
+        self.lock = ForkSafeLock()
+        self.first_request = ForkSafeLock()  # so that threads which start together prepare the rows once
         # Each model's `RowSet`, by its settings. Kept here, so that an idle model holds nothing of an old version.
         self.row_sets: dict[str, RowSet] = {}
-        _EVERY_CURRENT.add(self)
+
+    def publish(self, catalogue: Catalogue) -> None:
+        """Make a catalogue the current one, having first made what its requests would otherwise wait for."""
+        row_sets = {}
+        for key, old in self.row_sets.copy().items():
+            rows = RowSet(catalogue, old.settings, old.threads)
+            if catalogue.base is not old.catalogue.base:
+                rows.prepare()
+            carry_views_over(old, rows)
+            row_sets[key] = rows
+        self.catalogue = catalogue
+        self.row_sets = row_sets
 
     def __reduce__(self) -> tuple[Any, ...]:
         catalogue = self.catalogue
@@ -56,24 +69,13 @@ class _CurrentCatalogue:
         return _CurrentCatalogue(self.catalogue)  # a catalogue never changes, so it can be shared
 
 
-def _renew_locks() -> None:
-    """A forked child inherits locks without the threads that held them."""
-    for shared in _EVERY_CURRENT:
-        shared.lock = threading.Lock()
-
-
-_EVERY_CURRENT: "weakref.WeakSet[_CurrentCatalogue]" = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
-
-
 class LogLinear(FilterableModel):
     """The model P(i) = exp(a_i) / Z, with a_i = (θ·x_i + b_i) / temperature, indexed once for any θ.
 
     Parameters
     ----------
     features
-        The items x_i, shape (N, d). They are held as float32.
+        The items x_i, shape (N, d). float16 and bfloat16 stay as they are, and any other type becomes float32.
     bias
         b_i, shape (N,). −inf makes an item impossible.
     ids
@@ -91,7 +93,8 @@ class LogLinear(FilterableModel):
         The most that a call or the build uses. The default is every core that this process may use.
     copy
         By default the features are copied, unless they cannot change: a read-only map of a file, or an array that
-        softdraw made. False borrows any C-ordered float32 array, which must then never change. True always copies.
+        softdraw made. False borrows any C-ordered array of these three types, which must then never change. True
+        always copies.
     seed
         Seeds the index, and is saved with it. The default is fresh entropy. "certified" holds for queries that are
         chosen without knowing this seed.
@@ -119,7 +122,7 @@ class LogLinear(FilterableModel):
     ) -> None:
         given_features = features
         features, bias = rows_in_id_order(ids, features, bias)
-        matrix, max_norm = checked_features(features, "features", copy=as_copy(copy))
+        matrix, max_norm = checked_stored_features(features, as_copy(copy))
         n_rows, width = matrix.shape
         source = SourceFrame.of(ids, features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)
@@ -134,6 +137,7 @@ class LogLinear(FilterableModel):
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
         base = IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments)
+        base = dataclasses.replace(base, row_hashes=row_hashes(matrix))
         catalogue = Catalogue(base, attributes=Attributes(columns, attribute_digest(columns, table)))
         catalogue = catalogue.with_source(source)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
@@ -161,8 +165,8 @@ class LogLinear(FilterableModel):
         return self._shared.catalogue.ids
 
     @property
-    def features(self) -> Float32:
-        """The items' features in the order of `ids`, read-only. A copy, if there are changes not yet compacted."""
+    def features(self) -> Array:
+        """The items' features in the order of `ids`, read-only. A copy, if rows have changed since `compact`."""
         return self._shared.catalogue.features
 
     @property
@@ -327,7 +331,7 @@ class LogLinear(FilterableModel):
         >>> model.version
         2
         """
-        self._change(changes.compact)
+        self._change(rebuilding.compact)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the current version, with its changes and tuned settings, for `softdraw.load`.
@@ -348,8 +352,9 @@ class LogLinear(FilterableModel):
 
     def _change(self, make_next: Callable[[Catalogue], Catalogue]) -> None:
         with self._shared.lock, within_memory("this change"):
-            self._shared.catalogue = make_next(self._shared.catalogue)
-            self._shared.row_sets = {}
+            following = make_next(self._shared.catalogue)
+            if following is not self._shared.catalogue:
+                self._shared.publish(rebuilding.kept_quick(following))
 
     def _with_settings(self, settings: dict[str, Any] | None) -> "LogLinear":
         other = model_of(self._shared.catalogue, copy.deepcopy(settings), self._threads, type(self))
@@ -362,11 +367,12 @@ class LogLinear(FilterableModel):
     def _current(self) -> RowSet:
         # Read before the catalogue: rows of a version that is being replaced then land in a dict that is dropped.
         row_sets = self._shared.row_sets
-        catalogue = self._shared.catalogue
         rows = row_sets.get(self._settings_key)
-        if rows is None or rows.catalogue is not catalogue:
-            rows = RowSet(catalogue, self._settings, self._threads)
-            row_sets[self._settings_key] = rows
+        if rows is None:
+            with self._shared.first_request:
+                rows = row_sets.get(self._settings_key) or RowSet(self._shared.catalogue, self._settings, self._threads)
+                rows.prepare()
+                row_sets[self._settings_key] = rows
         return rows
 
 

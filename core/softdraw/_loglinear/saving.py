@@ -15,11 +15,15 @@ from softdraw._base.labels import SourceFrame
 from softdraw._base.types import Float32
 from softdraw._catalogue.attribute_changes import compacted_values
 from softdraw._catalogue.catalogue import Catalogue, Changes
-from softdraw._catalogue.changes import compact, with_rows, without_rows
-from softdraw._catalogue.erasure import erased_features, erased_ids
+from softdraw._catalogue.changes import with_rows, without_rows
+from softdraw._catalogue.erasure import erased_features, erased_hashes, erased_ids
+from softdraw._catalogue.feature_types import FILE_TYPES
 from softdraw._catalogue.indexed_rows import IndexedRows, open_index
 from softdraw._catalogue.query_moments import QueryMoments
+from softdraw._catalogue.rebuilding import compact
+from softdraw._catalogue.sizes import Sizes
 from softdraw._indexes.index import BuildContext
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._storage.arrays import StoredArrays
 from softdraw._storage.parts import Parts, Reader, row_parts, stored_rows
 from softdraw._storage.record import RECORD, Field, Record, wrong_field
@@ -37,6 +41,7 @@ _FIELDS = {
 # A record has all of such a group, or none of it.
 _OPTIONAL_FIELDS = (
     {"settings": Field(dict)},
+    {"feature_type": Field(str)},
     {"fingerprint": Field(str)},
     {"dimension_names": Field(list)},
     {"index_digest": Field(str)},
@@ -57,13 +62,14 @@ def parts_of(catalogue: Catalogue, settings: Mapping[str, Any] | None) -> Parts:
     changes = catalogue.changes
     moments = base.query_moments
     names = base.source.dimension_names
-    rows, arrays = row_parts(
-        erased_features(catalogue, base.features, 0), base.bias, erased_ids(catalogue, base.ids, 0)
-    )
+    features, feature_type = erased_features(catalogue, base.features, 0)
+    rows, arrays = row_parts(features, base.bias, erased_ids(catalogue, base.ids, 0))
+    arrays["row_hashes"] = erased_hashes(catalogue, base.hashes())
     record = {
         "model": "LogLinear",
         **rows,
         "n_items": len(catalogue),
+        "feature_type": feature_type,
         "backend": base.backend,
         "options": dict(base.context.options),
         "seed": base.context.seed,
@@ -90,10 +96,10 @@ def parts_of(catalogue: Catalogue, settings: Mapping[str, Any] | None) -> Parts:
     if changes is not None:
         n_base = len(base.features)
         record |= {"n_added": len(changes.added), "added_max_norm": changes.max_norm}
-        arrays["added_features"] = erased_features(catalogue, changes.added.features, n_base)
+        arrays["added_features"], _ = erased_features(catalogue, StoredFeatures.of(changes.added.features), n_base)
         arrays["added_bias"] = changes.added.bias
         arrays["order"] = catalogue.order
-        added_ids = changes.ids.astype(object, copy=False) if base.ids.is_text else changes.ids
+        added_ids = changes.ids.in_order().astype(object) if base.ids.is_text else changes.ids.in_order()
         arrays |= id_arrays(erased_ids(catalogue, IdTable(len(added_ids), added_ids), n_base), "added_ids")
     return Parts(record, arrays, index.save)
 
@@ -104,7 +110,11 @@ def _own_fields(content: Mapping[str, Any]) -> dict[str, Field]:
 
 
 def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: int) -> Catalogue:
-    features, bias, ids = stored_rows(record, arrays)
+    feature_type = record.get("feature_type", "float32")
+    if feature_type not in FILE_TYPES:
+        raise wrong_field("feature_type", arrays.folder / RECORD)
+    matrix, bias, ids = stored_rows(record, arrays, FILE_TYPES[feature_type].str)
+    features = StoredFeatures.of(matrix, feature_type)
     backend = record["backend"]
     moments, typical = _typical_queries(record, arrays)
     context = BuildContext(seed=record["seed"], threads=threads, options=record["options"], typical_queries=typical)
@@ -125,6 +135,7 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         shift=shift,
         build_seconds=record["build_seconds"],
         source=SourceFrame(record.get("index_digest"), _dimension_names(record, arrays.folder / RECORD)),
+        row_hashes=arrays.get("row_hashes", "u8", record["n_rows"]) if "row_hashes" in arrays else None,
     )
     try:
         base.bounds_for(record.get("settings"))
@@ -138,7 +149,8 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         if not re.fullmatch("[0-9a-f]{16}", record["fingerprint"]):
             raise wrong_field("fingerprint", arrays.folder / RECORD)
         others = (changes.digest if changes else 0) + catalogue.attributes.digest
-        base.remember_digest(int(record["fingerprint"], 16) - others)
+        base = dataclasses.replace(base, known_digest=int(record["fingerprint"], 16) - others)
+        catalogue = dataclasses.replace(catalogue, base=base, _bounded_rows={})
     return catalogue
 
 
@@ -174,17 +186,17 @@ def _dimension_names(record: Record, path: Path) -> tuple[str, ...] | None:
     return None if names is None else tuple(names)
 
 
-def _sizes(record: Record, path: Path) -> tuple[frozenset[int], frozenset[int]]:
+def _sizes(record: Record, path: Path) -> tuple[Sizes, Sizes]:
     """Return the catalogue's `earlier_sizes` and `stale_sizes`."""
     if "stale_sizes" not in record:
         # Formats 1 and 2 tell only of the present size, and of the size at the build.
         has_removed = record["n_items"] < record["n_rows"]
         stale = [record["n_items"]] * record.get("columns_moved", False) + [record["n_rows"]] * has_removed
-        return frozenset([*stale, record["n_rows"]]), frozenset(stale)
+        return Sizes.of([*stale, record["n_rows"]]), Sizes.of(stale)
     for name in ("earlier_sizes", "stale_sizes"):
         if not all(type(size) is int for size in record[name]):
             raise wrong_field(name, path)
-    return frozenset(record["earlier_sizes"]), frozenset(record["stale_sizes"])
+    return Sizes.of(record["earlier_sizes"]), Sizes.of(record["stale_sizes"])
 
 
 def _changes(base: IndexedRows, record: Record, arrays: StoredArrays) -> Changes:

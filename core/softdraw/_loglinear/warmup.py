@@ -1,5 +1,7 @@
 """Compile the softmax model's kernels ahead of their first use. A loaded model uses those of a built one."""
 
+import pickle
+
 import numpy as np
 
 from softdraw._base.only_route import only_route
@@ -42,9 +44,13 @@ def warmup() -> None:
         model.update([1], rows[:1], bias=[0.5])
         model.remove([3])
         _serve(model, queries)
+        model.update(model.ids, bias=np.zeros(len(model)))
+        model.update(model.ids[: _ROWS // 20], rows[: _ROWS // 20])  # enough for the index to take them in
+        _serve(model, queries)
     _serve_under_rules(rows, queries[0])
     named = LogLinear(rows[:64], bias=np.zeros(64), ids=[f"item {row}" for row in range(64)], threads=1)
-    named.sample(queries[0], exclude=["item 0"], seed=0)
+    for model in (named, pickle.loads(pickle.dumps(named))):  # the second has its ids as a saved model does
+        model.sample(queries[0], exclude=["item 0"], seed=0)
 
 
 def _serve(model: LogLinear | View, queries: Float32) -> None:

@@ -17,7 +17,7 @@ from softdraw._queries.filters import is_collection
 _MOST_COMPARED = 8
 
 
-class Test(NamedTuple):
+class Requirement(NamedTuple):
     """One attribute must have one of the `values`; or, if those are None, be from `least` to `greatest`."""
 
     name: str
@@ -26,8 +26,8 @@ class Test(NamedTuple):
     greatest: float = math.inf
 
 
-Match = tuple[Test, ...]
-"""Tests that must all hold. It has only plain values, so it outlasts a catalogue's changes."""
+Match = tuple[Requirement, ...]
+"""All that must hold. It has only plain values, so it outlasts a catalogue's changes."""
 
 
 def as_matches(values: Any, n_queries: int, query_labels: Labels, attributes: Attributes) -> Sequence[Match]:
@@ -36,6 +36,9 @@ def as_matches(values: Any, n_queries: int, query_labels: Labels, attributes: At
         return [as_match(values, "match", attributes)]
     values = in_query_order(values, "match", n_queries, query_labels)
     entries = list(values) if is_collection(values) else [values]
+    for at, one in enumerate(entries):
+        if one is not None and is_missing(one):
+            raise InputError(f"match for query {at} is {one!r}: give it a mapping, or None to allow every item")
     if len(entries) != n_queries or not all(one is None or isinstance(one, Mapping) for one in entries):
         raise InputError(
             f'match must be one mapping, such as {{"brand": "a"}}, or a list of {n_queries}, one for each query'
@@ -47,21 +50,21 @@ def as_match(mapping: Any, argument: str, attributes: Attributes) -> Match:
     """Check one mapping from attributes to what they must be."""
     if not isinstance(mapping, Mapping):
         raise InputError(f'{argument} must be a mapping, such as {{"brand": "a"}}, not {mapping!r}')
-    tests = [_test(name, wanted, argument, attributes) for name, wanted in mapping.items()]
-    return tuple(sorted(tests, key=lambda test: test.name))
+    requirements = [_requirement(name, wanted, argument, attributes) for name, wanted in mapping.items()]
+    return tuple(sorted(requirements, key=lambda one: one.name))
 
 
 def passes(match: Match, attributes: Attributes) -> Array:
-    """Mark the rows that pass a match, which has at least one test."""
+    """Mark the rows that pass a match, which has at least one requirement."""
     marks = None
-    for test in match:
-        own = _passes_test(test, attributes.columns[test.name])
+    for requirement in match:
+        own = _meets(requirement, attributes.columns[requirement.name])
         marks = own if marks is None else np.logical_and(marks, own, out=marks)
     assert marks is not None
     return marks
 
 
-def _test(name: Any, wanted: Any, argument: str, attributes: Attributes) -> Test:
+def _requirement(name: Any, wanted: Any, argument: str, attributes: Attributes) -> Requirement:
     column = attributes.column(name, argument)
 
     def checked(value: Any) -> Any:
@@ -78,8 +81,13 @@ def _test(name: Any, wanted: Any, argument: str, attributes: Attributes) -> Test
     if not isinstance(wanted, slice):
         if isinstance(wanted, Mapping):
             raise InputError(f"{argument} gives a dict for {name!r}: give a value, a list of values, or a slice")
+        if isinstance(wanted, tuple) and len(wanted) == 2 and column.kind == "number":
+            raise InputError(
+                f"{argument} gives {wanted} for {name!r}, which may be a range or two values: write slice{wanted} or "
+                f"{list(wanted)}"
+            )
         values = wanted if is_collection(wanted) else [wanted.item() if type(wanted) is np.ndarray else wanted]
-        return Test(name, tuple(sorted({checked(one) for one in values}, key=repr)))
+        return Requirement(name, tuple(sorted({checked(one) for one in values}, key=repr)))
 
     ends = [end for end in (wanted.start, wanted.stop) if end is not None]
     if column.kind not in (None, "number") or any(kind_of(end) != "number" for end in ends) or wanted.step is not None:
@@ -89,7 +97,9 @@ def _test(name: Any, wanted: Any, argument: str, attributes: Attributes) -> Test
         )
     least = -math.inf if wanted.start is None else checked(wanted.start)
     greatest = math.inf if wanted.stop is None else checked(wanted.stop)
-    return Test(name, None, least, greatest)
+    if least > greatest:
+        raise InputError(f"{argument} gives {wanted} for {name!r}, which runs backwards")
+    return Requirement(name, None, least, greatest)
 
 
 def _plain(value: Any) -> Any:
@@ -103,13 +113,13 @@ def _plain(value: Any) -> Any:
     return int(value) if float(value).is_integer() else float(value)
 
 
-def _passes_test(test: Test, column: Column) -> Array:
+def _meets(requirement: Requirement, column: Column) -> Array:
     data = column.data
-    if test.values is not None:
-        marks = _is_one_of(data, _as_data(test.values, column))
+    if requirement.values is not None:
+        marks = _is_one_of(data, _as_data(requirement.values, column))
     elif column.kind == "number":
-        marks = data >= _comparable(test.least, data, math.ceil)
-        marks &= data <= _comparable(test.greatest, data, math.floor)
+        marks = data >= _comparable(requirement.least, data, math.ceil)
+        marks &= data <= _comparable(requirement.greatest, data, math.floor)
     else:
         marks = np.zeros(len(data), bool)
     if column.present is not None:

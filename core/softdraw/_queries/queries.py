@@ -17,7 +17,7 @@ from softdraw._queries.boosts import ItemBoost, as_boosts
 from softdraw._queries.conditions import DEFAULTS, SLATE_DEFAULTS, SLATE_METHODS, Conditions, SlateConditions
 from softdraw._queries.filters import NO_SELECTION, FilterReader, ItemSpace, Selection, not_for_shards
 from softdraw._queries.matches import Match, as_matches
-from softdraw._queries.mixtures import Mixture
+from softdraw._queries.mixtures import ONE_FOR_A_BATCH, Mixture
 from softdraw._queries.rules import NO_RULES, Rules, as_rules
 
 T = TypeVar("T")
@@ -177,14 +177,21 @@ class Queries:
         """Return the error for a query that has `found` possible items, where the argument `name` asked for more."""
         where = "" if self.is_single else f" for query {position}"
         if not self.rules.is_empty:
+            given = {
+                "at_most": self.rules.caps,
+                "slots": self.rules.slots,
+                "rule": self.rules.function,
+                "match": self.matches,
+                "top_k, top_p or min_p": self.truncation,
+            }
+            causes = ", ".join(argument for argument, value in given.items() if value)
             return InputError(
-                f'{name} is {asked}, but the filters and the rules allow no item in slot {found}{where}; short="pad" '
-                "gives a shorter slate"
+                f"{name} is {asked}, but the filters and the rules ({causes}) allow no item in slot {found}{where}; "
+                'short="pad" gives a shorter slate'
             )
         if found == 0:
-            return InputError(
-                f"no item is possible{where} ({name} is {asked}, but exclude, allow and the bias leave 0)"
-            )
+            filters = "match, exclude, allow" if self.matches else "exclude, allow"
+            return InputError(f"no item is possible{where} ({name} is {asked}, but {filters} and the bias leave 0)")
         return InputError(
             f'{name} is {asked}, but only {found} distinct items are possible{where}; short="pad" gives a shorter slate'
         )
@@ -198,11 +205,13 @@ def check_queries(
     mixture = None
     if type(theta) is not np.ndarray:
         if isinstance(theta, Mixture):
-            mixture = theta
+            mixture = theta._in_dimension_order(catalogue.source.dimension_names)
             theta = np.einsum("...m,...md->...d", mixture.weights, mixture.thetas)
+        elif isinstance(theta, list | tuple) and theta and isinstance(theta[0], Mixture):
+            raise InputError(f"theta is a list of mixtures: {ONE_FOR_A_BATCH}")
         theta = in_dimension_order(theta, "theta", catalogue.source.dimension_names)
     thetas, is_single = as_queries(theta, catalogue.width)
-    labels = None if is_single else labels_of(theta)
+    labels = None if is_single else labels_of(theta) if mixture is None else mixture._query_labels
     is_seeded = seed is not None
     queries = Queries(thetas, is_single, labels, is_seeded, is_seeded and is_per_query(seed), forced_route())
     if mixture is not None or not conditions.keys() <= DEFAULTS.keys():

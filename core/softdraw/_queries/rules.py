@@ -52,6 +52,8 @@ def as_rules(at_most: Any, slots: Any, rule: Any, attributes: Attributes) -> Rul
     caps = {}
     for name, cap in _entries(at_most, "at_most", '{"brand": 2}'):
         attributes.column(name, "at_most")
+        if isinstance(cap, Mapping):
+            raise InputError(f"at_most[{name!r}] is one cap for every value; for a cap that depends on it, use rule")
         caps[name] = as_count(cap, f"at_most[{name!r}]")
     matches = {}
     for slot, mapping in _entries(slots, "slots", '{0: {"ad": True}}'):

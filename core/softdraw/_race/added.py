@@ -1,6 +1,7 @@
 """The rows added since the index was built, with a copy at one byte a value from which they are bounded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,13 @@ class GrowingRows:
         self._buffer = buffer
         self._claims = {} if claims is None else claims
 
+    @classmethod
+    def of(cls, rows: Array) -> "GrowingRows":
+        return cls(rows, len(rows))
+
     def extended(self, more: Array) -> "GrowingRows":
+        if not len(more):
+            return self
         start = len(self.rows)
         stop = len(self.rows) + len(more)
         claim = object()
@@ -27,7 +34,7 @@ class GrowingRows:
         if stop <= len(self._buffer) and self._claims.setdefault(start, claim) is claim:
             self._buffer[start:stop] = more
             return GrowingRows(self._buffer, stop, self._claims)
-        buffer = np.empty((stop + stop // 4, more.shape[1]), more.dtype)
+        buffer = np.empty((stop + stop // 4, *more.shape[1:]), more.dtype)
         buffer[:start] = self.rows
         buffer[start:stop] = more
         return GrowingRows(buffer, stop)
@@ -39,9 +46,10 @@ class AddedRows:
 
     _features: GrowingRows
     _bytes: GrowingRows
-    _rounded: ByteRows
-    _errors: Float64
-    bias: Float64
+    _row_scales: GrowingRows
+    _errors: GrowingRows
+    _bias: GrowingRows
+    _grid: ByteRows  # with no rows
     _grid_sample: Float32
 
     @classmethod
@@ -50,9 +58,15 @@ class AddedRows:
         values = sample.astype(np.float64)
         spreads = values.std(axis=0)
         column_scales = np.maximum(spreads / (spreads.max() or 1.0), 1e-3)
-        rounded = ByteRows.on_grid(sample[:0], values.mean(axis=0), column_scales)
+        grid = ByteRows.on_grid(sample[:0], values.mean(axis=0), column_scales)
         return cls(
-            GrowingRows(sample[:0], 0), GrowingRows(rounded.values, 0), rounded, np.empty(0), np.empty(0), sample
+            _features=GrowingRows.of(sample[:0].copy()),
+            _bytes=GrowingRows.of(grid.values),
+            _row_scales=GrowingRows.of(grid.row_scales),
+            _errors=GrowingRows.of(np.empty(0)),
+            _bias=GrowingRows.of(np.empty(0)),
+            _grid=grid,
+            _grid_sample=sample,
         )
 
     def __len__(self) -> int:
@@ -62,20 +76,25 @@ class AddedRows:
     def features(self) -> Float32:
         return self._features.rows
 
+    @property
+    def bias(self) -> Float64:
+        return self._bias.rows
+
     def extended(self, features: Float32, bias: Float64) -> "AddedRows":
         """Return these rows and more. Only the new ones are coded."""
         values = self._bytes
-        scales = [self._rounded.row_scales]
-        errors = [self._errors]
+        scales = self._row_scales
+        errors = self._errors
         for rows in row_chunks(*features.shape):
-            rounded = ByteRows.on_grid(features[rows], self._rounded.origin, self._rounded.column_scales)
+            rounded = ByteRows.on_grid(features[rows], self._grid.origin, self._grid.column_scales)
             values = values.extended(rounded.values)
-            scales.append(rounded.row_scales)
-            errors.append(np.linalg.norm(rounded.decoded() - features[rows], axis=1))
-        rounded = self._rounded._replace(row_scales=np.concatenate(scales), values=values.rows)
-        all_features = self._features.extended(features) if len(features) else self._features
-        all_bias = np.concatenate([self.bias, bias])
-        return AddedRows(all_features, values, rounded, np.concatenate(errors), all_bias, self._grid_sample)
+            scales = scales.extended(rounded.row_scales)
+            errors = errors.extended(np.linalg.norm(rounded.decoded() - features[rows], axis=1))
+        all_features = self._features.extended(features)
+        return AddedRows(all_features, values, scales, errors, self._bias.extended(bias), self._grid, self._grid_sample)
+
+    def with_bias(self, bias: Float64) -> "AddedRows":
+        return replace(self, _bias=GrowingRows.of(bias))
 
     def on_grid_for(self, sample: Float32) -> "AddedRows":
         """Return these rows with the grid for `sample`. They are coded again if that is a new one."""
@@ -84,13 +103,14 @@ class AddedRows:
         return AddedRows.none(sample).extended(self.features, self.bias)
 
     def only(self, kept: Int64) -> "AddedRows":
-        features, values = (GrowingRows(rows[kept], len(kept)) for rows in (self.features, self._bytes.rows))
-        rounded = self._rounded._replace(row_scales=self._rounded.row_scales[kept], values=values.rows)
-        return AddedRows(features, values, rounded, self._errors[kept], self.bias[kept], self._grid_sample)
+        columns = ("_features", "_bytes", "_row_scales", "_errors", "_bias")
+        shorter: dict[str, Any] = {name: GrowingRows.of(getattr(self, name).rows[kept]) for name in columns}
+        return replace(self, **shorter)
 
     def bounds(self, query: Query, bias: Float64) -> Float64:
         """Return a bound on each row's logit, given the biases as a race sees them."""
-        return _bounds(self._rounded, self._errors, bias, *query)
+        rounded = self._grid._replace(row_scales=self._row_scales.rows, values=self._bytes.rows)
+        return _bounds(rounded, self._errors.rows, bias, *query)
 
 
 @kernel

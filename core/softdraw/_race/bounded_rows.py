@@ -29,6 +29,7 @@ class BoundedRows:
     """One version of a catalogue's rows with one source of bounds. Any number of threads may use it.
 
     The *base* rows come first, and are those that the index was built on. Rows that were added since follow them.
+    `is_scattered` says that they are only some of the stored features, as a view's are.
 
     Attributes
     ----------
@@ -42,8 +43,9 @@ class BoundedRows:
         Spare envelopes, laid out for the index and for the dense product.
     """
 
-    def __init__(self, table: RowTable, bounds: Bounds, max_norm: float) -> None:
+    def __init__(self, table: RowTable, bounds: Bounds, max_norm: float, *, is_scattered: bool = False) -> None:
         self.table = table
+        self._is_scattered = is_scattered
         self.bounds = bounds
         self.n_base = table.n_base
         self.n_rows = table.n_rows
@@ -87,6 +89,15 @@ class BoundedRows:
         other.largest_score = other._largest_score(other.table.bias_of(pinned))
         return other
 
+    def prepare(self) -> None:
+        """Make now what most requests need, so that the first of them does not wait, nor several repeat the work."""
+        self.bounds.make_tables()
+        self.has_extreme_biases()
+        if self.bounds.code_width:
+            codes = self.short_codes
+            if self.bounds.fill_cost == math.inf:  # every request is a pass
+                self.listings.of(None, codes)
+
     @cached
     def short_codes(self) -> ShortCodes:
         return self.bounds.short_codes()
@@ -105,12 +116,11 @@ class BoundedRows:
     @cached
     def shape(self) -> Shape:
         bounds = self.bounds
-        is_scattered = len(self.table.stored) > 0
         return Shape(
             self.n_base,
             self.n_rows,
             self.width,
-            is_scattered,
+            self._is_scattered,
             bounds.fill_cost,
             bounds.code_width,
             bounds.preparation_cost,

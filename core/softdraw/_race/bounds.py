@@ -160,6 +160,13 @@ class Bounds:
         """Return bounds for just these rows, in order and numbered from 0 again; None if there is no gain."""
         return None
 
+    def make_tables(self) -> None:
+        """Make whatever was put off until the first query."""
+
+    def with_bias(self, bias: Float64 | None) -> "Bounds | None":
+        """Return bounds for the same rows with another bias, sharing their codes; None if they must be made again."""
+        return None
+
     def without(self, rows: Int64) -> Self:
         """Return the bounds for a version of the catalogue that has removed `rows`, which are in order.
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from softdraw._base.types import Float32, Float64
-from softdraw._base.validate import read_only
+from softdraw._base.validate import read_only, row_chunks
 from softdraw._race.kernels.moments import column_powers
+from softdraw._race.kernels.stored_features import StoredFeatures
 
 _ROWS_FOR_ORIGIN = 1024
 
@@ -22,9 +23,10 @@ class ColumnScales(NamedTuple):
     large_squares: Float64
 
     @classmethod
-    def of(cls, features: Float32) -> "ColumnScales":
+    def of(cls, features: StoredFeatures) -> "ColumnScales":
         origin = features[:: 1 + len(features) // _ROWS_FOR_ORIGIN].mean(axis=0, dtype=np.float64)
-        firsts, seconds, fourths = column_powers(read_only(features), origin) / len(features)
+        chunks = [column_powers(read_only(features[rows]), origin) for rows in row_chunks(*features.shape)]
+        firsts, seconds, fourths = np.sum(chunks, axis=0) / len(features)
         return cls(origin + firsts, np.maximum(seconds - firsts**2, 0), fourths / np.maximum(seconds, 1e-300))
 
     def with_rows(self, features: Float32) -> "ColumnScales":

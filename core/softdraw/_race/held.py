@@ -1,4 +1,7 @@
-"""Keep one query's filled envelope from one task to the next, so that a slate under rules scans the index once."""
+"""Keep one query's filled envelope from one task to the next, so that a slate under rules scans the index once.
+
+docs/architecture.md has the words: envelope, round, leeway, allowance and demand.
+"""
 
 from softdraw._base.types import Array, Int64
 from softdraw._race.rounds import Rounds

@@ -28,7 +28,7 @@ def blas_products(
     # A query that overflows here is served in float64 instead.
     with blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
         scaled = (thetas * scales[:, None]).astype(np.float32)
-        for chunk, features in table.base_chunks(table.n_base) if has_every_base_row else ():
+        for chunk, features in table.base_chunks() if has_every_base_row else ():
             np.matmul(scaled, features.T, out=found[:, chunk])
         if rows is not None:
             step = 1 + _GATHERED_VALUES // thetas.shape[1]

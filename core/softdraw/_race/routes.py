@@ -201,7 +201,8 @@ def _on_own_products(rows: BoundedRows, independent: bool, task: Task) -> bool:
     would_use_blas = task.work.dense_passes > 1  # in its second pass, for E[x]
     if rows.shape.is_scattered or (independent and would_use_blas):
         return False
-    return _from_products(rows, task, products(rows.table.features, task.query.theta, task.query.scale))
+    found = [products(features, task.query.theta, task.query.scale) for _, features in rows.table.base_chunks()]
+    return _from_products(rows, task, found[0] if len(found) == 1 else np.concatenate(found))
 
 
 def _on_blas_products(tasks: list[Task], rows: BoundedRows, threads: int) -> list[Task]:

@@ -16,12 +16,12 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 
 @kernel
-def sum_of_hashes(features: Float32, bias: Float64, ids: Array) -> int:
-    """Return the sum, modulo 2^64, of a hash of each row with its bias and its uint64 id. −0.0 counts as 0.0."""
+def hash_rows(features: Float32) -> Array:
+    """Return a uint64 hash of each row. −0.0 counts as 0.0."""
     n_rows, width = features.shape
     flips = np.empty(width, np.uint32)
     factors = np.empty(width, np.uint32)
-    total = np.uint64(0)
+    hashes = np.empty(n_rows, np.uint64)
     for column in range(width):
         key = _mix(np.uint64(column))
         flips[column] = np.uint32(key >> np.uint64(32))
@@ -31,7 +31,16 @@ def sum_of_hashes(features: Float32, bias: Float64, ids: Array) -> int:
         for column in range(width):
             bits = np.float32(features[row, column] + np.float32(0)).view(np.uint32)
             combined += np.uint64(np.uint32(bits ^ flips[column])) * np.uint64(factors[column])
-        total += _mix(_mix(_mix(combined) ^ np.float64(bias[row] + 0.0).view(np.uint64)) ^ ids[row])
+        hashes[row] = _mix(combined)
+    return hashes
+
+
+@kernel
+def sum_of_hashes(row_hashes: Array, bias: Float64, ids: Array) -> int:
+    """Return the sum, modulo 2^64, of a hash of each row's hash with its bias and its uint64 id."""
+    total = np.uint64(0)
+    for row in range(len(row_hashes)):
+        total += _mix(_mix(row_hashes[row] ^ np.float64(bias[row] + 0.0).view(np.uint64)) ^ ids[row])
     return total  # type: ignore[return-value]
 
 

@@ -7,11 +7,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from softdraw._base.ids import IdTable
-from softdraw._base.types import Array, Float32, Float64
+from softdraw._base.types import Array, Float64
 from softdraw._base.version import __version__
 from softdraw._storage.arrays import ArrayInChunks, StoredArrays, require_whole_arrays
 from softdraw._storage.record import COMMON_FIELDS, Field, Record, checked_fields, wrong_field
-from softdraw._storage.stored_ids import id_arrays, kind_of, stored_ids
+from softdraw._storage.stored_ids import id_arrays, kind_of, lookup_arrays, stored_ids
 
 State = TypeVar("State")
 Arrays = dict[str, Array | ArrayInChunks]
@@ -52,17 +52,22 @@ class Reader(NamedTuple, Generic[State]):
         return record
 
 
-def row_parts(features: Float32 | ArrayInChunks, bias: Float64 | None, ids: IdTable) -> tuple[Record, Arrays]:
+def row_parts(features: Array | ArrayInChunks, bias: Float64 | None, ids: IdTable) -> tuple[Record, Arrays]:
     """Return the fields and the arrays that describe a model's rows."""
     n_rows, width = features.shape
     sizes = {"n_items": n_rows, "n_rows": n_rows, "width": width}
     record = {"saved_by": __version__, **sizes, "ids": kind_of(ids), "has_bias": bias is not None}
-    return record, {"features": features, **({} if bias is None else {"bias": bias}), **id_arrays(ids, "ids")}
+    arrays: Arrays = {"features": features, **id_arrays(ids, "ids"), **lookup_arrays(ids, "ids")}
+    if bias is not None:
+        arrays["bias"] = bias
+    return record, arrays
 
 
-def stored_rows(record: Record, arrays: StoredArrays) -> tuple[Float32, Float64 | None, IdTable]:
+def stored_rows(
+    record: Record, arrays: StoredArrays, feature_types: str = "f4"
+) -> tuple[Array, Float64 | None, IdTable]:
     """Return what was given to `row_parts`."""
-    features = arrays.get("features", "f4", record["n_rows"], record["width"])
+    features = arrays.get("features", feature_types, record["n_rows"], record["width"])
     bias = arrays.get("bias", "f8", record["n_rows"]) if record["has_bias"] else None
     if bias is not None and not np.isfinite(bias.max()):
         raise arrays.damaged("bias", "it holds NaN or +inf, or nothing but -inf")

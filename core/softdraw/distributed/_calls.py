@@ -14,7 +14,8 @@ from softdraw._base.validate import row_chunks
 from softdraw._catalogue.parts import LARGEST_TIMED_LOGIT, score_allowed
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.row_set import RowSet
-from softdraw._catalogue.subsets import ViewCache, standing_filter
+from softdraw._catalogue.subsets import standing_filter
+from softdraw._catalogue.view_layouts import ViewFilters
 from softdraw._queries.arrivals import Arrivals
 from softdraw._queries.boosts import ItemBoost
 from softdraw._queries.filters import Group
@@ -100,14 +101,14 @@ class LocalShard:
         own.boosts = [self._own_boost(boost, at) for at, boost in enumerate(queries.boosts)]
         return own
 
-    def view(self, ref: ViewRef) -> ViewCache | None:
+    def view(self, ref: ViewRef) -> ViewFilters | None:
         """Return a view, which is made now if its filters were sent. None means that the shard has lost it."""
         if ref.filters is not None:
             filters = [
                 standing_filter(self.catalogue, name, self._own_group(group, "where", number), ignore_unknown=False)
                 for number, (name, group) in enumerate(ref.filters)
             ]
-            self.opened.views[ref.token] = ViewCache(tuple(filters))
+            self.opened.views[ref.token] = ViewFilters(tuple(filters))
         return self.opened.views.get(ref.token)
 
     def keep_views(self, tokens: frozenset[str]) -> None:

@@ -14,7 +14,7 @@ from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_bias, as_real, row_chunks
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.row_set import RowSet
-from softdraw._catalogue.subsets import ViewCache
+from softdraw._catalogue.view_layouts import ViewFilters
 from softdraw._files.read import read_row_ids, read_vectors
 from softdraw._files.vectors import Vectors
 from softdraw._loading import load
@@ -60,7 +60,7 @@ class OpenShard:
 
     model: LogLinear
     summary: Summary
-    views: dict[str, ViewCache] = field(default_factory=dict)
+    views: dict[str, ViewFilters] = field(default_factory=dict)
 
     @property
     def rows(self) -> RowSet:
@@ -157,7 +157,7 @@ def _opened(model: LogLinear, impossible: bool, ids_given: bool, is_array: bool 
         biases = catalogue.bias_of(np.arange(catalogue.n_rows))
         biases[catalogue.removed] = -np.inf
     for array in (table.features, table.added, biases, hash_ids(ids)):
-        for rows in row_chunks(len(array), catalogue.width):
+        for rows in row_chunks(array.shape[0], catalogue.width):
             checksum = zlib.crc32(array[rows].data, checksum)
     if ids_given or not _counts_up(ids):
         id_kind = "text" if is_text else "integers"

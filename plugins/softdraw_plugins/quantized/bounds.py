@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from softdraw.plugin import Float32, Float64, Guarantee, Int64
+from softdraw.plugin import Float64, Guarantee, Int64
 from softdraw.plugin.provisional import cached
 from softdraw.plugin.provisional.envelopes import (
     NO_ROWS,
@@ -19,6 +19,7 @@ from softdraw.plugin.provisional.envelopes import (
     Query,
     Scratch,
     ShortCodes,
+    StoredFeatures,
     codes_cost,
     screen,
 )
@@ -57,6 +58,9 @@ class RecordBounds(Bounds):
     def short_codes(self) -> ShortCodes:
         return self._codes
 
+    def with_bias(self, bias: Float64 | None) -> Self:
+        return self  # a pass reads the bias from its listing
+
 
 class QuantizedBounds(Bounds):
     """Certified bounds on every row; or, with settings, on the best blocks, and one likely bound on each other."""
@@ -65,7 +69,9 @@ class QuantizedBounds(Bounds):
     rows_per_query = 192
     together = 16
 
-    def __init__(self, codes: Codes, features: Float32, bias: Float64 | None, stored: Int64 | None = None) -> None:
+    def __init__(
+        self, codes: Codes, features: StoredFeatures, bias: Float64 | None, stored: Int64 | None = None
+    ) -> None:
         """`stored` says where in `features` each coded row is, if the codes are for only some."""
         self._codes = codes
         self._features = features
@@ -136,6 +142,15 @@ class QuantizedBounds(Bounds):
         codes = gathered_codes(self._codes, rows, self.layout.n_rows)
         subset = QuantizedBounds(codes, self._features, None if self._bias is None else self._bias[rows], rows)
         return subset if self._settings is None else subset.with_settings(self._settings)
+
+    def make_tables(self) -> None:
+        self._setup  # noqa: B018
+
+    def with_bias(self, bias: Float64 | None) -> "QuantizedBounds":
+        other = QuantizedBounds(self._codes, self._features, bias, self._stored)
+        other.backend = self.backend
+        other._slots = self._slots
+        return other if self._settings is None else other.with_settings(self._settings)
 
     def without(self, rows: Int64) -> Self:
         changed = self._copy()

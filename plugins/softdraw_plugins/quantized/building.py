@@ -7,7 +7,7 @@ import numpy as np
 from softdraw import BuildContext
 from softdraw.plugin import Array, Float32, Float64, InputError, Int64, blas_threads
 from softdraw.plugin.provisional import available_bytes, in_units, map_threads, progress
-from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, ByteRows, padded_width
+from softdraw.plugin.provisional.envelopes import MAX_BLOCK_TILES, TILE, ByteRows, StoredFeatures, padded_width
 from softdraw_plugins.quantized.clusters import Space, cluster, means
 from softdraw_plugins.quantized.codes import Codes, blank_codes, encode, record_size
 from softdraw_plugins.quantized.lengths import MISS_RATE, lengths_for, slacks_for
@@ -26,7 +26,9 @@ _CHUNK_VALUES = 1 << 17
 _RADIUS_RATIO = 0.8
 
 
-def build_codes(features: Float32, max_norm: float, context: BuildContext, miss_rate: float = MISS_RATE) -> Codes:
+def build_codes(
+    features: StoredFeatures, max_norm: float, context: BuildContext, miss_rate: float = MISS_RATE
+) -> Codes:
     n_rows, width = features.shape
     _require_room(n_rows, width)
     unit = max(max_norm, 1e-30)
@@ -37,7 +39,7 @@ def build_codes(features: Float32, max_norm: float, context: BuildContext, miss_
         stored = ByteRows.nearest(centres)
         shape = (padded_width(width), width)
         query_map, row_map = rotated_maps(metric, shape, unit, context.seed)
-        slots, cluster_tiles = _assign_slots(labels, distances)
+        slots, cluster_tiles = assign_slots(labels, distances)
         lengths = lengths_for(width, shape[0])
         n_tiles = int(cluster_tiles[-1])
         slacks = slacks_for(lengths, miss_rate)
@@ -70,7 +72,9 @@ def _require_room(n_rows: int, width: int) -> None:
         )
 
 
-def _describe(features: Float32, unit: float, context: BuildContext) -> tuple[Array, Float32, Float32, Float64 | None]:
+def _describe(
+    features: StoredFeatures, unit: float, context: BuildContext
+) -> tuple[Array, Float32, Float32, Float64 | None]:
     """Return the rows' clusters, their distances in them, the centres and the metric. None depends on the rotation."""
     n_rows, width = features.shape
     rng = np.random.default_rng([context.seed, 0])
@@ -92,7 +96,7 @@ def _describe(features: Float32, unit: float, context: BuildContext) -> tuple[Ar
     return labels, distances, centres, metric
 
 
-def _assign_slots(labels: Array, distances: Float32) -> tuple[Array, Int64]:
+def assign_slots(labels: Array, distances: Float32) -> tuple[Array, Int64]:
     """Give each cluster whole tiles, with its farthest rows first. Return each row's slot and the clusters' tiles."""
     sizes = np.bincount(labels)
     cluster_tiles = np.append(0, np.cumsum(-(-sizes // TILE)))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64
-from softdraw.plugin.provisional import kernel, map_threads, progress
+from softdraw.plugin.provisional import kernel, map_threads, progress, read_only, row_chunks
+from softdraw.plugin.provisional.envelopes import StoredFeatures
 from softdraw_plugins.quantized.nearest import Centres, label_nearest
 
 _ROWS_PER_CLUSTER = 256
@@ -20,7 +21,7 @@ _TASKS_A_STEP = 16
 class Space:
     """Rows as k-means sees them: centred, scaled to about 1, and projected on `axes` (m, d) if there are any."""
 
-    def __init__(self, features: Float32, centre: Float32, unit: float, axes: Float64 | None) -> None:
+    def __init__(self, features: StoredFeatures, centre: Float32, unit: float, axes: Float64 | None) -> None:
         self._features = features
         self._centre = centre
         self._shrink = np.float32(1 / unit)
@@ -41,8 +42,8 @@ def cluster(space: Space, rng: np.random.Generator, threads: int) -> tuple[Array
     sample = np.concatenate([space[part] for part in np.array_split(chosen, 1 + len(chosen) // _CHUNK)])
     centres = _seed_centres(sample, n_clusters, rng, threads)
     for _ in progress(range(_ITERATIONS), "finding clusters"):
-        centres = means(sample, _renumber(_nearest(sample, centres, threads)[0]))
-    labels, distances = _nearest(space, centres, threads, "assigning rows")
+        centres = means(sample, _renumber(nearest(sample, centres, threads)[0]))
+    labels, distances = nearest(space, centres, threads, "assigning rows")
     return _renumber(labels), distances
 
 
@@ -50,11 +51,10 @@ def _renumber(labels: Array) -> Array:
     return np.asarray((np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels])
 
 
-def means(rows: Float32, labels: Array) -> Float32:
+def means(rows: Float32 | StoredFeatures, labels: Array) -> Float32:
     sums = np.zeros((labels.max() + 1, rows.shape[1]))
-    view = rows.view()
-    view.flags.writeable = False
-    _add_rows(view, labels, sums)
+    for chunk in row_chunks(*rows.shape):
+        _add_rows(read_only(rows[chunk]), labels[chunk], sums)
     return np.asarray(sums / np.bincount(labels)[:, None], np.float32)
 
 
@@ -78,11 +78,11 @@ def _seed_centres(sample: Float32, n_clusters: int, rng: np.random.Generator, th
     for stage, size in enumerate(sizes):
         n_worst = max(size, int(len(sample) * (1 - stage / len(sizes)) ** 2))
         picked.append(sample[rng.choice(np.argsort(-misfit, kind="stable")[:n_worst], size, replace=False)])
-        misfit = np.minimum(misfit, _nearest(sample, picked[-1], threads)[1].astype(np.float64) / squares)
+        misfit = np.minimum(misfit, nearest(sample, picked[-1], threads)[1].astype(np.float64) / squares)
     return np.concatenate(picked)
 
 
-def _nearest(points: Space | Float32, centres: Float32, threads: int, label: str = "") -> tuple[Array, Float32]:
+def nearest(points: Space | Float32, centres: Float32, threads: int, label: str = "") -> tuple[Array, Float32]:
     """Return each point's nearest centre and its squared distance. Chunks are fixed, so threads change nothing."""
     labels = np.empty(len(points), np.int32)
     distances = np.empty(len(points), np.float32)

@@ -58,9 +58,15 @@ def codes_without(codes: Codes, slots: RowSlots, rows: Int64) -> Codes:
             runs[tiles, start + places] = 0
     records = codes.records.copy()
     records[:-LINE].reshape(-1, record_size(len(codes.query_map)))[slots.of_rows[rows]] = 0
+    blanked = codes._replace(signs=signs, records=records)
+    return with_only_centres(blanked, codes.block_clusters[~slots.emptied_blocks(rows)])
+
+
+def with_only_centres(codes: Codes, clusters: Array) -> Codes:
+    """Blank the centres of all other clusters, which would tell of rows that have been removed."""
     is_used = np.zeros(len(codes.centres.values), bool)
-    is_used[codes.block_clusters[~slots.emptied_blocks(rows)]] = True
+    is_used[clusters] = True
     centres = codes.centres._replace(
         values=codes.centres.values * is_used[:, None], row_scales=codes.centres.row_scales * is_used
     )
-    return codes._replace(signs=signs, records=records, centres=centres)
+    return codes._replace(centres=centres)

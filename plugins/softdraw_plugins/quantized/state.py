@@ -8,7 +8,7 @@ import numpy as np
 
 from softdraw.plugin import Array, Float32, Float64, Int64
 from softdraw.plugin.provisional import Bundle, Record, aligned_zeros, read_only, record
-from softdraw.plugin.provisional.envelopes import TILE, ByteRows, bias_above, screen, screen_cost
+from softdraw.plugin.provisional.envelopes import TILE, ByteRows, StoredFeatures, bias_above, screen, screen_cost
 from softdraw_plugins.quantized import sharing
 from softdraw_plugins.quantized.codes import LINE, Codes, run_lines
 from softdraw_plugins.quantized.lengths import usual_scales
@@ -136,7 +136,7 @@ class Workspace(Bundle):
         )
 
 
-def setup_for(codes: Codes, features: Float32, bias: Float64 | None, stored: Int64 | None) -> Setup:
+def setup_for(codes: Codes, features: StoredFeatures, bias: Float64 | None, stored: Int64 | None) -> Setup:
     """`stored` says where in `features` each coded row is, if the codes are for only some."""
     by_slot = np.empty(0, np.float32)
     if bias is not None:

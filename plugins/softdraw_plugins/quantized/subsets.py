@@ -6,15 +6,20 @@ The centres and the rotation are shared, so a row's bounds fail only where they 
 import numpy as np
 
 from softdraw.plugin import Array, Int64
-from softdraw.plugin.provisional import aligned_zeros, kernel, read_only
+from softdraw.plugin.provisional import aligned_zeros, kernel, read_only, row_chunks
 from softdraw.plugin.provisional.envelopes import TILE, ShortCodes
 from softdraw_plugins.quantized.building import split_blocks
 from softdraw_plugins.quantized.codes import LINE, Codes, blank_codes, place_in_line, record_size, runs_of, short_codes
 
 
+def blocks_of(codes: Codes, slots: Array) -> Int64:
+    block_of_tile = np.repeat(np.arange(len(codes.block_clusters)), np.diff(codes.block_tiles))
+    return np.asarray(block_of_tile[slots // TILE])
+
+
 def n_gathered_slots(codes: Codes, slots: Array) -> int:
     """Return the number of slots that `gathered_codes` would give the rows in these."""
-    blocks = np.repeat(np.arange(len(codes.block_clusters)), np.diff(codes.block_tiles))[slots // TILE]
+    blocks = blocks_of(codes, slots)
     return int((-(-np.bincount(codes.block_clusters[blocks]) // TILE)).sum()) * TILE
 
 
@@ -34,7 +39,7 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
     numbers = np.full(n_rows + 1, -1, np.int32)  # padding, row −1, reads the spare place at the end
     numbers[rows] = np.arange(len(rows), dtype=np.int32)
     sources = np.flatnonzero(numbers[codes.slot_rows] >= 0)
-    blocks = np.repeat(np.arange(len(codes.block_clusters)), np.diff(codes.block_tiles))[sources // TILE]
+    blocks = blocks_of(codes, sources)
     clusters = codes.block_clusters[blocks]
     sizes = np.bincount(clusters, minlength=len(codes.centres.values))
     cluster_tiles = np.append(0, np.cumsum(-(-sizes // TILE)))
@@ -46,10 +51,7 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
     slot_rows[targets] = numbers[codes.slot_rows[sources]]
     radii[targets] = codes.block_radii[blocks]
     signs, records = blank_codes(codes.lengths, n_tiles)
-    for old, new in zip(runs_of(codes.signs, codes.lengths), runs_of(signs, codes.lengths), strict=True):
-        _copy_signs(old, sources, targets, new)
-    size = record_size(len(codes.query_map))
-    records[:-LINE].reshape(-1, size)[targets] = codes.records[:-LINE].reshape(-1, size)[sources]
+    copy_codes(codes, sources, targets, signs, records)
     block_tiles, block_clusters, block_radii = split_blocks(cluster_tiles, radii.reshape(-1, TILE).max(axis=1))
     return codes._replace(
         block_tiles=read_only(block_tiles),
@@ -59,6 +61,15 @@ def gathered_codes(codes: Codes, rows: Int64, n_rows: int) -> Codes:
         signs=read_only(signs),
         records=read_only(records),
     )
+
+
+def copy_codes(codes: Codes, sources: Int64, targets: Int64, signs: Array, records: Array) -> None:
+    """Copy the codes in the slots `sources` to the slots `targets` of new `signs` and `records`."""
+    for old, new in zip(runs_of(codes.signs, codes.lengths), runs_of(signs, codes.lengths), strict=True):
+        _copy_signs(old, sources, targets, new)
+    size = record_size(len(codes.query_map))
+    for some in row_chunks(len(sources), size):
+        records[:-LINE].reshape(-1, size)[targets[some]] = codes.records[:-LINE].reshape(-1, size)[sources[some]]
 
 
 @kernel

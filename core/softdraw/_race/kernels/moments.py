@@ -5,12 +5,12 @@ import numpy as np
 from softdraw._base.types import Float32, Float64, Int64
 from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, kernel
-from softdraw._race.kernels.scoring import RowTable, fetch_row, locate
+from softdraw._race.kernels.scoring import RowTable, fetch_row, locate_floats
 
 
 @bare
-def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64) -> None:
-    matrix, place = locate(table, row)
+def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64, scratch: Float32) -> None:
+    matrix, place = locate_floats(table, row, scratch, 0)
     values = matrix[place]
     for column in range(len(values)):
         sums[column] += weight * (values[column] - origin[column])
@@ -18,14 +18,19 @@ def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Fl
 
 @bare
 def _add_pair(
-    table: RowTable, rows: tuple[int, int], weights: tuple[float, float], origin: Float64, parts: Float64
+    table: RowTable,
+    rows: tuple[int, int],
+    weights: tuple[float, float],
+    origin: Float64,
+    parts: Float64,
+    scratch: Float32,
 ) -> None:
-    """Row −1, whose weight is 0, reads the last row."""
+    """Row −1, whose weight is 0, reads the first row."""
     sums = parts[0]
     squares = parts[1]
     crossed = parts[2]
-    one_matrix, one_place = locate(table, rows[0])
-    other_matrix, other_place = locate(table, rows[1])
+    one_matrix, one_place = locate_floats(table, rows[0], scratch, 0)
+    other_matrix, other_place = locate_floats(table, rows[1], scratch, 1)
     one = one_matrix[one_place]
     other = other_matrix[other_place]
     rise = weights[0] - weights[1]
@@ -53,7 +58,8 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
     Each of those is the one sample of its stratum, so the variance is the sum of squared differences within pairs.
     Rows are measured from the heaviest one, which is near m, so that little cancels when m is taken off at the end.
     """
-    width = table.features.shape[1]
+    width = table.added.shape[1]
+    scratch = np.empty((2, width), np.float32)
     mean = np.zeros(width)
     variance = np.zeros(width)
     parts = np.zeros((3, width))
@@ -65,17 +71,17 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
         total += weights[at]
     if total == 0:
         return mean, variance
-    _add_one(table, rows[heaviest], 1.0, variance, mean)
+    _add_one(table, rows[heaviest], 1.0, variance, mean, scratch)
     for at in range(n_exact):
         fetch_row(table, rows[min(at + 3, len(rows) - 1)])
         if weights[at] != 0:
-            _add_one(table, rows[at], weights[at], mean, parts[0])
+            _add_one(table, rows[at], weights[at], mean, parts[0], scratch)
     for at in range(n_exact, len(rows), 2):
         for ahead in range(at + 4, min(at + 6, len(rows))):
             fetch_row(table, rows[ahead])
         other = min(at + 1, len(rows) - 1)
         both = weights[at], weights[other] if other > at else 0.0
-        _add_pair(table, (rows[at], rows[other]), both, mean, parts)
+        _add_pair(table, (rows[at], rows[other]), both, mean, parts, scratch)
         squares += (both[0] - both[1]) ** 2
     for column in range(width):
         offset = parts[0, column] / total

@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._jit import lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, kernel
 from softdraw._race.kernels.masses import TILE, Envelope, round_up, update_block_mass, update_tile_mass
+from softdraw._race.kernels.stored_features import (
+    StoredFeatures,
+    half_at,
+    load_halves,
+    n_in_order,
+    n_stored,
+    widen_place,
+)
 
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
@@ -23,39 +31,39 @@ _GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 class RowTable(Bundle):
     """A catalogue's rows: first the base rows, which an index covers, and then those of `added`."""
 
-    features: Float32
-    stored: Int64  # where in `features` each base row is; empty if base row i is features[i]
-    bias: Float64  # of the base rows; empty if there is none
+    features: StoredFeatures  # of the base rows
+    bias: Float64  # likewise; empty if there is none
     added: Float32
     added_bias: Float64
     shift: float  # taken from every bias, so that a large common part costs no precision
 
     @classmethod
-    def of(cls, features: Float32, bias: Float64 | None = None, shift: float = 0.0) -> "RowTable":
+    def of(cls, features: Float32 | StoredFeatures, bias: Float64 | None = None, shift: float = 0.0) -> "RowTable":
         """Return the table of rows that have had no changes."""
-        features = read_only(features)
         none = read_only(np.empty(0))
-        own_bias = none if bias is None else read_only(bias)
-        return cls(features, read_only(np.empty(0, np.int64)), own_bias, features[:0], none, float(shift))
+        no_rows = read_only(np.empty((0, features.shape[1]), np.float32))
+        return cls(StoredFeatures.of(features), none if bias is None else read_only(bias), no_rows, none, float(shift))
 
     @property
     def n_base(self) -> int:
-        return len(self.stored) or len(self.features)
+        return len(self.features)
 
     @property
     def n_rows(self) -> int:
         return self.n_base + len(self.added)
 
-    def base_chunks(self, size: int) -> Iterator[tuple[slice, Float32]]:
-        """Yield runs of at most `size` base rows, each with its features as one array."""
-        size = min(size, 1 + _GATHERED_VALUES // self.features.shape[1]) if len(self.stored) else size
+    def base_chunks(self, most: int | None = None) -> Iterator[tuple[slice, Float32]]:
+        """Yield runs of base rows with their features: the `most` at a time, or fewer if they must be copied."""
+        size = most or self.n_base
+        if not self.features.is_plain:
+            size = min(size, 1 + _GATHERED_VALUES // self.features.shape[1])
         for start in range(0, self.n_base, size):
             rows = slice(start, min(start + size, self.n_base))
-            yield rows, read_only(self.features[self.stored[rows] if len(self.stored) else rows])
+            yield rows, read_only(self.features[rows])
 
     def features_of(self, rows: Int64) -> Float32:
         base = np.minimum(rows, self.n_base - 1)
-        found = self.features[self.stored[base] if len(self.stored) else base]
+        found = self.features[base]
         if len(self.added):
             found[rows > base] = self.added[rows[rows > base] - self.n_base]
         return found
@@ -69,17 +77,35 @@ class RowTable(Bundle):
 
 
 @bare_inline
-def locate(table: RowTable, row: int) -> tuple[Float32, int]:
-    """Return the matrix that holds a row, and its place there."""
-    n_base = len(table.stored) if len(table.stored) else len(table.features)
+def _locate(table: RowTable, row: int) -> tuple[Float32, int, bool]:
+    """Return the matrix that holds a row, its place there, and whether it is in the table's `halves` instead."""
+    features = table.features
+    n_base = n_stored(features)
     if row >= n_base:
-        return table.added, row - n_base
-    return table.features, table.stored[row] if len(table.stored) else row
+        return table.added, row - n_base, False
+    place = features.places[row] if len(features.places) else row
+    n_first = len(features.floats) + len(features.halves)
+    if place >= n_first:
+        return features.extra, place - n_first, False
+    return features.floats, place, len(features.halves) > 0
+
+
+@bare_inline
+def locate_floats(table: RowTable, row: int, scratch: Float32, spare: int) -> tuple[Float32, int]:
+    """Return a matrix that holds a row as float32, and its place there: if need be, the place `spare` of `scratch`.
+
+    Row −1 gives the first row.
+    """
+    matrix, place, is_half = _locate(table, max(row, 0))
+    if is_half:
+        widen_place(table.features, place, scratch[spare])
+        return scratch, spare
+    return matrix, place
 
 
 @bare_inline
 def _bias(table: RowTable, row: int) -> float:
-    n_base = len(table.stored) if len(table.stored) else len(table.features)
+    n_base = n_stored(table.features)
     if row >= n_base:
         return float(table.added_bias[row - n_base])
     return float(table.bias[row]) if len(table.bias) else 0.0
@@ -96,6 +122,23 @@ def dot(matrix: Float32, row: int, vector: Float64) -> float:
         wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
         column = lanes.opaque(column + 16)
     return _finish_dot(matrix, row, vector, lanes.total(wide))
+
+
+@bare
+def _dot_halves(features: StoredFeatures, place: int, vector: Float64) -> float:
+    """Do as `dot`, for a place of `halves`."""
+    width = features.halves.shape[1]
+    wide = lanes.splat(0.0, 16)
+    column = 0
+    while column + 16 <= width:
+        values = lanes.convert(load_halves(features, place * width + column), np.float64)
+        wide = lanes.multiply_add(values, lanes.load(vector, column, 16), wide)
+        column = lanes.opaque(column + 16)
+    result = lanes.total(wide)
+    while column < width:
+        result += half_at(features, place, column) * vector[column]
+        column = lanes.opaque(column + 1)
+    return float(result)
 
 
 @bare_inline
@@ -153,18 +196,22 @@ def _finish_dot(matrix: Float32, row: int, vector: Float64, result: float) -> fl
 
 
 @bare_inline
-def _fetch(matrix: Float32, row: int) -> None:
+def _fetch(matrix: Array, row: int, line: int) -> None:
+    """`line` is the number of the matrix's values in a cache line."""
     column = 0
-    while column < matrix.shape[1] + _LINE - 1:
+    while column < matrix.shape[1] + line - 1:
         lanes.prefetch(matrix, row * matrix.shape[1] + column)
-        column = lanes.opaque(column + _LINE)
+        column = lanes.opaque(column + line)
 
 
 @bare_inline
 def fetch_row(table: RowTable, row: int) -> None:
     if row >= 0:
-        matrix, place = locate(table, row)
-        _fetch(matrix, place)
+        matrix, place, is_half = _locate(table, row)
+        if is_half:
+            _fetch(table.features.halves, place, 2 * _LINE)
+        else:
+            _fetch(matrix, place, _LINE)
         if row < len(table.bias):
             lanes.prefetch(table.bias, row)
 
@@ -180,13 +227,13 @@ def multiply_into(matrix: Float32, vectors: Float64, found: Float64) -> None:
 @bare
 def products_into(table: RowTable, rows: Int64, theta: Float64, found: Float64) -> None:
     """Write θ·x for each row but −1. Rows are fetched well ahead, since waiting for them is the main cost."""
-    ahead = 1 + _LINES_AHEAD // (1 + table.features.shape[1] // _LINE)
+    ahead = 1 + _LINES_AHEAD // (1 + table.added.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
         if at + ahead < len(rows):
             fetch_row(table, rows[at + ahead])
         if at >= 0 and rows[at] >= 0:
-            matrix, place = locate(table, rows[at])
-            found[at] = dot(matrix, place, theta)
+            matrix, place, is_half = _locate(table, rows[at])
+            found[at] = _dot_halves(table.features, place, theta) if is_half else dot(matrix, place, theta)
 
 
 @bare
@@ -210,11 +257,11 @@ def score_parts(table: RowTable, rows: Int64, theta: Float64, scale: float) -> t
     """Return θ·x · scale and the bias for each of `rows`: 0 and −inf for row −1."""
     products = np.empty(len(rows))
     biases = np.empty(len(rows))
-    n_in_order = 0
-    while n_in_order < min(len(rows), len(table.features)) and rows[n_in_order] == n_in_order and not len(table.stored):
-        n_in_order += 1
-    _dot_rows(table.features, 0, n_in_order, theta, products)
-    products_into(table, rows[n_in_order:], theta, products[n_in_order:])
+    n_first = 0
+    while n_first < min(len(rows), n_in_order(table.features)) and rows[n_first] == n_first:
+        n_first += 1
+    _dot_rows(table.features.floats, 0, n_first, theta, products)
+    products_into(table, rows[n_first:], theta, products[n_first:])
     for at in range(len(rows)):
         products[at], biases[at] = (products[at] * scale, _bias(table, rows[at])) if rows[at] >= 0 else (0.0, -np.inf)
     return products, biases
@@ -227,7 +274,7 @@ def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
     ahead = 1 + _LINES_AHEAD // (1 + features.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
         if at + ahead < len(rows):
-            _fetch(features, rows[at + ahead])
+            _fetch(features, rows[at + ahead], _LINE)
         if at >= 0:
             scores[at] = dot(features, rows[at], query)
     return scores
@@ -236,13 +283,13 @@ def score_rows(features: Float32, rows: Int64, query: Float64) -> Float64:
 @kernel
 def score_all(table: RowTable, theta: Float64, scale: float) -> Float64:
     """Return `score` for every row."""
-    n_in_order = 0 if len(table.stored) else len(table.features)
-    n_rows = (len(table.stored) or len(table.features)) + len(table.added)
+    n_first = n_in_order(table.features)
+    n_rows = n_stored(table.features) + len(table.added)
     logits = np.empty(n_rows)
-    _dot_rows(table.features, 0, n_in_order, theta, logits)
-    for row in range(n_in_order):
+    _dot_rows(table.features.floats, 0, n_first, theta, logits)
+    for row in range(n_first):
         logits[row] = (logits[row] + (_bias(table, row) - table.shift)) * scale
-    score_into(table, np.arange(n_in_order, n_rows), theta, scale, logits[n_in_order:])
+    score_into(table, np.arange(n_first, n_rows), theta, scale, logits[n_first:])
     return logits
 
 

@@ -10,6 +10,7 @@ from softdraw._jit.decorators import bare, helper, kernel
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.masses import MAX_MAGNITUDE, MIN_SCALE, ROUNDING, TILE, log_add
 from softdraw._race.kernels.scoring import RowTable, products, products_into, score_into
+from softdraw._race.kernels.stored_features import n_in_order
 from softdraw._race.kernels.streams import exponential, uniform
 from softdraw._race.passes.codes import CodedQueries, ShortCodes, code_queries
 from softdraw._race.passes.sampling import (
@@ -199,21 +200,21 @@ def _products(table: RowTable, listing: Listing, query: _Query) -> Float32:
     """Return θ·x · scale for the rows with no code, padded to whole tiles."""
     found = np.zeros(n_tiles_for(listing.n_uncoded) * TILE, np.float32)
     entries = listing.entries[n_tiles_for(listing.n_coded) * TILE :]
-    n_stored = len(table.features)
     # Rows that lie one after another are read fastest, and without their numbers.
-    is_in_order = not len(table.stored) and listing.n_uncoded >= n_stored and entries[n_stored - 1] == n_stored - 1
-    n_in_order = n_stored if is_in_order else 0
-    in_order = products(table.features[:n_in_order], query.theta, query.scale)
-    for at in range(n_in_order):
+    n_first = n_in_order(table.features)
+    if n_first and (listing.n_uncoded < n_first or entries[n_first - 1] != n_first - 1):
+        n_first = 0
+    in_order = products(table.features.floats[:n_first], query.theta, query.scale)
+    for at in range(n_first):
         found[at] = in_order[at]
 
-    rows = np.empty(listing.n_uncoded - n_in_order, np.int64)
+    rows = np.empty(listing.n_uncoded - n_first, np.int64)
     for at in range(len(rows)):
-        rows[at] = entries[n_in_order + at]
+        rows[at] = entries[n_first + at]
     others = np.empty(len(rows))
     products_into(table, rows, query.theta, others)
     for at in range(len(rows)):
-        found[n_in_order + at] = others[at] * query.scale
+        found[n_first + at] = others[at] * query.scale
     return found
 
 

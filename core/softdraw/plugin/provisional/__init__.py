@@ -8,7 +8,7 @@ from softdraw._base.lazy import cached
 from softdraw._base.memory import aligned_zeros, available_bytes, in_units
 from softdraw._base.progress import progress
 from softdraw._base.threads import map_threads
-from softdraw._base.validate import checked_features, read_only, row_chunks
+from softdraw._base.validate import longest_row, read_only, row_chunks
 from softdraw._jit import byte_products, lanes
 from softdraw._jit.bundles import Bundle
 from softdraw._jit.decorators import bare, bare_inline, inline, kernel
@@ -24,12 +24,12 @@ __all__ = [
     "bare_inline",
     "byte_products",
     "cached",
-    "checked_features",
     "dot",
     "in_units",
     "inline",
     "kernel",
     "lanes",
+    "longest_row",
     "map_threads",
     "multiply_into",
     "progress",

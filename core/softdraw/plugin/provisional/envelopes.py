@@ -8,6 +8,7 @@ from softdraw._race.inspection import bounds_by_depth
 from softdraw._race.kernels import screen
 from softdraw._race.kernels.byte_rows import ByteRows, padded_width, products_above
 from softdraw._race.kernels.masses import MAX_BLOCK_TILES, ROUNDING, TILE, Envelope, log_mass
+from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._race.kernels.weighing import (
     COARSE_STEPS,
     coarse_step,
@@ -34,6 +35,7 @@ __all__ = [
     "Query",
     "Scratch",
     "ShortCodes",
+    "StoredFeatures",
     "bias_above",
     "bounds_by_depth",
     "coarse_step",

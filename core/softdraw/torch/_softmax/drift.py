@@ -43,7 +43,7 @@ class Drift(NamedTuple):
         if then.features.shape != features.shape:
             shapes = f"{then.features.shape} to {features.shape}"
             raise InputError(f"the layer's weight has changed shape from {shapes}; call refresh()")
-        distances = np.sqrt(_squared_distances(read_only(then.features), features))
+        distances = np.sqrt(_squared_distances(read_only(np.asarray(then.features, np.float32)), features))
         if not np.isfinite(distances.max()):
             row = np.argmin(np.isfinite(distances))
             raise InputError(f"the layer's weight row {row} holds NaN or an infinite value")
