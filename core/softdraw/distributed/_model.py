@@ -59,7 +59,7 @@ class ShardedLogLinear(FilterableModel):
     copy
         As for `LogLinear`: by default, the client keeps its own copy of each array that could change.
     timeout
-        The seconds to wait while there is no worker, or a shard's worker is paused. It does not limit work.
+        The seconds that a call waits while there is no worker, or a shard's worker is paused. It does not limit work.
 
     Examples
     --------

@@ -17,13 +17,15 @@ import distributed
 from dask.delayed import Delayed
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
-from softdraw._base.errors import InputError, SoftdrawError
+from softdraw._base.errors import SoftdrawError
 from softdraw.distributed._balance import first_homes, moves
+from softdraw.distributed._client import as_client, is_inherited, require_running
 from softdraw.distributed._keeper import Opaque, ShardGoneError, ShardOrder, ShardTask
 from softdraw.distributed._recipes import Recipe, Settings
 from softdraw.distributed._shard import Summary
 
 _POLL_SECONDS = 0.5
+_WORKER_POLL_SECONDS = 0.1
 # A worker that was killed is often restarted, so wait for it before adding its shards to a busy survivor.
 _RESTART_SECONDS = 5.0
 # Looking for new workers costs a call one more round trip, and a move that failed may have cost a build.
@@ -76,7 +78,7 @@ class Placement:
     """The shards of one model on one cluster. Any number of threads may use it."""
 
     def __init__(self, client: Any, recipes: Sequence[Recipe], settings: Settings, timeout: float) -> None:
-        self._client = _usable(client)
+        self._client = as_client(client)
         self._settings = settings
         self._timeout = timeout
         self._recipes = list(enumerate(recipes))
@@ -101,6 +103,8 @@ class Placement:
         self._expected = [summaries[at] for at in numbers]
 
     def close(self) -> None:
+        if is_inherited(self._client):  # the shards are the parent's, and the lock may have been held at the fork
+            return
         with self._lock:
             self._closed = True
             self._held = []
@@ -165,7 +169,8 @@ class Placement:
                     )
             return list(pending.result())
         finally:
-            pending.cancel()
+            # Releasing the futures ends the gather. Cancelling it would orphan Dask's task for each future, and asyncio
+            # would print a traceback for every one.
             for future in futures:
                 future.release()
 
@@ -197,20 +202,37 @@ class Placement:
         self._require_open()
         if any(one is not None and one.future.status in ("lost", "cancelled") for one in self._held):
             self._forget_lost()
+        started = time.monotonic()
+        demand = None
+        try:
+            while (held := self._try_to_place(time.monotonic() - started)) is None:
+                # An adaptive cluster starts a worker only when a task waits for one.
+                if demand is None:
+                    demand = self._client.submit(int, key=_key("demand"))
+                time.sleep(_WORKER_POLL_SECONDS)  # without the lock, so that each caller's timeout runs at once
+        except (OSError, *_LOST):
+            return None
+        finally:
+            if demand is not None:
+                demand.release()
+        return held
+
+    def _try_to_place(self, waited: float) -> list[Placed] | None:
+        """Return every shard's place. None means that the caller, who has `waited` for workers, should wait on."""
         with self._lock:
             self._require_open()
-            try:
-                if None in self._held:
-                    self._give_up_moves(0.0)
-                    threads = self._await_workers()
-                    self._considered = self._considered or set(threads)
-                    homes = [None if one is None else one.worker for one in self._held]
-                    for number, worker in first_homes(homes, self._weights(), threads).items():
-                        self._held[number] = self._send(number, worker)
-                elif all(self._expected):
-                    self._spread()
-            except (OSError, *_LOST):
-                return None
+            if None in self._held:
+                self._give_up_moves(0.0)
+                threads = self._workers(running=True)
+                if not self._has_enough(threads, waited):
+                    return None
+                self._n_workers = len(threads)
+                self._considered = self._considered or set(threads)
+                homes = [None if one is None else one.worker for one in self._held]
+                for number, worker in first_homes(homes, self._weights(), threads).items():
+                    self._held[number] = self._send(number, worker)
+            elif all(self._expected):
+                self._spread()
             return [one for one in self._held if one is not None]
 
     def _spread(self) -> None:
@@ -246,17 +268,13 @@ class Placement:
         ]
         return [1 if None in sizes else size or 0 for size in sizes]
 
-    def _await_workers(self) -> dict[str, int]:
-        started = time.monotonic()
-        while True:
-            threads = self._workers(running=True)
-            waited = time.monotonic() - started
-            if threads and (len(threads) >= self._n_workers or waited >= min(_RESTART_SECONDS, self._timeout)):
-                self._n_workers = len(threads)
-                return threads
-            if waited >= self._timeout:
-                raise SoftdrawError(f"the cluster has had no running worker for {self._timeout:g} s to hold the shards")
-            time.sleep(0.1)
+    def _has_enough(self, workers: Collection[str], waited: float) -> bool:
+        """Say whether to stop waiting for more workers, or raise if the time is up and there are none."""
+        if workers:
+            return len(workers) >= self._n_workers or waited >= min(_RESTART_SECONDS, self._timeout)
+        if waited >= self._timeout:
+            raise SoftdrawError(f"the cluster has had no running worker for {self._timeout:g} s to hold the shards")
+        return False
 
     def _send(self, number: int, worker: str) -> Placed:
         position, recipe = self._recipes[number]
@@ -285,22 +303,8 @@ class Placement:
     def _require_open(self) -> None:
         if self._closed:
             raise SoftdrawError("this model is closed")
-        if self._client.status != "running":
-            raise SoftdrawError(f"this model's Dask client is {self._client.status}, so its shards cannot be reached")
+        require_running(self._client)
 
 
 def _key(name: str) -> str:
     return f"softdraw_{name.strip('_')}-{uuid.uuid4().hex}"
-
-
-def _usable(client: Any) -> Any:
-    if client is None:
-        try:
-            client = distributed.get_client()
-        except ValueError:
-            raise InputError("there is no Dask client: create a distributed.Client and pass it as client") from None
-    if not isinstance(client, distributed.Client):
-        raise InputError(f"client must be a distributed.Client, not a {type(client).__name__}")
-    if client.asynchronous:
-        raise InputError("client must not be asynchronous; from a coroutine, call the model with asyncio.to_thread")
-    return client
