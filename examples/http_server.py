@@ -2,13 +2,19 @@
 
 \b
 POST /slate   {"query": [...], "seen": [ids], "slots": 10} returns ids, log-probabilities and the fingerprint.
-POST /reload  opens FOLDER again, once a new index has been saved over it.
+POST /reload  opens FOLDER again at once, and says whether that worked.
+
+Each process also looks at FOLDER every second, and opens any new index that has been saved over it.
 
 Needs Flask. There is no authentication, and the server is Werkzeug's, which is meant for development: in production,
-give `create_app(folder)` to a WSGI server, and reload each of its processes.
+give `create_app(folder)` to a WSGI server such as gunicorn.
 """
 
+import logging
+import os
 import threading
+import time
+from pathlib import Path
 
 import click
 import flask
@@ -20,6 +26,9 @@ import softdraw
 
 MOST_SLOTS = 100
 MOST_BYTES = 1 << 20
+LOOK_SECONDS = 1.0
+# An index that failed to load is tried again this often, in case the cause has passed.
+RETRY_SECONDS = 60.0
 
 
 def recommend(model, query, seen, slots):
@@ -43,14 +52,74 @@ def warmed_up(folder):
     return model
 
 
+class LatestIndex:
+    """Keeps in `model` the latest good index of a folder.
+
+    A request to reload reaches only one of a server's processes, so each process watches the folder for itself.
+    """
+
+    def __init__(self, folder):
+        self._folder = Path(folder).absolute()
+        self._loading = threading.Lock()
+        self._loaded_manifest = self._manifest()
+        self.model = warmed_up(self._folder)
+        self._start_watching()
+        if hasattr(os, "register_at_fork"):
+            # A server that preloads the app then forks. A fork waits for any load to end, since the child would get
+            # half of it, and the child starts a watcher of its own, since threads do not survive a fork.
+            os.register_at_fork(
+                before=self._loading.acquire,
+                after_in_parent=self._loading.release,
+                after_in_child=self._loading.release,
+            )
+            os.register_at_fork(after_in_child=self._start_watching)
+
+    def reload(self, only_if_new=False):
+        """Open the folder again and return its model; or raise, and keep the old one, which serves meanwhile."""
+        with self._loading:
+            manifest = self._manifest()  # read first, so that a save during the load is noticed later
+            if only_if_new and manifest == self._loaded_manifest:
+                return self.model
+            fresh = warmed_up(self._folder)
+            if fresh.width != self.model.width:
+                raise softdraw.SoftdrawError(f"the new one has width {fresh.width}, not {self.model.width}")
+            self.model = fresh
+            self._loaded_manifest = manifest
+            return fresh
+
+    def _manifest(self):
+        """Return the file that every save replaces as its last step, and that differs for each; None if unreadable."""
+        try:
+            return (self._folder / "softdraw.json").read_bytes()
+        except OSError:
+            return None
+
+    def _start_watching(self):
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        refused_manifest = None
+        retry_at = 0.0
+        while True:
+            time.sleep(LOOK_SECONDS)
+            manifest = self._manifest()
+            if manifest == refused_manifest and time.monotonic() < retry_at:
+                continue
+            try:
+                self.reload(only_if_new=True)
+            except Exception as error:  # whatever the cause, the next save must still be noticed
+                logging.getLogger(__name__).error("process %d is still serving the old index: %s", os.getpid(), error)
+                refused_manifest = manifest
+                retry_at = time.monotonic() + RETRY_SECONDS
+
+
 def is_flat_list(value):
     return isinstance(value, list) and all(type(one) in (str, int, float) for one in value)
 
 
 def create_app(folder):
     app = flask.Flask(__name__)
-    model = warmed_up(folder)
-    reloading = threading.Lock()
+    latest = LatestIndex(folder)
     app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
 
     @app.post("/slate")
@@ -66,22 +135,16 @@ def create_app(folder):
         if type(slots) is not int or not 1 <= slots <= MOST_SLOTS:
             raise BadRequest(f"slots must be a whole number from 1 to {MOST_SLOTS}")
         try:
-            return recommend(model, query, seen, slots)  # `model` is read once, so a request keeps its index to the end
+            return recommend(latest.model, query, seen, slots)  # read once, so a request keeps its index to the end
         except softdraw.SoftdrawError as error:
             raise BadRequest(str(error)) from None
 
     @app.post("/reload")
     def reload():
-        nonlocal model
-        with reloading:
-            try:
-                fresh = warmed_up(folder)  # the old index serves meanwhile
-            except softdraw.SoftdrawError as error:
-                flask.abort(409, f"still serving the old index: {error}")
-            if fresh.width != model.width:
-                flask.abort(409, f"still serving the old index: the new one has width {fresh.width}, not {model.width}")
-            model = fresh
-        return {"fingerprint": fresh.fingerprint}
+        try:
+            return {"fingerprint": latest.reload().fingerprint}
+        except softdraw.SoftdrawError as error:
+            flask.abort(409, f"still serving the old index: {error}")
 
     @app.errorhandler(HTTPException)
     def as_json(error):
