@@ -11,6 +11,7 @@ from softdraw._base.types import Array, Ids
 from softdraw._loglinear import greedy, ruled
 from softdraw._loglinear.shaping import Effort, as_estimate, padded_ids
 from softdraw._queries import positions
+from softdraw._queries.batches import concatenate
 from softdraw._queries.masses import Masses
 from softdraw._queries.probabilities import ItemProbabilities, WithErrors, inverse_of, of_prefixes
 from softdraw._queries.queries import Queries
@@ -18,6 +19,8 @@ from softdraw._queries.rows import Rows
 from softdraw._race.estimate import ONLY_Z, Statistics
 
 _PRECISE_MEAN = Statistics(mean=True, precise_mean=True)
+# A gradient needs the features of every item named. This many values of them are held at a time.
+_FEATURE_VALUES_AT_ONCE = 1 << 20
 
 
 def log_partition(rows: Rows, queries: Queries, rtol: float) -> Estimate:
@@ -85,12 +88,29 @@ def log_prob_grad(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: f
     items, _ = _as_items(queries, ids, distinct=not replace)
     if items.shape[1] == 0:
         raise InputError("ids is empty, so there is no probability to differentiate")
-    masses = rows.estimate(queries, rtol, _PRECISE_MEAN, items, replace)
-    probabilities = _probabilities(queries, masses, items, _empty_slots(rows, items), replace)
-    impossible = items[probabilities.log_prob().values == -np.inf]
-    if impossible.size:
-        raise InputError(f"ids holds {impossible.item(0)!r}, which has probability 0 and so has no gradient")
-    return as_estimate(rows, queries, masses, probabilities.log_prob_grad())
+    size = max(1, _FEATURE_VALUES_AT_ONCE // (items.shape[1] * queries.thetas.shape[1]))
+    efforts = []
+    gradients = []
+    for start in range(0, max(len(queries), 1), size):  # an empty batch is one empty chunk
+        effort, found = _some_gradients(rows, queries, items[start : start + size], start, replace, rtol)
+        efforts.append(effort)
+        gradients.append(found)
+    return as_estimate(rows, queries, concatenate(efforts), concatenate(gradients))
+
+
+def _some_gradients(
+    rows: Rows, queries: Queries, items: Array, start: int, replace: bool, rtol: float
+) -> tuple[Effort, WithErrors]:
+    """Answer the queries from position `start` on, one for each row of `items`."""
+    some = queries if len(items) == len(queries) else queries.picked(list(range(start, start + len(items))))
+    masses = rows.estimate(some, rtol, _PRECISE_MEAN, items, replace)
+    probabilities = _probabilities(some, masses, items, _empty_slots(rows, items), replace)
+    impossible = np.argwhere(probabilities.log_prob().values == -np.inf)
+    if len(impossible):
+        at, slot = impossible[0].tolist()
+        where = "" if queries.is_single else f" for query {start + at}"
+        raise InputError(f"ids holds {items.item(at, slot)!r}, which has probability 0{where} and so has no gradient")
+    return Effort(masses.guarantee, masses.route, masses.rows_scored), probabilities.log_prob_grad()
 
 
 def position_prob(rows: Rows, queries: Queries, slate: Ids, rtol: float) -> Estimate:
@@ -149,8 +169,8 @@ def _as_items(queries: Queries, ids: Ids, *, distinct: bool, ordered: bool = Fal
     if (distinct or ordered) and isinstance(ids, set | frozenset):
         raise InputError("ids must be in slate order, which a set does not have")
     if distinct:
-        for slate in np.atleast_2d(items).tolist():
-            _refuse_repeats(slate, padding(items.dtype))
+        for slate in np.atleast_2d(items):
+            _refuse_repeats(slate.tolist(), padding(items.dtype))
     return np.broadcast_to(items, (n_queries, np.atleast_1d(items).shape[-1])), items.ndim == 0
 
 
