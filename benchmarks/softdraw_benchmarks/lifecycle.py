@@ -154,6 +154,7 @@ def time_opening(folder: Path, queries: Float32, seen: Array, threads: int, veri
     started = time.perf_counter()
     model = softdraw.load(folder, threads=threads, verify=verify)
     figures = {f"load, verify={verify}": f"{time.perf_counter() - started:.3f} s"}
+    assert isinstance(model, softdraw.LogLinear)
     if verify:
         return figures
     figures["the first request"] = f"{seconds_of(lambda: request(model, queries[0], seen)):.3f} s"

@@ -58,7 +58,7 @@ def vecs(matrix):
 @pytest.mark.parametrize("save", [npy, lambda array: gzip.compress(npy(array)), lambda array: npz(x=array)])
 def test_every_numpy_layout_gives_c_ordered_float32_or_a_map_of_half_precision(write, dtype, order, save):
     vectors = read_vectors(write(save(MATRIX.astype(dtype, order=order)), "misnamed.csv"))
-    is_mapped_half = (container, order, dtype) == ("npy", "C", "<f2")
+    is_mapped_half = (save, order, dtype) == (npy, "C", "<f2")
     assert vectors.features.dtype == (np.float16 if is_mapped_half else np.float32)
     assert vectors.features.flags.c_contiguous
     assert np.array_equal(vectors.features, MATRIX)

@@ -89,8 +89,8 @@ def test_a_section_with_a_workload_that_fails_stays_as_it_was(page):
 
 
 def test_a_program_is_quoted_and_one_that_fails_changes_nothing(page, monkeypatch):
-    monkeypatch.setitem(sections.PROGRAMS, "reading", ("--help",))
-    monkeypatch.setitem(sections.PROGRAMS, "structures", ("--turns", "0"))
+    monkeypatch.setitem(sections.PROGRAMS, "reading", ("reading", "--help"))
+    monkeypatch.setitem(sections.PROGRAMS, "structures", ("structures", "--turns", "0"))
     before = page.read("structures")
     outcome = run(page, "reading", "structures")
     assert (outcome.exit_code, page.read("structures")) == (1, before)

@@ -86,7 +86,8 @@ class Run:
         self._page.write("comparison", f"{table.markdown()}\n\n![Time of one draw against total variation]({_PLOT})")
 
     def program(self, name: str) -> None:
-        arguments = ["-m", f"softdraw_benchmarks.{name}", *sections.PROGRAMS[name]]
+        module, *options = sections.PROGRAMS[name]
+        arguments = ["-m", f"softdraw_benchmarks.{module}", *options]
         environment, notes = child_environment(os.environ, 1, "--keep-coretype" in self._flags)
         setup = start_results(environment, notes)
         load = LoadMeter()

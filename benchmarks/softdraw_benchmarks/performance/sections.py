@@ -18,15 +18,16 @@ OPERATIONS: dict[str, Sequence[str]] = {
 }
 HARD_WORKLOADS = ("flat:1000x32", "flat:10kx64", "unboundable:50kx64")
 HARD_OPERATIONS = ("draw", "log_partition")
-# Each of these is a module of the package, whose output is quoted. The values are its arguments.
+# These sections quote the output of a module of the package. Each has that module's name, and then its arguments.
 PROGRAMS: dict[str, Sequence[str]] = {
-    "lifecycle": (),
-    "memory": (),
-    "nightly": (),
-    "rules": (),
-    "reading": ("--rows", "100000", "--width", "50"),
-    "sharding": ("--rows", "500000"),
-    "structures": ("--turns", "5"),
+    "large": ("lifecycle", "--only", "open", "--half", "--rows", "10000000"),
+    "lifecycle": ("lifecycle",),
+    "memory": ("memory",),
+    "nightly": ("nightly",),
+    "reading": ("reading", "--rows", "100000", "--width", "50"),
+    "rules": ("rules",),
+    "sharding": ("sharding", "--rows", "500000"),
+    "structures": ("structures", "--turns", "5"),
 }
 NAMES = (*OPERATIONS, "comparison", "hard", *PROGRAMS)
 _COMPARED = ("guarantee", "TV", "c", "p50 ms", "× dense", "batch /s", "build s", "memory MB")
