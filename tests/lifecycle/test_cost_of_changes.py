@@ -206,3 +206,45 @@ def test_sizes_are_a_set():
         sizes = sizes.including(size)
         seen.add(size)
         assert list(sizes) == list(Sizes.of(seen)) == [one for one in range(-1, 42) if one in sizes] == sorted(seen)
+
+
+def test_a_busy_view_keeps_its_codes_through_refresh_after_refresh(monkeypatch):
+    model = new_model()
+    view = model.where(np.arange(0, N_ROWS, 2))
+    gathers = calls_of(monkeypatch, bounds, "gathered_codes")
+    for step in range(7):
+        model.update(model.ids, bias=np.arange(N_ROWS) * (step + 1.0))
+    assert view.top(np.zeros(128), 1).logits.tolist() == [7 * (N_ROWS - 2)]
+    assert gathers == []
+
+
+def test_a_catalogue_that_only_grows_gets_new_centres_though_it_is_reopened(tmp_path, monkeypatch):
+    model = softdraw.LogLinear(FEATURES[:3000], backend="quantized")
+    builds = calls_of(monkeypatch, index, "build_codes")
+    for start in (3000, 5000):
+        model.add(np.arange(start, start + 2000), FEATURES[start : start + 2000])
+        model.save(tmp_path)
+        model = softdraw.load(tmp_path)
+    assert [len(features) for features, *_ in builds] == [7000]
+
+
+@pytest.mark.parametrize("n_removed", [3000, 10_000])
+def test_compact_erases_every_trace_of_rows_that_the_index_has_let_go(n_removed, tmp_path):
+    features = FEATURES[:20_000].copy()
+    features[0] *= 1000
+    model = softdraw.LogLinear(features, backend="quantized")
+    model.remove(np.arange(n_removed))
+    model.save(tmp_path)
+    for one in (model, softdraw.load(tmp_path)):
+        one.compact()
+        assert one.version == 2
+        assert current_rows(one).catalogue.max_norm < 2
+
+
+@pytest.mark.parametrize("backend", ["naive", "quantized"])
+def test_a_new_views_seeded_draws_are_the_same_after_a_save(backend, tmp_path):
+    model = softdraw.LogLinear(FEATURES[:5000], backend=backend, attributes={"a": np.arange(5000) % 2})
+    model.remove([0, 3])
+    model.save(tmp_path)
+    draws = [one.where(match={"a": 0}).sample(THETAS[0], 5, seed=1).ids for one in (model, softdraw.load(tmp_path))]
+    np.testing.assert_array_equal(*draws)

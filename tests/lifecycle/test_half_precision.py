@@ -114,3 +114,9 @@ def test_a_value_that_is_not_finite_is_refused(dtype, value, message):
     half[7, 3] = value
     with pytest.raises(softdraw.SoftdrawError, match=message):
         softdraw.LogLinear(half)
+
+
+def test_bfloat16_that_numpy_saved_without_its_type_is_named(tmp_path):
+    np.save(tmp_path / "rows.npy", FEATURES.astype(ml_dtypes.bfloat16))
+    with pytest.raises(softdraw.SoftdrawError, match=r"use .view\(ml_dtypes.bfloat16\)"):
+        softdraw.LogLinear(np.load(tmp_path / "rows.npy"))

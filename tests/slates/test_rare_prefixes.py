@@ -51,3 +51,11 @@ def test_the_check_rejects_a_simulation_with_no_detours(case, monkeypatch):
     monkeypatch.setattr(positions, "_mean_over_prefixes", plain)
     with pytest.raises(AssertionError):
         require_honest_errors(case)
+
+
+def test_an_error_is_not_0_just_because_no_simulated_prefix_explored():
+    shop, _, _ = CASES["a filled group"]
+    conditions = {"temperature": 0, "epsilon": 0.002, "at_most": {"brand": 1}}
+    due = Policy(shop, [0.0], **conditions).positions(2)[1, 1]
+    found = shop.model("naive").position_prob(np.zeros((20, 1)), [0, 1], seed=0, **conditions)
+    assert (np.abs(found.value[:, 1] - due) <= 6.5 * found.stderr[:, 1]).all()

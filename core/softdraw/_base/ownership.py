@@ -20,7 +20,8 @@ class _Seal:
 
 def sealed(array: Array) -> Array:
     """Return a view that nobody can make writable. The caller must have made `array`, and never write to it again."""
-    return np.asarray(_Seal(array)) if can_change(array) else array
+    # The view restores a type that NumPy's array interface cannot name, such as bfloat16.
+    return np.asarray(_Seal(array)).view(array.dtype) if can_change(array) else array
 
 
 def can_change(array: Array) -> bool:

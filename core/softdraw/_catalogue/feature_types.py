@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.errors import InputError
 from softdraw._base.memory import require_memory
 from softdraw._base.ownership import must_copy, sealed
 from softdraw._base.types import Array, Float32
-from softdraw._base.validate import as_array, checked_features, longest_row, row_chunks
+from softdraw._base.validate import as_array, as_real, checked_features, longest_row, row_chunks
 from softdraw._race.kernels.stored_features import FeatureType, StoredFeatures
 from softdraw._storage.arrays import ArrayInChunks
 
@@ -83,9 +84,23 @@ def as_user_matrix(features: StoredFeatures) -> Array:
     return np.asarray(features.matrix.view(importlib.import_module("ml_dtypes").bfloat16))
 
 
+def as_real_keeping_type(values: Any, name: str) -> Array:
+    """Do as `as_real`, but keep bfloat16 if NumPy can hold it."""
+    bits, kind = _half_bits(values)
+    if bits is None or kind == "float16":
+        return as_real(values, name)
+    return as_user_matrix(StoredFeatures.of(np.ascontiguousarray(bits), kind))
+
+
+def _type_name(values: Any) -> str:
+    return str(getattr(values, "dtype", "")).removeprefix("torch.")
+
+
 def _half_bits(values: Any) -> tuple[Array | None, FeatureType]:
     """Return the bits of a matrix of half precision, without a copy, and its type; or None for any other input."""
-    name = str(getattr(values, "dtype", "")).removeprefix("torch.")
+    name = _type_name(values)
+    if name == "|V2":
+        raise InputError("features has the type |V2, which is how NumPy saves bfloat16: use .view(ml_dtypes.bfloat16)")
     if name not in _EXPONENTS or len(values.shape) != 2 or 0 in values.shape:
         return None, "float32"
     torch = sys.modules.get("torch")

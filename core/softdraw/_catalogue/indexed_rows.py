@@ -68,8 +68,10 @@ class IndexedRows:
         The hash of each row's features; None if a folder was saved without them.
     known_digest
         `digest`, if it has been worked out or saved.
-    extra, n_absorbed
-        The buffer behind `features.extra`; and the number of rows that the index has taken in since it was built.
+    extra
+        The buffer behind `features.extra`.
+    n_absorbed, n_dropped
+        The numbers of rows that the index has taken in, and has let go, since it was built.
     """
 
     features: StoredFeatures
@@ -89,6 +91,7 @@ class IndexedRows:
     known_digest: int | None = None
     extra: GrowingRows | None = None
     n_absorbed: int = 0
+    n_dropped: int = 0
     _bounded_rows: dict[str, BoundedRows] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -148,6 +151,16 @@ class IndexedRows:
     def hashes(self) -> Array:
         """Return `row_hashes`, by a pass over the features if they are not known."""
         return row_hashes(self.features) if self.row_hashes is None else self.row_hashes
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether a new build could gain nothing, and erase nothing."""
+        return not (self.bounds.outdated or self.n_absorbed or self.n_dropped or len(self.features.places))
+
+    @property
+    def has_index(self) -> bool:
+        """False if every query takes the dense product."""
+        return self.bounds.fill_cost < math.inf
 
     @property
     def takes_new_biases(self) -> bool:

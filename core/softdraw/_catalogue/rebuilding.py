@@ -1,7 +1,6 @@
 """Give a catalogue a new base that holds just its current items: when the user asks, or once changes slow it down."""
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -28,14 +27,13 @@ _MOST_DEAD_FEATURES = 0.75
 
 def compact(catalogue: Catalogue) -> Catalogue:
     """Build a new index, on a new matrix."""
-    base = catalogue.base
-    if catalogue.changes is None and not base.bounds.outdated and not base.n_absorbed and not len(base.features.places):
+    if catalogue.changes is None and catalogue.base.is_as_built:
         return catalogue
     compacted = _rebuilt(catalogue, catalogue.packed_features())
     return dataclasses.replace(compacted, version=catalogue.version + 1)
 
 
-def kept_quick(catalogue: Catalogue) -> Catalogue:
+def tidied(catalogue: Catalogue) -> Catalogue:
     """Return the same version of a catalogue, with its changes moved into its index if they have become many."""
     if catalogue.changes is None:
         return catalogue
@@ -48,7 +46,7 @@ def kept_quick(catalogue: Catalogue) -> Catalogue:
         has_many_removed = n_removed > max(_MOST_REMOVED_SHARE * n_base, _LEAST_CHANGES)
         return _absorbed(catalogue) if has_many_added or has_many_removed else catalogue
     # With no index there is only the copy to pay for. A map is left alone, since it may not fit in memory.
-    is_cheap = base.bounds.fill_cost == math.inf and not is_mapped(base.features.matrix)
+    is_cheap = not base.has_index and not is_mapped(base.features.matrix)
     has_many = n_added + n_removed > max(_MOST_CHANGED_SHARE_IF_DENSE * n_base, _LEAST_CHANGES)
     return _rebuilt(catalogue, catalogue.packed_features()) if is_cheap and has_many else catalogue
 
@@ -60,11 +58,19 @@ def _absorbed(catalogue: Catalogue) -> Catalogue:
     is_new = order >= len(base.features)
     features, extra = _features_in_place(catalogue, order, is_new)
     n_absorbed = base.n_absorbed + int(np.count_nonzero(is_new))
-    if n_absorbed > len(order):  # centres that were fitted to the first rows may suit these no longer
+    n_dropped = base.n_dropped + len(base.features) - int(np.count_nonzero(~is_new))
+    n_built = len(order) - n_absorbed + n_dropped
+    if n_absorbed > n_built:  # centres that were fitted to the first rows may suit these no longer
         return _rebuilt(catalogue, features, extra)
     index = base.index.absorbing(np.where(is_new, -1, order), features)
     rows = dataclasses.replace(
-        base, features=features, extra=extra, ids=_ids(catalogue), max_norm=catalogue.max_norm, n_absorbed=n_absorbed
+        base,
+        features=features,
+        extra=extra,
+        ids=_ids(catalogue),
+        max_norm=catalogue.max_norm,
+        n_absorbed=n_absorbed,
+        n_dropped=n_dropped,
     )
     return _on_base(catalogue, rows.reopened(index, _bias(catalogue)))
 

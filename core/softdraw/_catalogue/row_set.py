@@ -187,8 +187,7 @@ class RowSet:
     def estimate_guarantee(self, queries: Queries, rtol: float) -> Guarantee:
         if queries.truncation is not None:  # the rows that it keeps are summed in full, but the index may choose them
             return self.guarantee if queries.truncation.is_by_search else "exact"
-        has_index = self.catalogue.base.bounds.fill_cost < math.inf
-        if rtol == 0 or not has_index:
+        if rtol == 0 or not self.catalogue.base.has_index:
             return "exact"
         return "approximate" if self.guarantee == "approximate" else "certified"
 

@@ -119,10 +119,17 @@ class BaseSubset:
         elif self.bounded is None:
             self.marks = marks
 
-    def reused_for(self, base: IndexedRows, matching: Array | None) -> "BaseSubset | None":
-        """Return the subset that the same filters would give with these, if that takes no new layout; or else None."""
-        is_same_match = matching is None or np.array_equal(self._matching, np.packbits(matching))  # type: ignore[arg-type]
-        if base.index is not self.base.index or not is_same_match:
+    def has_match(self, matching: Array | None, removed: Int64) -> bool:
+        """Say whether these marks are those that it was made with, but for base rows that have been removed since."""
+        if matching is None or self._matching is None:
+            return True
+        earlier = np.unpackbits(self._matching, count=len(matching)).view(bool)
+        earlier[removed[removed < len(matching)]] = False
+        return np.array_equal(earlier, matching)
+
+    def on_base(self, base: IndexedRows) -> "BaseSubset | None":
+        """Return the same rows of a base that has at most another bias; None if they must be laid out afresh."""
+        if base.index is not self.base.index:
             return None
         if base is self.base:
             return self

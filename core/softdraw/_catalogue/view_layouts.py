@@ -26,12 +26,15 @@ class _Layout:
     rows
         None if they are yet to be made from `subset`, for this version.
     last_asked
-        The version of the latest request on this base; None if there has been none.
+        The catalogue's version at the view's latest request.
+    was_asked
+        Whether there has been a request since the index was last replaced.
     """
 
     subset: BaseSubset
-    rows: ViewRows | None
-    last_asked: int | None
+    rows: ViewRows | None = None
+    last_asked: int = 0
+    was_asked: bool = False
 
 
 class ViewFilters:
@@ -52,21 +55,27 @@ class ViewFilters:
             with self._lock:  # so that threads which ask together do the work once
                 layout = whole.view_layouts.get(self)
                 if layout is None or layout.rows is None:
-                    layout = self._laid_out(whole, layout and layout.subset, None)
+                    layout = self._laid_out(whole, layout and layout.subset)
                     with _REGISTERING:
                         whole.view_layouts[self] = layout
         layout.last_asked = whole.version
+        layout.was_asked = True
         return cast(ViewRows, layout.rows)
 
-    def _laid_out(self, whole: RowSet, earlier: BaseSubset | None, last_asked: int | None) -> _Layout:
-        base = whole.catalogue.base
-        matching = passes(self.match, whole.catalogue.attributes) if self.match else None
-        in_base = None if matching is None else matching[: len(base.features)]
-        subset = earlier and earlier.reused_for(base, in_base)
-        subset = subset or BaseSubset(base, whole.settings, self.filters, in_base)
+    def _laid_out(self, whole: RowSet, subset: BaseSubset | None) -> _Layout:
+        """Reuse a `subset` of the same base, if the view's match still picks the same rows."""
+        catalogue = whole.catalogue
+        matching = None
+        in_base = None
+        if self.match:
+            matching = passes(self.match, catalogue.attributes)
+            matching[catalogue.removed] = False  # a saved copy does not have their attributes
+            in_base = matching[: len(catalogue.base.features)]
+        if subset is None or not subset.has_match(in_base, catalogue.removed):
+            subset = BaseSubset(catalogue.base, whole.settings, self.filters, in_base)
         rows = ViewRows(whole, subset, self.filters, matching)
         rows.prepare()
-        return _Layout(subset, rows, last_asked)
+        return _Layout(subset, rows)
 
 
 _REGISTERING = ForkSafeLock()
@@ -82,10 +91,15 @@ def carry_views_over(old: RowSet, new: RowSet) -> None:
     for view, layout in layouts:
         if new_base.ids is not old_base.ids:
             view.filters = tuple(one.detached() for one in view.filters)
-        if new_base is not old_base:
-            if layout.last_asked is not None:
-                carried[view] = view._laid_out(new, layout.subset, None)
-        elif layout.last_asked is not None and new.version - layout.last_asked <= _CHANGES_WHILE_BUSY:
-            carried[view] = view._laid_out(new, layout.subset, layout.last_asked)
+        subset = layout.subset.on_base(new_base)
+        is_busy = new.version - layout.last_asked <= _CHANGES_WHILE_BUSY
+        # A new layout takes long, so it is made for any view that has been used at all since the last.
+        if is_busy or (subset is None and layout.was_asked):
+            following = view._laid_out(new, subset)
+        elif subset is not None:
+            following = _Layout(subset)
         else:
-            carried[view] = _Layout(layout.subset, None, layout.last_asked)
+            continue
+        following.last_asked = layout.last_asked
+        following.was_asked = layout.was_asked and subset is not None
+        carried[view] = following

@@ -44,7 +44,7 @@ class _CurrentCatalogue:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
         self.lock = ForkSafeLock()
-        self.first_request = ForkSafeLock()  # so that threads which start together prepare the rows once
+        self.first_request = ForkSafeLock()  # held to add to `row_sets`, or to replace them
         # Each model's `RowSet`, by its settings. Kept here, so that an idle model holds nothing of an old version.
         self.row_sets: dict[str, RowSet] = {}
 
@@ -57,8 +57,10 @@ class _CurrentCatalogue:
                 rows.prepare()
             carry_views_over(old, rows)
             row_sets[key] = rows
-        self.catalogue = catalogue
-        self.row_sets = row_sets
+        # In this order, so that no request is older than the `version` that its thread has just read.
+        with self.first_request:
+            self.row_sets = row_sets
+            self.catalogue = catalogue
 
     def __reduce__(self) -> tuple[Any, ...]:
         catalogue = self.catalogue
@@ -354,7 +356,7 @@ class LogLinear(FilterableModel):
         with self._shared.lock, within_memory("this change"):
             following = make_next(self._shared.catalogue)
             if following is not self._shared.catalogue:
-                self._shared.publish(rebuilding.kept_quick(following))
+                self._shared.publish(rebuilding.tidied(following))
 
     def _with_settings(self, settings: dict[str, Any] | None) -> "LogLinear":
         other = model_of(self._shared.catalogue, copy.deepcopy(settings), self._threads, type(self))
@@ -365,11 +367,10 @@ class LogLinear(FilterableModel):
         return LocalView(self._current, (), ())._where(wanted)
 
     def _current(self) -> RowSet:
-        # Read before the catalogue: rows of a version that is being replaced then land in a dict that is dropped.
-        row_sets = self._shared.row_sets
-        rows = row_sets.get(self._settings_key)
+        rows = self._shared.row_sets.get(self._settings_key)
         if rows is None:
             with self._shared.first_request:
+                row_sets = self._shared.row_sets
                 rows = row_sets.get(self._settings_key) or RowSet(self._shared.catalogue, self._settings, self._threads)
                 rows.prepare()
                 row_sets[self._settings_key] = rows

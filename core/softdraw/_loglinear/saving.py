@@ -42,6 +42,7 @@ _FIELDS = {
 _OPTIONAL_FIELDS = (
     {"settings": Field(dict)},
     {"feature_type": Field(str)},
+    {"n_absorbed": Field(int), "n_dropped": Field(int)},
     {"fingerprint": Field(str)},
     {"dimension_names": Field(list)},
     {"index_digest": Field(str)},
@@ -70,6 +71,8 @@ def parts_of(catalogue: Catalogue, settings: Mapping[str, Any] | None) -> Parts:
         **rows,
         "n_items": len(catalogue),
         "feature_type": feature_type,
+        "n_absorbed": base.n_absorbed,
+        "n_dropped": base.n_dropped,
         "backend": base.backend,
         "options": dict(base.context.options),
         "seed": base.context.seed,
@@ -135,6 +138,8 @@ def _restore(record: Record, arrays: StoredArrays, index_folder: Path, threads: 
         shift=shift,
         build_seconds=record["build_seconds"],
         source=SourceFrame(record.get("index_digest"), _dimension_names(record, arrays.folder / RECORD)),
+        n_absorbed=record.get("n_absorbed", 0),
+        n_dropped=record.get("n_dropped", 0),
         row_hashes=arrays.get("row_hashes", "u8", record["n_rows"]) if "row_hashes" in arrays else None,
     )
     try:

@@ -66,6 +66,7 @@ def _mean_over_prefixes(simulate: Simulation, row: int, slot: int, rtol: float) 
         return simulate(row, 0, 1, 0.0)[0].item(), 0.0
     detour_rate = min(0.5 / slot, 0.25)  # about one detour in a prefix
     values, ratios = simulate(row, slot, max(_PILOT_PREFIXES_PER_STEP * slot, _FEWEST_PILOT_PREFIXES), detour_rate)
+    least_variance = 0.0
     variance = 1.0  # a pilot of zeros may only have missed the prefixes that lead to the item
     if (mean := np.average(values, weights=ratios)) > 0:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -73,6 +74,7 @@ def _mean_over_prefixes(simulate: Simulation, row: int, slot: int, rtol: float) 
         variance = _relative_variance(values * ratios)
         if plain_variance <= variance:
             variance = plain_variance
+            least_variance = plain_variance  # plain prefixes may all miss what the pilot's detours met
             detour_rate = 0.0
 
     # The result comes from fresh prefixes, since stopping on a running error would bias it.
@@ -80,7 +82,7 @@ def _mean_over_prefixes(simulate: Simulation, row: int, slot: int, rtol: float) 
     values, ratios = simulate(row, slot, math.ceil(min(n_wanted, MAX_PREFIXES)), detour_rate)
     estimates = values * ratios
     chance = min(float(estimates.mean()), 1.0)
-    return chance, chance * math.sqrt(_relative_variance(estimates) / len(estimates))
+    return chance, chance * math.sqrt(max(_relative_variance(estimates), least_variance) / len(estimates))
 
 
 def _relative_variance(estimates: Float64) -> float:

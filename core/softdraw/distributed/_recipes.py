@@ -14,7 +14,8 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, join_ids
 from softdraw._base.labels import are_plain_integers, labels_of, rows_in_id_order
 from softdraw._base.ownership import must_copy, sealed
-from softdraw._base.validate import as_array, as_real
+from softdraw._base.validate import as_array
+from softdraw._catalogue.feature_types import as_real_keeping_type
 from softdraw._files.vectors import Vectors
 from softdraw._storage.folder import as_folder
 
@@ -86,7 +87,7 @@ def _source(shard: Any, number: int, copy: bool | None) -> Any:
         return replace(shard, features=features, ids=_own(shard.ids), bias=_own(shard.bias))
     if is_dask_array(shard):
         raise InputError(f"shard {number} is a Dask array: pass one Dask array as shards, with a chunk for each shard")
-    matrix = as_real(shard, f"shard {number}")
+    matrix = as_real_keeping_type(shard, f"shard {number}")
     if matrix.ndim != 2:
         raise InputError(f"shard {number} must have shape (rows, width), not {matrix.shape}")
     return sealed(matrix.copy()) if must_copy(matrix, copy) else matrix

@@ -11,8 +11,9 @@ import numpy as np
 from softdraw._base.errors import InputError, SoftdrawError
 from softdraw._base.results import Guarantee
 from softdraw._base.types import Array, Float64, Int64
-from softdraw._base.validate import as_bias, as_real, row_chunks
+from softdraw._base.validate import as_bias, row_chunks
 from softdraw._catalogue.catalogue import Catalogue
+from softdraw._catalogue.feature_types import as_real_keeping_type
 from softdraw._catalogue.row_set import RowSet
 from softdraw._catalogue.view_layouts import ViewFilters
 from softdraw._files.read import read_row_ids, read_vectors
@@ -112,7 +113,7 @@ class Shard:
         owner = source if isinstance(source, Path) else Path("the shard")
         if isinstance(source, Path):
             source = read_vectors(source, **self._settings.reading)
-        features = source.features if isinstance(source, Vectors) else as_real(source, "features")
+        features = source.features if isinstance(source, Vectors) else as_real_keeping_type(source, "features")
         if isinstance(ids, Path):
             ids = read_row_ids(ids, len(features), owner)
         if isinstance(source, Vectors):

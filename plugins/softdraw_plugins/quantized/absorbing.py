@@ -72,7 +72,10 @@ def _row_map(query_map: Float32) -> Float64:
 
 @kernel
 def _radii_from_records(records: Array, slots: Int64, width: int) -> Float32:
-    """Return a bound on the length of each residual: that of its scaled code, whose error is orthogonal to it."""
+    """Return a bound on the length of each residual y: that of ŷ, its code times its factor.
+
+    The factor was chosen so that ŷ − y is orthogonal to y. So |ŷ|² = |y|² + |ŷ − y|², which is about 1% over |y|².
+    """
     radii = np.empty(len(slots), np.float32)
     factor = np.empty(4, np.uint8)
     size = width // 2 + screen.TRAILER
