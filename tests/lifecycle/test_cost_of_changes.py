@@ -12,7 +12,7 @@ import pytest
 import softdraw
 from softdraw._base.ids import IdTable
 from softdraw._base.ownership import is_mapped
-from softdraw._catalogue import added_ids, view_layouts
+from softdraw._catalogue import added_ids, rebuilding, view_layouts
 from softdraw._catalogue.sizes import Sizes
 from softdraw._loglinear.model import current_rows
 from softdraw._race.kernels.stored_features import StoredFeatures
@@ -143,7 +143,7 @@ def test_stored_text_ids_are_told_apart_even_if_their_hashes_are_equal(texts, tm
 
 def test_single_additions_do_not_grow_dearer(monkeypatch):
     model = softdraw.LogLinear(FEATURES[:N_ROWS], ids=NAMES, backend="quantized")
-    monkeypatch.setattr(index.QuantizedIndex, "can_absorb", False)
+    monkeypatch.setattr(rebuilding, "_LEAST_CHANGES", np.inf)
     tables = calls_of(monkeypatch, added_ids, "IdTable")
 
     def add(row):

@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 from softdraw import BoundedIndex
-from softdraw.plugin.provisional import checked_features
 from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, DenseBounds
 from softdraw_conformance._runner import cases
 from softdraw_plugins.quantized.building import build_codes

@@ -1,6 +1,7 @@
 """Give a catalogue a new base that holds just its current items: when the user asks, or once changes slow it down."""
 
 import dataclasses
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from softdraw._base.validate import longest_row, read_only
 from softdraw._catalogue.attribute_changes import compacted_values
 from softdraw._catalogue.catalogue import Catalogue
 from softdraw._catalogue.indexed_rows import IndexedRows
+from softdraw._indexes.index import MIPSIndex
 from softdraw._race.added import GrowingRows
 from softdraw._race.kernels.stored_features import StoredFeatures
 from softdraw._storage.fingerprints import row_hashes
@@ -23,6 +25,14 @@ _MOST_CHANGED_SHARE_IF_DENSE = 1 / 4
 _LEAST_CHANGES = 1024
 # The features are copied together once there are this many dead rows for each current one.
 _MOST_DEAD_FEATURES = 0.75
+
+
+@runtime_checkable
+class AbsorbingIndex(Protocol):
+    """An index that can take in new rows more quickly than it could be built again. Provisional."""
+
+    def absorbing(self, old_rows: Int64, features: StoredFeatures) -> MIPSIndex:
+        """Return an index of `features`. `old_rows` has each row's number in this one, or −1 if it is new."""
 
 
 def compact(catalogue: Catalogue) -> Catalogue:
@@ -41,17 +51,17 @@ def tidied(catalogue: Catalogue) -> Catalogue:
     n_base = len(base.features)
     n_added = len(catalogue.changes.added)
     n_removed = len(catalogue.removed)
-    if base.index.can_absorb:
+    if isinstance(base.index, AbsorbingIndex):
         has_many_added = n_added > max(_MOST_ADDED_SHARE * n_base, _LEAST_CHANGES)
         has_many_removed = n_removed > max(_MOST_REMOVED_SHARE * n_base, _LEAST_CHANGES)
-        return _absorbed(catalogue) if has_many_added or has_many_removed else catalogue
+        return _absorbed(catalogue, base.index) if has_many_added or has_many_removed else catalogue
     # With no index there is only the copy to pay for. A map is left alone, since it may not fit in memory.
     is_cheap = not base.has_index and not is_mapped(base.features.matrix)
     has_many = n_added + n_removed > max(_MOST_CHANGED_SHARE_IF_DENSE * n_base, _LEAST_CHANGES)
     return _rebuilt(catalogue, catalogue.packed_features()) if is_cheap and has_many else catalogue
 
 
-def _absorbed(catalogue: Catalogue) -> Catalogue:
+def _absorbed(catalogue: Catalogue, old_index: AbsorbingIndex) -> Catalogue:
     """Code the added rows into the index, and drop the removed ones. The features stay where they are."""
     base = catalogue.base
     order = catalogue.order
@@ -62,7 +72,7 @@ def _absorbed(catalogue: Catalogue) -> Catalogue:
     n_built = len(order) - n_absorbed + n_dropped
     if n_absorbed > n_built:  # centres that were fitted to the first rows may suit these no longer
         return _rebuilt(catalogue, features, extra)
-    index = base.index.absorbing(np.where(is_new, -1, order), features)
+    index = old_index.absorbing(np.where(is_new, -1, order), features)
     rows = dataclasses.replace(
         base,
         features=features,

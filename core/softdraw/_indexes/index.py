@@ -178,15 +178,6 @@ class MIPSIndex(ABC):
 
     reads_stored_features: ClassVar[bool] = False
     """Provisional: whether `build` and `load` take a `StoredFeatures` too, so that half precision is not widened."""
-    can_absorb: ClassVar[bool] = False
-    """Provisional: whether it defines `absorbing`."""
-
-    def absorbing(self, old_rows: Int64, features: Any) -> Self:
-        """Provisional: return an index of `features`, a `StoredFeatures`, that is quicker to make than a new one.
-
-        `old_rows` has each row's number in this index, or −1 if it is new.
-        """
-        raise NotImplementedError
 
     def without(self, rows: Int64) -> Self | None:
         """Return the index to use and save once the model has removed `rows`, which are in order; or None.

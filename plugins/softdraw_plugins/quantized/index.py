@@ -21,7 +21,6 @@ class QuantizedIndex(MIPSIndex):
     """Bounds every row from a few bits a coordinate. A search misses a true neighbour with probability under 1e-6."""
 
     reads_stored_features = True
-    can_absorb = True
 
     def __init__(self, codes: Codes, features: Float32 | StoredFeatures, threads: int) -> None:
         self._codes = Codes.of_arrays(lambda name: read_only(codes.arrays()[name]))
