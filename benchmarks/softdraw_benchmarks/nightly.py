@@ -27,7 +27,6 @@ from softdraw_benchmarks.synthetic import clustered
 
 _SLATE = 10
 _BATCH = 2048
-_TARGET = 1.3
 
 
 def write_inputs(folder: Path, queries: Float32, seen: Array) -> None:
@@ -95,7 +94,7 @@ def main(n_rows: int, width: int, n_queries: int, history: int, threads: int, re
         click.echo(f"{name:<14}{statistics.median(seconds):>9.2f} s, the median of {repeats} rounds")
     ratios = rounds[:, 0] / rounds[:, 1]
     spread = f"from {ratios.min():.2f} to {ratios.max():.2f}"
-    click.echo(f"{'job / library':<14}{statistics.median(ratios):>9.2f}, {spread}; the target is at most {_TARGET}")
+    click.echo(f"{'job / library':<14}{statistics.median(ratios):>9.2f}, {spread}")
     click.echo(f"Not counted: a new process takes {start_seconds:.2f} s to serve one query, with its kernels cached.")
 
 

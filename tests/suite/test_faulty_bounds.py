@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from softdraw import BoundedIndex
+from softdraw.plugin.provisional import longest_row
 from softdraw.plugin.provisional.envelopes import NO_ROWS, Bounds, DenseBounds
 from softdraw_conformance._runner import cases
 from softdraw_plugins.quantized.building import build_codes
@@ -119,7 +120,7 @@ class TooNoisy(Noisy):
 class ThreeSigmaCodes(QuantizedIndex):
     @classmethod
     def build(cls, features, context):
-        features, longest = checked_features(features, "features")
+        longest = longest_row(features, "features")
         return cls(build_codes(features, longest, context, miss_rate=0.02), features, context.threads)
 
 
