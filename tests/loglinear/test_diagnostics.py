@@ -61,7 +61,9 @@ def test_the_dense_product_counts_every_row(method, dense, data):
 
 def test_each_query_of_a_batch_has_its_own_route(data):
     model = softdraw.LogLinear(data[0], seed=0)
-    found = model.sample(data[1][:3], allow=[np.arange(5000), [4, 5, 6], None], temperature=[1, 1, 1e-30]).diagnostics
+    allow = [np.arange(5000), [4, 5, 6], None]
+    # A pass would decline the first query at temperature 1, and chance would then decide which route finished it.
+    found = model.sample(data[1][:3], allow=allow, temperature=[4, 1, 1e-30], seed=0).diagnostics
     assert found.route.tolist() == ["pass", "dense", "float64"]
     assert found.rows_scored[0] < 100
     assert 3 < found.rows_scored[1] < 10
