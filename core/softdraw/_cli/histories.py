@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.distinct import sorted_distinct
 from softdraw._base.errors import InputError
 from softdraw._base.progress import progress
 from softdraw._base.types import Array, Int64
@@ -85,7 +86,7 @@ class Histories:
         """Return the rows of a query's items, each once."""
         records = self._records(self._key(query))
         rows = np.frombuffer(b"".join(records), np.int64)
-        return _distinct(rows) if len(records) > 1 else rows
+        return sorted_distinct(rows) if len(records) > 1 else rows
 
     def as_ids(self, histories: list[Int64]) -> list[Array]:
         """Turn several queries' rows into ids, all in one look-up."""
@@ -145,7 +146,7 @@ class _HeldPairs:
 
     def by_query(self) -> Iterator[tuple[Any, Int64]]:
         """Yield each query with its distinct rows."""
-        pairs = _distinct(np.concatenate(self._pairs))
+        pairs = sorted_distinct(np.concatenate(self._pairs))
         starts = np.searchsorted(pairs >> _ROW_BITS, np.arange(len(self._numbers) + 1)).tolist()
         rows = pairs & ((1 << _ROW_BITS) - 1)
         for query, (start, stop) in zip(self._numbers, itertools.pairwise(starts), strict=True):
@@ -162,14 +163,6 @@ def grouped_pairs(file: IdFile, finder: ItemFinder, labels: list[Any]) -> Iterat
         folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"  # SQLite's own order
         cause = f"cannot group the pairs of {file.path} in {folder}: {error}"
         raise InputError(f"{cause}; TMPDIR chooses the folder") from None
-
-
-def _distinct(numbers: Int64) -> Int64:
-    """Do as `np.unique`, whose hash table takes several times as long as a sort."""
-    ordered = np.sort(numbers)
-    is_first = np.ones(len(ordered), bool)
-    is_first[1:] = ordered[1:] != ordered[:-1]
-    return ordered[is_first]
 
 
 def _shown(key: bytes) -> str:

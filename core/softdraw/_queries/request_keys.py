@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softdraw._base.distinct import sorted_distinct
 from softdraw._base.seeds import query_key
 from softdraw._base.types import Array
 from softdraw._queries.queries import Queries
@@ -47,8 +48,7 @@ def set_digest(items: Array, n_items: int) -> bytes:
     if items.dtype == object:
         return digest(*sorted({one.encode("utf-8", "surrogatepass") for one in items.tolist() if one is not None}))
     if items.dtype != bool:
-        ordered = np.sort(items)
-        items = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+        items = sorted_distinct(items)
     size = np.count_nonzero(items) if items.dtype == bool else len(items)
     if size <= _MOST_LISTED_SHARE * n_items:
         return digest((np.flatnonzero(items) if items.dtype == bool else items).tobytes())

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.distinct import sorted_distinct
 from softdraw._base.types import Array, Int64
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.kernels.masks import order_by_bits, places_among, places_of_bits
@@ -82,9 +83,7 @@ def distinct_in_order(numbers: Int64, limit: int) -> Int64:
     """Do as `np.unique`, for numbers from 0 up to `limit`."""
     if len(numbers) * _BITS_PER_SORTED_NUMBER >= limit:
         return order_by_bits(np.array(numbers, np.int64), limit)
-    ordered = np.sort(numbers).astype(np.int64)
-    is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
-    return np.asarray(ordered[is_new])
+    return sorted_distinct(numbers).astype(np.int64, copy=False)
 
 
 def places_of(rows: Int64, ascending: Int64) -> Int64:
