@@ -21,7 +21,7 @@ class Conditions(TypedDict, total=False):
     ----------
     temperature
         Divides the logits: a float, or one for each query. The default is 1. At 0, draws are the best items and
-        estimates are refused.
+        have propensities, but other estimates are refused.
     exclude, allow
         The distribution is the softmax over the items allowed and not excluded. Each is a collection of ids or a
         boolean mask for all queries; or one for each query, as a ragged list, a Series, a (B, k) array or a SciPy
