@@ -1,7 +1,6 @@
 """A sharded model in a service: on a cluster that scales from nothing, under many threads, and across a fork."""
 
 import gc
-import logging
 import multiprocessing
 import threading
 import types
@@ -80,13 +79,16 @@ def test_closing_ends_a_wait_for_workers():
 
 
 @pytest.mark.parametrize("is_replaced", [True, False])
-def test_a_call_that_gives_up_on_a_worker_logs_no_tracebacks(caplog, tmp_path, is_replaced):
+def test_a_call_that_gives_up_on_a_worker_logs_no_tracebacks(tmp_path, is_replaced):
     # Dask itself cancels a call whose shards came from the client's memory. With files, the call must give up.
     files = [tmp_path / f"{number}.npy" for number in range(len(SHARDS))]
     for file, shard in zip(files, SHARDS, strict=True):
         np.save(file, shard)
     with local_client(1, processes=False) as client, ThreadPoolExecutor(1) as threads:
         model = ShardedLogLinear(files, client=client, timeout=PATIENCE if is_replaced else 0.1)
+        # Listen to this cluster's loop, not to the log: a cluster that closed earlier reports there when it is freed.
+        reports = []
+        client.loop.asyncio_loop.set_exception_handler(lambda loop, report: reports.append(report))
         scheduler = client.cluster.scheduler
         (worker,) = client.cluster.workers.values()
         worker.loop.add_callback(setattr, worker, "status", distributed.Status.paused)
@@ -101,7 +103,7 @@ def test_a_call_that_gives_up_on_a_worker_logs_no_tracebacks(caplog, tmp_path, i
             assert "has been paused" in call.result()
         eventually(lambda: not any("answer" in key for key in list(scheduler.tasks)))
         gc.collect()  # asyncio reports a task's unseen error when it frees the task
-    assert [one.message for one in caplog.records if one.name == "asyncio" and one.levelno >= logging.ERROR] == []
+        assert reports == []
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
