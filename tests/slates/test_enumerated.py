@@ -211,3 +211,11 @@ def test_a_capped_slate_is_the_trace_of_the_recursion(route):
         repeated(THETA, 40), recursion.trace[:40, :K], cumulative=True, rtol=0, **conditions
     )
     np.testing.assert_allclose(found.value[:, -1], recursion.trace_log_prob[:40], atol=1e-9)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_simulated_position_probabilities_promise_no_coverage(route):
+    model = model_on(route)
+    assert model.position_prob(THETA, [0, 1], at_most={"brand": 1}).guarantee == "approximate"
+    assert model.position_prob(THETA, [0], at_most={"brand": 1}).guarantee == "exact"
+    assert model.position_prob(THETA, [0, 1], epsilon=0.1).served

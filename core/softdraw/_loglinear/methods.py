@@ -299,7 +299,8 @@ class SoftmaxModel(ABC):
         With w = exp(a), that is ∫ w_i e^(−w_i t) P(exactly s other items have arrived by t) dt.
 
         Under rules, `epsilon` or a `Mixture` it is an unbiased mean over simulated prefixes, which takes the dense
-        product. `rtol` is then each value's relative error, as far as 65,536 prefixes reach it: see `stderr`.
+        product. `rtol` is then each value's relative error, as far as 65,536 prefixes reach it. With more than one
+        slot the result is "approximate", since `stderr` cannot show a rare prefix that was missed.
 
         Parameters
         ----------

@@ -55,8 +55,8 @@ def position_prob(rows: Rows, queries: Queries, items: Array, rtol: float) -> tu
     n_slots = items.shape[1]
     batch = RuledBatch(_local(rows), queries, True, n_slots)
     found = _stacked(batch.positions(items, rtol), n_slots)
-    # The logits are exact on any backend, but the prefixes are a sample, and the index may choose what is truncated.
-    guarantee = weakest("certified", _guarantee(rows, queries, 0.0))
+    # Every slot but the first has simulated prefixes, whose standard error cannot show a rare one that was missed.
+    guarantee = "approximate" if n_slots > 1 else _guarantee(rows, queries, 0.0)
     return _effort(batch, guarantee), found
 
 
