@@ -61,7 +61,7 @@ _STRUCTURES = (
         "top_k",
         "softdraw_plugins.structures.top_k:TopK",
         summary="an ordered subset of k items",
-        check_options=({"k": 2},),
+        check_options=({"k": 2}, {"k": 4, "short": "pad"}),
     ),
     StructurePlugin(
         "permutation", "softdraw_plugins.structures.permutation:Permutation", summary="a Plackett-Luce ranking"

@@ -18,7 +18,7 @@ def structure(name: str, **options: Any) -> StructuredSampler:
     name
         "top_k", "permutation", "spanning_tree", "arborescence", "matching", "binary_tree", or a plugin's.
     **options
-        `k` for "top_k"; `root` (0) and `single_root` (False) for "arborescence".
+        `k` and `short` ("error" or "pad") for "top_k"; `root` (0) and `single_root` (False) for "arborescence".
 
     Examples
     --------

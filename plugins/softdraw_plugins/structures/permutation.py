@@ -11,7 +11,7 @@ from softdraw_plugins.structures.ranking import Ranking, rank
 class Permutation(Ranking):
     """Every allowed item, in drawn order, then −1 for each of the others. The dense form is [place, item]."""
 
-    _exhaustive = True
+    short = "pad"
 
     def start(self, keys: list[Key], n: int) -> int:
         return len(keys)

@@ -13,12 +13,12 @@ WIDEST_SPAN = 500.0
 _LANES = 16
 
 
-def ranking_log_prob(batch: Batch, traces: Int64, gradient: Array | None, *, exhaustive: bool) -> Float64:
+def ranking_log_prob(batch: Batch, traces: Int64, gradient: Array | None, *, pad: bool) -> Float64:
     """Do the work of `log_prob_batch`, for scores that span at most `WIDEST_SPAN`."""
     log_prob = np.empty(len(traces))
     rates = np.zeros(-(-batch.n // _LANES) * _LANES)
     slopes = np.empty((0, 0)) if gradient is None else gradient
-    row = _score(batch.scores, batch.top, traces, exhaustive, rates, np.empty((3, traces.shape[1])), log_prob, slopes)
+    row = _score(batch.scores, batch.top, traces, pad, rates, np.empty((3, traces.shape[1])), log_prob, slopes)
     if row >= 0:
         raise impossible_trace(batch, traces, row)
     return log_prob
@@ -29,7 +29,7 @@ def _score(
     scores: Float64,
     top: Float64,
     traces: Int64,
-    exhaustive: bool,
+    pad: bool,
     rates: Float64,
     scratch: Float64,
     log_prob: Float64,
@@ -56,7 +56,8 @@ def _score(
         trace = traces[row]
         count = _take_winners(trace, rates, taken)
         rest = _sum(rates)
-        if count < 0 or (rest > 0 if exhaustive else count < length):
+        may_end_early = pad and rest == 0
+        if count < 0 or (count < length and not may_end_early):
             return row
         log_prob[row] = _log_prob(count, taken, rest, totals, chances)
         if len(gradient):

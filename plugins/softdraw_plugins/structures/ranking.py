@@ -1,7 +1,7 @@
 """What top-k subsets and permutations share: every race takes the best item that is left."""
 
 from collections.abc import Collection, Iterable
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,8 @@ _SORTED_AT_ONCE = 1 << 16
 class Ranking(RecursiveSampler):
     """Items in drawn order. The state is how many are still to be drawn, and the value is the trace."""
 
-    _exhaustive: ClassVar[bool]  # whether a ranking lists every allowed item, or else fills its trace
+    # With "pad", a ranking ends early if the allowed items run out. Otherwise it must fill its trace.
+    short: Literal["error", "pad"] = "error"
 
     def stop(self, keys: list[Key], state: int) -> list[int] | None:
         return None if state else []
@@ -39,14 +40,14 @@ class Ranking(RecursiveSampler):
 
     def races_batch(self, batch: Batch, traces: Int64) -> Races:
         races = Races.blank(traces, batch.n, traces.shape[1])
-        if (row := _list_races(batch.scores, self._exhaustive, *races)) >= 0:
+        if (row := _list_races(batch.scores, self.short == "pad", *races)) >= 0:
             raise impossible_trace(batch, traces, row)
         return races
 
     def log_prob_batch(self, batch: Batch, traces: Int64, gradient: Array | None = None) -> Float64:
         if batch.widest > WIDEST_SPAN:
             return super().log_prob_batch(batch, traces, gradient)
-        return ranking_log_prob(batch, traces, gradient, exhaustive=self._exhaustive)
+        return ranking_log_prob(batch, traces, gradient, pad=self.short == "pad")
 
     def traces_of(self, batch: Batch, values: Int64) -> Int64:
         return values
@@ -116,7 +117,7 @@ def _take_untied(noise: Float64, order: Int64, ranks: Int64) -> bool:
 
 @kernel
 def _list_races(
-    scores: Float64, exhaustive: bool, traces: Int64, key_node: Array, parent: Array, race: Array, n_nodes: Int64
+    scores: Float64, pad: bool, traces: Int64, key_node: Array, parent: Array, race: Array, n_nodes: Int64
 ) -> int:
     n_rows, n = key_node.shape
     for row in range(n_rows):
@@ -125,7 +126,7 @@ def _list_races(
         needed = traces.shape[1]
         for step in range(traces.shape[1]):
             count += traces[row, step] >= 0
-        if exhaustive:
+        if pad and count < needed:
             needed = 0
             for item in range(n):
                 needed += scores[index, item] > -np.inf

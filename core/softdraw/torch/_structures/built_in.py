@@ -1,5 +1,7 @@
 """The built-in structures as distributions."""
 
+from typing import Literal
+
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -16,17 +18,27 @@ class TopK(Structure):
         As for `Structure`.
     k
         The number of items.
+    short
+        "pad" gives an input with fewer than k allowed items all of them, and then −1. The default is an error.
 
     Examples
     --------
     >>> TopK(torch.tensor([1.0, 3.0, 2.0]), 2).greedy
     tensor([1, 2])
+    >>> TopK(torch.tensor([1.0, 3.0, 2.0]), 3, lengths=2, short="pad").greedy
+    tensor([ 1,  0, -1])
     """
 
     def __init__(
-        self, scores: Tensor, k: int, *, lengths: Tensor | ArrayLike | None = None, validate_args: bool | None = None
+        self,
+        scores: Tensor,
+        k: int,
+        *,
+        short: Literal["error", "pad"] = "error",
+        lengths: Tensor | ArrayLike | None = None,
+        validate_args: bool | None = None,
     ) -> None:
-        super().__init__("top_k", scores, lengths=lengths, validate_args=validate_args, k=k)
+        super().__init__("top_k", scores, lengths=lengths, validate_args=validate_args, k=k, short=short)
 
     @property
     def mode(self) -> Tensor:

@@ -20,6 +20,8 @@ class RelaxCritic(nn.Module):
         The shape of one input's scores: (n,) or (n, n).
     hidden
         The width of its one hidden layer.
+    device, dtype
+        Those of its parameters, as for `torch.nn.Linear`. The device must be that of the scores.
 
     Examples
     --------
@@ -27,14 +29,26 @@ class RelaxCritic(nn.Module):
     torch.Size([4])
     """
 
-    def __init__(self, score_shape: Sequence[int], *, hidden: int = 64) -> None:
+    def __init__(
+        self,
+        score_shape: Sequence[int],
+        *,
+        hidden: int = 64,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         if not isinstance(score_shape, Sequence) or len(score_shape) not in (1, 2):
             raise InputError(f"score_shape must be (n,) or (n, n), not {score_shape!r}")
         self._shape = tuple(as_count(size, "a size in score_shape") for size in score_shape)
         hidden = as_count(hidden, "hidden")
-        require_room_for_parameters((math.prod(self._shape) + 2) * hidden)
-        self.layers = nn.Sequential(nn.Linear(math.prod(self._shape), hidden), nn.Tanh(), nn.Linear(hidden, 1))
+        n_scores = math.prod(self._shape)
+        require_room_for_parameters((n_scores + 2) * hidden, device, dtype)
+        self.layers = nn.Sequential(
+            nn.Linear(n_scores, hidden, device=device, dtype=dtype),
+            nn.Tanh(),
+            nn.Linear(hidden, 1, device=device, dtype=dtype),
+        )
 
     def forward(self, noise: Tensor) -> Tensor:
         """Predict the loss, shape (...).
@@ -46,5 +60,11 @@ class RelaxCritic(nn.Module):
         """
         if tuple(noise.shape[-len(self._shape) :]) != self._shape:
             raise InputError(f"this critic takes noise that ends in shape {self._shape}, not {tuple(noise.shape)}")
-        flat = noise.flatten(-len(self._shape)).to(next(self.parameters()).dtype)
+        weight = next(self.parameters())
+        if weight.device != noise.device:
+            raise InputError(
+                f"this critic is on {weight.device}, but the noise is on {noise.device}; "
+                "make it with device=scores.device"
+            )
+        flat = noise.flatten(-len(self._shape)).to(weight.dtype)
         return torch.squeeze(self.layers(flat), -1)
