@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.distributions import kl_divergence
 
+from softdraw._structures import information
 from softdraw.torch import Structure
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
@@ -16,9 +17,7 @@ REFUSED = {"entropy": lambda p, q: p.entropy(), "kl": kl_divergence}
 def advised(quantity, p, q):
     with pytest.raises(NotImplementedError) as refusal:
         REFUSED[quantity](p, q)
-    names = {"p": p, "q": q}
-    exec(str(refusal.value).split("`")[1], names)
-    return names["estimate"]
+    return eval(str(refusal.value).split("`")[1], {"p": p, "q": q})
 
 
 def plain_average(quantity, p, q):
@@ -55,3 +54,10 @@ def test_the_advised_estimate_has_the_enumerated_value_and_gradients(sampler, qu
 def test_a_plain_average_of_log_probabilities_is_rejected(quantity):
     with pytest.raises(Violation):
         require_unbiased(plain_average, quantity, make("spanning_tree"))
+
+
+@pytest.mark.parametrize("quantity", REFUSED)
+def test_an_estimate_without_the_score_function_term_is_rejected(quantity, monkeypatch):
+    monkeypatch.setattr(information, "_score_term", lambda *arguments: 0.0)
+    with pytest.raises(Violation):
+        require_unbiased(advised, quantity, make("spanning_tree"))

@@ -31,6 +31,8 @@ def no_loss(values):
         lambda sampler, scores, count: Structure(sampler, scores).sample((0, count)),
         lambda sampler, scores, count: Structure(sampler, scores).draw((count, 2)),
         lambda sampler, scores, count: Structure(sampler, scores).expand((count,)),
+        lambda sampler, scores, count: Structure(sampler, scores).trace_entropy(count),
+        lambda sampler, scores, count: Structure(sampler, scores).trace_kl(Structure(sampler, scores), count),
         lambda sampler, scores, count: surrogate_loss(Structure(sampler, scores), no_loss, n_samples=count),
         lambda sampler, scores, count: surrogate_loss(
             Structure(sampler, scores), no_loss, n_samples=count, estimator="relax", critic=no_loss

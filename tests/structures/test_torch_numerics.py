@@ -93,6 +93,8 @@ def test_forward_mode_agrees_with_reverse_mode(sampler, requires_grad):
         yield law.expand((3, 2)).trace_log_prob(drawn.trace)
         yield law.conditional_noise(drawn.trace, seed=1)
         yield surrogate_loss(law, lambda value: value.flatten(2)[..., 1], seed=2)
+        yield law.trace_entropy(3, seed=3)
+        yield law.trace_kl(Structure(sampler, scores / 2, lengths=[5, 4]), 3, seed=3)
         if sampler.score_ndim == 1:
             yield law.log_prob(drawn.value)
 

@@ -128,6 +128,17 @@ class Arborescence(RecursiveSampler):
             raise impossible_trace(batch, traces, row)
         return races
 
+    def contenders_batch(self, batch: Batch) -> Array:
+        allowed: Array = batch.scores > -np.inf
+        if not (self.single_root and self.root < batch.n):
+            return allowed
+        # The arcs into a vertex race only if the root takes another one as its child.
+        children = self._possible_children(batch)
+        has_rival = children.sum(axis=1, keepdims=True) > children
+        contenders: Array = allowed.reshape(len(allowed), batch.n, batch.n) & has_rival[:, None, :]
+        contenders[:, self.root] = children
+        return contenders.reshape(allowed.shape)
+
     def _possible_children(self, batch: Batch) -> Array:
         """Check the root, and return (B, n): with `single_root`, the vertices that could be its only child."""
         for index in np.flatnonzero((batch.lengths > 0) & (batch.lengths <= self.root))[:1]:

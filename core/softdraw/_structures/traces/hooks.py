@@ -181,6 +181,20 @@ class StructureHooks(abc.ABC):
             likelihood.gradient(out=gradient)
         return likelihood.log_prob
 
+    def contenders_batch(self, batch: Batch) -> Array | None:
+        """Return which keys of `batch` win a race in some trace, as (B, K), or None if that is not known. Provisional.
+
+        With it, `trace_kl` finds an infinite divergence even if no draw reaches the race that makes it so. It is
+        needed only if an allowed key runs in some draws and not in others.
+
+        Examples
+        --------
+        >>> sampler = softdraw.structure("arborescence", single_root=True)
+        >>> sampler.contenders_batch(sampler.as_batch(np.zeros((2, 2)), None))
+        array([[False,  True, False, False]])
+        """
+        return None
+
     def _lists_pairs(self, n: int) -> bool:
         return self.score_ndim == 2 and self.value_shape(n)[1:] == (2,)
 

@@ -44,10 +44,12 @@ class Likelihood:
         """Return ∂ log p(T) / ∂θ, of shape (R, K), in `out` or else in float64."""
         return sum_over_races(self.races, self.chances, np.ones(self.races.winners.shape), centred=True, out=out)
 
-    def log_totals(self) -> Float64:
-        """Return log Λ_s, of shape (R, T), with 0 after the last race."""
+    def log_totals(self, offset: Float64 | float = 0.0) -> Float64:
+        """Return log Λ_s − offset, of shape (R, T), with 0 after the last race. A huge offset costs no digits."""
         ran = self.races.winners >= 0
-        return np.log(np.where(ran, self._total, 1.0)) + np.where(ran, self._scale, 0.0)
+        scale = np.where(ran, self._scale, 0.0) - np.where(ran, offset, 0.0)
+        log_totals: Float64 = np.log(np.where(ran, self._total, 1.0)) + scale
+        return log_totals
 
 
 @bare_inline

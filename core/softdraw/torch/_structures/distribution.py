@@ -16,6 +16,7 @@ from softdraw._base.results import Estimate, Guarantee
 from softdraw._base.room import require_room
 from softdraw._base.types import Int64, Seed
 from softdraw._base.validate import as_real
+from softdraw._structures.information import estimate_entropy, estimate_kl, require_same_structure
 from softdraw._structures.lookup import structure
 from softdraw._structures.sampler import StructuredSampler
 from softdraw._structures.traces.batch import Batch, as_indices
@@ -239,6 +240,67 @@ class Structure(Intractable):
         """
         layout, rows = value_rows(self.sampler, self._unchanged_batch(), self.scores, value)
         return value_log_prob(self.sampler, layout, rows, validate=self._validate_args)
+
+    def trace_entropy(self, n_samples: int, *, seed: Seed = None) -> Tensor:
+        """Estimate the trace's entropy, −E[log p(T)], in nats and in shape (*batch). Value and gradient are unbiased.
+
+        It is the structure's entropy where a value has one trace, and otherwise an upper bound on it. Each draw
+        contributes the exact entropies of the races that it visits.
+
+        Parameters
+        ----------
+        n_samples
+            The draws for each input. From 2 up they are each other's baselines, which cuts the gradient's variance.
+        seed
+            As for `sample`.
+
+        Examples
+        --------
+        >>> softdraw.torch.Permutation(torch.zeros(3)).trace_entropy(4, seed=0).exp().round()
+        tensor(6.)
+        """
+        layout = layout_of(self, ())
+        found = estimate_entropy(self.sampler, layout.batch, n_samples, resolve_seed(seed))
+        return layout.tensor(found.value) + layout.zeros_with_gradient(layout.like_scores(found.gradient))
+
+    def trace_kl(self, other: "Structure", n_samples: int, *, seed: Seed = None) -> Tensor:
+        """Estimate KL(p ‖ q) = E_p[log p(T) − log q(T)] over traces, in nats, where p is this and q is `other`.
+
+        The value is unbiased, and so are the gradients in the scores of both. It is the structures' KL divergence
+        where a value has one trace, and otherwise an upper bound on it. Each draw contributes the exact divergences
+        of the races that it visits. An input for which p has a trace that q cannot have gets inf, with gradient 0.
+        For a built-in structure that is certain; for another, a draw must reach a race that shows it.
+
+        The result has both batch shapes broadcast, the dtype that both promote to, and this one's device.
+
+        Parameters
+        ----------
+        other
+            The same structure, with the same options, size and lengths. Its masks may differ.
+        n_samples, seed
+            As for `trace_entropy`.
+
+        Examples
+        --------
+        >>> p = softdraw.torch.TopK(torch.tensor([0.0, -torch.inf]), 1)
+        >>> q = softdraw.torch.TopK(torch.zeros(2), 1)
+        >>> p.trace_kl(q, 1), q.trace_kl(p, 1)
+        (tensor(0.6931), tensor(inf))
+        """
+        if not isinstance(other, Structure):
+            raise InputError(f"other must be a softdraw.torch structure, not a {type(other).__name__}")
+        require_same_structure(self.sampler, other.sampler)
+        try:
+            shape = np.broadcast_shapes(self.batch_shape, other.batch_shape)
+        except ValueError:
+            shapes = f"{tuple(self.batch_shape)} and {tuple(other.batch_shape)}"
+            raise InputError(f"trace_kl needs batch shapes that broadcast, not {shapes}") from None
+        p, q = (layout_of(one if one.batch_shape == shape else one.expand(shape), ()) for one in (self, other))
+        found = estimate_kl(self.sampler, p.batch, q.batch, n_samples, resolve_seed(seed))
+        value = p.tensor(found.value, dtype=torch.promote_types(p.dtype, q.dtype))
+        through_p = p.zeros_with_gradient(p.like_scores(found.gradient))
+        through_q = q.zeros_with_gradient(q.like_scores(found.other_gradient))
+        return value + through_p + through_q.to(p.device)
 
     def conditional_noise(self, trace: Tensor, *, seed: Seed = None) -> Tensor:
         """Draw G = scores + Gumbel given the trace, reparameterised: it is differentiable in the scores.

@@ -79,7 +79,7 @@ def surrogate_loss(
     values, score = draw_with_score(distribution.sampler, layout.batch, estimator, n_samples, seed)
     losses = _per_draw(loss(layout.tensor(values)), layout, "loss")
     estimate = weighted_score(estimator, layout.rows(losses).reshape(-1, n_samples), score)
-    return losses.mean(0) + _zeros_with_gradient(layout, layout.like_scores(estimate))
+    return losses.mean(0) + layout.zeros_with_gradient(layout.like_scores(estimate))
 
 
 def _relax(
@@ -132,7 +132,7 @@ def _relax(
     # The estimate's mean does not depend on the critic, so its squared norm has the variance's gradient.
     squared_norm = estimates.square().flatten(-len(event)).sum(-1).mean(0)
     for_critic = zeros_that_train(squared_norm, own_parameters(prediction, distribution.scores, losses, *noises))
-    return losses.mean(0) + _zeros_with_gradient(layout, estimates.detach().mean(0)) + for_critic.to(losses.dtype)
+    return losses.mean(0) + layout.zeros_with_gradient(estimates.detach().mean(0)) + for_critic.to(losses.dtype)
 
 
 def _noise_dtype(critic: Callable[[Tensor], Tensor], layout: SampleShape) -> torch.dtype:
@@ -154,15 +154,3 @@ def _per_draw(result: Any, layout: SampleShape, name: str) -> Tensor:
             f"{name} must return a tensor with a number for each draw, in shape {layout.axes}, not {found}"
         )
     return result if result.is_floating_point() else result.to(layout.dtype)
-
-
-def _zeros_with_gradient(layout: SampleShape, estimate: Tensor) -> Tensor:
-    """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf would give NaN."""
-    shape = layout.batch.shape
-    ndim = len(layout.batch.event)
-    return with_derivative(
-        layout.scores,
-        lambda: layout.scores.new_zeros(shape),
-        lambda gradient: gradient.reshape(shape + (1,) * ndim) * estimate,
-        lambda tangent: (tangent.masked_fill(estimate == 0, 0) * estimate).flatten(-ndim).sum(-1),
-    )

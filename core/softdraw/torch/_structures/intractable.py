@@ -10,19 +10,9 @@ _USE_MARGINALS = (
     "values are indices; for each item's or edge's probability, use marginals(), and to train on those, "
     "surrogate_loss with to_dense"
 )
-
-
-def _trace_recipe(cost: str) -> str:
-    """Return code whose value and gradient are both unbiased for the mean of `cost` over p's traces.
-
-    The first term alone has the right value, but its gradient misses how the scores change which traces are drawn.
-    The second is 0, and has that gradient: the score function, with a leave-one-out baseline.
-    """
-    return (
-        "it is a sum over exponentially many structures; to estimate and train on that of the traces, an upper bound, "
-        f"use `d = p.draw((16,)); lp = d.trace_log_prob; c = {cost}; "
-        "estimate = c.mean(0) + ((c - c.mean(0)).detach() * (lp - lp.detach())).sum(0) / 15`"
-    )
+_USE_TRACES = (
+    "it is a sum over exponentially many structures; to estimate and train on that of the traces, an upper bound, use"
+)
 
 
 class Intractable(Distribution):
@@ -44,7 +34,7 @@ class Intractable(Distribution):
         self._refuse("mode", "the likeliest structure has no closed form; use argmax or greedy")
 
     def entropy(self) -> NoReturn:
-        """Raise `NotImplementedError`: the entropy has no closed form. The error gives an estimate that trains.
+        """Raise `NotImplementedError`: the entropy has no closed form. `trace_entropy` estimates a bound on it.
 
         Examples
         --------
@@ -52,7 +42,7 @@ class Intractable(Distribution):
         Traceback (most recent call last):
         NotImplementedError: Permutation has no entropy: ...
         """
-        self._refuse("entropy", _trace_recipe("-lp.detach()"))
+        self._refuse("entropy", f"{_USE_TRACES} `p.trace_entropy(16)`")
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> NoReturn:
         """Raise `NotImplementedError` for any `sample_shape`: values are discrete.
@@ -104,4 +94,4 @@ class Intractable(Distribution):
 
 @register_kl(Intractable, Intractable)  # type: ignore[no-untyped-call, untyped-decorator]
 def _kl_divergence(p: Intractable, q: Intractable) -> NoReturn:
-    p._refuse("kl_divergence", _trace_recipe("lp.detach() - q.trace_log_prob(d.trace)"))
+    p._refuse("kl_divergence", f"{_USE_TRACES} `p.trace_kl(q, 16)`")

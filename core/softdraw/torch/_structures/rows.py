@@ -12,6 +12,7 @@ from softdraw._base.room import require_room
 from softdraw._base.types import Array, Float64
 from softdraw._base.validate import as_count
 from softdraw._structures.traces.batch import Batch
+from softdraw.torch._structures.derivatives import with_derivative
 from softdraw.torch._tensors import as_numpy
 
 
@@ -80,6 +81,17 @@ class SampleShape:
     def like_scores(self, values: Array) -> Tensor:
         """Return (B, K) values in the shape and dtype of the scores."""
         return self._moved(values.reshape(self.batch.shape + self.batch.event), self.dtype)
+
+    def zeros_with_gradient(self, estimate: Tensor) -> Tensor:
+        """Return zeros in the batch's shape whose gradient is `estimate`. Multiplying by scores of −inf gives NaN."""
+        shape = self.batch.shape
+        ndim = len(self.batch.event)
+        return with_derivative(
+            self.scores,
+            lambda: self.scores.new_zeros(shape),
+            lambda gradient: gradient.reshape(shape + (1,) * ndim) * estimate,
+            lambda tangent: (tangent.masked_fill(estimate == 0, 0) * estimate).flatten(-ndim).sum(-1),
+        )
 
     def _moved(self, array: Array, dtype: torch.dtype) -> Tensor:
         # Each PyTorch call costs microseconds even when it has nothing to do, and a small draw makes many.
