@@ -30,6 +30,7 @@ def _one_thread():
         ("explain_with_top_k", 3, r"precision ([\d.]+)", 0.01),
         ("generation_order", 3, r"learned: ([\d.]+)", 4),
         ("latent_tree", 80, r"true arcs: ([\d.]+)", 0.7),
+        ("tree_autoencoder", 40, r"learned prior: .* true arcs ([\d.]+)", 0.5),
         ("estimator_variance", 3, r"relax: variance ([\d.]+)", 1),
     ],
 )
