@@ -4,12 +4,15 @@ A pilot finds the level that gives the precision asked for. The result comes fro
 stopping on a running error would bias it.
 """
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from softdraw._base.threads import blas_threads
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
@@ -22,9 +25,10 @@ from softdraw._race.planning import PASSES, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
-from softdraw._race.weighted_sample import Entropy, Shares, WeightedSample
+from softdraw._race.weighted_sample import Entropy, Shares, WeightedSample, weighted_row_sums
 
 _MAX_DILUTION = 4
+_ROUGH_MEAN_ERROR = 1.5
 # With more independent estimates than this, the sample grows, so that none of them is too noisy.
 _REPEATS_PER_SAMPLE = 16
 
@@ -105,6 +109,7 @@ class Statistics(NamedTuple):
     ----------
     mean, precise_mean
         Whether to estimate E[x]; and whether `rtol` must hold for it too, relative to its distance from the mean row.
+        If not, its error is at most about 1.5 `rtol` of the rows' spread around it.
     entropy
         Whether to estimate the entropy.
     light_share
@@ -155,9 +160,30 @@ class WeightedSum(Sum):
         self._wanted = wanted
         self._table = table
         self._columns = columns
+        self._waiting: list[tuple[WeightedSum, WeightedSample]] | None = None  # see `sharing_a_product`
         if wanted.precise_mean:
             self.demand *= 4
         self.work = Work(self.demand, dense_passes=2 if wanted.precise_mean else 1, closed=PASSES)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def sharing_a_product(tasks: Sequence[Task], table: RowTable, threads: int) -> Iterator[None]:
+        """Put off the means of the tasks that finish on the dense route meanwhile, and find them all in one product."""
+        sums = [task for task in tasks if isinstance(task, WeightedSum)]
+        waiting: list[tuple[WeightedSum, WeightedSample]] = []
+        for task in sums:
+            task._waiting = waiting
+        yield
+        for task in sums:
+            task._waiting = None
+        if not waiting:
+            return
+        waiting.sort(key=lambda pair: sums.index(pair[0]))  # threads finish in any order, and BLAS rounds by place
+        with blas_threads(threads):
+            row_sums = weighted_row_sums(np.stack([sample.weights for _, sample in waiting]), table)
+        for (task, sample), row_sum in zip(waiting, row_sums, strict=True):
+            assert task._columns is not None
+            task.mean, task.variance = sample.expectation(table, task._columns, row_sum)
 
     def on_index(self, rounds: Rounds) -> bool:
         while (pilot := rounds.play_pilot(self.stream, self.rtol, self.known)) is not None:
@@ -196,7 +222,9 @@ class WeightedSum(Sum):
     def _summarise(self, sample: WeightedSample) -> None:
         self.log_z, self.log_error = sample.partition()
         self.replicates = sample.replicates()
-        if self._columns is not None:
+        if self._columns is not None and self._waiting is not None and sample.is_dense:
+            self._waiting.append((self, sample))
+        elif self._columns is not None:
             self.mean, self.variance = sample.expectation(self._table, self._columns)
         if self._wanted.entropy:
             self.entropy = sample.entropy(self._table.n_rows)
@@ -214,11 +242,16 @@ class WeightedSum(Sum):
         return played._replace(rows=played.rows[order], logits=played.logits[order], bounds=played.bounds[order])
 
     def _relative_variances(self, pilot: WeightedSample, log_z: float) -> tuple[float, float]:
-        """Return the pilot's relative variance for Z and, if that must be precise, for E[x]."""
+        """Return the pilot's relative variance for Z and, if that is wanted, for E[x]."""
         log_rest, log_error = pilot.partition()
         z_variance = math.exp(2 * (log_error - log_z))
-        if self._columns is None or not self._wanted.precise_mean:
+        if self._columns is None:
             return z_variance, 0.0
+        if not self._wanted.precise_mean:
+            # Under tight bounds a few samples are enough for Z, but E[x] is still only an average of that many rows.
+            sampled = pilot.weights[pilot.n_exact :]
+            squared_shares = float(sampled @ sampled) * math.exp(2 * (pilot.log_scale - log_z))
+            return z_variance, squared_shares / _ROUGH_MEAN_ERROR**2
         mean, variances = pilot.expectation(self._table, self._columns.for_sizing())
         variance = float(variances.sum())
         # Noise adds its variance, on average, to the squared distance as seen.

@@ -14,6 +14,7 @@ from softdraw._base.types import Float32, Float64
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Need
 from softdraw._race.costs import WORTH_A_THREAD, scan_cost
+from softdraw._race.estimate import WeightedSum
 from softdraw._race.kernels.scoring import products
 from softdraw._race.pass_batches import run_pass, run_passes_of_one_query
 from softdraw._race.passes.state import FINISHED, Races
@@ -209,7 +210,8 @@ def _on_blas_products(tasks: list[Task], rows: BoundedRows, threads: int) -> lis
     found = np.empty((len(tasks), rows.n_base), np.float32)
     blas_products(*_stacked(tasks), rows.table, None, threads, found)
     own_threads = threads if rows.n_base * 16 > WORTH_A_THREAD else 1
-    finished = map_threads(lambda at: _from_products(rows, tasks[at], found[at]), range(len(tasks)), own_threads)
+    with WeightedSum.sharing_a_product(tasks, rows.table, threads):
+        finished = map_threads(lambda at: _from_products(rows, tasks[at], found[at]), range(len(tasks)), own_threads)
     return _unfinished(tasks, finished)
 
 

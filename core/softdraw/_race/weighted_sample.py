@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.columns import ColumnScales
 from softdraw._race.kernels.moments import weighted_mean
@@ -89,6 +89,11 @@ class WeightedSample:
         """Whether nothing was sampled, and the rows are many."""
         return self.unit == 0 and self.n_exact > _MAX_UNTHINNED
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has a float32 weight for every row, as from the dense product."""
+        return self.rows is None and self.weights.dtype == np.float32
+
     def partition(self) -> tuple[float, float]:
         """Return log Ẑ, and the log of Ẑ's standard error."""
         total = float(self.weights.sum())
@@ -112,14 +117,16 @@ class WeightedSample:
         sampled = self.weights[self.n_exact :].reshape(-1, self.stratum).sum(axis=0)
         return np.asarray((self.weights[: self.n_exact].sum() + self.stratum * sampled) / total)
 
-    def expectation(self, table: RowTable, columns: ColumnScales) -> tuple[Float64, Float64]:
-        """Return the weighted mean of the rows and the variance of each coordinate; zeros if no row has weight."""
+    def expectation(
+        self, table: RowTable, columns: ColumnScales, row_sum: Float64 | None = None
+    ) -> tuple[Float64, Float64]:
+        """Return the weighted mean of the rows and the variance of each coordinate; zeros if no row has weight.
+
+        `row_sum` is this sample's row of `weighted_row_sums`, if that has been computed already.
+        """
         total = float(self.weights.sum(dtype=np.float64)) or 1.0
-        if self.rows is None and self.weights.dtype == np.float32:
-            mean = self.weights[table.n_base :].astype(np.float64) @ table.added
-            for chunk, features in table.base_chunks(_FLOAT32_SUM_ROWS):
-                mean += self.weights[chunk] @ features
-            mean /= total
+        if self.is_dense:
+            mean = (weighted_row_sums(self.weights, table) if row_sum is None else row_sum) / total
             # For rows far from the origin, float32 sums lose the digits that tell E[x] from the mean row.
             if np.linalg.norm(mean) <= _MOST_CANCELLATION * np.linalg.norm(mean - columns.means):
                 return mean, np.full(len(mean), (self.rounding * np.abs(mean).max()) ** 2)
@@ -185,6 +192,14 @@ class WeightedSample:
         sampled = kept[first_sampled:]
         log_counts[first_sampled:] += np.log(self.weights[sampled]) + self.log_scale - self.logits[sampled]
         return kept if self.rows is None else self.rows[kept], log_counts
+
+
+def weighted_row_sums(weights: Float32, table: RowTable) -> Float64:
+    """Return weights @ rows, for weights of shape (N,) or (B, N)."""
+    sums: Float64 = weights[..., table.n_base :].astype(np.float64) @ table.added
+    for chunk, features in table.base_chunks(_FLOAT32_SUM_ROWS):
+        sums += weights[..., chunk] @ features
+    return sums
 
 
 def _log(value: float) -> float:
