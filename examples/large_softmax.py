@@ -55,7 +55,7 @@ def train(task, loss, seconds):
     """Return (seconds, steps, held-out loss) at the start and at each check."""
     torch.manual_seed(0)
     encoder = torch.nn.Linear(WIDTH, WIDTH)
-    layer = softdraw.torch.IndexedLinear(WIDTH, len(task.prototypes))
+    layer = softdraw.torch.IndexedLinear(WIDTH, len(task.prototypes), sparse=True)
     with torch.no_grad():
         encoder.weight.copy_(torch.eye(WIDTH))
         layer.bias.copy_(task.frequencies.log())

@@ -84,3 +84,10 @@ def test_large_softmax_lowers_both_losses(tmp_path):
         losses = [float(loss) for loss in re.findall(rf"\| {name} .* (\S+) \|", output)]
         assert losses[-1] < losses[0]
     assert (tmp_path / "loss.png").exists()
+
+
+def test_a_policy_trained_from_a_log_earns_as_much_as_a_dense_run(tmp_path):
+    output = example("train_policy.py", "--items", 2000, "--slates", 600, "--steps", 6, "--plot", tmp_path / "run.png")
+    (start, ours), (_, dense) = (map(float, pair) for pair in re.findall(r"from (\S+) to (\S+),", output))
+    assert ours > start + 0.2
+    assert ours == pytest.approx(dense, abs=0.05)

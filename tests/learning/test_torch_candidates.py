@@ -9,7 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from softdraw.torch import IndexedLinear, cross_entropy
-from softdraw.torch._softmax import gradients as _softmax_gradients
+from softdraw.torch._softmax import dense as _dense
 from softdraw.torch._softmax import proposal as _proposal
 from softdraw_benchmarks.training.runs import sampled_softmax
 from softdraw_conformance._check import Violation
@@ -28,7 +28,7 @@ def test_as_many_candidates_as_classes_give_the_dense_loss(kind, sparse, size):
     torch.testing.assert_close(found, due)
     outer = torch.linspace(-1, 2, 8)
     assert_same_gradients((found * outer).sum(), (due * outer).sum(), [queries, *layer.parameters()], 1e-12)
-    assert layer._snapshot is None
+    assert layer._index.model is None
 
 
 def unweighted(*given, correct=_proposal.draw):
@@ -175,7 +175,7 @@ def test_rtol_0_is_exact_with_candidates_too(training):
 
 def test_the_dense_loss_is_the_same_a_few_queries_at_a_time(monkeypatch):
     layer, queries, targets = problem(dtype=torch.float64)
-    monkeypatch.setattr(_softmax_gradients, "_LOGITS_AT_ONCE", 3 * 4000)
+    monkeypatch.setattr(_dense, "_LOGITS_AT_ONCE", 3 * 4000)
     found = cross_entropy(layer, queries, targets, rtol=0, reduction="none")
     torch.testing.assert_close(found, dense_loss(layer, queries, targets, reduction="none"))
 
@@ -241,4 +241,4 @@ def test_nothing_assumes_the_cpu(seed):
     assert cross_entropy(layer.eval(), queries, targets, **options).is_meta
     layer.refresh()
     assert {one.device.type for one in (queries.grad, layer.weight.grad, layer._masses)} == {"meta"}
-    assert layer._snapshot is None
+    assert layer._index.model is None

@@ -31,7 +31,7 @@ def require_good_to_rtol(layer, queries, targets, rtol=0.05):
 def layer_with_a_hidden_rise(n_noisy, n_affected, **options):
     """Many rows move far in columns that the queries ignore. 64 others move less, and now hold some queries' mass."""
     torch.manual_seed(0)
-    layer = IndexedLinear(64, 50_000, **options)
+    layer = IndexedLinear(64, 50_000, backend="quantized", **options)
     queries = torch.zeros(128, 64)
     queries[:, 1:16] = torch.randn(128, 15)
     queries[:n_affected, 0] = 4
@@ -60,7 +60,7 @@ def test_a_layer_that_trusts_its_stale_index_is_rejected(monkeypatch):
 @pytest.mark.parametrize("auto_refresh", [True, False])
 def test_the_loss_stays_right_when_every_row_has_moved(auto_refresh):
     torch.manual_seed(0)
-    layer = IndexedLinear(64, 50_000, auto_refresh=auto_refresh)
+    layer = IndexedLinear(64, 50_000, backend="quantized", auto_refresh=auto_refresh)
     layer.refresh()
     shake(layer, 0.1)
     require_good_to_rtol(layer, 4 * torch.randn(128, 64), torch.randint(50_000, (128,)))
@@ -69,7 +69,7 @@ def test_the_loss_stays_right_when_every_row_has_moved(auto_refresh):
 @pytest.mark.parametrize("fall", [0.2, 1.0, 5.0])
 def test_the_loss_stays_right_when_the_heavy_rows_fall_and_the_light_ones_rise(fall):
     torch.manual_seed(0)
-    layer = IndexedLinear(64, 50_000)
+    layer = IndexedLinear(64, 50_000, backend="quantized")
     with torch.no_grad():
         layer.bias[:5] = 12
         layer.refresh()
@@ -83,19 +83,19 @@ def test_the_index_is_rebuilt_once_its_moved_rows_have_cost_enough(auto_refresh)
     torch.manual_seed(0)
     layer, queries, _ = problem(auto_refresh=auto_refresh)
     layer.refresh()
-    index = layer._snapshot
+    index = layer._index.model
     shake(layer, 0.1)
     log_partition(layer, queries.repeat(512, 1), rtol=0.3)
-    assert layer._snapshot is index
+    assert layer._index.model is index
     log_partition(layer, queries, rtol=0.3)
-    assert (layer._snapshot is not index) == auto_refresh
+    assert (layer._index.model is not index) == auto_refresh
 
 
 def test_a_few_moved_rows_are_scored_beside_the_index_and_get_their_gradients():
     torch.manual_seed(0)
     layer, queries, targets = problem()
     layer.refresh()
-    index = layer._snapshot
+    index = layer._index.model
     with torch.no_grad():
         layer.weight[100:120] += queries[0] / 10
         layer.weight[targets[:4]] += queries[:4] / 10
@@ -103,8 +103,8 @@ def test_a_few_moved_rows_are_scored_beside_the_index_and_get_their_gradients():
     due = dense_loss(layer, queries, targets, reduction="none")
     torch.testing.assert_close(found.double(), due, rtol=0, atol=6.2 * 0.003)
     assert_same_gradients(found.sum(), due.sum(), [queries, *layer.parameters()], 0.03)
-    assert layer._snapshot is index
-    assert layer._n_moved_logits == 8 * 24
+    assert layer._index.model is index
+    assert layer._index.n_avoidable_logits == 3 * 8 * 24
 
 
 def test_float64_rows_that_float32_cannot_hold_are_scored_as_they_are():

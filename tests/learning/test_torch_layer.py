@@ -24,8 +24,7 @@ def test_from_linear_shares_the_parameters_and_draws_no_random_number(bias):
     assert torch.equal(state, torch.get_rng_state())
     assert list(map(id, layer.parameters())) == list(map(id, head.parameters()))
     assert (layer.sparse, layer.training) == (False, False)
-    assert "sparse=False" in repr(layer)
-    assert IndexedLinear.from_linear(head, sparse=True).sparse
+    assert "sparse=True" in repr(IndexedLinear.from_linear(head, sparse=True))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def test_a_layer_made_on_meta_is_initialised_as_a_linear_one_is():
     layer.refresh(torch.ones(2, 4))
     nn.Linear(4, 10).load_state_dict(layer.state_dict())
     layer.reset_parameters()
-    assert layer._snapshot is layer._masses is None
+    assert layer._index.model is layer._masses is None
 
 
 def test_a_critic_that_the_release_saved_still_loads():
@@ -64,12 +63,12 @@ def test_a_critic_that_the_release_saved_still_loads():
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_what_the_release_saved_still_loads(whole):
-    saved, layer = torch.load(FIXTURES / "state-0.1.0.pt", weights_only=True), IndexedLinear(4, 12)
+    saved, layer = torch.load(FIXTURES / "state-0.1.0.pt", weights_only=True), IndexedLinear(4, 12, sparse=True)
     if whole:
         layer = torch.load(FIXTURES / "layer-0.1.0.pt", weights_only=False)
     else:
         layer.load_state_dict(saved["state"])
-    assert repr(layer) == "IndexedLinear(in_features=4, out_features=12, bias=True)"
+    assert repr(layer) == "IndexedLinear(in_features=4, out_features=12, bias=True, sparse=True)"
     for mode in ({"rtol": 0.001}, {"n_candidates": 12}):
         loss = cross_entropy(layer, saved["queries"], saved["targets"], **mode)
         torch.testing.assert_close(loss, saved["loss"], rtol=0, atol=0.01)
@@ -127,7 +126,7 @@ DERIVED = {
 @pytest.mark.parametrize("kind", DERIVED)
 def test_a_pruned_or_parametrised_weight_is_never_stale(kind, mode):
     torch.manual_seed(0)
-    (layer, queries, targets), (derive, stays_sparse) = problem(), DERIVED[kind]
+    (layer, queries, targets), (derive, stays_sparse) = problem(sparse=True), DERIVED[kind]
     with torch.no_grad():
         layer.bias.clamp_(min=-5)
     derive(layer)

@@ -55,7 +55,7 @@ def test_cross_entropy_and_its_gradients_match_the_dense_ones(backend, rtol, wit
     targets[0, 1] = -1
     inputs = [queries] if fixed else [queries, layer.weight, layer.bias]
     options = {"reduction": reduction, "ignore_index": -1}
-    found = cross_entropy(layer._snapshot if fixed else layer, queries, targets, rtol=rtol, seed=0, **options)
+    found = cross_entropy(layer._index.model if fixed else layer, queries, targets, rtol=rtol, seed=0, **options)
     due = functional.cross_entropy(dense_logits(layer, queries).transpose(1, 2), targets, **options)
     torch.testing.assert_close(found.double(), due, rtol=within / 5, atol=0)
     outer = torch.linspace(1, 2, due.numel()).reshape(due.shape)
@@ -68,7 +68,7 @@ def test_cross_entropy_and_its_gradients_match_the_dense_ones(backend, rtol, wit
 def test_log_partition_and_its_gradients_match_the_dense_ones(backend, fixed):
     layer, queries, _ = setting(backend, "peaked")
     inputs = [queries.requires_grad_()] + ([] if fixed else [layer.weight])
-    subject = layer._snapshot if fixed else layer
+    subject = layer._index.model if fixed else layer
     found, due = log_partition(subject, queries, rtol=0.003, seed=0), dense_logits(layer, queries).logsumexp(1)
     torch.testing.assert_close(found.double(), due, rtol=0, atol=0.02)
     for ours, theirs in zip(gradients(found.sum(), *inputs), gradients(due.sum(), *inputs), strict=True):
@@ -148,7 +148,7 @@ def test_a_row_that_the_index_thinks_hopeless_is_found_once_it_has_won():
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.SparseAdam])
 def test_sparse_gradients_train_the_rows(backend, kind):
     torch.manual_seed(0)
-    layer, queries = IndexedLinear(16, 3000, backend=backend), torch.randn(8, 16)
+    layer, queries = IndexedLinear(16, 3000, backend=backend, sparse=True), torch.randn(8, 16)
     optimiser = kind(layer.parameters(), lr=2.0 if kind is torch.optim.SGD else 0.1)
     for step in range(12):
         if step == 6:
@@ -178,7 +178,7 @@ def test_other_dtypes(backend, dtype):
 @pytest.mark.parametrize("fixed", [False, True])
 def test_ignored_impossible_and_certain_targets(backend, fixed):
     layer, queries, _ = setting(backend)
-    subject, ignored = layer._snapshot if fixed else layer, torch.full((8,), -100)
+    subject, ignored = layer._index.model if fixed else layer, torch.full((8,), -100)
     assert cross_entropy(subject, queries, ignored).isnan()
     cross_entropy(subject, queries.requires_grad_(), ignored, reduction="sum").backward()
     assert not queries.grad.any()
@@ -206,9 +206,9 @@ def test_seeds_copies_and_state():
         torch.manual_seed(seed)
         values.append(log_partition(layer, queries, rtol=0.2).tolist())
     assert values[0] == values[1] != values[2]
-    assert copy.deepcopy(layer)._snapshot is None
+    assert copy.deepcopy(layer)._index.model is None
     layer.load_state_dict(torch.nn.Linear(48, 4000).state_dict())
-    assert layer._snapshot is None
+    assert layer._index.model is None
 
 
 def test_the_index_follows_pytorchs_generator_or_the_seed_of_the_call_that_builds_it():
@@ -216,7 +216,7 @@ def test_the_index_follows_pytorchs_generator_or_the_seed_of_the_call_that_build
         layer, queries, _ = problem()
         torch.manual_seed(torch_seed)
         build_it(layer, queries)
-        return current_rows(layer._snapshot).catalogue.base.context.seed
+        return current_rows(layer._index.model).catalogue.base.context.seed
 
     for unseeded in (log_partition, lambda layer, _: layer.refresh()):
         assert index_seed(0, unseeded) == index_seed(0, unseeded) != index_seed(1, unseeded)

@@ -1,12 +1,13 @@
 """The training benchmark, at a tiny size, and the baseline that it measures against."""
 
 import itertools
+import re
 
 import pytest
 import torch
 from click.testing import CliRunner
 
-from softdraw_benchmarks.training import runs
+from softdraw_benchmarks.training import runs, steps
 from softdraw_benchmarks.training.__main__ import main
 from softdraw_benchmarks.training.tasks import Classes
 from softdraw_conformance._check import Violation
@@ -54,3 +55,18 @@ def test_the_baseline_has_an_unbiased_z_only_with_its_correction():
     require_unbiased(law)
     with pytest.raises(Violation):
         require_unbiased(2 * law)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "line"),
+    [
+        (["slates", "clustered:3000x16"], r"times as fast\ngradient error: [0-4]\.\d% for the batch"),
+        (["evaluation", "clustered:3000x16"], r"loss: (\d\.\d\d)\d+, and dense \1"),
+        (["heads", "300x8x4", "--steps", "2"], r"\n +300 +8 +4 +\d"),
+        (["heads", "300x8"], "is not CLASSESxWIDTHxBATCH"),
+        (["slates", "nowhere"], "no built-in workload"),
+    ],
+)
+def test_single_steps_are_timed_beside_a_dense_reference_that_agrees(arguments, line):
+    output = CliRunner().invoke(steps.main, ["--threads", str(torch.get_num_threads()), *arguments]).output
+    assert re.search(line, output), output

@@ -54,7 +54,7 @@ class Classes:
 
     def model(self) -> Model:
         encoder = nn.Linear(WIDTH, WIDTH)
-        layer = IndexedLinear(WIDTH, len(self.frequencies))
+        layer = IndexedLinear(WIDTH, len(self.frequencies), sparse=True)
         assert layer.bias is not None
         with torch.no_grad():
             encoder.weight.copy_(torch.eye(WIDTH))
@@ -90,7 +90,7 @@ class NextWord:
         nn.init.normal_(words.weight, std=0.1)
         mixer = nn.Linear(_CONTEXT * WIDTH, WIDTH)
         encoder = nn.Sequential(words, nn.Flatten(), mixer, nn.Tanh())
-        layer = IndexedLinear(WIDTH, len(words.weight))
+        layer = IndexedLinear(WIDTH, len(words.weight), sparse=True)
         # Adagrad takes dense and sparse gradients alike, so every loss has the same optimiser.
         groups = [{"params": [words.weight, *layer.parameters()]}, {"params": [*mixer.parameters()], "lr": 0.02}]
         optimiser = torch.optim.Adagrad(groups, lr=0.1, initial_accumulator_value=1e-4)  # type: ignore[arg-type]

@@ -15,6 +15,7 @@ from softdraw._queries.queries import Queries, Truncation
 from softdraw._queries.request_keys import digest, request_keys, set_digest
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, Query
+from softdraw._race.columns import ColumnScales
 from softdraw._race.held import HeldRounds
 from softdraw._race.kernels.scoring import score_parts
 from softdraw._race.planning import Execution
@@ -97,6 +98,11 @@ class RowQueries:
             is_common = self._allowed.n_entries == 1 and (self.excluded.n_entries == 1 or not has_masks)
             self.common_filter = self._without_list(0) if is_common and len(set(given.matches)) <= 1 else None
         self.keys = request_keys(given, rows.digest, self._digests()) if given.is_seeded else given.keys
+
+    @property
+    def columns(self) -> ColumnScales:
+        """What an estimate of E[x] needs to know of the features."""
+        return self._rows.catalogue.columns
 
     def query(self, at: int) -> Query:
         return self.bounded.query(self.given.thetas[at], self.given.scales.item(at))

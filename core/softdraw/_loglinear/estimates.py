@@ -6,8 +6,9 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids, is_padding, padding, require_kind, require_known
+from softdraw._base.memory import require_memory
 from softdraw._base.results import Estimate, last_route
-from softdraw._base.types import Array, Ids
+from softdraw._base.types import Array, Float64, Ids
 from softdraw._loglinear import greedy, ruled
 from softdraw._loglinear.shaping import Effort, as_estimate, padded_ids
 from softdraw._queries import positions
@@ -50,7 +51,7 @@ def entropy(rows: Rows, queries: Queries, rtol: float) -> Estimate:
 
 
 def log_prob(rows: Rows, queries: Queries, ids: Ids, replace: bool, cumulative: bool, rtol: float) -> Estimate:
-    items, is_scalar = _as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
+    items, is_scalar = as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
     empty = _empty_slots(rows, items)
     effort: Effort | Masses
     if queries.has_rules:
@@ -65,7 +66,7 @@ def log_prob(rows: Rows, queries: Queries, ids: Ids, replace: bool, cumulative: 
 
 def inverse_propensity(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: float) -> Estimate:
     require_propensities(rows, "inverse_propensity")
-    items, is_scalar = _as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
+    items, is_scalar = as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
     empty = _empty_slots(rows, items)
     effort: Effort | Masses
     if queries.has_rules:
@@ -85,7 +86,7 @@ def inverse_propensity(rows: Rows, queries: Queries, ids: Ids, replace: bool, rt
 
 
 def log_prob_grad(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: float) -> Estimate:
-    items, _ = _as_items(queries, ids, distinct=not replace)
+    items, _ = as_items(queries, ids, distinct=not replace)
     if items.shape[1] == 0:
         raise InputError("ids is empty, so there is no probability to differentiate")
     size = max(1, _FEATURE_VALUES_AT_ONCE // (items.shape[1] * queries.thetas.shape[1]))
@@ -113,8 +114,20 @@ def _some_gradients(
     return Effort(masses.guarantee, masses.route, masses.rows_scored), probabilities.log_prob_grad()
 
 
+def slot_gradients(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: float) -> tuple[Float64, Float64]:
+    """Return each slot's log-probability, shape (B, k), and its gradient in θ, shape (B, k, d). `rtol` is for Z."""
+    items, _ = as_items(queries, ids, distinct=not replace, ordered=not queries.rules.is_empty)
+    require_memory(32 * items.size * queries.thetas.shape[1], f"the gradients of {items.size:,} slots")
+    empty = _empty_slots(rows, items)
+    if queries.has_rules:
+        return ruled.slot_gradients(rows, queries, items, empty, replace, rtol)
+    masses = rows.estimate(queries, rtol, Statistics(mean=True), items, replace)
+    probabilities = _probabilities(queries, masses, items, empty, replace)
+    return probabilities.log_prob().values, probabilities.slot_gradients()
+
+
 def position_prob(rows: Rows, queries: Queries, slate: Ids, rtol: float) -> Estimate:
-    items, is_scalar = _as_items(queries, slate, distinct=False, ordered=True)
+    items, is_scalar = as_items(queries, slate, distinct=False, ordered=True)
     n_slots = items.shape[1]
     if not 0 < n_slots <= positions.MAX_SLOTS:
         raise InputError(f"slate has {n_slots} slots, but position_prob takes from 1 to {positions.MAX_SLOTS}")
@@ -157,7 +170,7 @@ def require_propensities(rows: Rows, name: str) -> None:
         )
 
 
-def _as_items(queries: Queries, ids: Ids, *, distinct: bool, ordered: bool = False) -> tuple[Array, bool]:
+def as_items(queries: Queries, ids: Ids, *, distinct: bool, ordered: bool = False) -> tuple[Array, bool]:
     """Return a user's `ids` in shape (B, k), and whether they were one bare id."""
     n_queries = len(queries)
     if getattr(ids, "ndim", 1) == 2:

@@ -1,4 +1,4 @@
-"""The five methods that honour rules, `epsilon` and a `Mixture`: ask `RuledBatch`, and shape its answers."""
+"""The methods that honour rules, `epsilon` and a `Mixture`: ask `RuledBatch`, and shape its answers."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from softdraw._base.results import Draws, Estimate, Guarantee, weakest
-from softdraw._base.types import Array
+from softdraw._base.types import Array, Float64
 from softdraw._catalogue.row_set import RowSet
 from softdraw._loglinear.shaping import Effort, as_draws, as_estimate
 from softdraw._queries.probabilities import WithErrors
 from softdraw._queries.queries import Queries
 from softdraw._queries.rows import Rows
+from softdraw._race.estimate import ONLY_Z, Statistics
 from softdraw._slates.batch import RuledBatch
 
 
@@ -37,7 +38,7 @@ def log_prob(
 ) -> tuple[Effort, WithErrors]:
     n_slots = items.shape[1]
     batch = RuledBatch(_local(rows), queries, not replace, n_slots)
-    found = [one.log_prob(cumulative) for one in batch.chances(items, empty, rtol, repeats=1)]
+    found = [one.log_prob(cumulative) for one in batch.chances(items, empty, rtol, ONLY_Z)]
     return _effort(batch, _guarantee(rows, queries, rtol)), _stacked(found, n_slots)
 
 
@@ -46,9 +47,18 @@ def inverse_propensity(
 ) -> tuple[Effort, WithErrors]:
     n_slots = items.shape[1]
     batch = RuledBatch(_local(rows), queries, not replace, n_slots)
-    chances = batch.chances(items, empty, rtol, repeats=1 if replace else max(n_slots, 1))
+    chances = batch.chances(items, empty, rtol, Statistics(repeats=1 if replace else max(n_slots, 1)))
     found = [one.inverse_propensity(cumulative=not replace) for one in chances]
     return _effort(batch, _guarantee(rows, queries, rtol)), _stacked(found, n_slots)
+
+
+def slot_gradients(
+    rows: Rows, queries: Queries, items: Array, empty: Array, replace: bool, rtol: float
+) -> tuple[Float64, Float64]:
+    batch = RuledBatch(_local(rows), queries, not replace, items.shape[1])
+    chances = batch.chances(items, empty, rtol, Statistics(mean=True))
+    log_probs = np.reshape([one.log_probs for one in chances], items.shape)
+    return log_probs, np.reshape([one.gradients for one in chances], (*items.shape, queries.thetas.shape[1]))
 
 
 def position_prob(rows: Rows, queries: Queries, items: Array, rtol: float) -> tuple[Effort, WithErrors]:

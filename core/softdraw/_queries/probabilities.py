@@ -66,6 +66,25 @@ class ItemProbabilities:
         errors = np.sqrt(rest_wins**2 * rest.variance + mass_error**2)
         return WithErrors(gradient * self._scales[:, None], errors * self._scales[:, None])
 
+    def slot_gradients(self) -> Float64:
+        """Return the gradient in θ of each slot's log p, shape (B, k, d). It is 0 for padding and for a barred item."""
+        assert self._named.features is not None
+        assert self._rest.mean is not None
+        # Measured from the rest's mean, only the named items move a slot's E[x].
+        centred = self._named.features - self._rest.mean[:, None]
+        competes = self._log_norms < np.inf
+        log_chances = np.where(competes, self._log_probs, -np.inf)[:, :, None]
+        pulls = np.exp(log_chances) * centred
+        if self._replace:
+            means = (pulls * self._counted[:, :, None]).sum(axis=1, keepdims=True)
+        else:
+            # Each slot leaves this share of its mass to the next.
+            left = -np.expm1(log_chances)
+            means = pulls
+            for slot in reversed(range(means.shape[1] - 1)):
+                means[:, slot] += left[:, slot] * means[:, slot + 1]
+        return np.asarray((centred - means) * (competes * self._scales[:, None])[:, :, None])
+
     def _rest_shares(self) -> Float64:
         """Return the share of each slot's normaliser that the rest holds."""
         return np.exp(self._rest.log_z[:, None] - self._log_norms)

@@ -19,6 +19,7 @@ from softdraw._queries.queries import Queries
 from softdraw._queries.rules import MAX_RULED_SLOTS
 from softdraw._race.costs import WORTH_A_THREAD
 from softdraw._race.draw import demand_of_estimate
+from softdraw._race.estimate import ONLY_Z, Statistics
 from softdraw._race.row_filter import RowFilter
 from softdraw._slates.chances import SlotChances, slot_chances
 from softdraw._slates.dense import fill_with_likeliest
@@ -77,7 +78,7 @@ class RuledBatch:
             fill_slate(slate, members, self._n_slots, self._key(at, "members"))
             if rtol is None:
                 return _Filled(slate.picks)
-            chances = slot_chances(slate, members, rtol, 1)
+            chances = slot_chances(slate, members, rtol, ONLY_Z)
             return _Filled(slate.picks, chances.placed(np.arange(self._n_slots) < len(slate.picks)))
 
         answers = self._for_each_query(answer, self._members)
@@ -95,7 +96,7 @@ class RuledBatch:
 
         return self._arrivals(self._for_each_query(answer, self._members_for_top))
 
-    def chances(self, ids: Array, empty: Array, rtol: float, repeats: int) -> list[SlotChances]:
+    def chances(self, ids: Array, empty: Array, rtol: float, wanted: Statistics) -> list[SlotChances]:
         """Return the chances of the slates `ids`, shape (B, k), in which `empty` marks the padding."""
         picks = self._rows_of(ids)
 
@@ -104,7 +105,7 @@ class RuledBatch:
             length = np.flatnonzero(is_filled).max(initial=-1) + 1
             for row in picks[at, :length].tolist():
                 slate.add(row)
-            found = slot_chances(slate, members, rtol, repeats)
+            found = slot_chances(slate, members, rtol, wanted)
             return SlotChances(*(field[is_filled[:length]] for field in found)).placed(is_filled)
 
         return self._for_each_query(answer, self._members)
@@ -127,9 +128,11 @@ class RuledBatch:
         def for_one(at: int) -> T:
             row_filter = self._in_rows.row_filter(at)
             members = members_of(at, row_filter)
-            found = answer(at, SlateSoFar(self._rows, self._queries.rules, row_filter, self._distinct), members)
-            for member in members:
-                member.close()
+            try:
+                found = answer(at, SlateSoFar(self._rows, self._queries.rules, row_filter, self._distinct), members)
+            finally:  # the user's rule may raise
+                for member in members:
+                    member.close()
             self.route[at] = last_route(member.route for member in members)
             self.rows_scored[at] = sum(member.n_scored for member in members)
             return found

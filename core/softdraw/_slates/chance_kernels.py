@@ -50,16 +50,16 @@ def least_sum(logs: Float64, biases: Float64, allowed: Array, piece: int, scale:
 
 @kernel
 def mix_members(
-    chances: Float64, scales: Float64, logs: Float64, biases: Float64, allowed: Array, places: Int64, n_named: int
+    chances: Float64, scales: Float64, logs: Float64, biases: Float64, allowed: Array, places: Int64, first: int
 ) -> tuple[Float64, Float64]:
-    """Return each pick's log-probability; and in shape (picks, members, pieces after the named), their influence.
+    """Return each pick's log-probability; and in shape (picks, members, pieces from `first` on), their influence.
 
     `logs` and `biases` have shape (members, pieces). `allowed` has a row for each pick, or one for them all, and
     `places` has each pick's own piece, or −1. A piece that is 1% too heavy lowers a probability by its influence in %.
     """
     n_members, n_pieces = logs.shape
     log_probs = np.empty(len(places))
-    influence = np.zeros((len(places), n_members, n_pieces - n_named))
+    influence = np.zeros((len(places), n_members, n_pieces - first))
     log_sums = np.empty(n_members)
     top_biases = np.empty(n_members)
     log_joint = np.empty(n_members)  # that the member is chosen, and draws the pick
@@ -81,9 +81,9 @@ def mix_members(
         log_probs[slot] = min(log_total - math.log(live_chance), 0.0) if live_chance else -np.inf
 
         for member in range(n_members):
-            for piece in range(n_named, n_pieces):
+            for piece in range(first, n_pieces):
                 if own[piece] and log_joint[member] > -np.inf:
                     weight = _log_weight(logs[member, piece], biases[member, piece], top_biases[member], scales[member])
                     log_influence = (weight - log_sums[member]) + (log_joint[member] - log_total)
-                    influence[slot, member, piece - n_named] = math.exp(log_influence)
+                    influence[slot, member, piece - first] = math.exp(log_influence)
     return log_probs, influence

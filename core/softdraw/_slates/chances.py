@@ -14,6 +14,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._queries.probabilities import WithErrors, inverse_of, product_correction
+from softdraw._race.estimate import Statistics
 from softdraw._race.row_filter import RowFilter
 from softdraw._slates.chance_kernels import least_sum, mix_members
 from softdraw._slates.members import Member
@@ -29,11 +30,14 @@ class SlotChances(NamedTuple):
         Shape (k, n): the standard error that each piece gives each slot. Those of different pieces are independent.
     deviations
         Shape (k, repeats): the relative change in 1 / probability if the pieces took one replicate alone.
+    gradients
+        Shape (k, d): the gradient of each log-probability in θ. It has no columns unless a mean was asked for.
     """
 
     log_probs: Float64
     errors: Float64
     deviations: Float64
+    gradients: Float64
 
     def log_prob(self, cumulative: bool) -> WithErrors:
         if not cumulative:
@@ -61,10 +65,11 @@ class SlotChances(NamedTuple):
         return spread
 
 
-def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, repeats: int) -> SlotChances:
-    """Return the chances of a slate's picks. `repeats` is the number of replicates wanted."""
+def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, wanted: Statistics) -> SlotChances:
+    """Return the chances of a slate's picks. `wanted` may ask for replicates; and for a mean, to give gradients."""
+    width = slate.rows.catalogue.width if wanted.mean else 0
     if not slate.picks:
-        return SlotChances(np.zeros(0), np.zeros((0, 0)), np.zeros((0, repeats)))
+        return SlotChances(np.zeros(0), np.zeros((0, 0)), np.zeros((0, wanted.repeats)), np.zeros((0, width)))
     place_of = dict.fromkeys([*slate.picks, *(row for member in members for row in member.arrived)], -1)
     named = np.array([row for row in place_of if row >= 0], np.int64)
     place_of.update(zip(named.tolist(), itertools.count()))
@@ -74,7 +79,7 @@ def slot_chances(slate: SlateSoFar, members: Sequence[Member], rtol: float, repe
     n_slots = 1 if slate.is_constant else len(slate.picks)
     own_slots = [slot for slot in range(n_slots) if slate.has_one_slot_conditions(slot)]
     filters, allowed = _lasting_pieces(slate, named, n_slots, own_slots)
-    weights = _PieceWeights(members, named, allowed, repeats)
+    weights = _PieceWeights(members, named, allowed, wanted, width)
     weights.estimate(filters, n_named, rtol)
     for piece, slot in enumerate(own_slots, n_named + len(filters)):
         row_filter = slate.exact_filter(slot)
@@ -115,18 +120,21 @@ def _lasting_pieces(
 class _PieceWeights:
     """Every member's weight for every piece, filled in as they are estimated. The `named` rows are the first pieces."""
 
-    def __init__(self, members: Sequence[Member], named: Int64, allowed: Array, repeats: int) -> None:
+    def __init__(self, members: Sequence[Member], named: Int64, allowed: Array, wanted: Statistics, width: int) -> None:
         self._members = members
         self._allowed = allowed
         self._n_named = len(named)
-        self._repeats = repeats
+        self._wanted = wanted
         shape = (len(members), allowed.shape[1])
         self._logs = np.zeros(shape)
         self._biases = np.zeros(shape)
         self._errors = np.zeros(shape)
-        self._deviations = np.zeros((*shape, repeats))
+        self._deviations = np.zeros((*shape, wanted.repeats))
+        self._gradients = np.zeros((*shape, width))
         for number, member in enumerate(members):
             self._logs[number, : len(named)], self._biases[number, : len(named)] = member.item_weights(named)
+            if wanted.mean:
+                self._gradients[number, : len(named)] = member.item_gradients(named)
 
     def estimate(self, filters: list[RowFilter], first: int, rtol: float) -> None:
         """Estimate the pieces from `first` on, each to `rtol` of itself plus what the named rows add to its slots."""
@@ -141,19 +149,33 @@ class _PieceWeights:
             log_known, bias = least_sum(logs[named], biases[named], self._allowed, first, member.scale)
             # Shared out, so that the pieces' errors, which add in squares, stay within `rtol` together.
             known = (log_known - math.log(len(filters)) / 2, bias)
-            found = member.masses(filters, known, rtol, self._repeats)
+            found = member.masses(filters, known, rtol, self._wanted)
             logs[own] = found.logs
             biases[own] = found.biases
             self._errors[number, own] = found.errors
             if found.replicates is not None:
                 self._deviations[number, own] = found.replicates - 1
+            if found.gradients is not None:
+                self._gradients[number, own] = found.gradients
 
     def mixed(self, places: Int64) -> SlotChances:
         """Return the chances of the picks, given each one's piece."""
         chances = np.array([member.chance for member in self._members])
         scales = np.array([member.scale for member in self._members])
-        n_named = self._n_named
-        log_probs, influence = mix_members(chances, scales, self._logs, self._biases, self._allowed, places, n_named)
+        # Exact weights bring no error, so only a gradient needs the influence of the named rows.
+        first = 0 if self._wanted.mean else self._n_named
+        log_probs, influence = mix_members(chances, scales, self._logs, self._biases, self._allowed, places, first)
+        gradients = self._slot_gradients(influence, places) if self._wanted.mean else np.zeros((len(places), 0))
         influence = influence.reshape(len(places), -1)
-        deviations = self._deviations[:, n_named:].reshape(-1, self._repeats)
-        return SlotChances(log_probs, influence * self._errors[:, n_named:].ravel(), influence @ deviations)
+        errors = influence * self._errors[:, first:].ravel()
+        deviations = influence @ self._deviations[:, first:].reshape(-1, self._wanted.repeats)
+        return SlotChances(log_probs, errors, deviations, gradients)
+
+    def _slot_gradients(self, influence: Float64, places: Int64) -> Float64:
+        """Return Σ influence · (the pick's gradient − the piece's), over the members and all their pieces."""
+        gradients = np.zeros((len(places), self._gradients.shape[2]))
+        for number, own in enumerate(self._gradients):
+            # A member's influences add up to the chance that it was the one that drew the pick.
+            drew_it = influence[:, number].sum(axis=1, keepdims=True)
+            gradients += drew_it * own[places] - influence[:, number] @ own
+        return gradients

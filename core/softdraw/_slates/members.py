@@ -44,12 +44,15 @@ class SetWeights(NamedTuple):
         Their relative standard errors.
     replicates
         If they were asked for, in shape (sets, repeats): independent unbiased estimates of each, divided by their mean.
+    gradients
+        If a mean was asked for, in shape (sets, d): the gradient in θ of each log weight. None means that it is 0.
     """
 
     logs: ArrayLike
     biases: ArrayLike = 0.0
     errors: ArrayLike = 0.0
     replicates: Float64 | None = None
+    gradients: Float64 | None = None
 
 
 class Member(ABC):
@@ -84,12 +87,18 @@ class Member(ABC):
         """Return the log and the bias of each row's weight, whatever any filter says."""
 
     @abstractmethod
-    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+    def masses(
+        self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, wanted: Statistics
+    ) -> SetWeights:
         """Estimate the weight that passes each filter, to `rtol` of its sum with the log and the bias `known`."""
 
     @abstractmethod
     def log_weights(self, row_filter: RowFilter) -> Float64:
         """Return the log weight of every row, up to a constant; −inf for one that does not pass."""
+
+    def item_gradients(self, rows: Int64) -> ArrayLike:
+        """Return the gradient in θ of each row's log weight, shape (rows, d)."""
+        return 0.0
 
     def expect_demand(self, demand: float) -> None:  # noqa: B027  (most members have nothing to prepare)
         """Let its first draws prepare for this much more, as in `Need`. That may change them, for a given key."""
@@ -172,18 +181,25 @@ class SoftmaxMember(_ScoredMember):
     def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
         return self._terms(rows)
 
-    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+    def masses(
+        self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, wanted: Statistics
+    ) -> SetWeights:
         query = self._query
         parts = self._parts(filters, 1)
         log_known, known_bias = known
         beside = [log_known + (known_bias - part.shift) * self.scale for part in parts]
         rtol = rtol if self._kept is None else 0.0  # as always, what a truncation keeps is summed in full
-        masses = estimate_parts(query, parts, rtol, beside, Statistics(repeats=repeats), None, "exact")
+        columns = query.columns if wanted.mean else None
+        masses = estimate_parts(query, parts, rtol, beside, wanted, columns, "exact")
         masses = merge_masses(masses, [part.owner for part in parts], query.given.scales)
         self._count(masses.route, masses.rows_scored)
         pairs = zip(masses.log_z.tolist(), masses.log_error.tolist(), strict=True)
         errors = [math.exp(log_error - log_z) if log_z > -math.inf else 0.0 for log_z, log_error in pairs]
-        return SetWeights(masses.log_z, masses.shift, errors, masses.replicates)
+        gradients = None if masses.mean is None else masses.mean * self.scale
+        return SetWeights(masses.log_z, masses.shift, errors, masses.replicates, gradients)
+
+    def item_gradients(self, rows: Int64) -> ArrayLike:
+        return self._query.bounded.table.features_of(rows).astype(np.float64) * self.scale
 
     def log_weights(self, row_filter: RowFilter) -> Float64:
         scored = self._score_all(row_filter)
@@ -215,7 +231,9 @@ class GreedyMember(_ScoredMember):
     def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, self._logits(*self._terms(rows))
 
-    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+    def masses(
+        self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, wanted: Statistics
+    ) -> SetWeights:
         log_counts = np.full(len(filters), -np.inf)
         peaks = np.zeros(len(filters))
         for at, row_filter in enumerate(filters):
@@ -265,7 +283,9 @@ class UniformMember(Member):
     def item_weights(self, rows: Int64) -> tuple[ArrayLike, ArrayLike]:
         return np.where(self._possible[rows], 0.0, -np.inf), 0.0
 
-    def masses(self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, repeats: int) -> SetWeights:
+    def masses(
+        self, filters: Sequence[RowFilter], known: tuple[float, float], rtol: float, wanted: Statistics
+    ) -> SetWeights:
         counts = [row_filter.count(self._possible) for row_filter in filters]
         return SetWeights([math.log(count) if count else -math.inf for count in counts])
 

@@ -6,6 +6,7 @@ import_extra("torch", "torch", "softdraw.torch")
 
 from softdraw.torch._softmax.layer import IndexedLinear  # noqa: E402
 from softdraw.torch._softmax.losses import cross_entropy, log_partition  # noqa: E402
+from softdraw.torch._softmax.slates import log_prob  # noqa: E402
 from softdraw.torch._structures.built_in import (  # noqa: E402
     Arborescence,
     BinaryTree,
@@ -32,5 +33,6 @@ __all__ = [
     "TopK",
     "cross_entropy",
     "log_partition",
+    "log_prob",
     "surrogate_loss",
 ]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from softdraw.torch._softmax import proposal as _proposal
-from softdraw.torch._softmax.gradients import refuse_second_derivatives, working_dtype
+from softdraw.torch._softmax.autograd import refuse_second_derivatives, without_autocast, working_dtype
 from softdraw.torch._softmax.layer import IndexedLinear, masses_of, set_masses
 from softdraw.torch._softmax.parameters import Parameters
 from softdraw.torch._softmax.seeds import candidate_generator
@@ -65,7 +65,8 @@ class _SharedSoftmax(torch.autograd.Function):
         own_terms = (own - peaks).exp()
         totals = own_terms + others
         each = counted / (counted.sum().clamp(min=1) * totals)
-        seen = torch.cat([each * own_terms, (each @ terms).to(each.dtype)])
+        with without_autocast(terms):  # in a large batch, `each` is too small for float16
+            seen = torch.cat([each * own_terms, each @ terms])
         ctx.save_for_backward(queries, rows, terms.to(products.dtype), others, totals)
         ctx.mark_non_differentiable(seen)
         return totals.log() + (peaks - own), seen
@@ -80,8 +81,13 @@ class _SharedSoftmax(torch.autograd.Function):
         to_queries = to_rows = to_biases = None
         if ctx.needs_input_grad[0]:
             to_queries = scales * (terms @ rows[size:].to(terms.dtype)) + own_slopes * rows[:size]
+        # The scales may be too small for float16, so their norm is taken out before the products and put back after.
+        norm = scales.norm().clamp(min=1e-30)
+        units = scales / norm
         if ctx.needs_input_grad[1]:
-            to_rows = torch.cat([own_slopes * queries, terms.T @ (scales * queries).to(terms.dtype)])
+            to_candidates = terms.T @ (units * queries).to(terms.dtype)
+            to_rows = torch.cat([own_slopes * queries, norm * to_candidates.to(scales.dtype)])
         if ctx.needs_input_grad[2]:
-            to_biases = torch.cat([own_slopes[:, 0], scales[:, 0].to(terms.dtype) @ terms])
+            to_candidates = units[:, 0].to(terms.dtype) @ terms
+            to_biases = torch.cat([own_slopes[:, 0], norm * to_candidates.to(scales.dtype)])
         return to_queries, to_rows, to_biases, None, None, None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from softdraw._base.errors import InputError
-from softdraw.torch._softmax.gradients import without_autocast
+from softdraw.torch._softmax.autograd import without_autocast
 from softdraw.torch._softmax.parameters import Parameters
 
 

@@ -1,4 +1,4 @@
-"""How far a layer's rows have moved since they were indexed."""
+"""How far a layer's rows have moved since they were copied."""
 
 import math
 from typing import NamedTuple
@@ -12,57 +12,107 @@ from softdraw._base.validate import as_array, read_only
 from softdraw._jit import lanes
 from softdraw._jit.decorators import kernel
 from softdraw._loglinear.model import LogLinear, current_rows
-from softdraw._race.kernels.scoring import RowTable
+from softdraw.torch._softmax.parameters import Parameters
 
 _MAX_SLACK_NATS = 0.25
-# Once over this share of the rows have moved, the dense product is cheaper than gathering them and searching the rest.
-_MAX_MOVED_SHARE = 0.5
+_PROBED_ROWS = 64
+
+
+class Tolerance(NamedTuple):
+    """A row has *moved* if a query this long, at this 1 / temperature, can see its logit change by more than `nats`."""
+
+    query_length: float
+    scale: float
+    nats: float
+
+    @classmethod
+    def for_estimates(cls, thetas: Float64, scale: float, rtol: float) -> "Tolerance":
+        # The index takes at least 10 / rtol samples, so changes within √rtol add about rtol² / 10 to Ẑ's variance.
+        nats = min(math.sqrt(rtol), _MAX_SLACK_NATS)
+        return cls(float(np.linalg.norm(thetas, axis=1).max()), scale, nats)
+
+
+NO_TOLERANCE = Tolerance(1.0, 1.0, 0.0)
+
+
+class LayerRows(NamedTuple):
+    """A layer's rows, or some of them, in the types that an index holds."""
+
+    features: Float32
+    bias: Float64 | None
+
+    @classmethod
+    def of(cls, parameters: Parameters, classes: slice | Tensor = slice(None)) -> "LayerRows":
+        """The features may share the weight's memory."""
+        weight = as_array(parameters.weight.detach()[classes], "the layer's weight")
+        features = read_only(np.ascontiguousarray(weight, np.float32))
+        if parameters.bias is None:
+            return cls(features, None)
+        return cls(features, as_array(parameters.bias.detach()[classes], "the layer's bias").astype(np.float64))
+
+    @classmethod
+    def probe(cls, parameters: Parameters) -> "LayerRows":
+        """Copy a few evenly spaced rows, to guess later how many of all have moved. That decides only the speed."""
+        step = math.ceil(len(parameters.weight) / _PROBED_ROWS) | 1  # odd, so as not to follow a pattern in the classes
+        features, bias = cls.of(parameters, slice(None, None, step))
+        return cls(read_only(features.copy()), bias)
+
+    def changes_since(self, then: "LayerRows", tolerance: Tolerance) -> tuple[Float64, bool]:
+        """Bound the change in each row's logit, by Cauchy-Schwarz. Also say whether any value has changed at all."""
+        distances = np.sqrt(_squared_distances(then.features, self.features))
+        old = 0.0 if then.bias is None else then.bias
+        new = 0.0 if self.bias is None else self.bias
+        with np.errstate(invalid="ignore"):  # for a class that was and is impossible
+            bias_changes = np.where(new == old, 0.0, np.abs(new - old))
+            changes = (distances * tolerance.query_length + bias_changes) * tolerance.scale
+        return changes, bool(distances.any() or bias_changes.any())
+
+    def moved_share(self, then: "LayerRows", tolerance: Tolerance) -> float:
+        if then.features.shape != self.features.shape:
+            return 1.0
+        changes, _ = self.changes_since(then, tolerance)
+        return 1 - float(np.mean(changes <= tolerance.nats))
 
 
 class Drift(NamedTuple):
-    """An index, the rows as they are now, and how far their logits can have changed for one batch.
+    """An index, and how far a layer's logits can have changed since it was built, for one batch.
 
     Attributes
     ----------
+    model
+        The index. None if it is not to be used, and then every row counts as moved.
     moved
         The rows that the index can no longer stand for, in order.
     slack
         The most that any other row's logit can have changed, either way.
+    has_changed
+        Whether any parameter differs from the index's copy.
     """
 
-    model: LogLinear
-    now: RowTable
+    model: LogLinear | None
     moved: Int64
-    slack: float
+    slack: float = 0.0
+    has_changed: bool = True
 
     @classmethod
-    def since(cls, model: LogLinear, weight: Tensor, bias: Float64 | None, queries: Float64, rtol: float) -> "Drift":
-        """Compare every row with its copy, and bound the changes by Cauchy-Schwarz."""
-        then = current_rows(model).catalogue
-        features = read_only(np.ascontiguousarray(as_array(weight, "the layer's weight"), np.float32))
-        if then.features.shape != features.shape:
-            shapes = f"{then.features.shape} to {features.shape}"
+    def of_all(cls, n_rows: int) -> "Drift":
+        return cls(None, np.arange(n_rows))
+
+    @classmethod
+    def since(cls, model: LogLinear, parameters: Parameters, tolerance: Tolerance) -> "Drift":
+        """Compare every row with its copy. A tensor's version counter would not do: it misses writes to `.data`."""
+        catalogue = current_rows(model).catalogue
+        then = LayerRows(read_only(np.asarray(catalogue.features, np.float32)), catalogue.bias)
+        now = LayerRows.of(parameters)
+        if then.features.shape != now.features.shape:
+            shapes = f"{then.features.shape} to {now.features.shape}"
             raise InputError(f"the layer's weight has changed shape from {shapes}; call refresh()")
-        distances = np.sqrt(_squared_distances(read_only(np.asarray(then.features, np.float32)), features))
-        if not np.isfinite(distances.max()):
-            row = np.argmin(np.isfinite(distances))
-            raise InputError(f"the layer's weight row {row} holds NaN or an infinite value")
-        changes = distances * np.linalg.norm(queries, axis=1).max() + _bias_changes(then.bias, bias)
+        changes, has_changed = now.changes_since(then, tolerance)
+        is_still = changes <= tolerance.nats  # never true of NaN
+        return cls(model, np.flatnonzero(~is_still), float(changes[is_still].max(initial=0.0)), has_changed)
 
-        # The index takes at least 10 / rtol samples, so changes within √rtol add about rtol² / 10 to Ẑ's variance.
-        is_moved = changes > min(math.sqrt(rtol), _MAX_SLACK_NATS)
-        if is_moved.mean() > _MAX_MOVED_SHARE:
-            is_moved[:] = True
-        slack = float(changes[~is_moved].max(initial=0.0))
-        return cls(model, RowTable.of(features, bias), np.flatnonzero(is_moved), slack)
-
-
-def _bias_changes(then: Float64 | None, now: Float64 | None) -> Float64:
-    """Return |now − then|, which is 0 for a class that was and is impossible."""
-    old = 0.0 if then is None else then
-    new = 0.0 if now is None else now
-    with np.errstate(invalid="ignore"):
-        return np.where(new == old, 0.0, np.abs(new - old))
+    def with_moved(self, rows: Int64) -> "Drift":
+        return self._replace(moved=np.union1d(self.moved, rows)) if len(rows) else self
 
 
 @kernel

@@ -1,7 +1,7 @@
 """An output layer whose rows are trained, with what it keeps in order to propose them: an index, and their masses."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -9,40 +9,39 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from softdraw._base.errors import InputError
-from softdraw._base.seeds import derive_seed
-from softdraw._base.types import Float64
-from softdraw._base.validate import as_count, as_flag, as_queries
-from softdraw._catalogue.indexed_rows import choose_backend
+from softdraw._base.results import Draws
+from softdraw._base.seeds import is_per_query
+from softdraw._base.types import Seed
+from softdraw._base.validate import as_bias, as_count, as_flag, as_queries
 from softdraw._loglinear.model import LogLinear
-from softdraw.torch._softmax.drift import Drift
-from softdraw.torch._softmax.parameters import Parameters, parameters_of
+from softdraw._queries.conditions import SlateConditions
+from softdraw._queries.mixtures import Mixture
+from softdraw.torch._softmax.indexing import LayerIndex
+from softdraw.torch._softmax.parameters import Parameters, parameters_of, rounding_in_float32
 from softdraw.torch._softmax.proposal import first_masses, typical_masses
-from softdraw.torch._softmax.seeds import root_seed
-from softdraw.torch._tensors import require_room_for_parameters
+from softdraw.torch._tensors import on_cpu, require_room_for_parameters, resolve_seed
 
-# The index is rebuilt once scoring its moved rows has cost as much as this many dense queries. That is a few times the
-# cost of a build, so a layer whose rows all move at every step spends little on indexes that it cannot use.
-_DENSE_QUERIES_A_REFRESH = 4096
-_MOST_TYPICAL = 512
+# Draws come from float32 rows. Those of a float64 layer may be rounded if that changes no logit by more than this.
+_MAX_ROUNDING_NATS = 1e-3
 
 
 class IndexedLinear(nn.Module):
-    """An `nn.Linear` over many classes, for `cross_entropy` and `log_partition`: logits a_i = query·x_i + b_i.
+    """An `nn.Linear` over many classes, for the losses and for draws: logits a_i = query·x_i + b_i.
 
     To propose classes it keeps a running mean of the softmax, for `n_candidates`, and an index of a copy of its
-    parameters, for `rtol`. Each is made on first use. Logits and gradients always come from the current parameters.
-    Rows that have moved since they were indexed are all scored, so a stale index costs time and no accuracy.
+    parameters, for `rtol` and for draws. Each is made when needed. Logits, gradients and draws always come from the
+    current parameters: rows that have moved since they were indexed are all scored, so a stale index only costs time.
 
     Parameters
     ----------
     in_features, out_features, bias, device, dtype
         As for `nn.Linear`, whose initial values and state dict it shares. `rtol` needs the CPU.
     backend
-        The index, as for `LogLinear`. With "auto", a layer too small to gain from one is computed in full.
+        The index, as for `LogLinear`. With "auto", a call uses one only if that should be quicker.
     sparse
-        Whether the losses give the parameters sparse gradients. AdamW and gradient clipping need False.
+        Whether the losses give the parameters sparse gradients. `SparseAdam` needs True, and AdamW False.
     auto_refresh
-        Whether the index is rebuilt once scoring the moved rows has cost as much as 4,096 dense queries.
+        Whether the index is rebuilt once a fresh one would have saved several times the cost of a build.
 
     Examples
     --------
@@ -60,7 +59,7 @@ class IndexedLinear(nn.Module):
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         backend: str = "auto",
-        sparse: bool = True,
+        sparse: bool = False,
         auto_refresh: bool = True,
     ) -> None:
         super().__init__()
@@ -72,8 +71,7 @@ class IndexedLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(self.out_features, self.in_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(self.out_features, device=device, dtype=dtype)) if bias else None
         self._backend = backend
-        self._snapshot: LogLinear | None = None
-        self._n_moved_logits = 0  # scored since the index was built
+        self._index = LayerIndex(backend)
         # Not a buffer, which `half()` would round and DDP would send at every step.
         self._masses: Tensor | None = None
         IndexedLinear.reset_parameters(self)  # a subclass's own may need attributes that it has yet to set
@@ -89,7 +87,7 @@ class IndexedLinear(nn.Module):
         linear
             An `nn.Linear`. Its hooks are not carried over; prune or parametrise the new layer instead.
         backend, sparse, auto_refresh
-            As for the constructor, except that gradients are dense by default, as those of `linear` were.
+            As for the constructor.
 
         Examples
         --------
@@ -124,7 +122,8 @@ class IndexedLinear(nn.Module):
         for values in (self.weight, self.bias):
             if values is not None:
                 nn.init.uniform_(values, -1 / math.sqrt(self.in_features), 1 / math.sqrt(self.in_features))
-        self._snapshot = self._masses = None
+        self._index = LayerIndex(self._backend)
+        self._masses = None
 
     def forward(self, queries: Tensor) -> Tensor:
         """Return every logit, shape (..., out_features), by the dense product.
@@ -135,6 +134,60 @@ class IndexedLinear(nn.Module):
             Shape (..., in_features).
         """
         return nn.functional.linear(queries, self.weight, self.bias)
+
+    def sample(
+        self,
+        queries: Tensor | ArrayLike | Mixture,
+        n_samples: int = 1,
+        *,
+        replace: bool = True,
+        propensities: bool = False,
+        rtol: float = 0.02,
+        seed: Seed = None,
+        **conditions: Unpack[SlateConditions],
+    ) -> Draws:
+        """Draw classes from the softmax of the logits, as `LogLinear.sample` does. The layer must be on the CPU.
+
+        The result's `guarantee` is true of the parameters as they are now, however they have changed. It holds NumPy
+        arrays, and no gradient: `softdraw.torch.log_prob` gives one.
+
+        Parameters
+        ----------
+        queries
+            Shape (in_features,), which gives ids of shape (n_samples,); or (B, in_features), for (B, n_samples).
+        n_samples, replace, propensities, rtol, **conditions
+            As for `LogLinear.sample`. Ids are class numbers, and a layer has no attributes.
+        seed
+            As for `LogLinear.sample`, except that with None it comes from PyTorch's generator.
+
+        Examples
+        --------
+        >>> IndexedLinear(4, 10).sample(torch.zeros(2, 4), 3, replace=False, exclude=[0]).ids.shape
+        (2, 3)
+        """
+        seed = resolve_seed(seed)
+        model = self._current_model(queries, None if is_per_query(seed) else seed)
+        return model.sample(
+            queries, n_samples, replace=replace, propensities=propensities, rtol=rtol, seed=seed, **conditions
+        )
+
+    def top(self, queries: Tensor | ArrayLike | Mixture, k: int, **conditions: Unpack[SlateConditions]) -> Draws:
+        """Return the k classes with the largest logits now, best first, as `LogLinear.top` does.
+
+        Parameters
+        ----------
+        queries, **conditions
+            As for `sample`.
+        k
+            The number of classes.
+
+        Examples
+        --------
+        >>> layer = IndexedLinear(4, 10)
+        >>> layer.top(torch.ones(4), 3).ids.tolist() == layer(torch.ones(4)).topk(3).indices.tolist()
+        True
+        """
+        return self._current_model(queries, None).top(queries, k, **conditions)
 
     def refresh(
         self, typical_queries: Tensor | ArrayLike | None = None, *, seed: int | np.random.Generator | None = None
@@ -157,26 +210,42 @@ class IndexedLinear(nn.Module):
         parameters = parameters_of(self)
         typical = None
         if typical_queries is not None:
-            given = typical_queries.cpu() if isinstance(typical_queries, Tensor) else typical_queries
-            typical = as_queries(given, self.in_features, "typical_queries")[0]
+            typical = as_queries(on_cpu(typical_queries), self.in_features, "typical_queries")[0]
         if parameters.weight.is_cpu:
-            build_index(self, parameters, typical, root_seed(seed))
+            self._index.build(parameters, typical, seed)
         else:
-            self._snapshot = None
+            self._index = LayerIndex(self._backend)
         if typical is not None and len(typical):
             self._masses = typical_masses(parameters, torch.from_numpy(typical))
 
     def extra_repr(self) -> str:
         """Describe the layer's sizes and any unusual setting, for its `repr`."""
         sizes = f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
-        return sizes + "".join(f", {name}=False" for name in ("sparse", "auto_refresh") if not getattr(self, name))
+        return sizes + (", sparse=True" if self.sparse else "") + ("" if self.auto_refresh else ", auto_refresh=False")
+
+    @torch.no_grad()
+    def _current_model(self, queries: Any, index_seed: Seed) -> LogLinear:
+        parameters = parameters_of(self)
+        if not parameters.weight.is_cpu:
+            raise InputError(f"the layer must be on the CPU to draw or rank, not on {parameters.weight.device}")
+        if parameters.bias is not None:
+            as_bias(parameters.bias, self.out_features, "the layer's bias")
+        given = queries.thetas.reshape(-1, queries.thetas.shape[-1]) if isinstance(queries, Mixture) else queries
+        thetas = as_queries(given, self.in_features, "queries")[0]
+        if (rounding := rounding_in_float32(parameters.weight, thetas)) > _MAX_ROUNDING_NATS:
+            raise InputError(
+                f"draws come from float32 rows, but rounding this layer's could change a logit by {rounding:.2g}; "
+                "subtract their mean from the rows, which leaves the softmax as it is"
+            )
+        return self._index.current_model(parameters, thetas, self.auto_refresh, index_seed)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_snapshot": None}
+        return {name: value for name, value in self.__dict__.items() if name != "_index"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        since_first_release = {"sparse": True, "auto_refresh": True, "_masses": None, "_n_moved_logits": 0}
+        since_first_release = {"sparse": True, "auto_refresh": True, "_masses": None}
         super().__setstate__(since_first_release | state)  # type: ignore[no-untyped-call]
+        self._index = LayerIndex(self._backend)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -189,44 +258,8 @@ class IndexedLinear(nn.Module):
     ) -> None:
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
         masses = local_metadata.get("masses")
-        self._snapshot = None
+        self._index = LayerIndex(self._backend)
         self._masses = masses if isinstance(masses, Tensor) and masses.shape == (self.out_features,) else None
-
-
-def backend_of(layer: IndexedLinear) -> str:
-    """Name the layer's backend, with "auto" resolved for its size."""
-    return choose_backend(layer.out_features, layer.in_features) if layer._backend == "auto" else layer._backend
-
-
-def build_index(
-    layer: IndexedLinear, parameters: Parameters, typical_queries: ArrayLike | None, seed: int
-) -> LogLinear:
-    """Replace the layer's index by one of a private copy of `parameters`."""
-    layer._snapshot = LogLinear(
-        parameters.weight.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format),
-        bias=parameters.bias,
-        backend=layer._backend,
-        typical_queries=typical_queries,
-        threads=torch.get_num_threads(),
-        copy=False,
-        seed=derive_seed(seed, "torch index") >> 1,
-    )
-    layer._n_moved_logits = 0
-    return layer._snapshot
-
-
-def drift_of(
-    layer: IndexedLinear, parameters: Parameters, bias: Float64 | None, queries: Float64, rtol: float, seed: int
-) -> Drift:
-    """Compare the parameters with their index, which is built on first use, and again once that repays its cost."""
-    index = build_index(layer, parameters, None, seed) if layer._snapshot is None else layer._snapshot
-    drift = Drift.since(index, parameters.weight, bias, queries, rtol)
-    layer._n_moved_logits += len(queries) * len(drift.moved)
-    if layer.auto_refresh and layer._n_moved_logits > _DENSE_QUERIES_A_REFRESH * layer.out_features:
-        step = math.ceil(len(queries) / _MOST_TYPICAL)
-        index = build_index(layer, parameters, queries[::step], seed)
-        drift = Drift.since(index, parameters.weight, bias, queries, rtol)
-    return drift
 
 
 def masses_of(layer: IndexedLinear, parameters: Parameters) -> Tensor:

@@ -1,7 +1,5 @@
 """A differentiable log Z and cross-entropy over a large output layer."""
 
-import copy
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,18 +9,20 @@ from torch import Tensor
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Ids, Int64
-from softdraw._base.validate import as_count, as_non_negative, as_queries
-from softdraw._loglinear.model import LogLinear, current_rows
+from softdraw._base.validate import as_count, as_non_negative
+from softdraw._catalogue.row_set import RowSet
+from softdraw.torch._softmax.autograd import records_gradient, uncompiled, working_dtype
 from softdraw.torch._softmax.candidates import over_candidates
 from softdraw.torch._softmax.class_weights import checked_weights, weighted_losses
-from softdraw.torch._softmax.gradients import in_full, over_fixed_rows, over_layer, working_dtype
+from softdraw.torch._softmax.dense import in_full, pytorchs_loss
 from softdraw.torch._softmax.layer import IndexedLinear
-from softdraw.torch._softmax.parameters import Parameters, parameters_of
+from softdraw.torch._softmax.routes import is_always_dense, over_fixed_rows, over_layer
 from softdraw.torch._softmax.seeds import root_seed
+from softdraw.torch._softmax.sources import Source, Trained, checked_source
 
 
 def log_partition(
-    layer: IndexedLinear | LogLinear,
+    layer: Source,
     queries: Tensor,
     *,
     rtol: float = 0.02,
@@ -33,7 +33,7 @@ def log_partition(
     Parameters
     ----------
     layer
-        An `IndexedLinear`, whose parameters get gradients, or a `LogLinear`, whose rows are fixed.
+        An `IndexedLinear`, whose parameters get gradients, or a `LogLinear` or a view, whose rows are fixed.
     queries
         A CPU tensor of shape (..., d). The result is float32, or float64 if this is.
     rtol
@@ -47,11 +47,11 @@ def log_partition(
     >>> log_partition(softdraw.LogLinear(np.eye(3)), torch.zeros(2, 3), seed=0)
     tensor([1.0986, 1.0986])
     """
-    return _uncompiled(_log_partition, layer, queries, rtol, seed)
+    return uncompiled(_log_partition, layer, queries, rtol, seed)
 
 
 def cross_entropy(
-    layer: IndexedLinear | LogLinear,
+    layer: Source,
     queries: Tensor,
     target: Tensor | Ids,
     *,
@@ -92,8 +92,8 @@ def cross_entropy(
     --------
     >>> layer = IndexedLinear(4, 10)
     >>> cross_entropy(layer, torch.ones(2, 4), torch.tensor([3, 7]), seed=0).backward()
-    >>> layer.weight.grad.is_sparse
-    True
+    >>> layer.weight.grad.shape
+    torch.Size([10, 4])
     >>> cross_entropy(layer, torch.ones(2, 4), torch.tensor([3, 7]), n_candidates=5, reduction="none").shape
     torch.Size([2])
     """
@@ -102,19 +102,12 @@ def cross_entropy(
     plain = n_candidates is not None and seed is None and isinstance(target, Tensor)
     if plain and isinstance(layer, IndexedLinear) and not layer.sparse:
         return _cross_entropy(*given)
-    return _uncompiled(_cross_entropy, *given)
-
-
-def _uncompiled(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
-    """Call `function` outside torch.compile's graph. A decorator would import the compiler for every user."""
-    if torch.compiler.is_compiling():
-        function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
-    return function(*arguments)
+    return uncompiled(_cross_entropy, *given)
 
 
 def _log_partition(layer: Any, queries: Any, rtol: Any, seed: Any) -> Tensor:
-    layer, parameters, flat = _checked(layer, queries, indexed=True)
-    return _by_index(layer, parameters, flat, None, as_non_negative(rtol, "rtol"), seed).reshape(queries.shape[:-1])
+    source, flat = checked_source(layer, queries, "layer", any_device=False)
+    return _to_rtol(source, flat, None, as_non_negative(rtol, "rtol"), seed).reshape(queries.shape[:-1])
 
 
 def _cross_entropy(
@@ -129,7 +122,8 @@ def _cross_entropy(
     rtol: Any,
     seed: Any,
 ) -> Tensor:
-    layer, parameters, flat = _checked(layer, queries, indexed=n_candidates is None)
+    source, flat = checked_source(layer, queries, "layer", any_device=n_candidates is not None)
+    parameters = source.parameters if isinstance(source, Trained) else None
     if reduction not in ("mean", "sum", "none"):
         raise InputError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
     if isinstance(ignore_index, bool) or not isinstance(ignore_index, (int, np.integer)):
@@ -144,6 +138,15 @@ def _cross_entropy(
             "for fixed rows, load them into one and call its requires_grad_(False)"
         )
     weights = None if parameters is None else checked_weights(weight, parameters, working_dtype(flat))
+    if n_candidates is None and seed is None and isinstance(source, Trained) and is_always_dense(source, flat, rtol):
+        options = {
+            "weight": weights,
+            "ignore_index": ignore_index,
+            "reduction": reduction,
+            "label_smoothing": smoothing,
+        }
+        if (loss := pytorchs_loss(source.parameters, queries, target, **options)) is not None:
+            return loss
 
     shape = queries.shape[:-1]
     places = None
@@ -151,21 +154,22 @@ def _cross_entropy(
         targets, counted = _masked_targets(target, shape, ignore_index, flat.device)
         flat = flat.masked_fill(~counted[:, None], 0)
     else:
-        places, targets = (torch.tensor(one, device=flat.device) for one in _kept(layer, target, shape, ignore_index))
+        places, targets = (torch.tensor(one, device=flat.device) for one in _kept(source, target, shape, ignore_index))
         flat = flat[places]
         counted = torch.ones_like(targets, dtype=torch.bool)
 
     if n_candidates is None:
-        losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
+        losses = _to_rtol(source, flat, targets.numpy(), rtol, seed)
     else:
         assert parameters is not None
         size = as_count(n_candidates, "n_candidates")
-        if rtol > 0 and _is_training_step(layer, parameters, flat):
+        # Outside a training step the loss is wanted for its value, which must be right.
+        if rtol > 0 and layer.training and records_gradient(flat, parameters.weight, parameters.bias):
             losses = over_candidates(layer, parameters, flat, targets, counted, size, seed)
         elif size >= layer.out_features or not flat.is_cpu or torch.compiler.is_compiling():
-            losses = in_full(parameters, flat, targets)
+            losses = in_full(parameters, flat, targets, None)
         else:
-            losses = _by_index(layer, parameters, flat, targets.numpy(), rtol, seed)
+            losses = _to_rtol(source, flat, targets.numpy(), rtol, seed)
     if parameters is not None:
         losses = weighted_losses(losses, parameters, flat, targets, weights, smoothing).masked_fill(~counted, 0)
 
@@ -177,41 +181,12 @@ def _cross_entropy(
     return losses.sum() / (counted if weights is None else weights[targets] * counted).sum()
 
 
-def _checked(layer: Any, queries: Any, *, indexed: bool) -> tuple[Any, Parameters | None, Tensor]:
-    """Return the layer, held at one version of its catalogue, its parameters if it has any, and (B, d) queries."""
-    if not isinstance(layer, (IndexedLinear, LogLinear)):
-        hint = "; see IndexedLinear.from_linear" if isinstance(layer, torch.nn.Linear) else ""
-        raise InputError(f"layer must be an IndexedLinear or a LogLinear, not a {type(layer).__name__}{hint}")
-    if not isinstance(queries, Tensor) or not queries.is_floating_point():
-        raise InputError(f"queries must be a floating-point tensor, not {getattr(queries, 'dtype', type(queries))}")
-    if isinstance(layer, LogLinear):
-        layer = copy.copy(layer)
-        parameters = None
-        width = layer.width
-        device = torch.device("cpu")
-    else:
-        parameters = parameters_of(layer, sparse=layer.sparse)
-        width = layer.in_features
-        device = parameters.weight.device
-    if indexed and device.type != "cpu":
-        raise InputError(
-            f"the layer must be on the CPU to use its index, not on {device}; "
-            "cross_entropy(..., n_candidates=2048) runs on any device"
-        )
-    if queries.device != device or queries.layout != torch.strided:
-        due = "CPU tensor" if device.type == "cpu" else f"tensor on {device}, like the layer"
-        raise InputError(f"queries must be a dense {due}, not {queries.layout} on {queries.device}")
-    if queries.shape[-1:] != (width,):
-        raise InputError(f"queries must have shape (..., {width}), not {tuple(queries.shape)}")
-    return layer, parameters, queries.reshape(-1, width)
-
-
-def _kept(layer: IndexedLinear | LogLinear, target: Any, shape: torch.Size, ignore_index: Any) -> tuple[Int64, Int64]:
+def _kept(source: Trained | RowSet, target: Any, shape: torch.Size, ignore_index: Any) -> tuple[Int64, Int64]:
     """Return the places in the batch that count, and their targets' rows."""
     ids = as_ids(target, "target")
     _check_shape(ids.shape, shape)
     places = np.flatnonzero(ids.ravel() != ignore_index)
-    return places, _rows(layer, ids.ravel()[places])
+    return places, _rows(source, ids.ravel()[places])
 
 
 def _masked_targets(
@@ -232,26 +207,18 @@ def _check_shape(found: tuple[int, ...], due: torch.Size) -> None:
         raise InputError(f"target must have shape {tuple(due)}, one class a query, not {tuple(found)}")
 
 
-def _rows(layer: IndexedLinear | LogLinear, ids: Array) -> Int64:
-    if isinstance(layer, LogLinear):
-        return current_rows(layer).catalogue.rows_of(ids, "target")
-    unknown = ids if ids.dtype.kind == "O" else ids[(ids < 0) | (ids >= layer.out_features)]
+def _rows(source: Trained | RowSet, ids: Array) -> Int64:
+    if not isinstance(source, Trained):
+        return source.catalogue.rows_of(ids, "target")
+    n_classes = source.layer.out_features
+    unknown = ids if ids.dtype.kind == "O" else ids[(ids < 0) | (ids >= n_classes)]
     if unknown.size:
-        raise InputError(f"target holds {unknown.item(0)!r}, but the classes are 0 to {layer.out_features - 1}")
-    return ids
+        raise InputError(f"target holds {unknown.item(0)!r}, but the classes are 0 to {n_classes - 1}")
+    return ids.astype(np.int64)
 
 
-def _is_training_step(layer: IndexedLinear, parameters: Parameters, queries: Tensor) -> bool:
-    """Say whether the loss is wanted for its gradient. Otherwise it is wanted for its value, which must be right."""
-    inputs = queries, parameters.weight, parameters.bias
-    has_gradient = any(values is not None and values.requires_grad for values in inputs)
-    return layer.training and torch.is_grad_enabled() and has_gradient
-
-
-def _by_index(
-    layer: Any, parameters: Parameters | None, queries: Tensor, rows: Int64 | None, rtol: float, seed: Any
-) -> Tensor:
-    thetas = as_queries(queries, queries.shape[1], "queries")[0]
-    if parameters is None:
-        return over_fixed_rows(layer, queries, thetas, rows, rtol, root_seed(seed))
-    return over_layer(layer, parameters, queries, thetas, rows, rtol, root_seed(seed))
+def _to_rtol(source: Trained | RowSet, queries: Tensor, rows: Int64 | None, rtol: float, seed: Any) -> Tensor:
+    if isinstance(source, Trained):
+        return over_layer(source, queries, rows, None, rtol, root_seed(seed))
+    ids = None if rows is None else source.catalogue.ids_of(rows)
+    return over_fixed_rows(source, queries, ids, rtol, root_seed(seed))

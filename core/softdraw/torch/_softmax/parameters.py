@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,6 +11,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from softdraw._base.errors import InputError
+from softdraw._base.types import Float64
 
 
 class Parameters(NamedTuple):
@@ -80,7 +82,7 @@ def _passes_sparse(values: Tensor, layer: nn.Module) -> bool:
         return True
     indices = values.new_zeros((1, 1), dtype=torch.int64)
     entries = values.new_zeros((1, *values.shape[1:]))
-    probe = torch.sparse_coo_tensor(indices, entries, values.shape, check_invariants=False)
+    probe = torch.sparse_coo_tensor(indices, entries, values.shape, device=values.device, check_invariants=False)
     try:
         torch.autograd.grad(values, sources, probe, retain_graph=True, allow_unused=True)
     except RuntimeError:
@@ -102,3 +104,10 @@ def _sparse_once_averaged(parameter: Tensor) -> Tensor:
     # DDP's own callback is queued later than this hook runs, so ours goes to the back of the queue once more.
     view.register_hook(lambda _: after_backward(lambda: after_backward(make_sparse)))  # type: ignore[no-untyped-call]
     return view
+
+
+def rounding_in_float32(weight: Tensor, thetas: Float64) -> float:
+    """Bound the change in a logit if these rows are rounded to float32, as an index's copy is."""
+    if weight.dtype != torch.float64:
+        return 0.0
+    return float(weight.detach().norm(dim=1).max() * np.linalg.norm(thetas, axis=1).max(initial=0.0)) * 2.0**-24
