@@ -99,6 +99,8 @@ def test_a_mixture_a_rule_and_an_empty_batch():
     mixture = softdraw.Mixture(queries[:2], [0.5, 0.5])
     draws = layer.sample(mixture, 6, replace=False, epsilon=0.1, rule=lambda so_far, ids: ids % 2 == 0, seed=0)
     assert (draws.ids % 2).tolist() == [0] * 6
+    with pytest.raises(softdraw.SoftdrawError, match="which a layer does not have"):
+        layer.top(queries, 3, at_most={"brand": 1})
     assert layer.top(queries[:0], 3).ids.shape == (0, 3)
 
 

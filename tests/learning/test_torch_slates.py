@@ -215,6 +215,30 @@ def test_shapes_and_conditions_for_each_query(kind):
         assert log_prob(source, given, ids[..., :0]).shape == (2, 3, 0)
 
 
+@pytest.mark.parametrize("kind", ["dense", "indexed"])
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        {"temperature": 1e-4},
+        {"temperature": 1e-10},
+        {"boost": {0: 1e9}},
+        {"boost": {0: 1e9, 1: 1e9, 6: 1e9}},
+        {"boost": {0: 1e39}},
+        {"boost": dict.fromkeys(range(8), -1e6)},
+    ],
+)
+def test_a_float32_layer_gives_the_served_policy_under_huge_logits(kind, replace, conditions):
+    sources = tiny_sources()
+    queries = torch.tensor(TINY_THETAS, dtype=torch.float32, requires_grad=True)
+    found, due = (
+        log_prob(sources[name], queries, [0, 1, 2], replace=replace, rtol=0.001, seed=0, **conditions)
+        for name in (kind, "model")
+    )
+    torch.testing.assert_close(found, due, rtol=1e-5, atol=0.005)
+    assert_same_gradients(found[:, :2].sum(), due[:, :2].sum(), [queries], 0.005)
+
+
 def test_a_model_speaks_in_its_ids_and_a_layer_runs_on_any_device():
     model = softdraw.LogLinear(np.eye(2), ids=["a", "b"])
     assert log_prob(model, torch.tensor([np.log(3), 0]), ["b", None]).tolist() == pytest.approx([np.log(0.25), 0])
@@ -253,6 +277,8 @@ def test_a_shift_of_every_row_changes_nothing_and_a_full_slates_last_slot_is_cer
         ({"ids": 1}, r"ids must have shape \(2, k\)"),
         ({"ids": {0, 1}}, "slate order"),
         ({"ids": [0, 40]}, "40"),
+        ({"ids": [0, -1]}, "holds -1"),
+        ({"queries": np.zeros((2, 32), np.float32)}, "not a ndarray"),
         ({"ids": [1, 1], "replace": False}, "repeats 1"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"temperature": torch.ones((), requires_grad=True)}, "divide the queries by it"),

@@ -13,7 +13,7 @@ import softdraw
 from softdraw._loglinear.model import current_rows
 from softdraw.plugin.provisional.envelopes import only_route
 from softdraw.torch import IndexedLinear, cross_entropy, log_partition
-from softdraw.torch._softmax import stale_index as _stale_index
+from softdraw.torch._softmax import sampling as _sampling
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from support.layers import dense_logits, gradients, problem
@@ -102,12 +102,12 @@ def test_a_skewed_proposal_gives_the_dense_gradient_on_average(copies, rtol, n_q
         # Five items are summed in full, so only the copies have a ratio's bias, of order rtol².
         require_mean(found, due, "gradients", atol=1e-5 if copies == 1 else rtol**2)
 
-    def unweighted(*given, correct=_stale_index._normalised):
+    def unweighted(*given, correct=_sampling._normalised):
         terms = correct(*given)
         return terms._replace(shares=law[terms.rows])
 
     require_dense_gradient()
-    monkeypatch.setattr(_stale_index, "_normalised", unweighted)
+    monkeypatch.setattr(_sampling, "_normalised", unweighted)
     with pytest.raises(Violation):
         require_dense_gradient()
 
@@ -119,11 +119,11 @@ def test_z_stays_unbiased_however_stale_the_index(faulty, monkeypatch):
         layer.weight.copy_(layer.weight.roll(1, 0))
         layer.bias.copy_(layer.bias.roll(7).clamp(max=2))  # some impossible classes become possible, and some not
 
-    def rounding_up(weights, unit, start, *outputs, correct=_stale_index._systematic_sample):
+    def rounding_up(weights, unit, start, *outputs, correct=_sampling._systematic_sample):
         return correct(weights, unit, 0.0, *outputs)
 
     if faulty:
-        monkeypatch.setattr(_stale_index, "_systematic_sample", rounding_up)
+        monkeypatch.setattr(_sampling, "_systematic_sample", rounding_up)
     due = dense_logits(layer, queries[0]).logsumexp(0)
     ratios = [(log_partition(layer, queries[0], rtol=0.1, seed=seed) - due).exp().item() for seed in range(300)]
     if faulty:

@@ -59,7 +59,7 @@ def estimate_kl(sampler: StructuredSampler, batch: Batch, other: Batch, n_sample
     p = _draw(sampler, batch, n_samples, seed)
     overlap = find_overlap(sampler, batch, p.races, other)
     q = Likelihood(overlap.batch, overlap.races)
-    # Where p's scores stand in for q's, the two terms are equal, and so every gradient is 0.
+    # For an input whose divergence is infinite, `overlap` gives q the scores of p, so that every gradient is 0.
     cross = cross_entropy(p, q)
     entropy = cross_entropy(p, p)
     by_race = np.maximum(cross.by_race - entropy.by_race, 0.0)  # only rounding can make it negative

@@ -12,9 +12,12 @@ from softdraw.torch._softmax.autograd import without_autocast, working_dtype
 from softdraw.torch._softmax.narrowing import Narrowing
 from softdraw.torch._softmax.parameters import Parameters
 
-NO_MASS = -1e30
-"""Stands for −inf in a sum of exponentials that may have no other term, whose gradient would then be NaN."""
 _LOGITS_AT_ONCE = 1 << 26
+
+
+def no_mass(dtype: torch.dtype) -> float:
+    """Return what stands for −inf in a sum of exponentials that may have no other term, and so a NaN gradient."""
+    return torch.finfo(dtype).min / 4
 
 
 def in_full(parameters: Parameters, queries: Tensor, targets: Tensor | None, narrowing: Narrowing | None) -> Tensor:
@@ -34,8 +37,8 @@ def in_full(parameters: Parameters, queries: Tensor, targets: Tensor | None, nar
             if narrowing is not None:
                 logits = logits * torch.from_numpy(narrowing.scales[some, None]).to(logits)
                 # Boosts are constants, and a barred class has no share of the gradient, so autograd need see neither.
-                for at, own in enumerate(logits.detach().clamp_(min=NO_MASS), first):
-                    narrowing.apply(own, at, None, NO_MASS)
+                for at, own in enumerate(logits.detach().clamp_(min=no_mass(dtype)), first):
+                    narrowing.apply(own, at, None, no_mass(dtype))
             if targets is None:
                 results.append(logits.logsumexp(1))
             else:

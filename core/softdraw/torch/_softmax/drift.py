@@ -95,7 +95,7 @@ class Drift(NamedTuple):
     has_changed: bool = True
 
     @classmethod
-    def of_all(cls, n_rows: int) -> "Drift":
+    def without_index(cls, n_rows: int) -> "Drift":
         return cls(None, np.arange(n_rows))
 
     @classmethod

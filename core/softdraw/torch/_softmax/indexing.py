@@ -41,8 +41,8 @@ class LayerIndex:
     model
         None until it is first built.
     n_avoidable_logits
-        Those that were scored for lack of a fresh index. The count starts again whenever most rows have moved, since
-        an index would not have outlived that.
+        Those that were scored for lack of a fresh index, each counted three times if it had a gradient. The count
+        starts again whenever most rows have moved, since an index would not have outlived that.
     """
 
     def __init__(self, backend: str) -> None:
@@ -98,7 +98,7 @@ class LayerIndex:
         def is_usable(moved_share: float) -> bool:
             return moved_share <= max_share and (self.backend != "auto" or _index_pays(workload, moved_share))
 
-        drift = Drift.of_all(workload.n_classes)
+        drift = Drift.without_index(workload.n_classes)
         # Comparing every row costs as much as a small batch does, so look at a few first.
         if self.model is not None and self._probe_at_build is not None:
             probed_share = LayerRows.probe(parameters).moved_share(self._probe_at_build, tolerance)
@@ -113,8 +113,9 @@ class LayerIndex:
         """Return a model of exactly these parameters. It may borrow them, so it is good for one call only."""
         n_classes, width = parameters.weight.shape
         threads = torch.get_num_threads()
+        # Draws keep no sample of terms for a gradient, which the loosest `rtol` stands for.
         workload = Workload(n_classes, width, len(thetas), n_products=1, rtol=1.0, threads=threads)
-        drift = Drift.of_all(n_classes)
+        drift = Drift.without_index(n_classes)
         if len(thetas) and self.could_serve(workload):
             self.build_if_due(parameters, thetas, NO_TOLERANCE, may_rebuild, seed)
             drift = self.drift(parameters, workload, NO_TOLERANCE, _MAX_UPDATED_SHARE)

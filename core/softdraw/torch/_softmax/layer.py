@@ -31,6 +31,7 @@ class IndexedLinear(nn.Module):
     To propose classes it keeps a running mean of the softmax, for `n_candidates`, and an index of a copy of its
     parameters, for `rtol` and for draws. Each is made when needed. Logits, gradients and draws always come from the
     current parameters: rows that have moved since they were indexed are all scored, so a stale index only costs time.
+    The losses and the draws never call `forward`, so an override of it or a forward hook does not change their logits.
 
     Parameters
     ----------
@@ -166,7 +167,7 @@ class IndexedLinear(nn.Module):
         (2, 3)
         """
         seed = resolve_seed(seed)
-        model = self._current_model(queries, None if is_per_query(seed) else seed)
+        model = self._current_model(queries, conditions, None if is_per_query(seed) else seed)
         return model.sample(
             queries, n_samples, replace=replace, propensities=propensities, rtol=rtol, seed=seed, **conditions
         )
@@ -187,7 +188,7 @@ class IndexedLinear(nn.Module):
         >>> layer.top(torch.ones(4), 3).ids.tolist() == layer(torch.ones(4)).topk(3).indices.tolist()
         True
         """
-        return self._current_model(queries, None).top(queries, k, **conditions)
+        return self._current_model(queries, conditions, None).top(queries, k, **conditions)
 
     def refresh(
         self, typical_queries: Tensor | ArrayLike | None = None, *, seed: int | np.random.Generator | None = None
@@ -224,7 +225,10 @@ class IndexedLinear(nn.Module):
         return sizes + (", sparse=True" if self.sparse else "") + ("" if self.auto_refresh else ", auto_refresh=False")
 
     @torch.no_grad()
-    def _current_model(self, queries: Any, index_seed: Seed) -> LogLinear:
+    def _current_model(self, queries: Any, conditions: SlateConditions, index_seed: Seed) -> LogLinear:
+        for name in ("match", "at_most", "slots"):
+            if conditions.get(name) is not None:
+                raise InputError(f"{name} needs attributes, which a layer does not have: use allow, or a rule")
         parameters = parameters_of(self)
         if not parameters.weight.is_cpu:
             raise InputError(f"the layer must be on the CPU to draw or rank, not on {parameters.weight.device}")

@@ -63,7 +63,7 @@ def cross_entropy(
     rtol: float = 0.05,
     seed: int | np.random.Generator | None = None,
 ) -> Tensor:
-    """Estimate `torch.nn.functional.cross_entropy(layer(queries), target)` without the dense product.
+    """Estimate `torch.nn.functional.cross_entropy` of the logits a_i = query·x_i + b_i, without the dense product.
 
     Each loss is log(exp(a_target) + Ẑ_others) − a_target. The target's term is exact, so no loss is negative, and
     Ẑ_others is unbiased. The loss is low by about half the relative variance of Ẑ: with `rtol`, it and its gradients

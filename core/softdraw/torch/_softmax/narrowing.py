@@ -95,6 +95,15 @@ def read_slates(
     filters = [in_rows.row_filter(at) for at in range(n_queries)]
     boosts = [in_rows.boost(at) for at in range(n_queries)]
     items, _ = as_items(checked, ids, distinct=not replace)
+    if (
+        items.dtype.kind == "i"
+        and not checked.ignore_unknown
+        and (negative := items[(items < 0) & ~is_padding(items)]).size
+    ):
+        raise InputError(
+            f"ids holds {negative[0]}, which is no class; mark an empty slot with torch.iinfo(torch.int64).min, "
+            'as short="pad" does'
+        )
     named = find_rows(rows.catalogue, items, "ids", checked.ignore_unknown)
     return Narrowing(n_classes, checked.scales, filters, boosts), named, is_padding(items)
 

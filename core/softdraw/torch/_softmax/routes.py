@@ -1,11 +1,12 @@
-"""log Z, less a target's logit if there is one. A layer takes the cheapest of four routes.
+"""log Z, less a target's logit if there is one. A layer takes the cheapest of three routes.
 
 | Route | Forward | Backward |
 |---|---|---|
-| Fixed rows | The index, if nothing has changed since it was built | To the queries alone |
-| A stale index | The moved rows in full, and a sample of the rest | Over a sample |
-| No index | Every row | Over a sample |
 | Dense | Every row | Over every row |
+| Sampled gradient | Every row | Over a sample |
+| Index | The moved rows in full, and a sample of the rest | Over a sample |
+
+The second is the third with every row counted as moved. A frozen layer whose index is fresh is served as a model is.
 """
 
 import numpy as np
@@ -25,10 +26,10 @@ from softdraw.torch._softmax.drift import Drift, Tolerance
 from softdraw.torch._softmax.fixed_rows import fixed_log_partition, fixed_log_prob
 from softdraw.torch._softmax.narrowing import Narrowing
 from softdraw.torch._softmax.parameters import rounding_in_float32
+from softdraw.torch._softmax.sampling import Batch, sampled_terms
 from softdraw.torch._softmax.seeds import stream_seed
 from softdraw.torch._softmax.sources import Trained
 from softdraw.torch._softmax.sparse_gradients import sparse_backward
-from softdraw.torch._softmax.stale_index import Batch, sampled_terms
 
 # Sampling is chosen over the dense route if it should take under this share of the time. A sparse gradient for every
 # row is slow to make and to apply, so a layer that wants sparse ones can afford more.
@@ -95,7 +96,7 @@ def _drift_if_sampled(
     if is_always_dense(trained, queries, rtol) or rounding_in_float32(parameters.weight, thetas) * scale > rtol / 10:
         return None
     workload = _workload(trained, queries, rtol)
-    drift = Drift.of_all(layer.out_features)
+    drift = Drift.without_index(layer.out_features)
     if layer._index.could_serve(workload):
         tolerance = Tolerance.for_estimates(thetas, scale, rtol)
         layer._index.build_if_due(parameters, thetas, tolerance, layer.auto_refresh, seed)

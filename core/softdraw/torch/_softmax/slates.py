@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from softdraw._base.errors import InputError
@@ -13,13 +12,10 @@ from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Ids
 from softdraw._base.validate import as_flag, as_non_negative, as_queries
 from softdraw._queries.conditions import SlateConditions
-from softdraw._queries.probabilities import first_places
 from softdraw._queries.queries import check_queries
-from softdraw.torch._softmax.autograd import records_gradient, uncompiled, working_dtype
-from softdraw.torch._softmax.dense import NO_MASS
+from softdraw.torch._softmax.autograd import records_gradient, uncompiled
 from softdraw.torch._softmax.fixed_rows import fixed_log_prob
-from softdraw.torch._softmax.narrowing import read_slates
-from softdraw.torch._softmax.routes import over_layer
+from softdraw.torch._softmax.layer_slates import layer_log_prob
 from softdraw.torch._softmax.seeds import root_seed, stream_seed
 from softdraw.torch._softmax.sources import Source, Trained, checked_source
 from softdraw.torch._tensors import on_cpu
@@ -93,7 +89,7 @@ def _log_prob(given: Any, queries: Any, ids: Any, replace: Any, rtol: Any, seed:
         # All slots share one sample. So its noise grows as k in their summed gradient, whose length grows only as √k.
         rtol /= min(max(math.sqrt(items.shape[-1] / _SLOTS_AT_RTOL), 1.0), _MOST_TIGHTENING)
     if isinstance(source, Trained):
-        found = _over_layer(source, flat, items, replace, rtol, seed, conditions)
+        found = layer_log_prob(source, flat, items, replace, rtol, seed, conditions)
     else:
         thetas = as_queries(flat, flat.shape[1], "queries")[0]
         random = np.random.default_rng(stream_seed(root_seed(seed), thetas))
@@ -132,29 +128,3 @@ def _has_gradient(values: Any, may_be_nested: bool) -> bool:
     if may_be_nested and isinstance(values, Mapping | list | tuple):
         return any(_has_gradient(one, True) for one in (values.values() if isinstance(values, Mapping) else values))
     return isinstance(values, Tensor) and records_gradient(values)
-
-
-def _over_layer(
-    trained: Trained, queries: Tensor, ids: Array, replace: bool, rtol: float, seed: Any, conditions: Any
-) -> Tensor:
-    """Score the named classes with autograd, estimate the mass of all others, and add up each slot's normaliser."""
-    narrowing, named, is_padding = read_slates(trained.layer.out_features, len(queries), ids, replace, conditions)
-    log_rest = over_layer(trained, queries, None, narrowing.without(named), rtol, root_seed(seed))
-
-    def as_tensor(values: Array, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.tensor(values, dtype=dtype, device=queries.device)
-
-    dtype = working_dtype(queries)
-    rows, biases = trained.parameters.take(as_tensor(named.ravel().clip(min=0)), dtype)
-    products = (queries.to(dtype)[:, None] * rows.reshape(*named.shape, queries.shape[1])).sum(2)
-    offsets = biases.reshape(named.shape) + as_tensor(narrowing.offsets_of(named), dtype)
-    logits = (products + offsets) * as_tensor(narrowing.scales[:, None], dtype)
-
-    terms = torch.cat([logits, log_rest[:, None]], 1).clamp(min=NO_MASS)
-    if replace:
-        is_repeat = np.array([[*~first_places(own), False] for own in named], bool).reshape(terms.shape)
-        log_norms = terms.masked_fill(as_tensor(is_repeat), NO_MASS).logsumexp(1, keepdim=True)
-    else:  # each slot has its own item, the later ones and the rest
-        log_norms = terms.flip(1).logcumsumexp(1).flip(1)[:, :-1]
-    log_probs = (terms[:, :-1] - log_norms).masked_fill(logits == -torch.inf, -torch.inf)
-    return log_probs.masked_fill(as_tensor(is_padding), 0.0)

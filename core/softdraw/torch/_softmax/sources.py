@@ -32,7 +32,8 @@ def checked_source(source: Any, queries: Any, name: str, *, any_device: bool) ->
             f"{name} must be an IndexedLinear or a LogLinear, or a view of one, not a {type(source).__name__}{hint}"
         )
     if not isinstance(queries, Tensor) or not queries.is_floating_point():
-        raise InputError(f"queries must be a floating-point tensor, not {getattr(queries, 'dtype', type(queries))}")
+        found = queries.dtype if isinstance(queries, Tensor) else f"a {type(queries).__name__}"
+        raise InputError(f"queries must be a floating-point tensor, not {found}")
 
     held: Trained | RowSet
     if isinstance(source, IndexedLinear):

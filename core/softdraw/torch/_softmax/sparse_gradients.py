@@ -8,7 +8,7 @@ from torch.nn import functional
 from softdraw._base.types import Float64, Int64
 from softdraw.torch._softmax.autograd import working_dtype
 from softdraw.torch._softmax.parameters import Parameters
-from softdraw.torch._softmax.stale_index import SparseSoftmax
+from softdraw.torch._softmax.sampling import SparseSoftmax
 
 
 def sparse_backward(

@@ -1,4 +1,4 @@
-"""Unbiased sums over the current softmax, from an index of earlier parameters.
+"""Unbiased sums over the current softmax, from a sample of each query's rows, and any index of earlier parameters.
 
 Rows that have moved are all scored, in one product for the batch: a sample of them could miss the few that now hold
 the mass, and nothing in the sample would show it. The index proposes among the rest, which have hardly changed.
