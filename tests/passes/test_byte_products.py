@@ -15,7 +15,7 @@ from support.models import build
 SCRIPT = """
 import numpy as np
 from softdraw._jit import byte_products, lanes
-from softdraw._jit.byte_products import add_byte_products
+from softdraw._jit.byte_products import RUN_STEPS, add_byte_products, add_to_run, end_run, start_run
 import numba
 
 @numba.njit
@@ -26,7 +26,28 @@ def add(operands, sums):
     high_weights = lanes.load(operands, 96, 32)
     lanes.store(sums, 0, add_byte_products(lanes.load(sums, 0, 32), low, low_weights, high, high_weights))
 
+@numba.njit
+def add_whole_run(codes, weights, sums):
+    before = lanes.load(sums, 0, 32)
+    run = start_run(before)
+    for step in range(RUN_STEPS):
+        low = lanes.load(codes, 64 * step, 32)
+        high = lanes.load(codes, 64 * step + 32, 32)
+        run = add_to_run(run, low, lanes.load(weights, 64 * step, 32), high, lanes.load(weights, 64 * step + 32, 32))
+    lanes.store(sums, 0, end_run(before, run))
+
 random = np.random.default_rng(0)
+for trial in range(200):
+    codes = random.integers(0, 16, (2 * RUN_STEPS, 32, 4)).astype(np.int8)
+    weights = random.integers(-127, 128, codes.shape).astype(np.int8)
+    if trial < 2:  # the largest sums of either sign
+        codes[:] = 15
+        weights[:] = (-127, 127)[trial]
+    sums = random.integers(-10**9, 10**9, 32).astype(np.int32)
+    due = sums + (codes.astype(int) * weights).sum(axis=(0, 2))
+    add_whole_run(codes.reshape(-1).view(np.int32), weights.reshape(-1).view(np.int32), sums)
+    assert np.array_equal(sums, due)
+
 for trial in range(200):
     operands = random.integers(-128, 128, (4, 32, 4)).astype(np.int8)
     operands[::2] &= 63

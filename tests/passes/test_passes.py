@@ -124,6 +124,30 @@ def test_a_query_with_its_own_seed_gets_the_same_bits_in_any_batch(n_rows, width
         assert np.isin(alone.ids[: alone.lengths], possible).all()
 
 
+@pytest.mark.parametrize("width", [8, 48, 300])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_views_interleaved_records_give_the_same_bits_as_its_plain_ones(width, is_changed, monkeypatch):
+    features, bias, queries = catalogue("biased", 3000, width)
+    model = build(features, "pass", bias=bias)
+    view = model.where(np.arange(0, 3000, 3))
+    interleaved = view._current().bounded.interleaved
+    monkeypatch.setattr("softdraw._race.listings.stays_in_cache", lambda n_rows, code_width: False)
+    plain = model.where(np.arange(0, 3000, 3))
+    if is_changed:
+        model.update(model.ids, bias=bias[::-1])
+        model.remove([3, 6])
+        model.update([9], features[:1])
+    assert len(interleaved) > 0 == len(plain._current().bounded.interleaved)
+    assert view._current().bounded.interleaved is interleaved
+    for theta in queries:
+        one, other = (
+            own.sample(theta, 5, replace=False, exclude=[0], propensities=True, seed=0) for own in (view, plain)
+        )
+        assert np.array_equal(one.ids, other.ids)
+        assert np.array_equal(one.log_prob.value, other.log_prob.value)
+        assert np.array_equal(view.top(theta, 5).ids, plain.top(theta, 5).ids)
+
+
 @pytest.mark.parametrize("backend", ["naive", "pass"])
 def test_a_whole_batch_gets_the_answers_that_its_tasks_would(backend, monkeypatch):
     features, bias, queries = catalogue("biased", 2000, 64)

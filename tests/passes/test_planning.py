@@ -8,9 +8,9 @@ from softdraw._race.costs import Shape
 from softdraw._race.draw import draw_work
 from softdraw._race.planning import PASSES, Execution, Step, Work, plan_step
 
-INDEXED = Shape(1_000_000, 1_000_000, 128, False, 13e6, 128, 1e5)
-WIDE = Shape(50_000, 50_000, 768, False, 4.7e6, 768, 8e5)  # as the output layer of GPT-2
-DENSE = Shape(10_000, 10_000, 64, False, math.inf, 0, 0.0)
+INDEXED = Shape(1_000_000, 1_000_000, 128, False, False, 13e6, 128, 1e5)
+WIDE = Shape(50_000, 50_000, 768, False, False, 4.7e6, 768, 8e5)  # as the output layer of GPT-2
+DENSE = Shape(10_000, 10_000, 64, False, False, math.inf, 0, 0.0)
 DRAW = draw_work(1, None, False)
 TOP = Work(math.inf, closed=PASSES)
 REQUEST = draw_work(10, 0.02, False)

@@ -14,7 +14,7 @@ from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._race.bounds import NO_ROWS, Query
-from softdraw._race.row_filter import NO_FILTER, RowFilter, is_among
+from softdraw._race.row_filter import NO_FILTER, RowFilter, is_among, marked_rows
 
 # Past this logit, rounding in a float64 log time is over 1e-8, so arrivals could not be merged by their times.
 LARGEST_TIMED_LOGIT = 1e8
@@ -146,13 +146,9 @@ def score_allowed(queries: RowQueries, at: int) -> ScoredRows:
     """Score every row that a query may return."""
     bounded = queries.bounded
     row_filter = queries.row_filter(at)
-    is_allowed = np.full(bounded.n_rows, row_filter.allowed is None)
-    if row_filter.allowed is not None:
-        is_allowed[row_filter.allowed] = True
     removed = bounded.hidden[~is_among(bounded.hidden, bounded.pinned)]
-    is_allowed[removed] = False
-    is_allowed[row_filter.excluded] = False
-    return score_possible(queries, at, np.flatnonzero(is_allowed))
+    is_allowed = row_filter.without(removed).marks(np.ones(bounded.n_rows, bool))
+    return score_possible(queries, at, marked_rows(is_allowed))
 
 
 def score_possible(queries: RowQueries, at: int, rows: Int64) -> ScoredRows:

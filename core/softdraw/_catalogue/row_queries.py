@@ -118,7 +118,9 @@ class RowQueries:
     def logit_terms(self, at: int, rows: Int64) -> tuple[Float64, Float64]:
         """Return the rows' products, and their biases with any boosts. A logit is `products + biases * scale`."""
         query = self.query(at)
-        products, biases = score_parts(self.bounded.table, np.array(rows), query.theta, query.scale)
+        products, biases = score_parts(
+            self.bounded.table, np.require(rows, requirements=["C", "W"]), query.theta, query.scale
+        )
         boost = self.boost(at)
         if len(boost.rows):
             is_boosted = is_among(rows, boost.rows)

@@ -22,6 +22,7 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import NO_ROWS, DenseBounds
 from softdraw._race.kernels.scoring import RowTable
 from softdraw._race.kernels.stored_features import StoredFeatures
+from softdraw._race.listings import interleaved_records
 from softdraw._race.row_filter import RowFilter, is_among, places_of
 
 # Above this share of the rows, masking the others costs less than the memory of gathered codes is worth.
@@ -109,7 +110,9 @@ class BaseSubset:
                 bounds.backend = parent.bounds.backend
                 bias = None if base.bias is None else base.bias[rows]
                 table = RowTable.of(base.features.only(rows), bias, base.shift)
-                self.bounded = BoundedRows(table, bounds, base.max_norm, is_scattered=True)
+                self.bounded = BoundedRows(
+                    table, bounds, base.max_norm, is_scattered=True, interleaved=interleaved_records(bounds)
+                )
                 self.rows = rows
             elif is_small or share <= _MOST_COPIED_SHARE:
                 self.bounded = _dense_copy(base, rows, base.features[rows])
@@ -146,7 +149,10 @@ class BaseSubset:
         bounds = self.bounded.bounds.with_bias(None if bias is None else shifted_bias(bias, base.shift))
         if bounds is None:
             return None
-        other.bounded = BoundedRows(RowTable.of(features, bias, base.shift), bounds, base.max_norm, is_scattered=True)
+        table = RowTable.of(features, bias, base.shift)
+        other.bounded = BoundedRows(
+            table, bounds, base.max_norm, is_scattered=True, interleaved=self.bounded.interleaved
+        )
         return other
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from softdraw._base.results import Route
-from softdraw._base.types import Array, Float64, Int64
+from softdraw._base.types import Float64, Int64
+from softdraw._catalogue.nucleus import nucleus
 from softdraw._catalogue.parts import Part, ScoredRows, score_allowed, scored_parts, split_some
 from softdraw._catalogue.row_queries import RowQueries
 from softdraw._catalogue.solving import best_of_parts
@@ -24,7 +25,6 @@ _MOST_SEARCHED_SHARE = 1 / 16
 _PROBED_ROWS = 256
 # A query looks wide if this share of its probed rows are within `min_p` of the best of them.
 _WIDE_SHARE = 1 / 2
-_BANDS = 1024
 
 
 class _Candidates(NamedTuple):
@@ -47,10 +47,10 @@ def truncate_some(
     for at, candidates in enumerate(_each_candidates(queries, start, stop, truncation), start):
         scored = candidates.scored
         scale = queries.given.scales.item(at)
-        shift = 0.0
+        logits = scored.products
         if scored.biases.any():
-            shift = scored.biases[scored.logits(0.0, scale).argmax()]
-        kept = scored.picked(kept_places(scored.logits(shift, scale), truncation, queries.given.is_greedy[at]))
+            logits = scored.logits(scored.biases[scored.logits(0.0, scale).argmax()], scale)
+        kept = scored.picked(kept_places(logits, truncation, queries.given.is_greedy[at]))
         left_out = NO_ROWS if named_rows is None else named_rows[at][named_rows[at] >= 0]
         for part in scored_parts(queries, at, kept, n_draws, left_out, candidates.route, candidates.n_scored):
             parts.append(part._replace(kept=kept.rows))
@@ -137,27 +137,10 @@ def kept_places(logits: Float64, truncation: Truncation, is_greedy: bool) -> Int
     """Return the places, in order, of the logits that are kept. Among equals at the edge, the first are."""
     if not len(logits):
         return np.arange(0)
-    relative = logits - logits.max()
     if is_greedy and (truncation.top_p < 1 or truncation.min_p > 0):  # the best items have all the probability
-        relative = np.where(relative == 0, 0.0, -np.inf)
-    kept = relative >= (math.log(truncation.min_p) if truncation.min_p else -np.inf)
-    if truncation.top_p < 1:
-        kept &= _nucleus(relative, truncation.top_p)
-    return np.flatnonzero(kept)
-
-
-def _nucleus(relative: Float64, top_p: float) -> Array:
-    """Mark the fewest likeliest items whose probability reaches `top_p`, given their logits less the largest."""
-    weights = np.exp(relative)
-    wanted = top_p * weights.sum() * (1 - 1e-12)
-    # Only the band of logits in which the edge lies is sorted. Items below `depth` hold under 1 − top_p together.
-    depth = min(-relative.min(), math.log(len(weights) / (1 - top_p)))
-    bands = np.minimum(np.maximum(relative, -depth) * (-_BANDS / max(depth, 1e-300)), _BANDS).astype(np.intp)
-    reached = np.bincount(bands, weights).cumsum()
-    edge = min(int(reached.searchsorted(wanted)), len(reached) - 1)
-    in_edge = np.flatnonzero(bands == edge)
-    in_edge = in_edge[np.argsort(-weights[in_edge], kind="stable")]
-    before = reached[edge - 1] if edge else 0.0
-    nucleus = bands < edge
-    nucleus[in_edge[: int(weights[in_edge].cumsum().searchsorted(wanted - before)) + 1]] = True
-    return np.asarray(nucleus)
+        logits = np.where(logits == logits.max(), 0.0, -np.inf)
+    places = nucleus(logits, truncation.top_p) if truncation.top_p < 1 else np.arange(len(logits))
+    if truncation.min_p:
+        own = logits[places]
+        places = places[own - own.max() >= math.log(truncation.min_p)]
+    return places

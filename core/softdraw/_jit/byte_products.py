@@ -1,11 +1,13 @@
 """Sums of products of bytes, on the best instructions that the CPU has. Every CPU gives the same integers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core.registry import cpu_target
 
+from softdraw._jit.decorators import bare_inline
 from softdraw._jit.lanes import Lanes, call, intrinsic, join, shuffle
 
 _FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
@@ -18,6 +20,9 @@ HAS_BYTE_PRODUCTS = HAS_VNNI or "+avx2" in _FEATURES
 """Whether bytes are multiplied as bytes at all. Otherwise LLVM widens them first."""
 REGISTER_LANES = 16 if _HAS_AVX512 else 8
 """The number of 32-bit lanes in a vector register."""
+_SUMS_IN_16_BITS = HAS_BYTE_PRODUCTS and not HAS_VNNI
+RUN_STEPS = 4
+"""See `add_to_run`."""
 
 
 def _vector(bits: int, count: int) -> Any:
@@ -30,22 +35,24 @@ def _by_vnni(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
     return sums
 
 
-def _by_short_sums(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
-    """Sum in 16 bits, and then widen. The codes are small enough that four products cannot overflow."""
-    count = sums.type.count
-    if count == 16:
-        multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512"
-        multiply_shorts = "llvm.x86.avx512.pmaddw.d.512"
-    else:
-        multiply_bytes = "llvm.x86.avx2.pmadd.ub.sw"
-        multiply_shorts = "llvm.x86.avx2.pmadd.wd"
+def _by_short_sums(builder: Any, run: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    """Each 32-bit lane of `run` holds two 16-bit sums."""
+    count = run.type.count
+    multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512" if count == 16 else "llvm.x86.avx2.pmadd.ub.sw"
     shorts = _vector(16, 2 * count)
     products = []
     for pair in pairs:
         codes, weights = (builder.bitcast(one, _vector(8, 4 * count)) for one in pair)
         products.append(call(builder, multiply_bytes, shorts, codes, weights))
-    ones = ir.Constant(shorts, [1] * 2 * count)
-    return builder.add(sums, call(builder, multiply_shorts, sums.type, builder.add(*products), ones))
+    return builder.bitcast(builder.add(builder.bitcast(run, shorts), builder.add(*products)), run.type)
+
+
+def _widened(builder: Any, run: Any) -> Any:
+    """Add the two 16-bit sums of each lane."""
+    count = run.type.count
+    multiply_shorts = "llvm.x86.avx512.pmaddw.d.512" if count == 16 else "llvm.x86.avx2.pmadd.wd"
+    shorts = _vector(16, 2 * count)
+    return call(builder, multiply_shorts, run.type, builder.bitcast(run, shorts), ir.Constant(shorts, [1] * 2 * count))
 
 
 def _by_widening(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
@@ -61,22 +68,57 @@ def _by_widening(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
     return sums
 
 
-@intrinsic
-def add_byte_products(_: Any, sums: Any, low: Any, low_weights: Any, high: Any, high_weights: Any) -> Any:
-    """Add to each lane of `sums` the eight products of its bytes in `low` and `high` with those in their weights.
+def _by_register(builder: Any, values: Any, operate: Callable[..., Any]) -> Any:
+    """Apply `operate` to as many lanes of the `values` at a time as one instruction takes."""
+    step = 8 if HAS_VNNI and not _HAS_WIDE_VNNI else REGISTER_LANES
+    parts = []
+    for start in range(0, values[0].type.count, step):
+        parts.append(operate(*(shuffle(builder, whole, range(start, start + step)) for whole in values)))
+    return join(builder, parts)
 
-    All five are int32 lanes, a multiple of 16. The weights' bytes are signed. Those of `low` and `high` are from 0 to
-    63, so that sums of four products fit in 16 bits.
+
+@intrinsic
+def start_run(_: Any, sums: Any) -> Any:
+    """Start a *run* of products that `end_run` will add to `sums`, which are int32 lanes, a multiple of 16.
+
+    Without VNNI a run is summed in 16 bits, which spares a third of the multiplications.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.Constant(values[0].type, None) if _SUMS_IN_16_BITS else values[0]
+
+    return sums(sums), emit
+
+
+@intrinsic
+def add_to_run(_: Any, run: Any, low: Any, low_weights: Any, high: Any, high_weights: Any) -> Any:
+    """Add to each lane of a run the eight products of its bytes in `low` and `high` with those in their weights.
+
+    The weights' bytes are from −127 to 127. So that 16 bits hold the sums, a run takes `RUN_STEPS` of these steps if
+    the other bytes are from 0 to 15, and one if they are from 0 to 63.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         add = _by_vnni if HAS_VNNI else _by_short_sums if HAS_BYTE_PRODUCTS else _by_widening
-        step = 8 if HAS_VNNI and not _HAS_WIDE_VNNI else REGISTER_LANES
-        parts = []
-        for start in range(0, sums.count, step):
-            own_sums, *operands = (shuffle(builder, whole, range(start, start + step)) for whole in values)
-            parts.append(add(builder, own_sums, [(operands[0], operands[1]), (operands[2], operands[3])]))
-        return join(builder, parts)
+        return _by_register(builder, values, lambda own, *operands: add(builder, own, [operands[:2], operands[2:]]))
 
-    due = Lanes(types.int32, sums.count)
+    due = Lanes(types.int32, run.count)
     return due(due, due, due, due, due), emit
+
+
+@intrinsic
+def end_run(_: Any, sums: Any, run: Any) -> Any:
+    """Return `sums` plus the products of a run that was started from them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if not _SUMS_IN_16_BITS:
+            return values[1]
+        return _by_register(builder, values, lambda own, own_run: builder.add(own, _widened(builder, own_run)))
+
+    return sums(sums, run), emit
+
+
+@bare_inline
+def add_byte_products(sums: Any, low: Any, low_weights: Any, high: Any, high_weights: Any) -> Any:
+    """Add a run of one step to `sums`."""
+    return end_run(sums, add_to_run(start_run(sums), low, low_weights, high, high_weights))

@@ -68,6 +68,8 @@ def _serve(model: LogLinear | View, queries: Float32) -> None:
     model.log_partition(theta, rtol=0)
     model.expectation(theta, rtol=0.5, seed=0)
     model.entropy(theta, seed=0)
+    model.entropy(theta, rtol=0)
+    model.sample(theta, top_p=0.9, seed=0)
     model.log_prob(theta, slate, replace=False, seed=0)
     model.inverse_propensity(theta, slate, replace=False, seed=0)
     model.log_prob_grad(theta, slate, replace=False, rtol=0.5, seed=0)

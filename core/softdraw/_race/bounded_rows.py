@@ -20,7 +20,7 @@ from softdraw._race.kernels.masses import LISTED, MAX_MAGNITUDE, MIN_SCALE, Enve
 from softdraw._race.kernels.scoring import RowTable, list_rows, score, score_all
 from softdraw._race.listings import Listings
 from softdraw._race.passes.codes import ShortCodes
-from softdraw._race.passes.tiles import product_bounds
+from softdraw._race.passes.tiles import NOT_INTERLEAVED, product_bounds
 from softdraw._race.pool import EnvelopePool
 from softdraw._race.row_filter import NO_FILTER, RowFilter, is_among
 
@@ -33,6 +33,8 @@ class BoundedRows:
 
     Attributes
     ----------
+    interleaved
+        The base rows' records as `interleaved_records` gives them; empty if there is no such copy.
     pinned
         The rows whose bias is too large for a race, in order; see `biases.py`.
     hidden
@@ -43,7 +45,15 @@ class BoundedRows:
         Spare envelopes, laid out for the index and for the dense product.
     """
 
-    def __init__(self, table: RowTable, bounds: Bounds, max_norm: float, *, is_scattered: bool = False) -> None:
+    def __init__(
+        self,
+        table: RowTable,
+        bounds: Bounds,
+        max_norm: float,
+        *,
+        is_scattered: bool = False,
+        interleaved: Array = NOT_INTERLEAVED,
+    ) -> None:
         self.table = table
         self._is_scattered = is_scattered
         self.bounds = bounds
@@ -57,6 +67,7 @@ class BoundedRows:
         self.max_norm = max_norm
         # Only a model with an index says that its estimates are made from samples.
         self.may_sample = bounds.fill_cost < math.inf or bounds.code_width > 0
+        self.interleaved = interleaved
         self._base_biases = BaseBiases(table)
         self._removed_base = NO_ROWS
         self._added: AddedRows | None = None
@@ -105,13 +116,13 @@ class BoundedRows:
     @cached
     def listings(self) -> Listings:
         if not (len(self.table.bias) or len(self.hidden) or self._added):
-            return Listings(self.n_rows, None)
+            return Listings(self.n_rows, None, self.interleaved)
         bias = np.zeros(self.n_rows, np.float32)
         if len(self.table.bias):
             bias[: self.n_base] = self._base_biases.nearest
         bias[self.n_base :] = nearest_float32(self._added_bias)
         bias[self.hidden] = -np.inf
-        return Listings(self.n_rows, bias)
+        return Listings(self.n_rows, bias, self.interleaved)
 
     @cached
     def shape(self) -> Shape:
@@ -121,6 +132,7 @@ class BoundedRows:
             self.n_rows,
             self.width,
             self._is_scattered,
+            len(self.interleaved) > 0,
             bounds.fill_cost,
             bounds.code_width,
             bounds.preparation_cost,

@@ -15,13 +15,15 @@ WORTH_A_THREAD = 1 << 21
 ROUNDS_COST = 500_000
 """What Python and an envelope add to a query that is served by rounds, and not by a pass."""
 # The time of one coordinate of one row's code, for one query of a group; and that of the rest of the row.
-_COORDINATE = 0.06 if HAS_VNNI else 0.13 if HAS_BYTE_PRODUCTS else 1.5
-_WEIGHING = 5.0 if HAS_VNNI else 8.0
+_COORDINATE = 0.06 if HAS_VNNI else 0.08 if HAS_BYTE_PRODUCTS else 1.5
+_WEIGHING = 5.0
 # Up to this many bytes of records stay in the cache between passes. A byte of them then takes the first of these
 # shares of the time of a byte of features, and otherwise the second.
 _CACHED_BYTES = 8 << 20
 _CACHED_BYTE = 0.45
 _UNCACHED_BYTE = 0.9
+# Reading interleaved records takes this share of the time.
+_INTERLEAVED_SHARE = 0.56
 # For each row that their demand asks for, rounds cost about three looks if the probability is spread, and next to none
 # if a few rows hold it. Which it is cannot be known before the scan.
 _LOOKS_PER_DEMAND = 1.5
@@ -41,6 +43,7 @@ class Shape(NamedTuple):
     n_rows: int
     width: int
     is_scattered: bool  # whether the base rows' features lie apart, as a view's do
+    is_interleaved: bool  # whether there is an interleaved copy of the base rows' records
     fill_cost: float
     code_width: int
     preparation_cost: float
@@ -93,12 +96,17 @@ def listed_floats_cost(n_rows: int, width: int, n_sharing: int) -> float:
     return n_rows * (_product_cost(width, n_sharing) + (2.0 * width + 100) / n_sharing + 12)
 
 
-def codes_cost(n_rows: int, code_width: int, n_sharing: int) -> float:
+def stays_in_cache(n_rows: int, code_width: int) -> bool:
+    return n_rows * (code_width / 2 + TRAILER) <= _CACHED_BYTES
+
+
+def codes_cost(n_rows: int, code_width: int, n_sharing: int, is_interleaved: bool = False) -> float:
     """One query's share of a pass over the records of some rows, without the cost of preparing the query."""
     size = code_width / 2 + TRAILER
-    alone = size * (_CACHED_BYTE if n_rows * size <= _CACHED_BYTES else _UNCACHED_BYTE) + 15
+    alone = size * (_CACHED_BYTE if stays_in_cache(n_rows, code_width) else _UNCACHED_BYTE) + 15
     if n_sharing < LEAST_TOGETHER:
-        return n_rows * max(alone, 1.5 * _COORDINATE * code_width)
+        share = _INTERLEAVED_SHARE if is_interleaved and stays_in_cache(n_rows, code_width) else 1.0
+        return n_rows * max(alone * share, 1.5 * _COORDINATE * code_width)
     lanes_per_query = math.ceil(n_sharing / GROUP) * GROUP / n_sharing
     return n_rows * ((_COORDINATE * code_width + _WEIGHING) * lanes_per_query + alone / min(n_sharing, 2 * GROUP))
 
@@ -106,7 +114,8 @@ def codes_cost(n_rows: int, code_width: int, n_sharing: int) -> float:
 def pass_cost(shape: Shape, n_allowed: int | None, n_sharing: int) -> float:
     """One query's share of a pass over the codes of the allowed rows, or of all, and over any that were added."""
     n_rows = shape.n_rows if n_allowed is None else n_allowed
-    cost = shape.preparation_cost + codes_cost(n_rows, shape.code_width, n_sharing)
+    is_interleaved = shape.is_interleaved and n_allowed is None
+    cost = shape.preparation_cost + codes_cost(n_rows, shape.code_width, n_sharing, is_interleaved)
     cost += listed_floats_cost(min(shape.n_rows - shape.n_base, n_rows), shape.width, n_sharing)
     return cost if n_allowed is None else cost + _LISTING * n_allowed / n_sharing
 

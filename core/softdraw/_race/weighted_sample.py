@@ -9,7 +9,7 @@ import numpy as np
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._race.bounds import NO_ROWS
 from softdraw._race.columns import ColumnScales
-from softdraw._race.kernels.moments import weighted_mean
+from softdraw._race.kernels.moments import gap_moments, weighted_mean
 from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.scoring import RowTable
 
@@ -138,15 +138,16 @@ class WeightedSample:
 
     def entropy(self, n_rows: int) -> Entropy:
         """Return the entropy of the softmax over the `n_rows` rows that this is a sample of."""
-        total = float(self.weights.sum(dtype=np.float64))
+        total, mean_gap, spread = gap_moments(self.logits, self.weights, self.log_scale)
         if not total:
             return Entropy(0.0, 0.0, 0.0)
-        shares = self.weights.astype(np.float64) / total
-        surprisals = np.where(shares > 0, (self.log_scale - self.logits.astype(np.float64)) + math.log(total), 0.0)
-        value = float((shares * surprisals).sum())
-        spread = float((shares * np.square(surprisals - value)).sum())
-        # To first order, an error in a row's share moves the entropy by that error times its surprisal − H + 1.
-        variance = self.sampling_variance(shares * (surprisals - value + 1))
+        # A row's surprisal is the gap from its logit up to `log_scale`, plus log(total).
+        value = mean_gap + math.log(total)
+        variance = 0.0
+        if self.n_exact < len(self.weights):
+            gaps = np.where(self.weights > 0, self.log_scale - self.logits, 0.0)
+            # To first order, an error in a row's share moves the entropy by that error times its surprisal − H + 1.
+            variance = self.sampling_variance(self.weights / total * (gaps - mean_gap + 1))
         variance += self.rounding**2 * (spread + 1)
         unseen = self.unit / total
         if unseen:  # one unit of mass may have been missed, and be spread over every row

@@ -137,7 +137,10 @@ class QuantizedBounds(Bounds):
         slots = self._slots().of_rows[rows]
         # Each cluster fills whole tiles of sign codes, so a few rows are read sooner from their records alone.
         scan_cost = self._scan_cost * n_gathered_slots(self._codes, slots) / len(self._codes.slot_rows)
-        if codes_cost(len(rows), self.code_width, 1) < _USUAL_SCAN_SHARE * scan_cost + _DRAW_ROUNDS_COST:
+        if (
+            codes_cost(len(rows), self.code_width, 1, is_interleaved=True)
+            < _USUAL_SCAN_SHARE * scan_cost + _DRAW_ROUNDS_COST
+        ):
             return RecordBounds(gathered_records(self._codes, slots), self.preparation_cost)
         codes = gathered_codes(self._codes, rows, self.layout.n_rows)
         subset = QuantizedBounds(codes, self._features, None if self._bias is None else self._bias[rows], rows)

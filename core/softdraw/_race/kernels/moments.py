@@ -1,8 +1,8 @@
-"""The weighted mean of sampled rows and its variance, in one pass over them."""
+"""The weighted mean of sampled rows and its variance, in one pass over them; and other moments."""
 
 import numpy as np
 
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, kernel
 from softdraw._race.kernels.scoring import RowTable, fetch_row, locate_floats
@@ -88,6 +88,24 @@ def weighted_mean(table: RowTable, rows: Int64, weights: Float64, n_exact: int) 
         mean[column] += offset
         variance[column] = max(parts[1, column] - offset * (2 * parts[2, column] - offset * squares), 0.0)
     return mean, variance
+
+
+@kernel
+def gap_moments(logits: Array, weights: Array, top: float) -> tuple[float, float, float]:
+    """Return Σ w, and the weighted mean and variance of top − logit, in float64. Rows of weight 0 count for nothing."""
+    total = 0.0
+    gaps = 0.0
+    squares = 0.0
+    for at in range(len(logits)):
+        weight = np.float64(weights[at])
+        gap = top - np.float64(logits[at]) if weight > 0 else 0.0
+        total += weight
+        gaps += weight * gap
+        squares += weight * gap * gap
+    if total == 0:
+        return 0.0, 0.0, 0.0
+    mean = gaps / total
+    return total, mean, max(squares / total - mean * mean, 0.0)
 
 
 @kernel

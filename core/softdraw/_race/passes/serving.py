@@ -111,6 +111,7 @@ def serve_listings(
     races = Races(*races_fields)
     queries, magnitudes, n_admitted = _admit(codes, goal, races, 0, 1, 1)
     no_draws = Drawn(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    not_interleaved = np.empty((0, 0, TILE), np.int32)
     stop = 0
     for at in range(len(sizes)):
         races.outcomes[at] = UNFINISHED if n_admitted else DECLINED
@@ -118,7 +119,7 @@ def serve_listings(
         start = stop
         stop += n_tiles * TILE
         if n_admitted:
-            listing = Listing(entries[start:stop], bias[start:stop], sizes[at, 0], sizes[at, 1])
+            listing = Listing(entries[start:stop], bias[start:stop], sizes[at, 0], sizes[at, 1], not_interleaved)
             query = _Query(at, races.thetas[0], races.scales[0], magnitudes[0], races.streams[at:], no_draws)
             reader = _reader(codes, listing, queries, 0, query, _products(table, listing, query))
             masses = np.empty((2, (n_tiles // BLOCK + 1) * BLOCK), np.float32)

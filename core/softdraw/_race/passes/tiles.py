@@ -6,7 +6,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._jit import lanes
-from softdraw._jit.byte_products import add_byte_products
+from softdraw._jit.byte_products import RUN_STEPS, add_byte_products, add_to_run, end_run, start_run
 from softdraw._jit.decorators import bare, bare_inline, helper, kernel
 from softdraw._race.kernels.byte_rows import merge_sums
 from softdraw._race.kernels.masses import TILE
@@ -18,6 +18,8 @@ HALF_BYTES = 0x0F0F0F0F
 # A tile's heaviest row weighs 2 to this power, so that 32 whole weights fit in an int32.
 _WEIGHT_BITS = 25
 _N_PARTIAL_SUMS = 4 * TILE
+_WORDS_AHEAD = 512
+NOT_INTERLEAVED = np.empty((0, 0, TILE), np.int32)
 _LANES = np.arange(TILE, dtype=np.int32)
 
 
@@ -31,6 +33,7 @@ class Listing(NamedTuple):
     bias: Float32  # by place; −inf in padding, and for a row that no query may return
     n_coded: int
     n_uncoded: int
+    interleaved: Array  # what `interleave` gives; or empty, and then the records are read where they lie
 
 
 class TileScratch(NamedTuple):
@@ -129,6 +132,54 @@ def _multiply_tile(
             scratch.centre_logits[np.uint64(row + step)] = queries.centre_logits[centre, np.uint64(at)]
 
 
+@kernel
+def interleave(codes: ShortCodes, entries: Array, n_coded: int) -> Array:
+    """Copy the listed records to int32, in shape (tiles, words + 2, 32): each code's words, its factor and its centre.
+
+    A vector then holds one word of many rows, so that no row's products need be added across lanes.
+    """
+    n_words = len(codes.query_map) // 8
+    n_tiles = n_tiles_for(n_coded)
+    tiles = aligned_bytes(4 * n_tiles * (n_words + 2) * TILE).view(np.int32).reshape(n_tiles, n_words + 2, TILE)
+    for place in range(n_tiles * TILE):
+        start = record_start(codes, entries, place)
+        for word in range(n_words + 1):  # the factor follows the code
+            tiles[place // TILE, word, place % TILE] = _word_at(codes.records, start + 4 * word)
+        tiles[place // TILE, n_words + 1, place % TILE] = read_trailer(codes, start)[1]
+    return tiles
+
+
+@bare_inline
+def _word_at(values: Array, at: int) -> Any:
+    return lanes.lane(lanes.reinterpret(lanes.load(values, at, 4), np.int32), 0)
+
+
+@bare_inline
+def _multiply_interleaved(tiles: Array, queries: CodedQueries, at: int, tile: int, centre_logits: Float32) -> Any:
+    """Return a tile's sums of products and its factors, and write its rows' `centre_logits`."""
+    n_words = tiles.shape[1] - 2
+    for row in range(TILE):
+        centre = np.uint64(tiles[np.uint64(tile), np.uint64(n_words + 1), np.uint64(row)])
+        centre_logits[np.uint64(row)] = queries.centre_logits[centre, np.uint64(at)]
+    n_bytes = queries.weights.shape[2]
+    start = tile * (n_words + 2) * TILE
+    sums = lanes.splat(np.int32(0), TILE)
+    word = 0
+    while word < n_words:
+        run = start_run(sums)
+        stop = min(word + RUN_STEPS, n_words)
+        while word < stop:
+            lanes.prefetch(tiles, start + word * TILE + _WORDS_AHEAD)
+            lanes.prefetch(tiles, start + word * TILE + _WORDS_AHEAD + LINE // 4)
+            packed = lanes.load(tiles, start + word * TILE, TILE)
+            low = lanes.splat(_word_at(queries.weights, 2 * at * n_bytes + 4 * word), TILE)
+            high = lanes.splat(_word_at(queries.weights, (2 * at + 1) * n_bytes + 4 * word), TILE)
+            run = add_to_run(run, packed & HALF_BYTES, low, (packed >> 4) & HALF_BYTES, high)
+            word = lanes.opaque(word + 1)
+        sums = end_run(sums, run)
+    return sums, lanes.reinterpret(lanes.load(tiles, start + n_words * TILE, TILE), np.float32)
+
+
 @bare_inline
 def guesses_and_bounds(
     sums: Any, factor: Any, error: Any, centre: Any, bias: Any, terms: tuple[Any, Any, Any, Any, Any]
@@ -157,9 +208,12 @@ def read_tile(reader: Reader, tile: int, ahead: int) -> tuple[Any, Any]:
     queries = reader.queries
     at = reader.at
     scratch = reader.scratch
-    _multiply_tile(reader.codes, listing.entries, queries, at, tile, ahead, scratch)
-    sums = lanes.pair_sums(lanes.pair_sums(lanes.load(scratch.partial_sums, 0, _N_PARTIAL_SUMS)))
-    factors = lanes.load(scratch.factors, 0, TILE)
+    if len(listing.interleaved):
+        sums, factors = _multiply_interleaved(listing.interleaved, queries, at, tile, scratch.centre_logits)
+    else:
+        _multiply_tile(reader.codes, listing.entries, queries, at, tile, ahead, scratch)
+        sums = lanes.pair_sums(lanes.pair_sums(lanes.load(scratch.partial_sums, 0, _N_PARTIAL_SUMS)))
+        factors = lanes.load(scratch.factors, 0, TILE)
     errors = lanes.convert(lanes.reinterpret(factors, np.int32) & ERROR_BITS, np.float32)
     terms = (queries.step[at], queries.offset[at], reader.scale, queries.slack[at], queries.query_error[at])
     return guesses_and_bounds(sums, factors, errors, lanes.load(scratch.centre_logits, 0, TILE), bias, terms)
@@ -201,7 +255,8 @@ def weigh_tiles(reader: Reader, first: int, stop: int, guessed: Float32, bounded
 def product_bounds(codes: ShortCodes, listing: Listing, thetas: Float64, scales: Float64, found: Float32) -> float:
     """For the one query given, write a bound on θ·x · scale for each coded row, by row. Return their usual slack."""
     n_tiles = n_tiles_for(listing.n_coded)
-    unbiased = Listing(listing.entries, aligned_bytes(4 * TILE * n_tiles).view(np.float32), listing.n_coded, 0)
+    no_bias = aligned_bytes(4 * TILE * n_tiles).view(np.float32)
+    unbiased = Listing(listing.entries, no_bias, listing.n_coded, 0, listing.interleaved)
     queries = code_queries(codes, thetas, scales, 1)
     no_products = np.empty(0, np.float32)
     barred = np.zeros(n_tiles, np.int32)

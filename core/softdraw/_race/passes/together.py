@@ -11,7 +11,7 @@ import numpy as np
 
 from softdraw._base.types import Array, Float32
 from softdraw._jit import lanes
-from softdraw._jit.byte_products import REGISTER_LANES, add_byte_products
+from softdraw._jit.byte_products import REGISTER_LANES, RUN_STEPS, add_to_run, end_run, start_run
 from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.screen import ERROR_BITS, LINE
@@ -129,10 +129,10 @@ def _fetch_records(codes: ShortCodes, entries: Array, first: int, count: int) ->
 
 
 @bare_inline
-def _add_word(sums: Any, unpacked: _Tile, row: int, word: int, low_weights: Any, high_weights: Any) -> Any:
+def _add_word(run: Any, unpacked: _Tile, row: int, word: int, low_weights: Any, high_weights: Any) -> Any:
     low = lanes.splat(unpacked.low[np.uint64(row), np.uint64(word)], GROUP)
     high = lanes.splat(unpacked.high[np.uint64(row), np.uint64(word)], GROUP)
-    return add_byte_products(sums, low, low_weights, high, high_weights)
+    return add_to_run(run, low, low_weights, high, high_weights)
 
 
 @bare
@@ -152,13 +152,25 @@ def _multiply(
         if ahead >= 0:
             _fetch_records(codes, listing.entries, ahead * TILE + row, 4)
         one = two = three = four = lanes.splat(np.int32(0), GROUP)
-        for word in range(n_words):
-            low = lanes.load(weights, (group * n_words + word) * 2 * GROUP, GROUP)
-            high = lanes.load(weights, (group * n_words + word) * 2 * GROUP + GROUP, GROUP)
-            one = _add_word(one, unpacked, row, word, low, high)
-            two = _add_word(two, unpacked, row + 1, word, low, high)
-            three = _add_word(three, unpacked, row + 2, word, low, high)
-            four = _add_word(four, unpacked, row + 3, word, low, high)
+        word = 0
+        while word < n_words:
+            run_one = start_run(one)
+            run_two = start_run(two)
+            run_three = start_run(three)
+            run_four = start_run(four)
+            stop = min(word + RUN_STEPS, n_words)
+            while word < stop:
+                low = lanes.load(weights, (group * n_words + word) * 2 * GROUP, GROUP)
+                high = lanes.load(weights, (group * n_words + word) * 2 * GROUP + GROUP, GROUP)
+                run_one = _add_word(run_one, unpacked, row, word, low, high)
+                run_two = _add_word(run_two, unpacked, row + 1, word, low, high)
+                run_three = _add_word(run_three, unpacked, row + 2, word, low, high)
+                run_four = _add_word(run_four, unpacked, row + 3, word, low, high)
+                word = lanes.opaque(word + 1)
+            one = end_run(one, run_one)
+            two = end_run(two, run_two)
+            three = end_run(three, run_three)
+            four = end_run(four, run_four)
         _write_row(one, listing, queries, group, tile, row, unpacked)
         _write_row(two, listing, queries, group, tile, row + 1, unpacked)
         _write_row(three, listing, queries, group, tile, row + 2, unpacked)
