@@ -42,3 +42,41 @@ plugins:
             show_signature_annotations: true
             show_source: false
             signature_crossrefs: true
+nav:
+  - Start:
+      - Overview: index.md
+      - concepts.md
+      - tutorial.md
+  - Guides:
+      - sampling.md
+      - serving.md
+      - rules.md
+      - saving.md
+      - learning.md
+      - pytorch.md
+      - structures.md
+      - structure-gradients.md
+      - sharding.md
+      - troubleshooting.md
+  - Extending:
+      - backends.md
+      - plugins.md
+      - conformance.md
+      - benchmarking.md
+  - Reference:
+      - cli.md
+      - files.md
+      - Python API:
+          - reference.md
+          - reference/softdraw.md
+          - reference/conditions.md
+          - reference/torch.md
+          - reference/distributed.md
+          - reference/plugin.md
+          - reference/conformance.md
+  - Background:
+      - guarantee.md
+      - performance.md
+      - gumbel-mips.md
+  - Project:
+      - architecture.md
