@@ -10,6 +10,7 @@ import softdraw
 from softdraw.plugin.provisional.envelopes import Query, bounds_by_depth
 from softdraw_plugins.quantized.codes import LINE, record_size, runs_of
 from storage.write_fixtures import (
+    ATTRIBUTES,
     BIAS,
     FEATURES,
     FIXTURES,
@@ -63,6 +64,15 @@ def test_quantized_with_changes_and_settings(saved, index_only):
         require_model(one, [*WORDS[5:], "new", "newer"], features, [*BIAS[5:], 2.0, 1.0])
     # Misread codes would give bounds that are too low.
     assert model._with_settings(None).audit(QUERIES).envelope_excess == 0
+
+
+def test_half_precision_text_ids_and_attributes(index_only):
+    model = opened(FIXTURES / "format-3/shop")
+    require_model(model, [*WORDS[1:], "new"], np.concatenate([FEATURES[1:], NEW_ROWS[:1]]), [*BIAS[1:], 2.0])
+    assert model.attributes["brand"].tolist() == [*ATTRIBUTES["brand"][1:], "other"]
+    assert model.attributes["ad"].tolist() == [*ATTRIBUTES["ad"][1:], True]
+    np.testing.assert_array_equal(model.attributes["price"], [99.0, *ATTRIBUTES["price"][2:], 9.5])
+    assert set(model.top(THETA, 2, match={"price": [99.0, 9.5]}, exclude=["é38", "é396"]).ids) == {"é1", "new"}
 
 
 @pytest.mark.parametrize("folder", ["format-3/quantized-wide", "format-2/quantized-wide", "format-1-wide/quantized"])

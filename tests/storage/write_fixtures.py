@@ -1,6 +1,6 @@
 """Write the folders of the newest format: `python tests/storage/write_fixtures.py`.
 
-Every later release must open them as they are, so this never replaces a format's folders.
+Every later release must open them as they are, so this adds missing folders and never replaces one.
 """
 
 from pathlib import Path
@@ -30,6 +30,22 @@ WIDE_FEATURES, WIDE_QUERIES = numbers((100, 64), 4), numbers((16, 64), 5)
 WORDS = [f"é{row}" for row in range(N_ROWS)]
 NUMBERS = 1000 - 3 * np.arange(N_ROWS)
 
+ATTRIBUTES = {
+    "brand": [f"brand {row % 3}" if row % 5 else None for row in range(N_ROWS)],
+    "price": [row / 4 if row % 7 else np.nan for row in range(N_ROWS)],
+    "ad": [row % 2 == 0 for row in range(N_ROWS)],
+}
+
+
+def shop():
+    """Half precision, text ids and attributes, with a change of each kind."""
+    half = FEATURES.astype(np.float16)
+    model = softdraw.LogLinear(half, bias=BIAS, ids=WORDS, attributes=ATTRIBUTES, backend="quantized", seed=2)
+    model.add(["new"], NEW_ROWS[:1], [2.0], attributes={"brand": ["other"], "price": [9.5], "ad": [True]})
+    model.update(WORDS[1:2], attributes={"price": 99.0})
+    model.remove(WORDS[:1])
+    return model
+
 
 def models():
     changed = softdraw.LogLinear(FEATURES, bias=BIAS, ids=WORDS, backend="quantized", typical_queries=QUERIES, seed=1)
@@ -39,6 +55,7 @@ def models():
     return {
         "quantized": changed._with_settings(SETTINGS),
         "quantized-wide": softdraw.LogLinear(WIDE_FEATURES, backend="quantized", seed=0),
+        "shop": shop(),
         "naive": softdraw.LogLinear(FEATURES, backend="naive"),
         "hskm": softdraw.LogLinear(FEATURES, bias=BIAS, ids=NUMBERS, backend="hskm", options={"leaf_size": 16}, seed=0),
         "lsh": softdraw.LogLinear(FEATURES, backend="lsh", options={"bits": 128}, seed=0),
@@ -50,7 +67,8 @@ def models():
 
 if __name__ == "__main__":
     folder = FIXTURES / f"format-{FORMAT}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, model in models().items():
-        model.save(folder / name)
-        (folder / name / "softdraw.lock").unlink()
+        if not (folder / name).exists():
+            model.save(folder / name)
+            (folder / name / "softdraw.lock").unlink()
