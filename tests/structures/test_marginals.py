@@ -68,7 +68,7 @@ class Counted(softdraw.StructuredSampler):
 @pytest.mark.parametrize("n", [*range(30, 60, 3), 100, 1000])
 def test_two_standard_errors_cover_every_probability_nine_times_in_ten(n):
     found = Counted().marginals(np.zeros((n + 1, 1)), n, seed=0)
-    assert found.guarantee == "certified"
+    assert found.guarantee == "approximate"
 
     def least_coverage(stderr):
         # Coverage is least just outside the end of an interval.
@@ -78,10 +78,6 @@ def test_two_standard_errors_cover_every_probability_nine_times_in_ten(n):
 
     assert least_coverage(found.stderr) >= 0.9
     assert least_coverage(np.sqrt(found.value * (1 - found.value) / n)) < 0.1  # the usual formula fails near 0
-
-
-def test_few_draws_promise_no_coverage():
-    assert make("top_k").marginals(np.zeros(3), 29, seed=0).guarantee == "approximate"
 
 
 @every_sampler

@@ -49,8 +49,8 @@ class Estimate:
     Attributes
     ----------
     guarantee
-        "exact": computed in full. "certified": made from unbiased samples, with a standard error whose
-        coverage is tested. "approximate": the same, with no promise of coverage.
+        "exact": computed in full. "certified": made from unbiased samples under proved bounds, with a standard error
+        whose coverage is tested. "approximate": from a search that can miss items, or from a simulation.
     version, fingerprint
         Those of the catalogue that it describes, as in `Draws`.
     served

@@ -164,8 +164,8 @@ class StructuredSampler(StructureHooks):
         p = (c + 2) / (N + 4), so an entry that was never drawn does not pass for an impossible one. Both have the
         batch axes, then the shape of the dense form.
 
-        From 30 draws up the guarantee is "certified": whatever an entry's probability, it is within two standard
-        errors of `value` at least 90% of the time. With fewer it is "approximate".
+        The guarantee is "approximate", as for any simulation. From 30 draws up, whatever an entry's probability, it is
+        within two standard errors of `value` at least 90% of the time.
 
         Parameters
         ----------

@@ -15,8 +15,6 @@ _ENTRIES_A_CHUNK = 2**20
 _MOST_DRAWS = 10**10
 # The counts, the estimate and its error come to about five float64 arrays, each twice the size of a dense form.
 _DENSE_COPIES = 10
-# With fewer draws, two standard errors are not promised to hold the truth 90% of the time.
-_LEAST_CERTIFIED_DRAWS = 30
 
 
 def estimate_marginals(sampler: StructureHooks, batch: Batch, n_samples: int, seed: Seed) -> Estimate:
@@ -40,5 +38,4 @@ def estimate_marginals(sampler: StructureHooks, batch: Batch, n_samples: int, se
     # Agresti and Coull's two extra successes and failures keep the error above 0 at counts of 0 and N.
     smoothed = (counts + 2) / (n_samples + 4)
     stderr = np.sqrt(smoothed * (1 - smoothed) / n_samples)
-    certified = n_samples >= _LEAST_CERTIFIED_DRAWS
-    return Estimate(counts / n_samples, stderr, "certified" if certified else "approximate", served=True)
+    return Estimate(counts / n_samples, stderr, "approximate", served=True)
