@@ -12,6 +12,7 @@ import numpy as np
 from softdraw._base.attribute_input import kind_of
 from softdraw._base.attributes import KIND_NAMES, Attributes, Column
 from softdraw._base.errors import InputError
+from softdraw._cli.suggestions import N_COMPARED_IDS, suggest_id, suggest_name
 from softdraw._files.tables.attributes import BOOLEANS
 from softdraw._files.tables.cells import to_number
 from softdraw._queries.matches import as_match, passes
@@ -30,7 +31,10 @@ def named_attribute(attributes: Attributes, name: str, flag: str) -> Column:
         raise InputError(
             f"{flag} names {name!r}, but the items have no attributes; --attributes reads them from a table"
         )
-    return attributes.column(name, flag)
+    try:
+        return attributes.column(name, flag)
+    except InputError as error:
+        raise InputError(f"{error}{suggest_name(name, attributes.columns)}") from None
 
 
 def named_texts(words: Iterable[str], flag: str, form: str) -> dict[str, str]:
@@ -88,8 +92,16 @@ def _wanted_by_flag(attributes: Attributes, name: str, text: str, flag: str) -> 
         raise InputError(f"{flag} {name}={text}: {error}") from None
     for value in values:
         if not is_held(value):
-            warnings.warn(f"{flag}: no item has {value!r} as its {name!r}", stacklevel=1)
+            advice = _suggest_text(value, attribute) if kind == "text" else ""
+            warnings.warn(f"{flag}: no item has {value!r} as its {name!r}{advice}", stacklevel=1)
     return values
+
+
+def _suggest_text(typed: str, attribute: Column) -> str:
+    texts = attribute.texts
+    if texts.find(np.array([typed], object))[0] >= 0:  # spelled right, but its items are gone
+        return ""
+    return suggest_id(typed, texts.find, texts.take(np.arange(min(texts.n_rows, N_COMPARED_IDS))).tolist())
 
 
 def _value(given: Any, attribute: Column, decimal: str) -> Any:

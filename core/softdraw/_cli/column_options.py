@@ -14,6 +14,8 @@ from softdraw._base.attributes import Attributes, Column, Kind
 from softdraw._base.errors import InputError
 from softdraw._cli.attribute_values import named_attribute, named_texts, typed_number, wanted_by_cell
 from softdraw._cli.file_options import Command
+from softdraw._cli.headings import Heading, flag
+from softdraw._cli.suggestions import SuggestingChoice
 from softdraw._files.read import QueryBatch
 from softdraw._files.tables.attributes import NO_VALUE
 
@@ -75,16 +77,23 @@ class ColumnOptions:
 def column_options(command: Command) -> Command:
     """Add the flags to a command that has --temperature, which receives `columns: ColumnOptions`."""
 
-    @click.option("--temperature-column", metavar="COLUMN", help="The column of --queries with each one's temperature.")
-    @click.option(
+    @flag(
+        Heading.QUERIES,
+        "--temperature-column",
+        metavar="COLUMN",
+        help="The column of --queries with each one's temperature.",
+    )
+    @flag(
+        Heading.FILTERS,
         "--match-column",
         multiple=True,
         metavar="NAME[=COLUMN]",
         help="Give each query only items whose attribute NAME is as in its own cell. May be repeated.",
     )
-    @click.option(
+    @flag(
+        Heading.FILTERS,
         "--empty-match",
-        type=click.Choice(["error", "any"]),
+        type=SuggestingChoice(["error", "any"]),
         help="With any, an empty cell of --match-column allows every item.  [default: error]",
     )
     @functools.wraps(command)

@@ -14,6 +14,9 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.validate import as_count
+from softdraw._cli import headings
+from softdraw._cli.headings import Heading
+from softdraw._cli.suggestions import SuggestingChoice
 from softdraw._files.options import FORMATS, ReadOptions
 from softdraw._files.read import NamedVectors, QueryBatch, read_batches, read_file, read_row_ids
 from softdraw._files.source import PathLike, copy_of_pipe
@@ -22,7 +25,7 @@ from softdraw._files.vectors import Vectors
 Command = Callable[..., Any]
 
 _FLAGS: dict[str, dict[str, Any]] = {
-    "format": {"type": click.Choice(FORMATS), "metavar": "NAME", "help": f"Force one of {', '.join(FORMATS)}."},
+    "format": {"type": SuggestingChoice(FORMATS), "metavar": "NAME", "help": f"Force one of {', '.join(FORMATS)}."},
     "key": {"metavar": "NAME", "help": "The array to read from a .npz, safetensors, HDF5 or PyTorch file."},
     "id_column": {"metavar": "COLUMN", "help": "The column (name, or position from 0) or array of ids."},
     "no_id_column": {"is_flag": True, "help": "The file has no ids: number its rows."},
@@ -164,14 +167,17 @@ def _joined(parts: list[QueryBatch]) -> QueryBatch:
 def file_options(command: Command) -> Command:
     """Add the reading flags to a command, which receives them as `reading: FileOptions`."""
 
-    @id_file_option("--ids", "reading_ids", help="A list of ids, one for each row, for a bare matrix.")
+    @id_file_option(
+        "--ids", "reading_ids", help="A list of ids, one for each row, for a bare matrix.", heading=Heading.READING
+    )
     @functools.wraps(command)
     def run(*arguments: Any, reading_ids: IdFile | None, **values: Any) -> Any:
         options, given = _gather(values, "reading", _VECTORS)
         given += () if reading_ids is None else ("--ids",)
         return command(*arguments, reading=FileOptions(options, reading_ids, given), **values)
 
-    return _with_flags(run, "reading", _VECTORS, {name: settings.get("help") for name, settings in _FLAGS.items()})
+    shown = {name: settings.get("help") for name, settings in _FLAGS.items()}
+    return _with_flags(run, "reading", _VECTORS, shown, Heading.READING)
 
 
 def query_options(
@@ -190,14 +196,20 @@ def query_options(
 
         # One line of help stands for them all.
         shown = {"key": f"As --key, for this file. The other reading flags take the prefix --{flag}- too."}
-        decorated = _with_flags(run, parameter, defaults, shown)
-        return click.option(f"--{flag}", parameter, metavar="FILE", required=required, help=help, **_ONCE)(decorated)
+        decorated = _with_flags(run, parameter, defaults, shown, Heading.QUERIES)
+        settings = _ONCE | {"metavar": "FILE", "required": required, "help": help}
+        return headings.flag(Heading.QUERIES, f"--{flag}", parameter, **settings)(decorated)
 
     return decorate
 
 
 def id_file_option(
-    flag: str, parameter: str, *, help: str, holds: Literal["list", "pairs"] = "list"
+    flag: str,
+    parameter: str,
+    *,
+    help: str,
+    holds: Literal["list", "pairs"] = "list",
+    heading: Heading = Heading.OPTIONS,
 ) -> Callable[[Command], Command]:
     """Add `FLAG FILE`, `FLAG-encoding` and so on to a command, which receives `parameter: IdFile | None`."""
     defaults = ReadOptions(of_ids=holds, flag_prefix="--pairs-" if holds == "pairs" else f"{flag}-")
@@ -213,18 +225,20 @@ def id_file_option(
             values[parameter] = None if values[parameter] is None else IdFile(values[parameter], options)
             return command(*arguments, **values)
 
-        decorated = _with_flags(run, parameter, defaults, shown)
-        return click.option(flag, parameter, metavar="FILE", help=help, **_ONCE)(decorated)
+        decorated = _with_flags(run, parameter, defaults, shown, heading)
+        return headings.flag(heading, flag, parameter, metavar="FILE", help=help, **_ONCE)(decorated)
 
     return decorate
 
 
-def _with_flags(command: Command, owner: str, defaults: ReadOptions, shown: Mapping[str, str | None]) -> Command:
+def _with_flags(
+    command: Command, owner: str, defaults: ReadOptions, shown: Mapping[str, str | None], heading: Heading
+) -> Command:
     """Add the flags that one kind of file offers. Only those with a line in `shown` appear in the help."""
     for name in reversed(_FLAGS):
         if defaults.offers(name):
             settings: dict[str, Any] = _FLAGS[name] | {"help": shown.get(name), "hidden": name not in shown}
-            command = click.option(defaults.spell(name), f"{owner}_{name}", **settings)(command)
+            command = headings.flag(heading, defaults.spell(name), f"{owner}_{name}", **settings)(command)
     return command
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from softdraw._base.errors import InputError
 from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Int64
+from softdraw._cli.suggestions import N_COMPARED_IDS, suggest_id
 from softdraw._files.ids import plain_number
 from softdraw._files.inert import unescaped
 from softdraw._gumbel.model import GumbelMIPS, pool_of
@@ -41,15 +42,18 @@ class ItemFinder:
     def __init__(self, model: LogLinear | GumbelMIPS, name: str, unknown: str | None = None) -> None:
         self._find: Callable[[Array], Int64]
         self.ids: Callable[[Int64], Array]
+        self._first_rows: Callable[[], Int64]
         if isinstance(model, GumbelMIPS):
             table = pool_of(model).ids
             self._find = table.find
             self.ids = table.take
+            self._first_rows = lambda: np.arange(min(table.n_rows, N_COMPARED_IDS))
         else:
             catalogue = current_rows(model).catalogue
             table = catalogue.base.ids
             self._find = catalogue.find
             self.ids = catalogue.ids_of
+            self._first_rows = lambda: catalogue.rows_at(np.arange(min(len(model), N_COMPARED_IDS)))
         self._is_text = table.is_text
         self._name = name
         self._unknown = unknown
@@ -109,6 +113,8 @@ class ItemFinder:
                 raise InputError(f"{self._name} holds {one!a}, but the model has {respell(one)!a}, {difference}")
         if self._unknown != "ignore":
             advice = "; --unknown ignore passes over such ids" if self._unknown else ""
+            if self._is_text:  # an integer that is near another says nothing of what was meant
+                advice += suggest_id(unknown.item(0), self._find, self.ids(self._first_rows()).tolist())
             raise InputError(f"{self._name} holds {unknown.item(0)!r}, which is not an id in the model{advice}")
         if not self.n_unknown:
             self.first_unknown = unknown.item(0)

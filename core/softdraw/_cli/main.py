@@ -9,6 +9,7 @@ import click
 
 from softdraw._base.errors import SoftdrawError
 from softdraw._base.version import __version__
+from softdraw._cli.suggestions import suggest_name
 from softdraw._cli.termination import unwinding_on_sigterm
 from softdraw._registry.descriptors import CommandPlugin
 from softdraw._registry.discovery import load_target, registry
@@ -43,6 +44,16 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         plugin = _commands().get(cmd_name)
         return None if plugin is None else load_target(plugin)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        is_unknown = name not in _commands() and not name.startswith("-")
+        if is_unknown and not ctx.resilient_parsing:  # shell completion must not fail
+            advice = suggest_name(name, _commands()) or ". `softdraw --help` lists the commands"
+            raise click.UsageError(f"No such command {name!r}{advice}", ctx)
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

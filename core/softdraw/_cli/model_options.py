@@ -16,7 +16,9 @@ from softdraw._base.lazy import cached
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array
 from softdraw._cli.file_options import Command, FileOptions, QueryOptions, file_options
+from softdraw._cli.headings import HeadedCommand, HeadedOption, Heading, flag
 from softdraw._cli.item_finder import WHOLE_NUMBER
+from softdraw._cli.suggestions import require_backend
 from softdraw._files.read import NamedVectors
 from softdraw._files.vectors import Vectors
 from softdraw._gumbel.model import GumbelMIPS, pool_of
@@ -32,15 +34,15 @@ Model = LogLinear | GumbelMIPS
 _PASSES_A_BUILD = 300
 
 
-class ListOption(click.Option):
+class ListOption(HeadedOption):
     """An option of a `ListCommand` that takes every word up to the next flag, and may be repeated."""
 
 
-class ListCommand(click.Command):
+class ListCommand(HeadedCommand):
     """Reads `--like a b` as `--like a --like b`. An id that looks like a flag is written `--like=-x`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        flags = {flag for parameter in self.params if isinstance(parameter, ListOption) for flag in parameter.opts}
+        flags = {name for parameter in self.params if isinstance(parameter, ListOption) for name in parameter.opts}
         spread = list[str]()
         current = None
         for at, word in enumerate(args):
@@ -62,9 +64,9 @@ class ListCommand(click.Command):
             raise
 
 
-def id_list_option(flag: str, help: str) -> Callable[[Command], Command]:
-    """Add `FLAG ID...` to a command of class `ListCommand`, which receives a tuple of words."""
-    return click.option(flag, cls=ListOption, multiple=True, metavar="ID...", help=help)
+def id_list_option(name: str, help: str, heading: Heading = Heading.OPTIONS) -> Callable[[Command], Command]:
+    """Add `NAME ID...` to a command of class `ListCommand`, which receives a tuple of words."""
+    return flag(heading, name, cls=ListOption, multiple=True, metavar="ID...", help=help)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class ModelSource:
     def _read(self) -> NamedVectors | Model:
         as_options(self.options, self.backend or "auto")
         if self.backend not in (None, "auto"):
-            load_index(str(self.backend))  # before a long read
+            load_index(require_backend(str(self.backend)).name)  # before a long read
         if not is_saved_index(self.path, self.reading):
             return self.reading.read_named(self.path)
         saved: Model = load(self.path, threads=self.threads, verify=self.verify)
@@ -183,21 +185,34 @@ def model_options(command: Command) -> Command:
     """Add FILE and the flags for reading and indexing it to a command, which receives `source: ModelSource`."""
 
     @click.argument("file")
-    @click.option("--backend", metavar="NAME", help="Index the rows with this backend; see `softdraw backends`.")
-    @click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated.")
-    @click.option(
+    @flag(
+        Heading.INDEX,
+        "--backend",
+        metavar="NAME",
+        help="Index the rows with this; see `softdraw backends`.  [default: a saved index's own, or else auto]",
+    )
+    @flag(
+        Heading.INDEX, "--option", multiple=True, metavar="KEY=VALUE", help="An option of the backend. May be repeated."
+    )
+    @flag(
+        Heading.INDEX,
         "--index-seed",
         type=click.IntRange(min=0),
         metavar="N",
         help="Seeds the index.  [default: from --seed if that is given, or else fresh entropy]",
     )
-    @click.option(
-        "--threads", type=click.IntRange(min=1), metavar="N", help="The most threads.  [default: usable cores]"
+    @flag(
+        Heading.INDEX,
+        "--threads",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The most threads.  [default: usable cores]",
     )
-    @click.option(
+    @flag(
+        Heading.INDEX,
         "--verify/--no-verify",
         default=True,
-        help="Compare every checksum of a saved index first, or skip those of its large files.  [default: verify]",
+        help="Compare every checksum of a saved index first, or skip those of its large files.",
     )
     @file_options
     @functools.wraps(command)

@@ -10,11 +10,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TextIO, TypeAlias
 
-import click
 import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.types import Array
+from softdraw._cli.headings import Heading, flag
 from softdraw._files.inert import escaped
 
 Style: TypeAlias = Literal["table", "json", "csv"]
@@ -31,8 +31,8 @@ _LARGEST_SAFE_INTEGER = 2**53 - 1
 def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add --json and --csv to a command, which receives the choice as `style: Style`."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print JSON lines instead of a table.")
-    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
+    @flag(Heading.OUTPUT, "--json", "as_json", is_flag=True, help="Print JSON lines instead of a table.")
+    @flag(Heading.OUTPUT, "--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
     @functools.wraps(command)
     def run(*arguments: Any, as_json: bool, as_csv: bool, **values: Any) -> Any:
         if as_json and as_csv:

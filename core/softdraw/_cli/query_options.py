@@ -15,6 +15,7 @@ from softdraw._base.ids import as_ids
 from softdraw._base.types import Array, Float64
 from softdraw._cli.attribute_values import match_of_flag
 from softdraw._cli.file_options import Command, IdFile, QueryOptions, id_file_option, query_options
+from softdraw._cli.headings import Heading, flag
 from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import Model, ModelSource, id_list_option, model_options
 from softdraw._files.read import QueryBatch, read_id_list
@@ -73,15 +74,20 @@ def query_input_options(command: Command) -> Command:
         "logit is 4 at temperature 1, and they are left out of the results. Try --temperature 0.2."
     )
 
-    @id_list_option("--like", like_help)
-    @click.option("--keep-liked", is_flag=True, help="Do not leave out the items of --like.")
+    @id_list_option("--like", like_help, Heading.QUERIES)
+    @flag(Heading.QUERIES, "--keep-liked", is_flag=True, help="Do not leave out the items of --like.")
     @query_options(help="A file of queries, one a row, which are used as they are.")
-    @click.option("--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
-    @id_list_option("--exclude", "Leave these items out.")
-    @id_file_option("--exclude-file", "exclude_file", help="Leave out the items in this list of ids.")
-    @id_list_option("--allow", "Leave out all but these items.")
-    @id_file_option("--allow-file", "allow_file", help="Leave out all but the items in this list of ids.")
-    @click.option(
+    @flag(Heading.QUERIES, "--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
+    @id_list_option("--exclude", "Leave these items out.", Heading.FILTERS)
+    @id_file_option(
+        "--exclude-file", "exclude_file", help="Leave out the items in this list of ids.", heading=Heading.FILTERS
+    )
+    @id_list_option("--allow", "Leave out all but these items.", Heading.FILTERS)
+    @id_file_option(
+        "--allow-file", "allow_file", help="Leave out all but the items in this list of ids.", heading=Heading.FILTERS
+    )
+    @flag(
+        Heading.FILTERS,
         "--match",
         multiple=True,
         metavar="NAME=VALUE",
@@ -162,12 +168,12 @@ def _question(
 
 
 def listed_ids(
-    model: Model, flag: str, words: tuple[str, ...], file: IdFile | None, unknown: str | None = None
+    model: Model, name: str, words: tuple[str, ...], file: IdFile | None, unknown: str | None = None
 ) -> list[Any] | None:
-    """Return the model's ids for the words after `flag` and for those in `file`, or None if neither was given."""
+    """Return the model's ids for the words after the flag `name` and for those in `file`; None without either."""
     if not words and file is None:
         return None
-    ids: list[Any] = ItemFinder(model, flag, unknown).known(np.array(words, object)).tolist()
+    ids: list[Any] = ItemFinder(model, name, unknown).known(np.array(words, object)).tolist()
     if file is not None:
         ids += ItemFinder(model, file.path, unknown).known(read_id_list(file.path, file.options)).tolist()
     return ids

@@ -5,12 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import click
-
 from softdraw._base.attributes import Attributes
 from softdraw._base.errors import InputError
 from softdraw._cli.attribute_values import match_of_flag, named_attribute, named_texts
 from softdraw._cli.file_options import Command
+from softdraw._cli.headings import Heading, flag
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class RuleOptions:
     @property
     def given(self) -> list[str]:
         flags = {"--at-most": self.at_most, "--slot": self.slots, "--epsilon": self.epsilon is not None}
-        return [flag for flag, is_set in flags.items() if is_set]
+        return [name for name, is_set in flags.items() if is_set]
 
     def require_slate(self, slate: bool, n_slots: int) -> None:
         if not slate and (self.at_most or self.slots):
@@ -44,9 +43,17 @@ class RuleOptions:
 def rule_options(command: Command) -> Command:
     """Add the flags to a command, which receives `rules: RuleOptions`."""
 
-    @click.option("--at-most", multiple=True, metavar="NAME=N", help="Cap a slate's items that share a value of NAME.")
-    @click.option("--slot", multiple=True, metavar="S:NAME=VALUE", help="As --match, for slot S alone, from 0.")
-    @click.option("--epsilon", type=float, help="The chance that a draw is uniform over the items allowed for it.")
+    @flag(
+        Heading.RULES,
+        "--at-most",
+        multiple=True,
+        metavar="NAME=N",
+        help="Cap a slate's items that share a value of NAME.",
+    )
+    @flag(Heading.RULES, "--slot", multiple=True, metavar="S:NAME=VALUE", help="As --match, for slot S alone, from 0.")
+    @flag(
+        Heading.RULES, "--epsilon", type=float, help="The chance that a draw is uniform over the items allowed for it."
+    )
     @functools.wraps(command)
     def run(
         *arguments: Any, at_most: tuple[str, ...], slot: tuple[str, ...], epsilon: float | None, **values: Any

@@ -9,6 +9,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.types import Float64
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import QueryOptions, query_options
+from softdraw._cli.headings import HeadedCommand, Heading, flag
 from softdraw._cli.model_options import ModelSource, model_options
 from softdraw._cli.output import Style, output_options
 from softdraw._cli.query_options import like_queries
@@ -20,9 +21,9 @@ _N_STAND_INS = 64
 _ITEMS_A_STAND_IN = 3
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 @query_options(help="Queries like those you will serve.  [default: 64 as from --like, each of 3 random items]")
-@click.option("--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
+@flag(Heading.QUERIES, "--temperature", type=float, default=1.0, show_default=True, help="Divides the logits.")
 @click.option(
     "--max-tv",
     type=click.FloatRange(min=0),
@@ -36,7 +37,7 @@ _ITEMS_A_STAND_IN = 3
     help="With --max-tv: also keep the share --quantile of queries within TV.",
 )
 @click.option("--quantile", type=float, default=0.95, show_default=True, help="The share for --max-quantile-tv.")
-@click.option("-o", "--output", metavar="FOLDER", help="Save the model, with those settings.")
+@flag(Heading.OUTPUT, "-o", "--output", metavar="FOLDER", help="Save the model, with those settings.")
 @output_options
 @model_options
 def audit(

@@ -9,6 +9,7 @@ from softdraw._base.errors import InputError
 from softdraw._cli.commands.info import describe_folder
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import QueryOptions, query_options
+from softdraw._cli.headings import HeadedCommand
 from softdraw._cli.model_options import Model, ModelSource, model_options
 from softdraw._cli.output import Style, output_options
 from softdraw._files.vectors import Vectors
@@ -21,7 +22,7 @@ from softdraw._storage.folder import as_folder
 _COUNT = click.IntRange(min=1)
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 @click.option("-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder, or an index to replace.")
 @query_options("typical-queries", help="A few hundred queries, to make the index faster on ones like them.")
 @click.option("--gumbel", is_flag=True, help="Build a GumbelMIPS, the 2016 algorithm, in place of a LogLinear.")

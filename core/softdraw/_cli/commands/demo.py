@@ -12,6 +12,7 @@ from softdraw._base.only_route import only_route
 from softdraw._base.threads import blas_threads, thread_count
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import row_chunks
+from softdraw._cli.headings import HeadedCommand
 from softdraw._cli.output import write_rows
 from softdraw._evaluation.audit import dense_drawer, seconds_per_call
 from softdraw._loglinear.model import LogLinear, current_rows
@@ -27,7 +28,7 @@ _DRAWS_A_CALL = 100
 _FALSE_ALARM_RATE = 1e-9
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 @click.option("--rows", type=click.IntRange(min=100), default=300_000, show_default=True, help="The number of items.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="For both sides.  [default: usable cores]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the catalogue and the draws.")

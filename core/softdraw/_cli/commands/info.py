@@ -10,6 +10,7 @@ from softdraw._base.attribute_input import as_columns
 from softdraw._base.errors import InputError
 from softdraw._cli.facts import write_facts
 from softdraw._cli.file_options import FileOptions, file_options
+from softdraw._cli.headings import HeadedCommand
 from softdraw._cli.model_options import is_saved_index
 from softdraw._cli.output import Style, as_id_type, id_type, output_options
 from softdraw._files.vectors import Vectors
@@ -20,11 +21,9 @@ from softdraw._storage.manifest import Manifest
 from softdraw._storage.verification import INDEX, verify_contents
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 @click.argument("file")
-@click.option(
-    "--verify/--no-verify", help="Compare every checksum of a saved index, or only the sizes.  [default: no-verify]"
-)
+@click.option("--verify/--no-verify", help="Compare every checksum of a saved index, or only the sizes.", default=False)
 @output_options
 @file_options
 def info(file: str, verify: bool, style: Style, reading: FileOptions) -> None:

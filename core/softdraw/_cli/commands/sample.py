@@ -12,6 +12,7 @@ from softdraw._base.progress import progress
 from softdraw._base.threads import thread_count
 from softdraw._cli.column_options import ColumnOptions, column_options
 from softdraw._cli.file_options import IdFile, id_file_option
+from softdraw._cli.headings import Heading, flag
 from softdraw._cli.histories import grouped_pairs
 from softdraw._cli.item_finder import ItemFinder
 from softdraw._cli.model_options import ListCommand
@@ -22,6 +23,7 @@ from softdraw._cli.query_options import QueryInputs, query_input_options
 from softdraw._cli.rule_options import RuleOptions, rule_options
 from softdraw._cli.sample_job import SampleJob
 from softdraw._cli.shard import Shard
+from softdraw._cli.suggestions import SuggestingChoice
 from softdraw._gumbel.model import GumbelMIPS, pool_of
 from softdraw._queries.positions import MAX_SLOTS
 
@@ -33,37 +35,62 @@ _DEFAULT_RTOL = 0.02
 @click.option("-n", "--n-samples", type=click.IntRange(min=1), default=1, metavar="N", help="Draws for each query.")
 @click.option("--slate", is_flag=True, help="Draw without replacement: an ordered Plackett-Luce slate.")
 @rule_options
-@click.option("--propensities", is_flag=True, help="Add the probability of each draw.")
-@click.option("--inverse-propensity", is_flag=True, help="Add an unbiased 1 / probability, at the cost of more passes.")
-@click.option("--position-prob", is_flag=True, help="Add each item's chance of its slot, at the cost of more passes.")
-@click.option("--rtol", type=click.FloatRange(min=0), help="Their relative error; 0 is exact.  [default: 0.02]")
+@flag(Heading.PROPENSITIES, "--propensities", is_flag=True, help="Add the probability of each draw.")
+@flag(
+    Heading.PROPENSITIES,
+    "--inverse-propensity",
+    is_flag=True,
+    help="Add an unbiased 1 / probability, at the cost of more passes.",
+)
+@flag(
+    Heading.PROPENSITIES,
+    "--position-prob",
+    is_flag=True,
+    help="Add each item's chance of its slot, at the cost of more passes.",
+)
+@flag(
+    Heading.PROPENSITIES,
+    "--rtol",
+    type=click.FloatRange(min=0),
+    help="Their relative error; 0 is exact.  [default: 0.02]",
+)
 @click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", help="Repeats the whole run.  [default: fresh entropy]"
 )
-@id_file_option(
-    "--exclude-pairs", "exclude_pairs", holds="pairs", help="Query ids and the item ids to leave out for them."
+@flag(
+    Heading.OUTPUT,
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write a .parquet, .csv or .jsonl file, replacing it when complete.",
 )
-@click.option(
+@flag(Heading.OUTPUT, "--shard", metavar="I/N", help="Serve only share I of N of the queries, with I from 0 to N-1.")
+@output_options
+@query_input_options
+@column_options
+@id_file_option(
+    "--exclude-pairs",
+    "exclude_pairs",
+    holds="pairs",
+    help="Query ids and the item ids to leave out for them.",
+    heading=Heading.FILTERS,
+)
+@flag(
+    Heading.FILTERS,
     "--unknown",
-    type=click.Choice(["error", "ignore"]),
+    type=SuggestingChoice(["error", "ignore"]),
     default="error",
     show_default=True,
     help="What to do about an item in a filter that the model lacks.",
 )
-@click.option(
+@flag(
+    Heading.FILTERS,
     "--short",
-    type=click.Choice(["error", "pad"]),
+    type=SuggestingChoice(["error", "pad"]),
     default="error",
     show_default=True,
     help="With pad, a query with too few possible items gets fewer rows.",
 )
-@click.option(
-    "-o", "--output", metavar="FILE", help="Write a .parquet, .csv or .jsonl file, replacing it when complete."
-)
-@click.option("--shard", metavar="I/N", help="Serve only share I of N of the queries, with I from 0 to N-1.")
-@column_options
-@output_options
-@query_input_options
 def sample(
     ask: Callable[..., QueryInputs],
     n_samples: int,
@@ -149,8 +176,8 @@ def sample(
 
 
 def _require_plain(model: GumbelMIPS, job: SampleJob, exclude_pairs: IdFile | None) -> None:
-    for flag in (*job.rules.given, *job.columns.flags.values()):
-        raise InputError(f"a GumbelMIPS does not take {flag}; build without --gumbel")
+    for name in (*job.rules.given, *job.columns.flags.values()):
+        raise InputError(f"a GumbelMIPS does not take {name}; build without --gumbel")
     if job.slate or job.propensities.given:
         raise InputError("a GumbelMIPS gives neither slates nor propensities; build without --gumbel")
     if exclude_pairs is not None:

@@ -3,12 +3,13 @@
 import click
 
 from softdraw._base.errors import SoftdrawError
+from softdraw._cli.headings import HeadedCommand
 from softdraw._cli.output import printable
 from softdraw._jit import kernel_cache
 from softdraw._loglinear.warmup import warmup as compile_kernels
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 def warmup() -> None:
     """Compile the kernels now, so that no later call waits, and say where they are cached.
 
