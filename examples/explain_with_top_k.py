@@ -15,6 +15,8 @@ VOCABULARY = 300
 KEYWORDS = 20
 LENGTH = 40
 K = 3
+# Each estimator has the colour that estimator_variance.py gives it.
+COLOURS = {"t_reinforce_plus": "tab:red", "e_reinforce_plus": "tab:green", "t_reinforce": "tab:orange"}
 
 
 def make_texts(count):
@@ -67,13 +69,13 @@ def train(estimator, steps):
 def main(steps, plot):
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    for estimator in ("t_reinforce_plus", "e_reinforce_plus", "t_reinforce"):
+    for estimator, colour in COLOURS.items():
         precisions = train(estimator, steps)
-        axes.plot(precisions, label=estimator)
+        axes.plot(precisions, color=colour, label=estimator)
         print(f"{estimator}: precision {precisions[-1]:.3f}")
     axes.axhline(K / LENGTH, color="grey", linestyle=":", label="chance")
     axes.set(xlabel="step", ylabel="precision against planted tokens", title=f"Choosing {K} of {LENGTH} tokens")
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=4)
     figure.savefig(plot, dpi=110)
 
 

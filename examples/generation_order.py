@@ -108,12 +108,15 @@ def draw_tree(axes, model):
 def main(steps, plot):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     curves, tree = figure.subplots(1, 2)
-    for name, loss in (("left to right", TreeModel.left_to_right_loss), ("learned", TreeModel.learned_order_loss)):
+    for name, loss, colour in (
+        ("left to right", TreeModel.left_to_right_loss, "grey"),
+        ("learned", TreeModel.learned_order_loss, "tab:blue"),
+    ):
         model, losses = train(loss, steps)
-        curves.plot(losses, label=name)
+        curves.plot(losses, color=colour, label=name)
         print(f"{name}: {torch.tensor(losses[-50:]).mean():.2f} nats a sentence")
     curves.set(xlabel="step", ylabel="nats a sentence", title="Upper bound on −log p(sentence)")
-    curves.legend()
+    curves.legend(loc="upper right")
     draw_tree(tree, model)
     figure.savefig(plot, dpi=110)
 

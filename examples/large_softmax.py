@@ -90,16 +90,16 @@ def main(classes, seconds, threads, plot):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     by_time, by_step = figure.subplots(1, 2, sharey=True)
     print("| loss | seconds | steps | held-out loss |\n|---|---|---|---|")
-    for name, loss in (("dense", dense_loss), ("softdraw", sampled_loss)):
+    for name, loss, colour in (("dense", dense_loss, "black"), ("softdraw", sampled_loss, "tab:blue")):
         curve = train(task, loss, seconds)
         for elapsed, steps, held_out in curve:
             print(f"| {name} | {elapsed:.1f} | {steps} | {held_out:.3f} |", flush=True)
         times, steps, losses = zip(*curve, strict=True)
-        by_time.plot(times, losses, marker="o", label=name)
-        by_step.plot(steps, losses, marker="o")
+        by_time.plot(times, losses, color=colour, marker="o", label=name)
+        by_step.plot(steps, losses, color=colour, marker="o")
     by_time.set(xlabel="seconds of training", ylabel="held-out loss, nats")
     by_step.set(xlabel=f"steps of {BATCH} examples")
-    by_time.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     figure.suptitle(f"{classes:,} classes of width {WIDTH}")
     figure.savefig(plot, dpi=110)
 

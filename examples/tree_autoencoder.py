@@ -80,16 +80,16 @@ def main(steps, plot):
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     curves, arcs = figure.subplots(1, 2)
-    for name, learn_prior in (("flat prior", False), ("learned prior", True)):
+    for name, learn_prior, colour in (("flat prior", False, "grey"), ("learned prior", True, "tab:blue")):
         model = TreeAutoencoder(learn_prior)
-        curves.plot(train(model, true_trees, steps), label=name)
+        curves.plot(train(model, true_trees, steps), color=colour, label=name)
         with torch.no_grad():
             bound = model.negative_elbo(readings).mean()
             right = (model.posterior(readings).greedy == parents)[:, 1:].float().mean()
         print(f"{name}: {bound:.2f} nats an observation, true arcs {right:.3f}")
-        arcs.scatter(true_shares, Arborescence(model.prior_scores).marginals(5000).value, s=12, label=name)
+        arcs.scatter(true_shares, Arborescence(model.prior_scores).marginals(5000).value, s=12, color=colour)
     curves.set(xlabel="step", ylabel="nats an observation", title="The negative ELBO")
-    curves.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     arcs.axline((0, 0), slope=1, color="grey", linewidth=0.5)
     arcs.set(xlabel="in the data", ylabel="under the prior", title="Each arc's probability")
     figure.savefig(plot, dpi=110)

@@ -11,10 +11,11 @@ import softdraw
 from softdraw import Vectors
 from softdraw._base.types import Float64
 from softdraw._gumbel.model import pool_of
+from softdraw_benchmarks import colours
 from softdraw_benchmarks.experiments.exact import exact_logits
 from softdraw_benchmarks.experiments.report import RowTable
 
-_METHODS = ("exact", "GumbelMIPS", "LogLinear")
+_METHODS = {"exact": colours.DENSE, "GumbelMIPS": colours.GUMBEL_MIPS, "LogLinear": colours.SOFTDRAW}
 _RANKS = (1, 2, 3, 4, 5, 10, 100, 1000, 10_000)
 # Standard deviations: of the logits under θ0, and of a typical row's logit as θ varies around it.
 _LOGIT_SPREAD = 2.0
@@ -72,11 +73,12 @@ def _ratios(data: Vectors, direction: Float64, n_thetas: int, random: np.random.
 
 
 def _draw(axes: Axes, title: str, table: RowTable) -> None:
-    axes.axhline(1, color="black", linewidth=1)
-    for shift, name in zip((-0.22, 0, 0.22), _METHODS, strict=True):
+    axes.axhline(1, color="grey", linewidth=1)
+    for shift, (name, colour) in zip((-0.22, 0, 0.22), _METHODS.items(), strict=True):
         values = [line[name] for line in table]
         errors = [2 * line[f"{name} stderr"] for line in table]
-        axes.errorbar(np.arange(len(table)) + shift, values, errors, fmt="o", markersize=4, capsize=2, label=name)
+        places = np.arange(len(table)) + shift
+        axes.errorbar(places, values, errors, fmt="o", color=colour, markersize=4, capsize=2, label=name)
     axes.set_xticks(
         range(len(table)), [f"{rank // 1000}k" if rank >= 1000 else str(rank) for rank in _RANKS[: len(table)]]
     )

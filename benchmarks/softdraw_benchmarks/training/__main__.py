@@ -8,15 +8,25 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import click
 from matplotlib.figure import Figure
 
 from softdraw.plugin import InputError
+from softdraw_benchmarks import colours
 from softdraw_benchmarks.training.runs import Check, Settings, compare, lag
 from softdraw_benchmarks.training.tasks import Classes, NextWord, Task, python_documentation
 
 Results = dict[str, dict[str, list[Check]]]
+
+# softdraw's two modes share its colour. Sampled softmax is wide, so that it shows under a curve that runs along it.
+_STYLES: dict[str, dict[str, Any]] = {
+    "dense": {"color": colours.DENSE, "marker": "o"},
+    "sampled softmax": {"color": colours.SAMPLED_SOFTMAX, "linewidth": 4},
+    "n_candidates": {"color": colours.SOFTDRAW, "marker": "o"},
+    "rtol": {"color": colours.SOFTDRAW, "marker": "s", "markerfacecolor": "white", "linestyle": "--"},
+}
 
 
 @click.command(help=__doc__)
@@ -87,10 +97,10 @@ def _figure(results: Results, settings: Settings, clock: str) -> Figure:
     for axes, (title, curves) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
         for name, curve in curves.items():
             times, _, losses = zip(*curve, strict=True)
-            axes.plot(times, losses, marker="o", markersize=3, label=labels.get(name, name))
+            axes.plot(times, losses, markersize=4, label=labels.get(name, name), **_STYLES[name])
         unit = "seconds" if clock == "wall" else "CPU seconds"
         axes.set(title=title, xlabel=f"{unit} of training, on one thread", ylabel="held-out loss, nats")
-        axes.legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(_STYLES))
     return figure
 
 
