@@ -7,6 +7,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -14,7 +15,9 @@ from click.core import ParameterSource
 from softdraw import IndexPlugin
 from softdraw._base.errors import InputError
 from softdraw._cli.file_options import FileOptions, QueryOptions, file_options, query_options
+from softdraw._cli.headings import HeadedCommand, Heading, flag
 from softdraw._cli.output import printable
+from softdraw._cli.suggestions import SuggestingChoice, require_backend
 from softdraw_benchmarks.harness import contestants, options, peers, racing, tables
 from softdraw_benchmarks.harness.load import LoadMeter
 from softdraw_benchmarks.harness.machine import child_environment
@@ -33,25 +36,73 @@ from softdraw_benchmarks.harness.sources import open_workload, short_name
 _SECONDS = {"comparison": 60, "operations": 600}
 
 
-@click.command()
+@click.command(cls=HeadedCommand)
 @click.argument("workload", default="clustered")
-@click.option("--operations", is_flag=True, help="Time each operation of the default model, instead of comparing.")
-@click.option("--only", metavar="NAMES", help="The contestants, or the operations, with commas. Default: all.")
-@click.option("--option", multiple=True, metavar="BACKEND.KEY=VALUE", help="An option of a backend; repeatable.")
-@click.option("--skip-peer", multiple=True, type=click.Choice(peers.NAMES), help="Leave it out of the requests.")
-@click.option("--repeats", type=click.IntRange(1, 1000), default=racing.REPEATS, help="Rounds for a ratio. Default: 5.")
-@click.option("--out", metavar="FOLDER", help="Where the results go. Default: a new folder bench-DATE-TIME.")
-@click.option("--render", metavar="JSON", multiple=True, help="Remake tables and plot from saved results; repeatable.")
-@click.option("--threads", type=click.IntRange(1), default=1, help="Threads for every contestant. Default: 1.")
-@click.option("--time-limit", type=float, metavar="SECONDS", help="For each stage of a process, such as its build.")
-@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of the workload and the builds. Default: 0.")
-@click.option("--temperature", type=float, default=1.0, help="Divides the logits. Default: 1.")
-@click.option("--keep-coretype", is_flag=True, help="Do not clear OPENBLAS_CORETYPE for the measurements.")
+@flag(Heading.CONTESTANTS, "--operations", is_flag=True, help="Time each operation of one backend, and compare none.")
+@flag(Heading.CONTESTANTS, "--backend", metavar="NAME", help="The backend for --operations.  [default: auto]")
+@flag(Heading.CONTESTANTS, "--only", metavar="NAMES", help="Contestants or operations, with commas.  [default: all]")
+@flag(
+    Heading.CONTESTANTS,
+    "--option",
+    multiple=True,
+    metavar="BACKEND.KEY=VALUE",
+    help="An option of a backend. May be repeated.",
+)
+@flag(
+    Heading.CONTESTANTS,
+    "--skip-peer",
+    multiple=True,
+    type=SuggestingChoice(peers.NAMES),
+    help="With --operations: do not time this other library on the requests. May be repeated.",
+)
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32), default=0, metavar="N", help="Seeds the workload and the builds."
+)
+@flag(
+    Heading.TIMING,
+    "--repeats",
+    type=click.IntRange(1, 1000),
+    default=racing.REPEATS,
+    metavar="N",
+    help="The rounds behind each speed-up and its interval.",
+)
+@flag(
+    Heading.TIMING,
+    "--threads",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="For every contestant and its BLAS.",
+)
+@flag(
+    Heading.TIMING,
+    "--time-limit",
+    type=float,
+    metavar="SECONDS",
+    help=f"For each stage of a process, such as its build.  [default: {_SECONDS['comparison']}, or "
+    f"{_SECONDS['operations']} with --operations; more in proportion beyond 100 million feature values]",
+)
+@flag(Heading.TIMING, "--keep-coretype", is_flag=True, help="Do not clear OPENBLAS_CORETYPE for the measurements.")
+@flag(
+    Heading.OUTPUT,
+    "--out",
+    metavar="FOLDER",
+    help="Where the results go. A report of the same kind there is replaced.  [default: a new bench-DATE-TIME]",
+)
+@flag(
+    Heading.OUTPUT,
+    "--render",
+    metavar="JSON",
+    multiple=True,
+    help="Measure nothing, and remake the tables and plot from saved results. May be repeated.",
+)
 @query_options(help="Queries, one a row. Of 32 or more, half are for building and tuning.")
+@flag(Heading.QUERIES, "--temperature", type=float, default=1.0, help="Divides the logits.")
 @file_options
 def bench(
     workload: str,
     operations: bool,
+    backend: str | None,
     only: str | None,
     option: tuple[str, ...],
     skip_peer: tuple[str, ...],
@@ -69,7 +120,7 @@ def bench(
     """Compare backends and baselines on speed against error.
 
     \b
-    WORKLOAD is one of:
+    WORKLOAD, by default clustered, is one of:
       FILE                            your vectors, with --queries
       FOLDER                          features.npy, queries.npy, and optionally typical.npy and bias.npy
       clustered, flat, unboundable    synthetic, with an optional size: clustered:1m, flat:200kx64
@@ -83,12 +134,16 @@ def bench(
         raise InputError(f"--time-limit must be a finite number of seconds above 0, not {time_limit!r}")
     if skip_peer and not operations:
         raise InputError("--skip-peer needs --operations: choose the comparison's contestants with --only")
+    if backend is not None and not operations:
+        raise InputError("--backend needs --operations: choose the comparison's contestants with --only")
     report = "operations" if operations else "comparison"
     taking_part = contestants.choose(None if operations else only)
     chosen = choose_operations(only) if operations else list(taking_part)
     given = options.by_backend(option, [name for name, one in taking_part.items() if isinstance(one, IndexPlugin)])
     if operations and len(given) > 1:
         raise InputError(f"--operations times one backend, but --option names {' and '.join(given)}")
+    if backend is not None:
+        given = _for_backend(backend, given)
     environment, notes = child_environment(os.environ, threads, keep_coretype)
     arrays = open_workload(workload, reading, queries, temperature, seed)
     folder = Path(out or time.strftime("bench-%Y%m%d-%H%M%S"))
@@ -119,6 +174,21 @@ def bench(
     _render(results, folder)
     if not any(entry["points"] for entry in results["entries"]):
         sys.exit(1)
+
+
+def _for_backend(backend: str, given: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return the options for `--backend`. The operations are timed on whichever backend has an entry there."""
+    if backend == "auto":
+        if given:
+            raise InputError(f"--backend is auto, but --option names {', '.join(given)}")
+        return {}
+    plugin = require_backend(backend)
+    if (hint := contestants.lacking(plugin)) is not None:
+        raise InputError(f"the backend {backend!r} {hint}")
+    name = next(name for name, one in contestants.everyone().items() if one is plugin)
+    if others := given.keys() - {name}:
+        raise InputError(f"--backend is {backend}, but --option names {', '.join(others)}")
+    return {name: given.get(name, {})}
 
 
 def _warn_if_busy(load: LoadMeter, during: str, results: Results) -> None:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from softdraw import SoftdrawError
+from softdraw import LogLinear, SoftdrawError
 from softdraw._cli.main import main
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import contestants, operations, tables
@@ -20,11 +20,13 @@ from softdraw_benchmarks.workload import Workload
 
 PLUGIN = """
 import os, signal
-from softdraw import IndexPlugin, hookimpl
+from softdraw import IndexPlugin, MIPSIndex, hookimpl
 from softdraw_plugins.naive import NaiveIndex
 
 class Outsider(NaiveIndex):
-    pass
+    # It only searches, and promises nothing.
+    guarantee = "approximate"
+    bounds = MIPSIndex.bounds
 
 class Crasher(NaiveIndex):
     @classmethod
@@ -51,19 +53,29 @@ def bench(*arguments):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Run the comparison once, with a third party's plugins installed."""
+def site(tmp_path_factory):
+    """A folder in which a third party's plugins are installed."""
     site = tmp_path_factory.mktemp("site")
     (site / "strangers.py").write_text(PLUGIN)
     (info := site / "strangers-1.5.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: strangers\nVersion: 1.5\n")
     (info / "entry_points.txt").write_text("[softdraw]\nstrangers = strangers\n")
-    names = "crasher,refuser,absent,dense-numpy,faiss-top-k,quantized,outsider"
-    flags = ["--only", names, "--out", site / "out", "--time-limit", "300", "--seed", "5", "--keep-coretype"]
-    flags += ["--repeats", "2", "--option", "refuser.why=not\ntoday"]
-    command = [sys.executable, "-m", "softdraw", "bench", "clustered:1500x16", *flags]
+    return site
+
+
+def bench_with_plugins(site, *arguments):
+    command = [sys.executable, "-m", "softdraw", "bench", *arguments, "--keep-coretype"]
     search = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": search}, capture_output=True, text=True)
+    return subprocess.run(command, env=os.environ | {"PYTHONPATH": search}, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def folder(site):
+    """Run the comparison once."""
+    names = "crasher,refuser,absent,dense-numpy,faiss-top-k,quantized,outsider"
+    flags = ["--only", names, "--out", site / "out", "--time-limit", "300", "--seed", "5"]
+    flags += ["--repeats", "2", "--option", "refuser.why=not\ntoday"]
+    done = bench_with_plugins(site, "clustered:1500x16", *flags)
     assert done.returncode == 0, done.stderr
     assert "| quantized" in done.stdout
     return site / "out"
@@ -103,7 +115,8 @@ def test_points_carry_errors_and_the_run_is_described(results):
 
 def test_the_plot_keeps_negligible_errors_off_the_log_axis(results):
     negligible, curves, _ = speed_against_error(results).axes
-    assert {"quantized (certified)", "dense-numpy (exact)"} <= {text.get_text() for text in negligible.texts}
+    lines = {line for text in negligible.texts for line in text.get_text().splitlines()}
+    assert {"softdraw's default", "quantized (certified)", "dense-numpy (exact)"} <= lines
     marked = sorted(line.get_xdata()[0] for line in curves.lines if len(line.get_xdata()) == 1 and line.get_marker())
     errors = [point["mean_tv"] for entry in results["entries"] for point in entry["points"]]
     assert marked == sorted(tv for tv in errors if tv > 1e-6)
@@ -141,6 +154,33 @@ def test_the_operations_report_has_every_row(tmp_path):
     assert "request, a tenth allowed" in (tmp_path / "operations.svg").read_text(encoding="utf-8")
 
 
+def test_a_third_partys_approximate_backend_is_timed_with_its_error(site, tmp_path):
+    flags = ["--operations", "--repeats", "1", "--only", "draw,request,request_half,tuned_draw", "--out", tmp_path]
+    done = bench_with_plugins(site, "clustered:300x8", "--backend", "outsider", "--skip-peer=faiss-selector", *flags)
+    assert done.returncode == 0, done.stderr
+    (entry,) = json.loads((tmp_path / "operations.json").read_text())["entries"]
+    draw, *requests, tuned = entry["points"]
+    assert (entry["backend"], draw["guarantee"]) == ("outsider", "approximate")
+    assert 0 <= draw["error"] < 1
+    assert [request["status"] for request in requests] == ["refused", "refused"]
+    assert "speedup" in tuned
+    assert "no standing filter and 1 more refused: propensities" in done.stdout
+    assert "'absent' needs nowhere" in bench_with_plugins(site, "--operations", "--backend", "absent").stderr
+
+
+@pytest.mark.parametrize(("error", "status"), [(SoftdrawError, "refused"), (NotImplementedError, "failed")])
+def test_an_operation_that_raises_does_not_stop_the_next(error, status, monkeypatch):
+    def refuse(*_, **__):
+        raise error("not\nhere")
+
+    monkeypatch.setattr(LogLinear, "log_partition", refuse)
+    names = ["log_partition", "few_allowed"]
+    events = operations.measure(synthetic.flat(40, 4), 1, 0, names, repeats=1, options={"naive": {}})
+    first, second = [event["point"] for event in events if "point" in event]
+    assert (first["status"], first["detail"][-8:]) == (status, "not here")
+    assert second["guarantee"] == "exact"
+
+
 def test_an_option_chooses_the_backend_of_the_operations():
     events = operations.measure(synthetic.flat(40, 4), threads=1, seed=0, options={"hskm": {"branching": 1}})
     with pytest.raises(SoftdrawError, match="branching"):
@@ -154,7 +194,7 @@ def test_an_operation_that_cannot_run_is_a_row(results):
     )
     entry = {"name": "LogLinear", "status": "ok", "points": [event["point"] for event in events if "point" in event]}
     assert [point["operation"] for point in entry["points"] if "detail" in point] == ["request_tenth", "tuned_draw"]
-    assert "tuned draw failed: " in tables.summary(results | {"report": "operations", "entries": [entry]})
+    assert "tuned draw refused: " in tables.summary(results | {"report": "operations", "entries": [entry]})
 
 
 def test_a_process_that_hangs_is_ended(tmp_path):
@@ -190,6 +230,13 @@ def test_a_forced_blas_kernel_is_cleared_or_kept_with_a_warning():
         (["--option", "hskm.a=2", "--option", "hskm.a=3"], "gives 'hskm.a' twice"),
         (["--option", "hskm.a=2", "--option", "lsh.a=3", "--operations"], "times one backend"),
         (["--skip-peer", "faiss-selector"], "--skip-peer needs --operations"),
+        (["--backend", "hskm"], "--backend needs --operations"),
+        (["--operations", "--backend", "hksm"], "Did you mean 'hskm'?"),
+        (["--operations", "--backend", "hskm", "--option", "lsh.a=3"], "--backend is hskm, but --option names lsh"),
+        (["--operations", "--backend", "auto", "--option", "lsh.a=3"], "--backend is auto, but --option names lsh"),
+        (["--operations", "--only", "darw"], "Did you mean 'draw'?"),
+        (["--only", "dense-nupmy"], "Did you mean 'dense-numpy'?"),
+        (["clusterd:1m"], "Did you mean 'clustered'?"),
         (["--time-limit", "nan"], "--time-limit must be"),
         (["--temperature", "0"], "--temperature must be"),
         (["flat", "--key", "x"], "--key says how to read a vector file"),

@@ -11,8 +11,10 @@ from softdraw import LogLinear, SoftdrawError
 from softdraw._base.errors import InputError
 from softdraw._base.threads import thread_count
 from softdraw._base.types import Float64, Int64
+from softdraw._cli.suggestions import suggest_name
 from softdraw._evaluation.audit import measure_errors
 from softdraw._loglinear.model import current_rows, model_of
+from softdraw._registry.discovery import indexed_backend
 from softdraw_benchmarks.dense import DenseSoftmax
 from softdraw_benchmarks.harness import contestants, meters, racing, requests
 from softdraw_benchmarks.harness.peers import FAISS, Peers
@@ -32,7 +34,8 @@ def choose(names: str | None) -> list[str]:
     """Return the operations in a comma-separated list, or all of them."""
     chosen = list(NAMES) if names is None else [name.strip() for name in names.split(",")]
     if unknown := [name for name in chosen if name not in NAMES]:
-        raise InputError(f"unknown operation {unknown[0]!r}: choose from {', '.join(NAMES)}")
+        advice = suggest_name(unknown[0], NAMES)
+        raise InputError(f"unknown operation {unknown[0]!r}: choose from {', '.join(NAMES)}{advice}")
     return [name for name in NAMES if name in chosen]
 
 
@@ -45,8 +48,9 @@ def measure(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     skipped_peers: Collection[str] = (),
 ) -> Iterator[dict[str, Any]]:
-    """Yield the events of the operations report. `options` may hold those of one backend, which is then used."""
-    backend, own = next(iter((options or {"auto": {}}).items()))
+    """Yield the events of the operations report. `options` may have an entry for one backend, which is then used."""
+    contestant, own = next(iter((options or {indexed_backend(): {}}).items()))
+    backend = contestants.everyone()[contestant].name if options else "auto"
 
     def build() -> LogLinear:
         features = workload.features
@@ -63,8 +67,8 @@ def measure(
             seed=seed,
         )
 
-    if len(workload.features) > _REHEARSAL_ROWS:
-        contestants.rehearse(contestants.load(backend if options else "quantized"), workload, threads, seed)
+    if options or len(workload.features) > _REHEARSAL_ROWS:  # a small default model has no index to rehearse
+        contestants.rehearse(contestants.load(contestant), workload, threads, seed)
     yield {"stage": "building"}
     model, costs = meters.timed_build(build)
     yield {"stage": "measuring", "backend": model.backend, **costs}
@@ -82,7 +86,14 @@ def measure(
         try:
             yield figures[name]() if name in figures else {"point": {"operation": name} | rows[name]()}
         except SoftdrawError as error:
-            yield {"point": {"operation": name, "label": name.replace("_", " "), "detail": str(error)}}
+            yield _unmeasured(name, "refused", str(error))
+        except Exception as error:  # a backend's fault in one operation must not cost the others
+            yield _unmeasured(name, "failed", f"{type(error).__name__}: {error}")
+
+
+def _unmeasured(name: str, status: str, detail: str) -> dict[str, Any]:
+    label = f"request, {requests.CASES[name].words}" if name in requests.CASES else name.replace("_", " ")
+    return {"point": {"operation": name, "label": label, "status": status, "detail": " ".join(detail.split())}}
 
 
 class _Operations:
@@ -105,7 +116,7 @@ class _Operations:
         model = self._model
         dense = self._dense
         return {
-            "draw": lambda: self._race("one draw", dense.sample, model.sample),
+            "draw": self._draw,
             "slate": self._slate,
             "draws_100": lambda: self._race(
                 "100 draws", lambda q: dense.sample(q, 100), lambda q: model.sample(q, 100)
@@ -171,6 +182,15 @@ class _Operations:
     def _on_threads(self, threads: int) -> LogLinear:
         return model_of(current_rows(self._model).catalogue, None, threads)
 
+    def _draw(self) -> dict[str, Any]:
+        row = self._race("one draw", self._dense.sample, self._model.sample)
+        if self._model.guarantee == "approximate":  # its speed means little without its error
+            row["error"] = self._mean_tv(self._model)
+        return row
+
+    def _mean_tv(self, model: LogLinear) -> float:
+        return float(measure_errors(current_rows(model), self._reference.queries).tv.mean())
+
     def _slate(self) -> dict[str, Any]:
         seen = self._some_rows(min(1000, len(self._possible) // 4))
         size = min(10, len(self._possible) - len(seen))
@@ -198,7 +218,7 @@ class _Operations:
     def _tuned_draw(self) -> dict[str, Any]:
         assert self._tuning is not None
         tuned = self._model.tuned(self._tuning, max_tv=_MAX_TV)
-        error = float(measure_errors(current_rows(tuned), self._reference.queries).tv.mean())
+        error = self._mean_tv(tuned)
         row = self._race(f"tuned draw, TV ≤ {_MAX_TV}", self._dense.sample, tuned.sample)
         return row | {"error": error, "settings": current_rows(tuned).settings}
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from softdraw._base.errors import InputError
+from softdraw._cli.suggestions import suggest_name
 from softdraw._indexes.index import as_options
 
 
@@ -17,9 +18,8 @@ def by_backend(flags: Iterable[str], backends: Collection[str]) -> dict[str, dic
         if not (backend and key and equals):
             raise InputError(f"--option takes BACKEND.KEY=VALUE, not {flag!r}")
         if backend not in backends:
-            raise InputError(
-                f"--option names {backend!r}, but this run's backends are: {', '.join(backends) or 'none'}"
-            )
+            cause = f"--option names {backend!r}, but this run's backends are: {', '.join(backends) or 'none'}"
+            raise InputError(cause + suggest_name(backend, backends))
         if key in found.setdefault(backend, {}):
             raise InputError(f"--option gives {name!r} twice")
         try:

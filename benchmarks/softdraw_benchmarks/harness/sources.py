@@ -11,6 +11,7 @@ from softdraw._base.memory import available_bytes, in_units
 from softdraw._base.types import Array, Float32
 from softdraw._base.validate import as_bias, as_features
 from softdraw._cli.file_options import FileOptions, QueryOptions
+from softdraw._cli.suggestions import suggest_name
 from softdraw.plugin import map_array
 from softdraw_benchmarks import synthetic
 from softdraw_benchmarks.harness import language_models, words
@@ -74,7 +75,8 @@ def _open(source: str, reading: FileOptions, has_queries: bool, seed: int) -> Wo
         return _folder(Path(source), has_queries)
     if not Path(source).exists():
         names = ", ".join([*_SYNTHETIC, *(f"{name}:PATH" for name in _WORDS), *language_models.MODELS])
-        raise InputError(f"{source!r} is no file or folder, and no built-in workload: those are {names}")
+        advice = suggest_name(kind, [*_SYNTHETIC, *_WORDS, *language_models.MODELS])
+        raise InputError(f"{source!r} is no file or folder, and no built-in workload: those are {names}{advice}")
     if not has_queries:
         raise InputError(f"give queries for {source} with --queries, or have them made with words:{source}")
     vectors = reading.read(source)

@@ -139,7 +139,7 @@ def _operations(results: Results) -> Iterator[str]:
 
 def _operation_cells(point: Record) -> dict[str, str]:
     if "detail" in point:
-        return {"operation": point["label"], "guarantee": "failed"}
+        return {"operation": point["label"], "guarantee": _status(point)}
     return race_cells(point) | {
         "operation": point["label"],
         "guarantee": point["guarantee"],
@@ -147,6 +147,11 @@ def _operation_cells(point: Record) -> dict[str, str]:
         "softdraw ms": figure(1e3 * point["seconds"]),
         "error": error_figure(point["error"]) if "error" in point else "",
     }
+
+
+def _status(point: Record) -> str:
+    """Return why an operation has no figures: "refused" or "failed"."""
+    return str(point.get("status", "failed"))
 
 
 def _peer_cells(point: Record) -> dict[str, str]:
@@ -167,7 +172,12 @@ def peer_troubles(entry: Record, statuses: Sequence[str]) -> list[str]:
 def _troubles(results: Results) -> list[str]:
     lines = []
     for entry in results["entries"]:
-        lines += [f"{point['label']} failed: {point['detail']}" for point in entry["points"] if "detail" in point]
+        labels_by_cause: dict[str, list[str]] = {}
+        for point in entry["points"]:
+            if "detail" in point:
+                labels_by_cause.setdefault(f"{_status(point)}: {point['detail']}", []).append(point["label"])
+        for cause, (first, *others) in labels_by_cause.items():
+            lines.append(f"{first} and {len(others)} more {cause}" if others else f"{first} {cause}")
         lines += peer_troubles(entry, ("missing", "failed"))
         if entry["status"] != "ok":
             lines.append(f"{entry['name']} {entry['status']}: {entry['detail']}")

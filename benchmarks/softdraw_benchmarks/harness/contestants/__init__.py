@@ -8,6 +8,7 @@ import numpy as np
 
 from softdraw import IndexPlugin
 from softdraw._base.errors import InputError
+from softdraw._cli.suggestions import suggest_name
 from softdraw._registry.descriptors import Plugin
 from softdraw._registry.discovery import _missing, install_hint, load_target, registry
 from softdraw_benchmarks.harness.contestants.contestant import Contestant
@@ -38,7 +39,8 @@ def choose(names: str | None) -> dict[str, Plugin]:
     known = everyone()
     chosen = list(known) if names is None else [name.strip() for name in names.split(",")]
     if unknown := [name for name in chosen if name not in known]:
-        raise InputError(f"unknown contestant {unknown[0]!r}: choose from {', '.join(known)}")
+        advice = suggest_name(unknown[0], known)
+        raise InputError(f"unknown contestant {unknown[0]!r}: choose from {', '.join(known)}{advice}")
     return {name: known[name] for name in chosen}
 
 
