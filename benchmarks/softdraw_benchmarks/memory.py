@@ -1,7 +1,7 @@
 """Peak memory of every method for a small and a large batch, on the dense and the indexed path.
 
 Run `python -m softdraw_benchmarks.memory`. Each figure is the peak resident memory of a process that loads the model
-and makes one call, so it includes Python, the model and the result. `call` is the part that the large call added.
+and makes one call, so it includes Python, the model and the result. `added` is the part that the large call added.
 It needs Linux.
 """
 
@@ -18,7 +18,8 @@ from softdraw._base.only_route import only_route
 from softdraw._base.types import Float32
 from softdraw_benchmarks.synthetic import clustered
 
-_TARGET = 1.5
+# A larger ratio means that memory grows with the batch, and the command fails.
+_MAX_RATIO = 1.5
 _SLATE = [0, 1, 2]
 _WARMING_QUERIES = 16
 _METHODS: dict[str, Callable[[softdraw.LogLinear, Float32], object]] = {
@@ -61,8 +62,8 @@ def _call(folder: str, method: str, queries: Float32) -> tuple[int, int]:
 def main(n_rows: int, width: int, sizes: tuple[int, int], methods: tuple[str, ...], jobs: int) -> None:
     if not _STATUS.exists():
         raise click.UsageError(f"peak memory is read from {_STATUS}, which this system lacks")
-    click.echo(f"{n_rows:,} rows of width {width}; peak MB; the target is a ratio within {_TARGET}")
-    click.echo(f"{'backend':<11}{'method':<20}{sizes[0]:>9,}{sizes[1]:>9,}{'call':>8}{'ratio':>8}")
+    click.echo(f"{n_rows:,} rows of width {width}; peak memory in MB, by the number of queries in one call")
+    click.echo(f"{'backend':<11}{'method':<20}{sizes[0]:>9,}{sizes[1]:>9,}{'added':>8}{'ratio':>8}")
     workload = clustered(n_rows, width, n_queries=max(sizes))
     worst = 0.0
     for backend in ("naive", "quantized"):
@@ -83,8 +84,8 @@ def main(n_rows: int, width: int, sizes: tuple[int, int], methods: tuple[str, ..
                 f"{large / small:>8.2f}"
             )
     click.echo(f"The largest ratio is {worst:.2f}.")
-    if worst > _TARGET:
-        raise click.ClickException(f"peak memory grew by more than {_TARGET} times")
+    if worst > _MAX_RATIO:
+        raise click.ClickException(f"peak memory grew by more than {_MAX_RATIO} times")
 
 
 if __name__ == "__main__":

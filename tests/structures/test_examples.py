@@ -49,6 +49,6 @@ def test_the_benchmark_compares_baselines_that_agree(monkeypatch):
 
 
 def test_the_benchmark_refuses_a_baseline_that_does_less():
-    case = comparison.Case("permutation", 5, 1, {"lazy": lambda scores, noise: plain.permutation(scores / 2, noise)})
+    case = comparison.Case("permutation", 5, {"lazy": lambda scores, noise: plain.permutation(scores / 2, noise)})
     with pytest.raises(SoftdrawError, match="lazy baseline"):
         comparison.measure(case, 2, 1)

@@ -22,14 +22,18 @@ from softdraw_benchmarks.performance import sections
 from softdraw_benchmarks.performance.page import Page, Table
 
 _PLOT = "images/speed-against-error.svg"
+_WORKLOAD_LINE = "The workload is `{}`."
 _SECONDS_A_STAGE = 1800
 
 
 class Run:
     """Writes each section whole, as soon as it has it. A section in which anything fails stays as it was."""
 
-    def __init__(self, page: Page, out: Path, flags: Sequence[str], skipped: Mapping[str, Sequence[str]]) -> None:
-        """`skipped` has the peers to leave out, by the workload's label."""
+    def __init__(
+        self, page: Page, out: Path, flags: Sequence[str], skipped: Mapping[str, Sequence[str]], render: bool
+    ) -> None:
+        """`skipped` has the peers to leave out, by the workload's label. With `render`, `out` has the reports."""
+        self._render = render
         self._skipped = skipped
         self._page = page
         self._out = out
@@ -44,14 +48,14 @@ class Run:
         `sources` has the workloads by label. Those with a label in `only_requests` are in no other section.
         """
         n_failures = len(self.failures)
-        tables = {section: Table(in_columns=True) for section in by_section}
+        tables = {section: Table(in_columns=True, corner="Speed-up over NumPy") for section in by_section}
         for label, source in sources.items():
             shown_in = [section for section in by_section if section == "requests" or label not in only_requests]
             if not shown_in:
                 continue
-            names = ",".join(name for section in shown_in for name in by_section[section])
+            names = [name for section in shown_in for name in by_section[section]]
             skips = [f"--skip-peer={peer}" for peer in self._skipped.get(label, ())]
-            results = self._bench(label, source, "operations", "--operations", "--only", names, *skips)
+            results = self._bench(label, source, "operations", "--operations", "--only", ",".join(names), *skips)
             if results is None:
                 continue
             (entry,) = results["entries"]
@@ -60,9 +64,15 @@ class Run:
             if entry["status"] != "ok":
                 self.failures.append(f"{label} {entry['status']}: {entry['detail']}")
                 continue
+            if absent := sections.unmeasured(entry, names):
+                self.failures.append(f"{label}: its report lacks {', '.join(absent)}")
+                continue
             hardware = sections.hardware(results["machine"], results["warnings"])
             for section in shown_in:
-                tables[section].put(label, sections.operation_cells(results, by_section[section]), hardware)
+                is_compared = section == "operations" and self._is_compared(label, entry["backend"])
+                tables[section].put(
+                    label, sections.operation_cells(results, by_section[section], is_compared), hardware
+                )
         if len(self.failures) == n_failures:
             for section, table in tables.items():
                 self._page.write(section, table.markdown())
@@ -71,11 +81,11 @@ class Run:
         if (results := self._bench(label, source, "comparison", "--only", ",".join(names))) is None:
             return
         n_failures = len(self.failures)
-        table = Table(in_columns=False)
-        measured_on = f"{label} on {sections.hardware(results['machine'], results['warnings'])}"
+        table = Table(in_columns=False, corner="Method")
+        hardware = sections.hardware(results["machine"], results["warnings"])
         for entry in results["entries"]:
             if entry["status"] == "ok":
-                table.put(entry["name"], sections.contestant_cells(entry), measured_on)
+                table.put(entry["name"], sections.contestant_cells(entry), hardware)
             else:
                 self.failures.append(f"{entry['name']} {entry['status']}: {entry['detail']}")
         if len(self.failures) > n_failures:
@@ -83,7 +93,13 @@ class Run:
         plot = self._page.path.parent / _PLOT
         plot.parent.mkdir(exist_ok=True)
         shutil.copyfile(self._folder(label) / "comparison.svg", plot)
-        self._page.write("comparison", f"{table.markdown()}\n\n![Time of one draw against total variation]({_PLOT})")
+        image = f"![Time of one draw against total variation]({_PLOT})"
+        self._page.write("comparison", "\n\n".join([_WORKLOAD_LINE.format(label), table.markdown(), image]))
+
+    def _is_compared(self, label: str, backend: str) -> bool:
+        """Tell whether the page's comparison has a row for this backend on this workload."""
+        comparison = self._page.read("comparison")
+        return comparison.startswith(_WORKLOAD_LINE.format(label)) and f"\n| `{backend}` |" in comparison
 
     def program(self, name: str) -> None:
         module, *options = sections.PROGRAMS[name]
@@ -101,11 +117,16 @@ class Run:
         self._page.write(name, f"{quoted}\n\n`python {' '.join(arguments)}` on {hardware}")
 
     def _bench(self, label: str, source: str, report: str, *flags: str) -> Results | None:
-        command = [sys.executable, "-m", "softdraw", "bench", source, "--out", str(self._folder(label)), *flags]
-        if code := subprocess.run([*command, "--time-limit", str(_SECONDS_A_STAGE), *self._flags]).returncode:
+        saved = str(self._folder(label) / f"{report}.json")
+        if self._render:
+            arguments = ["--render", saved]
+        else:
+            arguments = [source, "--out", str(self._folder(label)), "--time-limit", str(_SECONDS_A_STAGE)]
+            arguments += [*flags, *self._flags]
+        if code := subprocess.run([sys.executable, "-m", "softdraw", "bench", *arguments]).returncode:
             self.failures.append(f"the {report} of {label} ended with exit code {code}")
             return None
-        return read_results([str(self._folder(label) / f"{report}.json")])
+        return read_results([saved])
 
     def _folder(self, label: str) -> Path:
         return self._out / re.sub(r"[^\w-]", "-", label)
@@ -160,6 +181,7 @@ def _skipped_by_label(flags: Sequence[str], labels: Collection[str]) -> dict[str
 @click.option("--repeats", type=click.IntRange(5, 1000), default=5, show_default=True, help="Rounds for a ratio.")
 @click.option("--page", "path", type=click.Path(exists=True, dir_okay=False), default="docs/performance.md")
 @click.option("--out", type=click.Path(file_okay=False), help="Keep the reports of `softdraw bench` in this folder.")
+@click.option("--render", is_flag=True, help="Measure nothing, and write the sections from the reports in --out.")
 @click.option("--keep-coretype", is_flag=True, help="Do not clear OPENBLAS_CORETYPE for the measurements.")
 def main(
     chosen: tuple[str, ...],
@@ -170,21 +192,28 @@ def main(
     repeats: int,
     path: str,
     out: str | None,
+    render: bool,
     keep_coretype: bool,
 ) -> None:
     """Measure some sections of the performance page, or all. Each is replaced whole, and the others are kept."""
     page = Page(Path(path))
-    chosen = chosen or sections.NAMES
+    if render and out is None:
+        raise click.UsageError("--render needs --out, the folder in which an earlier run kept its reports")
+    if render and (unsaved := [name for name in chosen if name in sections.PROGRAMS]):
+        raise click.UsageError(f"--render cannot write {unsaved[0]}, which quotes a program and has no saved report")
+    chosen = chosen or tuple(name for name in sections.NAMES if not (render and name in sections.PROGRAMS))
     sources = dict(map(_labelled, workloads))
     for_requests = {label: source for label, source in map(_labelled, requests_workloads) if label not in sources}
     skipped = _skipped_by_label(skips, sources | for_requests)
     with tempfile.TemporaryDirectory(prefix="softdraw-performance-") as scratch:
         flags = ["--repeats", str(repeats), *["--keep-coretype"] * keep_coretype]
-        run = Run(page, Path(out or scratch), flags, skipped)
+        run = Run(page, Path(out or scratch), flags, skipped, render)
         try:
             compared = list(contestants.choose(only))
             for section in chosen:
                 page.read(section)  # fail now, and not after measuring
+            if "operations" in chosen:
+                page.read("comparison")
             _measure(run, chosen, sources, for_requests, compared)
         except SoftdrawError as error:
             raise click.ClickException(str(error)) from error
@@ -199,10 +228,10 @@ def _measure(
     for_requests: Mapping[str, str],
     compared: Sequence[str],
 ) -> None:
+    if "comparison" in chosen:  # first, since the operations table leaves out what this one gives
+        run.comparison(*next(iter(sources.items())), compared)
     if by_section := {name: some for name, some in sections.OPERATIONS.items() if name in chosen}:
         run.operations({**sources, **for_requests}, by_section, only_requests=for_requests)
-    if "comparison" in chosen:
-        run.comparison(*next(iter(sources.items())), compared)
     if "hard" in chosen:
         run.operations({source: source for source in sections.HARD_WORKLOADS}, {"hard": sections.HARD_OPERATIONS})
     for name in sections.PROGRAMS:

@@ -39,9 +39,12 @@ class Table:
     ----------
     in_columns
         Whether a record is a column, and not a row.
+    corner
+        The heading of the first column.
     """
 
     in_columns: bool
+    corner: str
     cells: dict[str, dict[str, str]] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)
 
@@ -51,14 +54,18 @@ class Table:
 
     def markdown(self) -> str:
         fields = list(dict.fromkeys(name for cells in self.cells.values() for name in cells))
-        grid = [["", *fields]]
+        grid = [[self.corner, *fields]]
         grid += [[f"`{name}`", *(cells.get(one, "") for one in fields)] for name, cells in self.cells.items()]
         lines = [f"| {' | '.join(line)} |" for line in (_transposed(grid) if self.in_columns else grid)]
         lines.insert(1, "|---" * (lines[0].count("|") - 1) + "|")
         names: dict[str, list[str]] = {}
         for name in self.cells:
             names.setdefault(self.hardware[name], []).append(f"`{name}`")
-        return "\n".join([*lines, "", *(f"- {', '.join(some)}: {hardware}" for hardware, some in names.items())])
+        if len(names) == 1:
+            notes = [f"Measured on {hardware}" for hardware in names]
+        else:
+            notes = [f"- {', '.join(some)}: {hardware}" for hardware, some in names.items()]
+        return "\n".join([*lines, "", *notes])
 
 
 def _transposed(grid: list[list[str]]) -> list[list[str]]:

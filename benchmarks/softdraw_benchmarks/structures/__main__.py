@@ -5,6 +5,8 @@ import click
 from softdraw import SoftdrawError
 from softdraw._registry.discovery import import_extra
 
+_COLUMNS = ("structure", "n", "softdraw, µs", "plain, µs", "speed-up over plain", "tuned, µs", "speed-up over tuned")
+
 
 @click.command()
 @click.option("--batch", type=click.IntRange(1), default=100, show_default=True, help="Inputs in a call.")
@@ -15,16 +17,15 @@ def main(batch: int, turns: int) -> None:
         import_extra("torch", "torch", "this benchmark").set_num_threads(1)
         from softdraw_benchmarks.structures.comparison import CASES, measure
 
-        click.echo("| structure | n | softdraw, µs each | plain, µs | speed-up | target | tuned, µs | speed-up |")
-        click.echo("|---" * 8 + "|")
+        click.echo(f"| {' | '.join(_COLUMNS)} |")
+        click.echo("|---" * len(_COLUMNS) + "|")
         for case in CASES:
             each = {name: 1e6 * seconds / batch for name, seconds in measure(case, batch, turns).items()}
             ours = each["softdraw"]
             plain = each["plain"]
             tuned = each.get("tuned")
-            target = f"{case.target:g}, {'met' if plain >= case.target * ours else 'missed'}"
-            cells = [case.name, str(case.n), f"{ours:.1f}", f"{plain:.1f}", f"{plain / ours:.1f}", target]
-            cells += ["", ""] if tuned is None else [f"{tuned:.1f}", f"{tuned / ours:.1f}"]
+            cells = [case.name, str(case.n), f"{ours:.1f}", f"{plain:.1f}", f"{plain / ours:.1f}×"]
+            cells += ["", ""] if tuned is None else [f"{tuned:.1f}", f"{tuned / ours:.1f}×"]
             click.echo(f"| {' | '.join(cells)} |")
     except SoftdrawError as error:
         raise click.ClickException(str(error)) from error

@@ -20,22 +20,21 @@ _CALLS_A_TURN = 3
 
 @dataclass(frozen=True)
 class Case:
-    """A structure at one size, and how many times faster than the plain baseline it should be."""
+    """A structure at one size, and the baselines to time it against."""
 
     name: str
     n: int
-    target: float
     baselines: Mapping[str, Baseline]
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
 CASES = (
-    Case("top_k", 1000, 2, {"plain": plain.top_k}, {"k": 10}),
-    Case("permutation", 50, 2, {"plain": plain.permutation}),
-    Case("spanning_tree", 50, 10, {"plain": plain.spanning_tree, "tuned": tuned.spanning_tree}),
-    Case("arborescence", 50, 10, {"plain": plain.arborescence}),
-    Case("matching", 50, 10, {"plain": plain.matching, "tuned": tuned.matching}),
-    Case("binary_tree", 30, 10, {"plain": plain.binary_tree, "tuned": tuned.binary_tree}),
+    Case("top_k", 1000, {"plain": plain.top_k}, {"k": 10}),
+    Case("permutation", 50, {"plain": plain.permutation}),
+    Case("spanning_tree", 50, {"plain": plain.spanning_tree, "tuned": tuned.spanning_tree}),
+    Case("arborescence", 50, {"plain": plain.arborescence}),
+    Case("matching", 50, {"plain": plain.matching, "tuned": tuned.matching}),
+    Case("binary_tree", 30, {"plain": plain.binary_tree, "tuned": tuned.binary_tree}),
 )
 
 
