@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from softdraw._base.errors import PluginError
 from softdraw._base.types import Array, Float32, Int64
 from softdraw._race.bounded_rows import BoundedRows
@@ -36,6 +38,8 @@ _SHARE_BEFORE_GIVING_UP = 0.02
 _HEAVY_ONLY_DISCOUNT = 2.0
 # Light rows cost such a round nothing, so the level that is sure to fit its budget is far too high.
 _HEAVY_ONLY_REACH = 12.0
+# Levels are float32, and a round would search for ever for one above a bound that is much higher than this.
+_HIGHEST_BOUND = 1e36
 
 
 class Rounds:
@@ -74,6 +78,8 @@ class Rounds:
         if listed is None:
             return False
         self._listed = listed
+        if self._has_overflowed():
+            return False
         self.n_scored += len(listed)
         self._start(need.leeway, allowance)
         return True
@@ -87,6 +93,9 @@ class Rounds:
         """Take bounds from one pass over the allowed rows' codes. Rounds may then cost up to `allowance`."""
         products, slack = self.rows.bounds_from_codes(self._query, self._row_filter.allowed)
         self.rows.fill_from_products(self._scratch.envelope, self._query, products)
+        if self._has_overflowed():
+            ceiling = np.float32(2 * self._query.magnitude)  # above every product
+            self.rows.fill_from_products(self._scratch.envelope, self._query, np.fmin(products, ceiling))
         self._is_from_codes = True
         # These bounds are never relaxed. A sample stands out only if a round has taken the slack from its bound.
         self.undershoot = min(MAX_UNDERSHOOT_NATS, 1.5 * slack)
@@ -179,6 +188,12 @@ class Rounds:
             return None
         progress.reach = max(progress.reach, _HEAVY_ONLY_REACH)
         return self._play(stream, 0, level, budget)
+
+    def _has_overflowed(self) -> bool:
+        """Say whether a bound is above any level that a round can have, as one from damaged codes may be."""
+        envelope = self._scratch.envelope
+        masses = envelope.block_mass[: len(envelope.block_flat)]
+        return not masses.item(masses.argmax()) < _HIGHEST_BOUND
 
     def _start(self, leeway: float, allowance: float) -> None:
         """Begin the rounds afresh, on bounds that have just been filled or relaxed."""
