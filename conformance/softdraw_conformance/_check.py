@@ -5,7 +5,7 @@ them must be cheap, since pytest does it at collection: load, build and sample i
 """
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +23,28 @@ class Check:
     run
         Takes the suite's seed, from which all its randomness comes. It fails by calling `require`, or by raising
         anything else, and may return a line of measurements for the report.
+    skipped
+        Why the check does not apply to the plugin; empty if it does.
+    group
+        The heading that it is reported under.
     """
 
     name: str
     run: Callable[[int], str | None]
+    skipped: str = ""
+    group: str = ""
+
+
+def unless(reason: str, checks: Iterable[Check]) -> list[Check]:
+    """Return the checks; or, given a reason why they do not apply, one entry for each that stands for its variants."""
+    if not reason:
+        return list(checks)
+    by_name = {check.name.partition("[")[0]: check for check in checks}
+    return [Check(name, check.run, skipped=reason) for name, check in by_name.items()]
+
+
+class NotApplicableError(Exception):
+    """Raised, with the reason, by a check that learns only as it runs that it does not apply."""
 
 
 class Violation(AssertionError):
@@ -53,6 +71,8 @@ class CheckFailure(SoftdrawError, AssertionError):
         What failed, and the seed that repeats it.
     problem, numbers
         What went wrong, and the values seen and due.
+    advice
+        What to do about it.
 
     Examples
     --------
@@ -60,16 +80,24 @@ class CheckFailure(SoftdrawError, AssertionError):
     mine failed recall with seed 0: too few found (seen=3, due=5)
     """
 
-    def __init__(self, check: str, plugin: str, seed: int, problem: str, numbers: Mapping[str, Any]) -> None:
-        super().__init__(check, plugin, seed, problem, numbers)
+    def __init__(
+        self, check: str, plugin: str, seed: int, problem: str, numbers: Mapping[str, Any], advice: str = ""
+    ) -> None:
+        super().__init__(check, plugin, seed, problem, numbers, advice)
         self.check = check
         self.plugin = plugin
         self.seed = seed
         self.problem = problem
         self.numbers = dict(numbers)
+        self.advice = advice
+
+    @property
+    def details(self) -> str:
+        """The problem with its numbers, on one line."""
+        return _with_numbers(self.problem, self.numbers)
 
     def __str__(self) -> str:
-        return f"{self.plugin} failed {self.check} with seed {self.seed}: {_with_numbers(self.problem, self.numbers)}"
+        return f"{self.plugin} failed {self.check} with seed {self.seed}: {self.details}"
 
 
 def describe(values: Mapping[str, Any]) -> str:

@@ -1,15 +1,28 @@
 """Choose a plugin's checks from its declared capabilities, and run them."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from softdraw import IndexPlugin, StructurePlugin
-from softdraw.plugin import PluginError, as_count, descriptors, find_descriptor, import_extra, load_target
-from softdraw_conformance._check import Check, CheckFailure, Violation
+import softdraw
+from softdraw import IndexPlugin, SoftdrawError, StructurePlugin
+from softdraw.plugin import (
+    InputError,
+    as_count,
+    capabilities_of,
+    descriptors,
+    find_descriptor,
+    import_extra,
+    load_target,
+)
+from softdraw_conformance._advice import advice_for
+from softdraw_conformance._check import Check, CheckFailure, NotApplicableError, Violation
 
 if TYPE_CHECKING:
     import pytest
+
+_RAISED = "Find where this exception was raised, in the traceback."
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,11 @@ class CheckResult:
     detail
         What a passed check measured, if anything.
     failure
-        None if the check passed.
+        None unless the check failed.
+    skipped
+        Why the check did not apply to the plugin; empty if it ran.
+    group
+        The heading under which `softdraw check` prints it.
 
     Examples
     --------
@@ -35,6 +52,8 @@ class CheckResult:
     plugin: str
     detail: str
     failure: CheckFailure | None
+    skipped: str = ""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,20 +65,44 @@ class _Case:
     seed: int
 
     def __call__(self) -> str:
+        result = self.result()
+        if result.failure is not None:
+            result.failure.add_note(f"To do: {result.failure.advice}")
+            raise result.failure
+        return f"does not apply: {result.skipped}" if result.skipped else result.detail
+
+    def result(self) -> CheckResult:
+        check = self.check
+        blank = CheckResult(check.name, self.plugin, "", None, check.skipped, check.group)
+        if check.skipped:
+            return blank
         try:
-            return self.check.run(self.seed) or ""
-        except Violation as error:
-            raise CheckFailure(self.check.name, self.plugin, self.seed, error.problem, error.numbers) from error
+            return dataclasses.replace(blank, detail=check.run(self.seed) or "")
+        except NotApplicableError as reason:
+            return dataclasses.replace(blank, skipped=str(reason))
         except Exception as error:  # a plugin that raises has failed, and the other checks must still run
+            return dataclasses.replace(blank, failure=self._failure(error))
+
+    def _failure(self, error: Exception) -> CheckFailure:
+        name = self.check.name
+        advice = advice_for(name)
+        if isinstance(error, Violation):
+            failure = CheckFailure(name, self.plugin, self.seed, error.problem, error.numbers, advice)
+        else:
             problem = " ".join(f"{type(error).__name__}: {error}".split())
-            raise CheckFailure(self.check.name, self.plugin, self.seed, problem, {}) from error
+            # softdraw's own errors name their cause. Any other may have nothing to do with what the check is about.
+            advice = advice if isinstance(error, SoftdrawError) else f"{_RAISED} If it is not a slip: {advice}"
+            failure = CheckFailure(name, self.plugin, self.seed, problem, {}, advice)
+        failure.__cause__ = error
+        return failure
 
 
-def run_checks(name: str, *, seed: int = 0) -> list[CheckResult]:
+def run_checks(name: str, *, seed: int = 0, only: Collection[str] = ()) -> list[CheckResult]:
     """Run every check that applies to the backend or structure called `name`, and return the outcomes.
 
-    A plugin that is unknown, not installed or broken fails the check "loads". Each statistical check rejects a
-    correct plugin with probability about 1e-9, whatever the seed.
+    A check that does not apply is listed too, with the reason in `skipped`. A plugin that is unknown, not installed
+    or broken fails the check "loads". Each statistical check rejects a correct plugin with probability about 1e-9,
+    whatever the seed.
 
     Parameters
     ----------
@@ -67,17 +110,19 @@ def run_checks(name: str, *, seed: int = 0) -> list[CheckResult]:
         A registered backend or structure.
     seed
         The source of all the checks' randomness.
+    only
+        The names of the checks to run; by default all. A name without brackets stands for all its variants.
 
     Examples
     --------
     >>> [(result.check, result.failure is None) for result in run_checks("not_installed")]
     [('loads', False)]
     """
-    return list(results(name, seed))
+    return [case.result() for case in cases(name, seed, only)]
 
 
 def parametrize_with_checks(*names: str, seed: int = 0) -> "pytest.MarkDecorator":
-    """Return a pytest mark that gives a test the argument `check`, once for each check of each named plugin.
+    """Return a pytest mark that gives a test the argument `check`, once for each check that applies to each plugin.
 
     Calling `check()` raises `CheckFailure` if the plugin fails. With no names, every registered backend and
     structure is checked. Register an in-process plugin before this is called.
@@ -97,7 +142,7 @@ def parametrize_with_checks(*names: str, seed: int = 0) -> "pytest.MarkDecorator
     """
     import pytest
 
-    found = [case for name in names or registered_names() for case in cases(name, seed)]
+    found = [case for name in names or registered_names() for case in cases(name, seed) if not case.check.skipped]
     return pytest.mark.parametrize("check", found, ids=[f"{case.plugin}-{case.check.name}" for case in found])
 
 
@@ -106,30 +151,36 @@ def registered_names() -> list[str]:
     return [*descriptors(IndexPlugin), *descriptors(StructurePlugin)]
 
 
-def results(name: str, seed: int) -> Iterator[CheckResult]:
-    """Run a plugin's checks one at a time."""
-    for case in cases(name, seed):
-        try:
-            yield CheckResult(case.check.name, name, case(), None)
-        except CheckFailure as failure:
-            yield CheckResult(case.check.name, name, "", failure)
-
-
-def cases(name: str, seed: int) -> list[_Case]:
+def cases(name: str, seed: int, only: Collection[str] = ()) -> list[_Case]:
     """List a plugin's checks without running them. One that does not load has only the check that says so."""
     seed = as_count(seed, "seed", minimum=0)
     import_extra("scipy", "conformance", "the conformance suite")
-    loads = Check("loads", lambda _: _load(name).summary)
+    loads = Check("loads", lambda _: _load(name).summary, group="loading")
     try:
         plugin = _load(name)
-    except PluginError:
+    except Exception:  # the check meets the same error, and reports it
         return [_Case(name, loads, seed)]
-    return [_Case(name, check, seed) for check in (loads, *_checks(plugin))]
+    return [_Case(name, check, seed) for check in _chosen([loads, *_checks(plugin)], only, name)]
+
+
+def _chosen(checks: list[Check], only: Collection[str], plugin: str) -> list[Check]:
+    wanted = {only} if isinstance(only, str) else set(only)
+    families = [check.name.partition("[")[0] for check in checks]
+    if unknown := sorted(wanted - {*families, *(check.name for check in checks)}):
+        raise InputError(f"{plugin!r} has no check {unknown[0]!r}: choose from {', '.join(dict.fromkeys(families))}")
+    if not wanted:
+        return checks
+    return [check for check, family in zip(checks, families, strict=True) if wanted & {check.name, family}]
 
 
 def _load(name: str) -> IndexPlugin | StructurePlugin:
+    """Return the descriptor. A backend's then holds the capabilities that follow from its class too."""
     plugin = find_descriptor(name)
+    if isinstance(plugin, IndexPlugin):
+        return dataclasses.replace(plugin, capabilities=capabilities_of(plugin))
     load_target(plugin)
+    for options in plugin.check_options:
+        softdraw.structure(name, **options)
     return plugin
 
 

@@ -1,5 +1,9 @@
 """One NumPy method makes a backend with the right law, and a false claim is an error. False alarms are 1e-9."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import special
@@ -8,33 +12,23 @@ import softdraw
 from softdraw.plugin import PluginError
 from softdraw.plugin.provisional.envelopes import Bounds
 from softdraw_conformance._check import Violation
+from suite.subjects import Dense
 from support.models import build, catalogue, logits_of, require_law
 
 
 class Loose(softdraw.BoundedIndex):
     guarantee = "exact"
 
-    @classmethod
-    def build(cls, features, context):
-        return cls(features)
-
     def upper_bounds(self, queries):
         return queries @ self.features.T + np.arange(len(self.features)) % 3
-
-    def save(self, folder):
-        pass
-
-    @classmethod
-    def load(cls, folder, features, context):
-        return cls(features)
 
 
 @pytest.fixture
 def register():
     plugins = []
 
-    def add(kind=Loose, exact=False, bounded=True, **members):
-        capabilities = softdraw.Capabilities(bounds=bounded, exact=exact)
+    def add(kind=Loose, declared=None, **members):
+        capabilities = softdraw.Capabilities(**(declared or {}))
         plugins.append(softdraw.IndexPlugin("mine", type("Mine", (kind,), members), capabilities=capabilities))
         softdraw.register(plugins[-1])
         return "mine"
@@ -107,7 +101,7 @@ def test_so_does_a_row_that_an_exact_search_left_out(register):
 
     features, _, queries = catalogue("flat")
     with pytest.raises(PluginError, match="backend 'mine' claims"):
-        build(features, register(exact=True, bounded=False, search=search)).sample(queries[0], 1000, seed=0)
+        build(features, register(Dense, guarantee="exact", search=search)).sample(queries[0], 1000, seed=0)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +124,65 @@ def test_no_bounds_have_a_default_guarantee(register, members):
     assert not hasattr(softdraw.BoundedIndex, "guarantee")
     with pytest.raises(PluginError, match="must set guarantee"):
         softdraw.LogLinear(np.eye(3), backend=register(**members), seed=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "declared", "members", "guarantee"),
+    [
+        (Loose, {}, {}, "exact"),
+        (Loose, {"bounds": True}, {}, "exact"),
+        (Loose, {"bounds": True, "exact": True}, {}, "exact"),
+        (Loose, {}, {"guarantee": "approximate"}, "approximate"),
+        (Dense, {}, {"guarantee": "exact"}, "exact"),
+        (Dense, {"exact": True}, {}, "exact"),
+        (Dense, {}, {}, "approximate"),
+    ],
+)
+def test_a_guarantee_is_stated_once(register, index_only, kind, declared, members, guarantee):
+    features, _, queries = catalogue("flat")
+    assert build(features, register(kind, declared, **members)).sample(queries[0], seed=0).guarantee == guarantee
+
+
+@pytest.mark.parametrize(
+    ("kind", "declared", "members", "message"),
+    [
+        (softdraw.BoundedIndex, {}, {"guarantee": "exact"}, "does not define upper_bounds$"),
+        (softdraw.MIPSIndex, {}, {"search": Dense.search}, "does not define build, load, save$"),
+        (softdraw.CandidateIndex, {}, {}, "does not define candidates, create, read, write$"),
+        (Loose, {}, {"save": Dense.save}, "does not define load"),
+        (Loose, {}, {"load": Dense.load}, "does not define save"),
+        (Loose, {}, {"__init__": lambda self, features, axes: None}, "does not define build"),
+        (Loose, {}, {"__init__": lambda self, features: None}, r"must call super\(\).__init__"),
+        (Loose, {}, {"build": classmethod(lambda *_: None)}, "must return the index, not NoneType"),
+        (Loose, {"exact": True}, {"guarantee": "certified"}, "remove exact=True"),
+        (Dense, {}, {"guarantee": "certified"}, "does not define bounds"),
+    ],
+)
+def test_an_incomplete_or_contradictory_class_is_refused(register, kind, declared, members, message):
+    with pytest.raises(PluginError, match=message):
+        softdraw.LogLinear(np.eye(3), backend=register(kind, declared, **members), seed=0)
+
+
+def test_the_default_build_refuses_options(register):
+    with pytest.raises(ValueError, match="unknown key 'depth'"):
+        softdraw.LogLinear(np.eye(3), backend=register(), options={"depth": 3})
+
+
+def test_the_default_save_reopens_in_another_process(register, tmp_path):
+    features, bias, queries = catalogue("biased")
+    model = softdraw.LogLinear(features, backend=register(), bias=bias, threads=1, seed=0)
+    model.save(tmp_path)
+    program = f"""
+import softdraw
+from framework.test_bounded_index import Loose
+softdraw.register(softdraw.IndexPlugin("mine", Loose))
+draws = softdraw.load({str(tmp_path)!r}, threads=1).sample({queries[0].tolist()}, 20, seed=0)
+print(draws.guarantee, draws.ids.tolist())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.stdout == f"exact {model.sample(queries[0], 20, seed=0).ids.tolist()}\n", done.stderr
 
 
 def test_another_package_cannot_become_auto(register):

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import textwrap
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +43,18 @@ def test_a_broken_target_is_listed_and_never_replaced(body, registered, tmp_path
     with pytest.raises(softdraw.SoftdrawError, match="cracked"):
         softdraw.LogLinear(np.eye(2), backend="cracked", seed=0)
     sys.modules.pop("cracked_backend", None)
+
+
+def test_a_structure_that_lacks_a_method_is_listed_as_broken(registered):
+    registered(softdraw.StructurePlugin("half", type("Half", (softdraw.StructuredSampler,), {"run": None})))
+    assert (status_of("half").state, status_of("half").detail) == ("broken", "structure 'half' does not define races")
+
+
+def test_the_example_plugin_asks_no_registry_for_softdraw():
+    path = Path(__file__).parents[2] / "examples/softdraw-usearch/pyproject.toml"
+    project = tomllib.loads(path.read_text(encoding="utf-8"))["project"]
+    required = [*project["dependencies"], *project["optional-dependencies"]["test"]]
+    assert [name for name in required if name.startswith("softdraw")] == []
 
 
 def test_each_entry_point_loads_by_itself(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 
 import softdraw
 from softdraw._registry.discovery import registry
+from softdraw.plugin import capabilities_of
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_fit
 from structures.catalogue import enumerate_traces
@@ -13,7 +14,7 @@ from support.models import from_logits
 BACKENDS = [
     name
     for name, plugin in registry().of_kind(softdraw.IndexPlugin).items()
-    if plugin.capabilities.exact or plugin.capabilities.bounds
+    if capabilities_of(plugin).exact or capabilities_of(plugin).bounds
 ]
 LOGITS, K, DRAWS = np.array([1.0, 0.5, 0, -0.5, -1]), 3, 2000
 

@@ -27,6 +27,7 @@ def failures():
     def run(name, *checks):
         listed, failed = {case.check.name: case for case in cases(name, 0)}, {}
         for check in checks:
+            assert not listed[check].check.skipped
             try:
                 listed[check]()
             except CheckFailure as failure:

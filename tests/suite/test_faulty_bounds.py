@@ -148,6 +148,55 @@ def test_a_claim_must_hold_at_the_default_options(registered, failures):
     assert "too low too often" in failures(name, "bounds_hold[uneven_norms]")["bounds_hold[uneven_norms]"]
 
 
+class EightBits(BoundedIndex):
+    """Rows rounded to 8 bits, plus Cauchy-Schwarz for the rounding. Honest."""
+
+    guarantee = "exact"
+
+    def __init__(self, features):
+        super().__init__(features)
+        steps = np.abs(features).max(axis=1, keepdims=True).astype(float) / 127
+        self.rounded = np.round(features / steps) * steps
+        self.errors = self.error_lengths(steps[:, 0], features.shape[1])
+
+    def error_lengths(self, steps, width):
+        return np.linalg.norm(self.features - self.rounded, axis=1)
+
+    def query_lengths(self, queries):
+        return np.linalg.norm(queries, axis=1)
+
+    def upper_bounds(self, queries):
+        return queries @ self.rounded.T + np.outer(self.query_lengths(queries), self.errors)
+
+
+class SixSigmas(EightBits):
+    """A random query comes within six standard deviations of a row's error, but one along that error does not."""
+
+    def error_lengths(self, steps, width):
+        return super().error_lengths(steps, width) * min(1, 6 / np.sqrt(width))
+
+
+class SixSigmasOfTheWorstCase(EightBits):
+    def error_lengths(self, steps, width):
+        return steps / 2 * min(1, 6 / np.sqrt(width))
+
+    def query_lengths(self, queries):
+        return np.abs(queries).sum(axis=1)
+
+
+class SixSigmasCertified(SixSigmas):
+    guarantee = "certified"
+
+
+@pytest.mark.parametrize("index_type", [SixSigmas, SixSigmasOfTheWorstCase, SixSigmasCertified])
+def test_a_bound_that_holds_only_for_random_queries_fails(registered, failures, index_type):
+    assert "too low" in failures(registered(index_type), "bounds_at_worst_queries")["bounds_at_worst_queries"]
+
+
+def test_a_bound_that_is_tight_at_its_worst_query_passes(registered, failures):
+    assert failures(registered(EightBits), "bounds_at_worst_queries") == {}
+
+
 class Products(Bounds):
     """Writes the logits themselves into the envelope, and again at each of three further depths. Honest."""
 
@@ -259,7 +308,7 @@ class Admitting(MedianLength):
 def test_honest_bounds_pass(registered, failures, index_type):
     name = registered(index_type, bounds=True)
     checks = [case.check.name for case in cases(name, 0) if case.check.name.startswith("bounds_")]
-    assert len(checks) == 11
+    assert len(checks) == 12
     assert failures(name, *checks) == {}
 
 

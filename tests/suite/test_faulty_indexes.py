@@ -184,9 +184,9 @@ def test_an_index_that_errs_by_c_fails_at_half_of_c(registered, failures, index_
 def test_an_undeclared_c_is_measured_on_other_searches(registered):
     checks = {case.check.name: case for case in cases(registered(Favouring), 0)}
     assert 0.7 * C < float(checks["error_band"]().removeprefix("c=").partition(",")[0]) <= C
-    assert "of 1536 columns" in checks["error_band"]()
-    assert "of 2048 columns" in checks["theorem_3_3_estimate_band"]()
-    assert "no pass mark" in checks["error_at_default_settings"]()
+    assert "of 1536 searches" in checks["error_band"]()
+    assert "of 2048 searches" in checks["theorem_3_3_estimate_band"]()
+    assert "for information" in checks["error_at_default_settings"]()
 
 
 @pytest.mark.parametrize("band", [{"additive_error": 1.1}, {"additive_error": 0.5, "miss_rate": 0.02}])
@@ -214,4 +214,6 @@ def test_a_temperature_error_in_the_search_fails(registered, failures):
 def test_an_honest_index_passes_everything(registered, index_type, capabilities):
     results = run_checks(registered(index_type, **capabilities))
     assert [str(result.failure) for result in results if result.failure] == []
-    assert ("theorem_3_2_variance" in [result.check for result in results]) == ("exact" in capabilities)
+    assert ("theorem_3_2_variance" in [result.check for result in results if not result.skipped]) == (
+        "exact" in capabilities
+    )

@@ -10,6 +10,7 @@ from softdraw._gumbel import model as gumbel_model
 from softdraw._gumbel.noise_pool import NoisePool
 from softdraw_conformance._check import Violation
 from softdraw_conformance._marginals import require_draw_marginals, require_slate_marginals
+from suite.subjects import Dense
 
 LOGITS = np.append(2 * np.random.default_rng(0).standard_normal(99), -np.inf)
 
@@ -74,7 +75,7 @@ def test_a_temperature_error_in_loglinear_fails(monkeypatch, failures):
 def test_an_approximate_sampler_that_cannot_reach_some_items_fails(monkeypatch, registered, failures):
     sample = softdraw.LogLinear.sample
     monkeypatch.setattr(softdraw.LogLinear, "sample", lambda *given, **more: sample(*given, exclude=range(600), **more))
-    failed = failures(registered("softdraw_plugins.naive:NaiveIndex"), "draw_marginals", "slate_marginals")
+    failed = failures(registered(Dense), "draw_marginals", "slate_marginals")
     assert ["outside its band" in message for message in failed.values()] == [True, True]
 
 
@@ -85,7 +86,7 @@ def test_a_flattered_guarantee_fails(monkeypatch, registered, failures):
         "sample",
         lambda *given, **more: dataclasses.replace(sample(*given, **more), guarantee="exact"),
     )
-    failed = failures(registered("softdraw_plugins.naive:NaiveIndex"), "draw_marginals")
+    failed = failures(registered(Dense), "draw_marginals")
     assert "seen=exact, due=approximate" in failed["draw_marginals"]
 
 

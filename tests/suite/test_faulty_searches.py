@@ -26,6 +26,14 @@ class WholeBlocksOnly(Dense):
         return dense_search(self.features[: n_rows - n_rows % 16 * (n_rows > 10_000)], queries, k)
 
 
+class WholeTilesOnly(Dense):
+    """Forgets the last rows of a large catalogue, which do not fill a tile of 64."""
+
+    def search(self, queries, k):
+        n_rows = len(self.features)
+        return dense_search(self.features[: n_rows - n_rows % 64 * (n_rows > 2048)], queries, k)
+
+
 class FirstColumns(Preferring):
     n_columns = 512
 
@@ -71,6 +79,8 @@ def test_a_false_claim_of_exactness_fails(registered, failures, index_type, chec
     [
         (FirstRows, "tall_catalogue", "first_row=4096"),
         (SixteenBitRows, "tall_catalogue", "first_row=65536"),
+        (WholeTilesOnly, "tall_catalogue", "first_row=69985"),
+        (WholeBlocksOnly, "tall_catalogue", "rows=[70000]"),
         (FirstColumns, "wide_catalogue", "first_column=512"),
         (TenBitColumns, "wide_catalogue", "first_column=1024"),
     ],

@@ -2,8 +2,7 @@
 
 import re
 
-from softdraw import IndexPlugin
-from softdraw._registry.discovery import registry
+from softdraw.plugin import capabilities_of, find_descriptor
 from softdraw_conformance import parametrize_with_checks
 
 
@@ -11,7 +10,8 @@ from softdraw_conformance import parametrize_with_checks
 def test_conformance(check):
     measured = check()
     if check.check.name == "theorem_3_3_estimate_band":
-        declared = registry().find(IndexPlugin, check.plugin).capabilities
+        declared = capabilities_of(find_descriptor(check.plugin))
         if not declared.exact and declared.additive_error != 0:
             # At settings that never miss, the approximation theorems would be passed without being tested.
-            assert int(re.search(r"missed the maximum in (\d+)", measured)[1]) > 0
+            n_found, n_searches = re.match(r"(\d+) of (\d+) searches found", measured).groups()
+            assert int(n_found) < int(n_searches)

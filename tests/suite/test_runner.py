@@ -1,6 +1,8 @@
 """The three ways in: Python, the command line and pytest."""
 
 import pickle
+import re
+import shlex
 import subprocess
 import sys
 
@@ -10,7 +12,10 @@ from click.testing import CliRunner
 import softdraw
 from softdraw._cli.main import main
 from softdraw_conformance import CheckFailure, parametrize_with_checks, run_checks
+from softdraw_conformance._advice import advice_for
 from softdraw_conformance._check import Check, require
+from softdraw_conformance._runner import cases
+from suite.subjects import Dense
 
 
 @pytest.fixture
@@ -38,10 +43,11 @@ def test_a_failure_names_the_check_backend_seed_and_numbers(two_checks):
 
 def test_the_command_exits_1_if_any_check_fails(two_checks):
     passed = CliRunner().invoke(main, ["check", "naive"])
-    assert (passed.exit_code, passed.output.splitlines()[-1]) == (0, "naive: 3 passed, 0 failed")
+    assert (passed.exit_code, passed.output.splitlines()[-1]) == (0, "naive: 3 passed")
     failed = CliRunner().invoke(main, ["check", "naive", "--seed", "7"])
     assert failed.exit_code == 1
-    assert "FAIL  naive failed even with seed 7" in failed.output
+    assert "FAIL  even: it is odd (seen=2.33333)" in failed.output
+    assert failed.output.splitlines()[-1] == "naive: 2 passed, 1 failed"
     assert CliRunner().invoke(main, ["check"]).exit_code == 2
 
 
@@ -66,9 +72,62 @@ def test_with_no_names_pytest_gets_every_plugin():
 
 
 def test_checks_follow_capabilities(registered):
-    names = parametrize_with_checks(registered(softdraw.MIPSIndex, repeatable=False)).kwargs["ids"]
+    names = parametrize_with_checks(registered(Dense, repeatable=False)).kwargs["ids"]
     assert "subject-threads" in names
     assert "subject-repeatable_builds" not in names
+
+
+def test_a_check_that_does_not_apply_says_why():
+    only = ["--only", "bounds_hold", "--only", "tiny_catalogues"]
+    assert CliRunner().invoke(main, ["check", "hskm", *only]).output.splitlines() == [
+        "hskm: search results",
+        "  pass  tiny_catalogues",
+        "hskm: bounds",
+        "  n/a   bounds_hold: the backend has no bounds of its own",
+        "hskm: 1 passed, 1 did not apply",
+    ]
+    (result,) = run_checks("naive", only=["effort_buys_accuracy"])
+    assert (result.failure, result.skipped) == (None, "the backend has only one search setting")
+
+
+def test_an_unknown_check_is_refused_with_the_known_ones():
+    result = CliRunner().invoke(main, ["check", "naive", "--only", "thread"])
+    assert result.exit_code == 2
+    assert re.search(r"no check 'thread'.*threads", result.output, re.DOTALL)
+
+
+class Slip(Dense):
+    def search(self, queries, k):
+        return self.fetures
+
+
+def test_a_failure_is_explained_once_and_its_command_shows_the_traceback(registered):
+    arguments = ["check", registered(Slip, exact=True), "--seed", "3", "--only", "search_is_exact"]
+    output = CliRunner().invoke(main, arguments).output
+    assert (output.count("To do:"), output.count(": as for search_is_exact[clustered]")) == (1, 7)
+    assert "Traceback" not in output
+    repeated = CliRunner().invoke(main, shlex.split(re.search("Repeat: softdraw (.*)", output)[1])).output
+    assert "return self.fetures" in repeated
+    assert repeated.splitlines()[-1] == "subject: 1 failed"
+
+
+def test_an_incomplete_class_fails_once_by_the_name_of_the_method(registered):
+    (result,) = run_checks(registered(type("Empty", (softdraw.BoundedIndex,), {"guarantee": "exact"})))
+    assert "does not define upper_bounds" in str(result.failure)
+
+
+def test_saying_exact_on_the_class_selects_every_check_of_an_exact_backend(registered):
+    def applied(name):
+        return {case.check.name for case in cases(name, 0) if not case.check.skipped}
+
+    members = {"guarantee": "exact", "upper_bounds": lambda self, queries: queries @ self.features.T}
+    due = {"search_is_exact[tall]", "bounds_hold[tall]", "bounds_at_worst_queries", "theorem_3_2_variance"}
+    assert due <= applied(registered(type("Products", (softdraw.BoundedIndex,), members)))
+
+
+@pytest.mark.parametrize("name", ["naive", "top_k"])
+def test_every_check_has_advice_and_a_group(name):
+    assert [case.check.name for case in cases(name, 0) if not (advice_for(case.check.name) and case.check.group)] == []
 
 
 def test_a_bad_seed_is_refused():

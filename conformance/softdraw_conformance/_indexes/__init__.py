@@ -1,10 +1,14 @@
 """The checks of a backend, chosen by its declared capabilities."""
 
+import dataclasses
+
 from softdraw import IndexPlugin
 from softdraw_conformance._check import Check
 from softdraw_conformance._indexes.bounds import bound_checks
+from softdraw_conformance._indexes.claims import claim_checks
 from softdraw_conformance._indexes.contract import contract_checks
 from softdraw_conformance._indexes.filters import filter_checks
+from softdraw_conformance._indexes.interleaving import interleaving_checks
 from softdraw_conformance._indexes.lifecycle import lifecycle_checks
 from softdraw_conformance._indexes.marginals import marginal_checks
 from softdraw_conformance._indexes.reach import reach_checks
@@ -13,13 +17,13 @@ from softdraw_conformance._indexes.theorems import theorem_checks
 
 def index_checks(plugin: IndexPlugin) -> list[Check]:
     """List the checks, simplest first, so that the first failure is the likeliest cause of the others."""
-    sources = (
-        contract_checks,
-        reach_checks,
-        lifecycle_checks,
-        bound_checks,
-        theorem_checks,
-        marginal_checks,
-        filter_checks,
-    )
-    return [check for source in sources for check in source(plugin)]
+    groups = {
+        "search results": contract_checks(plugin),
+        "large and awkward catalogues": reach_checks(plugin),
+        "threads, settings and saving": [*lifecycle_checks(plugin), *interleaving_checks(plugin)],
+        "optional promises": claim_checks(plugin),
+        "bounds": bound_checks(plugin),
+        "accuracy under stored noise": theorem_checks(plugin),
+        "draws": [*marginal_checks(plugin), *filter_checks(plugin)],
+    }
+    return [dataclasses.replace(check, group=group) for group, checks in groups.items() for check in checks]

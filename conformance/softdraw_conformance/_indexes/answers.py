@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin, MIPSIndex, Neighbors
-from softdraw.plugin import Float32, Float64, as_features, load_target
+from softdraw.plugin import Float32, Float64, Int64, PluginError, as_features, load_target
 from softdraw_conformance._check import Check, require
 
 # Enough that an index which scans small catalogues densely uses its real structure.
@@ -32,7 +32,10 @@ def index_type(plugin: IndexPlugin) -> type[MIPSIndex]:
 
 
 def build(plugin: IndexPlugin, features: Float32, context: BuildContext) -> MIPSIndex:
-    return index_type(plugin).build(as_features(features), context)
+    index = index_type(plugin).build(as_features(features), context)
+    if not isinstance(index, MIPSIndex):
+        raise PluginError(f"build must return the index, not {type(index).__name__}")
+    return index
 
 
 def options_in_use(plugin: IndexPlugin) -> list[Mapping[str, Any]]:
@@ -59,11 +62,11 @@ def valid_search(index: MIPSIndex, features: Float32, queries: Float32, k: int, 
     return found
 
 
-def recall(found: Neighbors, features: Float32, queries: Float32) -> float:
-    """Return the share of places that hold one of the true top k. A tie with the k-th counts."""
+def recall(rows: Int64, features: Float32, queries: Float32) -> float:
+    """Return the share of `rows`, shape (B, k), that hold one of the true top k. A tie with the k-th counts."""
     truth, slack = _truth(features, queries)
-    kth = np.sort(truth, axis=1)[:, [-found.rows.shape[1]]]
-    return float(np.mean((found.rows >= 0) & (np.take_along_axis(truth, found.rows, axis=1) >= kth - slack)))
+    kth = np.sort(truth, axis=1)[:, [-rows.shape[1]]]
+    return float(np.mean((rows >= 0) & (np.take_along_axis(truth, rows, axis=1) >= kth - slack)))
 
 
 def require_same(first: Neighbors, second: Neighbors, problem: str) -> None:

@@ -37,7 +37,6 @@ class Reading(NamedTuple):
     missed: Array
     worst: dict[str, Any]
     n_answered: int
-    n_depths: int
 
 
 class Questions:
@@ -65,7 +64,6 @@ class Questions:
         worst: dict[str, Any] = {}
         claims = set()
         answered = set()
-        n_depths = 0
         for turn, (name, bias) in enumerate(self._biases.items()):
             for settings, bounds in _promising_modes(index.bounds(bias)):
                 claims.add(bounds.guarantee)
@@ -74,7 +72,6 @@ class Questions:
                     if not (depths := bounds_by_depth(route, query)):
                         continue
                     answered.add((name, number))
-                    n_depths = max(n_depths, len(depths))
                     logits = self._products[number] + (0.0 if bias is None else bias * query.scale)
                     rows, numbers = _too_low(np.array(depths), logits)
                     missed[turn, number, rows] = True
@@ -83,7 +80,7 @@ class Questions:
                         require(bounds.guarantee != "exact", 'a bound declared "exact" is too low', **numbers)
                         worst = max(worst, numbers, key=lambda one: one.get("shortfall", -np.inf))
         guarantee = next((claim for claim in _PROMISES if claim in claims), "approximate")
-        return Reading(guarantee, missed.reshape(-1, missed.shape[-1]), worst, len(answered), n_depths)
+        return Reading(guarantee, missed.reshape(-1, missed.shape[-1]), worst, len(answered))
 
 
 class _AsServed(Bounds):

@@ -14,24 +14,32 @@ import numpy as np
 
 from softdraw import BuildContext, IndexPlugin, MIPSIndex
 from softdraw.plugin import as_features, derive_seed, generator
-from softdraw_conformance._check import Check, require
+from softdraw_conformance._check import Check, NotApplicableError, require, unless
 from softdraw_conformance._indexes.answers import build, gaussian, named_checks, options_in_use
 from softdraw_conformance._indexes.bound_readings import Questions
 from softdraw_conformance._indexes.catalogues import CATALOGUES, Catalogue, clustered
+from softdraw_conformance._indexes.worst_queries import worst_queries
 from softdraw_conformance._statistics import FALSE_ALARM, evidence
 
 CERTIFIED_MISS_RATE = 1e-6
 _MOST_BUILDS = 60
 # Builds go on only while the evidence is above this. A build with no miss leaves it under 1.
 _SUSPICIOUS = 2.0
+# An error term that was fitted to random queries falls further short the wider the rows are.
+_CLIMBED_SHAPES = ((300, 48), (300, 512))
 
 
 def bound_checks(plugin: IndexPlugin) -> list[Check]:
-    if not plugin.capabilities.bounds:
-        return []
+    declared = plugin.capabilities
+    no_bounds = "" if declared.bounds else "the backend has no bounds of its own"
+    dense = "the dense product needs no bounds" if declared.dense else ""
     held = [Check(f"bounds_hold[{kind}]", functools.partial(bounds_hold, plugin, kind)) for kind in CATALOGUES]
-    offered = [] if plugin.capabilities.dense else [bounds_are_offered]
-    return [*named_checks(plugin, *offered), *held, *named_checks(plugin, bounds_over_seeds, bounds_after_loading)]
+    return [
+        *unless(no_bounds or dense, named_checks(plugin, bounds_are_offered)),
+        *unless(no_bounds, held),
+        *unless(no_bounds or dense, named_checks(plugin, bounds_at_worst_queries)),
+        *unless(no_bounds, named_checks(plugin, bounds_over_seeds, bounds_after_loading)),
+    ]
 
 
 def bounds_are_offered(plugin: IndexPlugin, seed: int) -> str:
@@ -50,6 +58,26 @@ def bounds_hold(plugin: IndexPlugin, kind: str, seed: int) -> str:
     questions = _questions(kind, seed)
     builders = [functools.partial(_built, plugin, questions.catalogue, options) for options in options_in_use(plugin)]
     return "; ".join(_require_claim(questions, builder, derive_seed(seed, kind)) for builder in builders)
+
+
+def bounds_at_worst_queries(plugin: IndexPlugin, seed: int) -> str:
+    """A certificate covers only queries that do not depend on the build's seed, so those come from another build."""
+    random = generator(seed, "worst queries")
+    tested_seed = derive_seed(seed, "worst queries")
+    reports = []
+    for shape in _CLIMBED_SHAPES:
+        features = gaussian(random, *shape)
+        for options in options_in_use(plugin):
+            builder = functools.partial(_built, plugin, Catalogue(features, features), options)
+            bounds = builder(derive_seed(tested_seed, "build", 0)).bounds(None)
+            if bounds.guarantee == "certified":
+                bounds = builder(derive_seed(tested_seed, "climbed")).bounds(None)
+            if bounds.guarantee != "approximate" and (directions := worst_queries(bounds, features)) is not None:
+                questions = Questions(Catalogue(features, directions), random, few=True)
+                reports.append(f"at width {shape[1]}, {_require_claim(questions, builder, tested_seed)}")
+    if not reports:
+        raise NotApplicableError("the bounds are approximate, or leave these queries to the dense product")
+    return "; ".join(reports)
 
 
 def bounds_over_seeds(plugin: IndexPlugin, seed: int) -> str:
@@ -119,5 +147,8 @@ def _require_claim(questions: Questions, builder: Callable[[int], MIPSIndex], se
         )
         if len(ratios) >= least_builds and found < _SUSPICIOUS:
             break
-    asked = f"{reading.n_answered} of {len(reading.missed)} queries bounded"
-    return f"{reading.guarantee}, {asked} (depths={reading.n_depths}, builds={len(ratios)}, misses={n_misses})"
+    if not reading.n_answered:
+        return "the dense product serves these queries"
+    builds = "1 build" if len(ratios) == 1 else f"{len(ratios)} builds"
+    rate = ", at a rate within the certificate" if n_misses else ""
+    return f"{reading.guarantee} bounds hold for {reading.n_answered} queries in {builds}{rate}"

@@ -39,24 +39,32 @@ class Catalogue(NamedTuple):
 
 
 class Planted(NamedTuple):
-    """A catalogue in which row `winners[p, j]` is the best answer to `queries[p, j]`, and lies in part p."""
+    """A catalogue in which row `winners[p, j]` is the best answer to `queries[p, j]`, and lies in part p.
+
+    Part p is the run of rows, or of columns, that begins at `starts[p]`.
+    """
 
     features: Float32
     winners: Int64
     queries: Float32
+    starts: list[int]
 
     def catalogue(self) -> Catalogue:
         return Catalogue(self.features, self.queries.reshape(self.winners.size, -1))
 
 
 def planted_in_rows(random: np.random.Generator) -> Planted:
-    """Return a tall catalogue with long rows in each run of rows, among them its first and its last."""
+    """Return a tall catalogue with long rows in each run of rows, among them its first and its last.
+
+    The last few rows are a run of their own, since a search by blocks tends to lose those that fill no block.
+    """
     features = _unit(gaussian(random, *TALL)) * random.uniform(0.5, 1, (TALL[0], 1)).astype(np.float32)
-    parts = np.split(np.arange(TALL[0]), range(ROWS_A_PART, TALL[0], ROWS_A_PART))
+    starts = [*range(0, TALL[0], ROWS_A_PART), TALL[0] - WINNERS_A_PART]
+    parts = np.split(np.arange(TALL[0]), starts[1:])
     winners = np.array([[part[0], *random.choice(part[1:-1], WINNERS_A_PART - 2, False), part[-1]] for part in parts])
     queries = _unit(features[winners])
     features[winners] = 1.5 * queries
-    return Planted(features, winners, queries)
+    return Planted(features, winners, queries, starts)
 
 
 def planted_in_columns(random: np.random.Generator) -> Planted:
@@ -67,7 +75,7 @@ def planted_in_columns(random: np.random.Generator) -> Planted:
     in_part = np.arange(WIDE[1]) // COLUMNS_A_PART == np.arange(len(starts))[:, None, None]
     queries = _unit(random.standard_normal((*winners.shape, WIDE[1]), np.float32) * in_part)
     features[winners] += queries
-    return Planted(features, winners, queries)
+    return Planted(features, winners, queries, list(starts))
 
 
 def clustered(random: np.random.Generator) -> Catalogue:

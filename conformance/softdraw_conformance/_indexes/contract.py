@@ -108,7 +108,7 @@ def _require_useful(plugin: IndexPlugin, features: Float32, queries: Float32, se
     _require_valid(plugin, features, queries, seed, 1, 10, 200)
     options = plugin.capabilities.check_options
     index = build(plugin, features, BuildContext(seed=seed, options=options))
-    share = recall(valid_search(index, features, queries, 10, exact=plugin.capabilities.exact), features, queries)
+    share = recall(valid_search(index, features, queries, 10, exact=plugin.capabilities.exact).rows, features, queries)
     problem = "recall of the top 10 is too low at check_options"
     require(share >= _LEAST_RECALL, problem, recall=share, least=_LEAST_RECALL, n_rows=N_ROWS, width=WIDTH)
     return f"recall {share:.2f}"

@@ -10,8 +10,9 @@ import numpy as np
 from softdraw import BuildContext, IndexPlugin
 from softdraw.plugin import Float32
 from softdraw.plugin.provisional import read_only
-from softdraw_conformance._check import Check, require
+from softdraw_conformance._check import Check, require, unless
 from softdraw_conformance._indexes.answers import N_ROWS, build, gaussian, named_checks, require_same, valid_search
+from softdraw_conformance._indexes.effort import effort_buys_accuracy
 
 # Wide rows with no structure make an approximate index miss, so that two different indexes give different answers.
 _WIDTH = 48
@@ -19,8 +20,12 @@ _K = 10
 
 
 def lifecycle_checks(plugin: IndexPlugin) -> list[Check]:
-    repeatable = [repeatable_builds] if plugin.capabilities.repeatable else []
-    return named_checks(plugin, inputs_are_untouched, *repeatable, threads, search_settings, save_move_and_load)
+    unrepeatable = "" if plugin.capabilities.repeatable else "the backend declares repeatable=False"
+    return [
+        *named_checks(plugin, inputs_are_untouched),
+        *unless(unrepeatable, named_checks(plugin, repeatable_builds)),
+        *named_checks(plugin, search_settings, effort_buys_accuracy, save_move_and_load, threads),
+    ]
 
 
 def inputs_are_untouched(plugin: IndexPlugin, seed: int) -> None:

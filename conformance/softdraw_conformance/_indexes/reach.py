@@ -4,14 +4,12 @@ import functools
 
 import numpy as np
 
-from softdraw import BuildContext, IndexPlugin
+from softdraw import BuildContext, IndexPlugin, MIPSIndex
 from softdraw.plugin import generator
-from softdraw_conformance._check import Check, require
+from softdraw_conformance._check import Check, require, unless
 from softdraw_conformance._indexes.answers import build, named_checks, options_in_use, valid_search
 from softdraw_conformance._indexes.catalogues import (
     CATALOGUES,
-    COLUMNS_A_PART,
-    ROWS_A_PART,
     WINNERS_A_PART,
     Planted,
     planted_in_columns,
@@ -23,19 +21,22 @@ _LEAST_FOUND = 2
 
 
 def reach_checks(plugin: IndexPlugin) -> list[Check]:
-    exact = [
-        Check(f"search_is_exact[{kind}]", functools.partial(search_is_exact, plugin, kind))
-        for kind in (CATALOGUES if plugin.capabilities.exact else ())
-    ]
-    return [*named_checks(plugin, tall_catalogue, wide_catalogue), *exact]
+    exact = [Check(f"search_is_exact[{kind}]", functools.partial(search_is_exact, plugin, kind)) for kind in CATALOGUES]
+    inexact = "" if plugin.capabilities.exact else "the backend does not claim to be exact"
+    return [*named_checks(plugin, tall_catalogue, wide_catalogue), *unless(inexact, exact)]
 
 
 def tall_catalogue(plugin: IndexPlugin, seed: int) -> str:
-    return _require_reach(plugin, planted_in_rows(generator(seed, "tall")), seed, "row", ROWS_A_PART)
+    planted = planted_in_rows(generator(seed, "tall"))
+    index = _built(plugin, planted, seed)
+    report = _require_reach(plugin, index, planted, "row")
+    _require_ends(plugin, index, planted)
+    return report
 
 
 def wide_catalogue(plugin: IndexPlugin, seed: int) -> str:
-    return _require_reach(plugin, planted_in_columns(generator(seed, "wide")), seed, "column", COLUMNS_A_PART)
+    planted = planted_in_columns(generator(seed, "wide"))
+    return _require_reach(plugin, _built(plugin, planted, seed), planted, "column")
 
 
 def search_is_exact(plugin: IndexPlugin, kind: str, seed: int) -> None:
@@ -50,19 +51,36 @@ def search_is_exact(plugin: IndexPlugin, kind: str, seed: int) -> None:
             valid_search(index, catalogue.features, queries, k, exact=True)
 
 
-def _require_reach(plugin: IndexPlugin, planted: Planted, seed: int, axis: str, part_size: int) -> str:
+def _built(plugin: IndexPlugin, planted: Planted, seed: int) -> MIPSIndex:
+    return build(plugin, planted.features, BuildContext(seed=seed, options=plugin.capabilities.check_options))
+
+
+def _require_ends(plugin: IndexPlugin, index: MIPSIndex, planted: Planted) -> None:
+    """Require the first and the last row of every run. One that is missed gets further chances, at a larger k."""
+    n_rows, width = planted.features.shape
+    rows = planted.winners[:, [0, -1]].ravel()
+    queries = planted.queries[:, [0, -1]].reshape(-1, width)
+    for k in (n_rows // 100, n_rows // 10, n_rows // 3):
+        if rows.size:
+            found = valid_search(index, planted.features, queries, k, exact=plugin.capabilities.exact)
+            is_lost = ~(found.rows == rows[:, None]).any(axis=1)
+            rows = rows[is_lost]
+            queries = queries[is_lost]
+    require(not rows.size, "a row is never returned, though it is by far the best", rows=rows[:5], n_rows=n_rows)
+
+
+def _require_reach(plugin: IndexPlugin, index: MIPSIndex, planted: Planted, axis: str) -> str:
     """Require every planted winner of an exact search, and some from each part of any other."""
     n_rows, width = planted.features.shape
     declared = plugin.capabilities
-    index = build(plugin, planted.features, BuildContext(seed=seed, options=declared.check_options))
     total = 0
-    for part, (winners, queries) in enumerate(zip(planted.winners, planted.queries, strict=True)):
+    for start, winners, queries in zip(planted.starts, planted.winners, planted.queries, strict=True):
         found = valid_search(index, planted.features, queries, n_rows // 100, exact=declared.exact)
         count = int((found.rows == winners[:, None]).sum())
         require(
             count >= _LEAST_FOUND,
             f"the winners planted in a run of {axis}s are not found at check_options",
-            **{f"first_{axis}": part * part_size},
+            **{f"first_{axis}": start},
             found=count,
             least=_LEAST_FOUND,
             of=WINNERS_A_PART,
@@ -70,4 +88,4 @@ def _require_reach(plugin: IndexPlugin, planted: Planted, seed: int, axis: str, 
             width=width,
         )
         total += count
-    return f"found {total} of {planted.winners.size} planted winners"
+    return f"every run of {axis}s is reached, with recall {total / planted.winners.size:.2f}"

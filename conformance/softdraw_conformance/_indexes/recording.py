@@ -1,6 +1,5 @@
 """See what a `GumbelMIPS` asks of its index, by standing a plugin of our own in front of the one under test."""
 
-import dataclasses
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,7 +55,7 @@ def recorded_model(backend: str, features: Float32, **arguments: Any) -> tuple[G
         def load(cls, folder: Path, features: Float32, context: BuildContext) -> NoReturn:
             raise NotImplementedError
 
-    recorder = dataclasses.replace(plugin, name=f"{backend}-{uuid.uuid4().hex[:8]}", target=Recorder)
+    recorder = IndexPlugin(f"{backend}-{uuid.uuid4().hex[:8]}", Recorder)
     register(recorder)
     try:
         return GumbelMIPS(features, backend=recorder.name, **arguments), made[0]

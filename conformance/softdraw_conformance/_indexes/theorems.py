@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from softdraw import GumbelMIPS, IndexPlugin
 from softdraw.plugin import derive_seed, generator
-from softdraw_conformance._check import Check, describe, require
+from softdraw_conformance._check import Check, describe, require, unless
 from softdraw_conformance._indexes.answers import gaussian, named_checks
 from softdraw_conformance._indexes.events import event_counts
 from softdraw_conformance._indexes.tilt import no_systematic_tilt
@@ -26,16 +26,15 @@ _NEGLIGIBLE_MISS_RATE = 1e-5
 def theorem_checks(plugin: IndexPlugin) -> list[Check]:
     declared = plugin.capabilities
     finds_maximum = declared.exact or (declared.additive_error == 0 and declared.miss_rate <= _NEGLIGIBLE_MISS_RATE)
-    return named_checks(
-        BackendUnderTest(plugin),
-        error_band,
-        theorem_3_1_exponential_maxima,
-        theorem_3_2_searches_a_call,
-        *([theorem_3_2_variance, stored_noise_marginals] if finds_maximum else []),
-        theorem_3_3_estimate_band,
-        theorem_3_4_probability_band,
-        *([] if declared.exact else [no_systematic_tilt, error_at_default_settings]),
-    )
+    may_miss = "" if finds_maximum else "it holds only for a search that always finds the maximum"
+    exact = "an exact search has nothing to measure" if declared.exact else ""
+    subject = BackendUnderTest(plugin)
+    return [
+        *named_checks(subject, error_band, theorem_3_1_exponential_maxima, theorem_3_2_searches_a_call),
+        *unless(may_miss, named_checks(subject, theorem_3_2_variance, stored_noise_marginals)),
+        *named_checks(subject, theorem_3_3_estimate_band, theorem_3_4_probability_band),
+        *unless(exact, named_checks(subject, no_systematic_tilt, error_at_default_settings)),
+    ]
 
 
 def error_band(subject: BackendUnderTest, seed: int) -> str:
@@ -93,7 +92,7 @@ def theorem_3_2_variance(subject: BackendUnderTest, seed: int) -> str:
     require(2 * spread_tail >= FALSE_ALARM, "the estimate of 1/Z does not have variance Z^-2/t", **numbers)
     mean_tail = stats.norm.sf(abs(scores.mean()) * math.sqrt(len(scores)))
     require(2 * mean_tail >= FALSE_ALARM, "the estimate of 1/Z is biased", **numbers)
-    return describe(numbers)
+    return f"mean {ratios.mean():.2f} / Z, variance {t * ratios.var(ddof=1):.2f} / (t Z^2), over {len(ratios)} builds"
 
 
 def stored_noise_marginals(subject: BackendUnderTest, seed: int) -> None:
@@ -135,7 +134,7 @@ def theorem_3_3_estimate_band(subject: BackendUnderTest, seed: int) -> str:
     largest = log_ratios[(true_maxima - found_maxima).max(axis=1) <= band.error + ROUNDING].max(initial=0.0)
     problem = "an estimate exceeds e^c times the exact search's"
     require(largest <= band.error + ROUNDING, problem, log_ratio=largest, **band.numbers())
-    return f"{trials.summary()}, {misses} of them by more than c"
+    return trials.summary()
 
 
 def theorem_3_4_probability_band(subject: BackendUnderTest, seed: int) -> None:
@@ -150,4 +149,4 @@ def theorem_3_4_probability_band(subject: BackendUnderTest, seed: int) -> None:
 def error_at_default_settings(subject: BackendUnderTest, seed: int) -> str:
     """A report, with no pass mark."""
     trials = subject.trials(seed, "defaults")
-    return f"c={trials.additive_error():.3g} (no pass mark), where {trials.summary()}"
+    return f"c={trials.additive_error():.3g}, for information: {trials.summary()}"

@@ -42,7 +42,7 @@ def no_systematic_tilt(subject: BackendUnderTest, seed: int) -> str:
                 searches=len(shift),
             )
     tilts = describe({name: round(shift.mean(), 3) for name, shift in shifts.items()})
-    return f"{tilts}, in standard deviations{'' if measured else ' (no pass mark, as c is declared)'}"
+    return f"{tilts}, in standard deviations"
 
 
 def _shifts(trials: Trials, distributions: Float64, values: Float64) -> Float64:

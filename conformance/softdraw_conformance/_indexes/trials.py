@@ -71,7 +71,7 @@ class Trials(NamedTuple):
         return float(np.sort(self.shortfalls)[-1 - math.floor(LARGEST_MISS_RATE * len(self.rows))])
 
     def summary(self) -> str:
-        return f"the search missed the maximum in {np.count_nonzero(self.shortfalls)} of {len(self.rows)} columns"
+        return f"{np.count_nonzero(self.shortfalls == 0)} of {len(self.rows)} searches found the true maximum"
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,11 @@ def structure_checks(plugin: StructurePlugin) -> Iterator[Check]:
     """Yield every check once for each of the plugin's `check_options`."""
     for options in plugin.check_options:
         variant = f"[{describe(options).replace(' ', '')}]" if options else ""
+        group = f"with {describe(options)}" if options else "with the default options"
         # The checks of one seed share a subject, which enumerates its traces once.
         subject = functools.cache(functools.partial(StructureUnderTest, plugin.name, options))
         for check in _CHECKS:
-            yield Check(check.__name__ + variant, functools.partial(_run, check, subject))
+            yield Check(check.__name__ + variant, functools.partial(_run, check, subject), group=group)
 
 
 def _run(

@@ -4,7 +4,7 @@ import numpy as np
 
 from softdraw import StructuredDraws, StructuredSampler
 from softdraw.plugin import Array, Float64, InputError, Int64
-from softdraw_conformance._check import require
+from softdraw_conformance._check import NotApplicableError, require
 from softdraw_conformance._structures.subject import StructureUnderTest
 
 
@@ -121,7 +121,7 @@ def argmax_has_the_highest_total(subject: StructureUnderTest) -> str:
     try:
         found = sampler.argmax_batch(sampler.as_batch(scores, None))
     except NotImplementedError:
-        return "it has no argmax"
+        raise NotApplicableError("the structure does not define run_argmax") from None
     for value in found:
         require(sampler.is_valid(value, is_key), "argmax is not a valid structure", value=value.tolist(), n=n)
     every = sampler.to_dense(values, n)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.errors import PluginError
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
@@ -219,14 +220,20 @@ def open_index(
         shift = usual_shift(bias) if plugin.capabilities.bounds else float(bias.max())
         shifted = shifted_bias(bias, shift)
     if plugin.capabilities.bounds:
-        index = make(kind, features, context)
+        index = _checked_index(make(kind, features, context), backend)
         bounds = index.bounds(shifted)
         require_guarantee(bounds, backend)
     else:
         searched = SearchMatrix.of(features, shifted)
         if context.typical_queries is not None:
             context = dataclasses.replace(context, typical_queries=searched.widen(context.typical_queries))
-        index = make(kind, searched.matrix, context)
+        index = _checked_index(make(kind, searched.matrix, context), backend)
         bounds = SearchBounds(index, searched, len(features), plugin.capabilities.exact)
     bounds.backend = backend
     return index, bounds, shift
+
+
+def _checked_index(index: object, backend: str) -> MIPSIndex:
+    if not isinstance(index, MIPSIndex):
+        raise PluginError(f"backend {backend!r}: build and load must return the index, not {type(index).__name__}")
+    return index

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from softdraw._base.errors import InputError
+from softdraw._base.results import Guarantee
 from softdraw._base.types import Float32, Float64, Int64
 
 if TYPE_CHECKING:
@@ -18,23 +19,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """What a backend promises. Models take their `guarantee` from it, and the conformance suite tests it.
+    """What a backend promises besides its class's `guarantee`. The conformance suite tests every field.
 
     Attributes
     ----------
     exact
-        `search` returns the true top k, up to float rounding, whatever the options.
+        `search` returns the true top k, up to float rounding, whatever the options. It follows from
+        `guarantee = "exact"` on the class, so a descriptor need not say it.
     bounds
-        The index bounds every row itself, under its own guarantee: it is a `BoundedIndex`, or supplies `bounds`.
+        The index bounds every row itself. It follows too, for a `BoundedIndex` or a class that defines `bounds`.
     dense
-        The index is the dense product, so there is nothing to build and no gain in using it.
+        The index is the dense product: exact, with nothing to build or save. Callers that have the rows may skip it.
     checks_files
-        `load` range-checks whatever it maps, so `softdraw.load(verify=False)` may skip its large files' checksums.
+        `load` checks the shape of every array that it reads, and the range of every number that it uses as a position.
+        `softdraw.load(verify=False)` may then skip the checksums of its large files.
     repeatable
         Two builds with the same rows, options and seed give the same answers.
     additive_error, miss_rate
         A declared c and δ: with `check_options`, the best row found scores at most c below the true maximum on
-        all but a share δ of queries. If c is None, the suite measures it on held-out queries.
+        all but a share δ of queries. If c is None, the suite measures it on held-out queries. A certified class
+        implies c = 0 and δ = 1e-6.
     check_options
         The build options with which the suite tests the approximation theorems.
 
@@ -137,8 +141,12 @@ class MIPSIndex(ABC):
     """An immutable index that finds, for a query q, the rows x with the largest q·x.
 
     Models check their input first, so these methods get finite, C-ordered float32 matrices of the right width,
-    which they must not modify. `search` may be called from several threads at once. Capabilities are declared on
-    the plugin's `IndexPlugin` descriptor.
+    which they must not modify. `search` may be called from several threads at once.
+
+    Attributes
+    ----------
+    guarantee
+        A subclass sets it to "exact" if `search` always returns the true top k. Otherwise draws are approximate.
 
     Examples
     --------
@@ -147,6 +155,8 @@ class MIPSIndex(ABC):
     >>> index.with_settings(index.search_settings()[0]).search(np.float32([[1, 3, 2]]), 2).rows
     array([[1, 2]])
     """
+
+    guarantee: ClassVar[Guarantee]
 
     @classmethod
     @abstractmethod
@@ -189,8 +199,13 @@ class MIPSIndex(ABC):
         return None
 
     def bounds(self, bias: Float64 | None) -> "Bounds":
-        """Return the source of this index's own envelopes, if it declares `bounds`. Provisional.
+        """Return the source of this index's own envelopes. Provisional.
 
         Any other index gets its envelope from `search`: the top k rescored, and one flat bound for the rest.
         """
-        raise NotImplementedError(f"{type(self).__name__} declares the capability `bounds`, but does not supply it")
+        raise NotImplementedError(f"{type(self).__name__} has no bounds of its own")
+
+    @classmethod
+    def _definition_fault(cls) -> str | None:
+        """Say what the class lacks besides its abstract methods, if anything. The registry then refuses it."""
+        return None

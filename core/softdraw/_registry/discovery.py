@@ -1,5 +1,6 @@
 """Find plugins through the entry-point group `softdraw`, and import one when it is chosen."""
 
+import dataclasses
 import functools
 import importlib
 import importlib.metadata
@@ -13,8 +14,9 @@ from typing import Any, Literal, TypeVar
 import pluggy
 
 from softdraw._base.errors import PluginError
-from softdraw._indexes.index import MIPSIndex
+from softdraw._indexes.index import Capabilities, MIPSIndex
 from softdraw._registry.descriptors import CommandPlugin, Hooks, IndexPlugin, Plugin, StructurePlugin
+from softdraw._registry.targets import require_index, require_methods, with_class_promises
 
 P = TypeVar("P", bound=Plugin)
 KINDS: dict[type[Plugin], str] = {IndexPlugin: "backend", StructurePlugin: "structure", CommandPlugin: "command"}
@@ -221,7 +223,7 @@ def _first_backend(dense: bool) -> str:
 
 
 def load_target(plugin: Plugin) -> Any:
-    """Import and return what a descriptor names, or say what to install.
+    """Import and return what a descriptor names. An error says what to install, or which method the class lacks.
 
     Parameters
     ----------
@@ -234,8 +236,10 @@ def load_target(plugin: Plugin) -> Any:
     'NaiveIndex'
     """
     target = _imported(plugin)
-    if isinstance(plugin, IndexPlugin) and not (isinstance(target, type) and issubclass(target, MIPSIndex)):
-        raise PluginError(f"backend {plugin.name!r} is {target!r}, which is not a MIPSIndex subclass")
+    if isinstance(plugin, IndexPlugin):
+        require_index(plugin, target)
+    elif isinstance(plugin, StructurePlugin):
+        require_methods(target, f"structure {plugin.name!r}")
     return target
 
 
@@ -253,9 +257,26 @@ def _imported(plugin: Plugin) -> Any:
 
 
 def load_index(name: str) -> tuple[IndexPlugin, type[MIPSIndex]]:
-    """Return a backend's descriptor and its class."""
+    """Return a backend's descriptor, with all its capabilities, and its class."""
     plugin = registry().find(IndexPlugin, name)
-    return plugin, load_target(plugin)
+    kind = load_target(plugin)
+    return dataclasses.replace(plugin, capabilities=with_class_promises(plugin.capabilities, kind)), kind
+
+
+def capabilities_of(plugin: IndexPlugin) -> Capabilities:
+    """Import a backend, and return all that it promises: what its descriptor says, and what follows from its class.
+
+    Parameters
+    ----------
+    plugin
+        A backend's descriptor.
+
+    Examples
+    --------
+    >>> capabilities_of(find_descriptor("quantized")).bounds
+    True
+    """
+    return with_class_promises(plugin.capabilities, load_target(plugin))
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

@@ -33,8 +33,6 @@ def structure(name: str, **options: Any) -> StructuredSampler:
 def _checked_class(target: Any, name: str, options: tuple[str, ...]) -> type[StructuredSampler]:
     if not (isinstance(target, type) and issubclass(target, StructuredSampler)):
         raise PluginError(f"structure {name!r} is {target!r}, which is not a StructuredSampler subclass")
-    if inspect.isabstract(target):
-        raise PluginError(f"structure {name!r} does not define {', '.join(sorted(target.__abstractmethods__))}")
     try:
         inspect.signature(target).bind(**dict.fromkeys(options))
     except TypeError as error:

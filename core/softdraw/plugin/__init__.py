@@ -2,6 +2,20 @@
 
 The names in `__all__` are stable. The kernel-level parts, for envelopes of your own and for batched structures, are in
 `softdraw.plugin.provisional`.
+
+| Names | For |
+|---|---|
+| `MIPSIndex`, `BoundedIndex`, `CandidateIndex`, `BuildContext`, `Neighbors`, `Guarantee` | Backends |
+| `StructuredSampler`, `RecursiveSampler`, `Key` | Structures |
+| `IndexPlugin`, `StructurePlugin`, `CommandPlugin`, `Capabilities`, `hookimpl` | Describing a plugin |
+| `register`, `unregister` | Adding one in this process |
+| `descriptors`, `find_descriptor`, `capabilities_of` | Looking up what is registered |
+| `load_target`, `import_extra` | Importing a plugin's class, or one of softdraw's extras |
+| `InputError`, `PluginError`, `SoftdrawError` | A user's bad value; a plugin's fault; the base of both |
+| `as_count`, `as_features` | Checking an option or a matrix |
+| `derive_seed`, `generator` | Independent random streams from one seed |
+| `dense_search`, `blas_threads`, `map_array` | An exact search; a limit on BLAS's threads; a mapped `.npy` file |
+| `Array`, `Float32`, `Float64`, `Int64`, `Seed` | Annotations |
 """
 
 from typing import TYPE_CHECKING
@@ -16,7 +30,15 @@ from softdraw._base.validate import as_count, as_features
 from softdraw._indexes.dense_search import dense_search
 from softdraw._indexes.index import BuildContext, Capabilities, MIPSIndex, Neighbors
 from softdraw._registry.descriptors import CommandPlugin, IndexPlugin, StructurePlugin, hookimpl
-from softdraw._registry.discovery import descriptors, find_descriptor, import_extra, load_target, register, unregister
+from softdraw._registry.discovery import (
+    capabilities_of,
+    descriptors,
+    find_descriptor,
+    import_extra,
+    load_target,
+    register,
+    unregister,
+)
 from softdraw._storage.arrays import map_array
 
 if TYPE_CHECKING:
@@ -65,6 +87,7 @@ __all__ = [
     "as_count",
     "as_features",
     "blas_threads",
+    "capabilities_of",
     "dense_search",
     "derive_seed",
     "descriptors",

@@ -17,7 +17,6 @@ def softdraw_plugins() -> list[IndexPlugin | StructurePlugin]:
             "projection",
             "softdraw_usearch.projection:ProjectionIndex",
             summary="principal components as upper bounds, then rejection; exact",
-            capabilities=Capabilities(exact=True, bounds=True),
         ),
         StructurePlugin(
             "interval_schedule",

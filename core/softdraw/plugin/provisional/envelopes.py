@@ -1,4 +1,30 @@
-"""For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional."""
+"""For a backend whose `MIPSIndex.bounds` writes straight into the sampler's envelope. Provisional.
+
+Such a backend needs no (B, N) array. Its `bounds` returns a subclass of `Bounds`, whose docstrings give the details.
+Calls inside `only_route("index")` or `only_route("pass")` keep to that route, for tests.
+
+| Member of `Bounds` | Meaning |
+|---|---|
+| `guarantee` | That of draws under these bounds; required |
+| `layout` | Which row is in which slot, and where the blocks end |
+| `fill`, `fill_cost` | Bound every block, or decline the query; and the price of that, in bytes of memory traffic |
+| `workspace` | Scratch space for one query |
+| `prepare`, `together` | Do the work that a batch's queries share, and say for how many at once |
+| `screen` | A 4-bit code for each row, against which a proposed row is checked before it is scored |
+| `short_codes`, `code_width`, `preparation_cost` | Hand those codes to the sampler's passes, for batches and filters |
+| `relax` | Lower the bounds after a draw, so that an estimate of Z needs fewer samples |
+| `restricted` | Give a view bounds over just its rows |
+| `with_bias` | Give the same rows another bias, sharing their codes |
+| `make_tables` | Make what was put off, before a request waits for it |
+| `tighten` | Lower bounds where that is cheaper than scoring their rows |
+| `depths` | Step through every other bound that a row could get. `audit` and the suite read them by `bounds_by_depth` |
+| `outdated` | Whether `compact` should rebuild an index that an earlier release saved |
+| `settings`, `with_settings` | The approximate modes among which `tuned` chooses |
+
+An index that sets `reads_stored_features` is given half-precision features as a `StoredFeatures`, which widens the rows
+that it is asked for. One that defines `absorbing(old_rows, features)` takes in added rows without a new build.
+`old_rows` has each row's number in the old index, or −1 if it is new.
+"""
 
 from softdraw._base.only_route import only_route
 from softdraw._indexes.bounds_search import BoundsSearch
