@@ -26,9 +26,9 @@ in the directions that strain it most. `search_is_exact` asks for the top 1, 10 
 **Effort.** On 3,000 × 48 rows, recall may fall by 0.1 and the number of candidates by 10%, since a larger search need
 not contain a smaller one. Of settings that are not efforts, the first and the last are compared.
 
-**Damaged files.** Each file that grows with the catalogue has its middle half overwritten in three ways, and a `.npy`
-file also gets a header with half its length. The last must be refused, or change no answer. On Linux each load runs in
-a forked process, so that a crash or a hang is reported.
+**Damaged files.** Each file that grows with the catalogue has its middle half, or 256 bytes of that, overwritten in
+three ways. A `.npy` file also gets a header with half its length, which must be refused or change no answer. On Linux
+each load runs in a forked process, so that a crash or a hang is reported.
 
 **Bounds.** Each is compared with its logit in float64, allowing 1e-6 × (1 + |logit|) for rounding. The comparison
 covers:

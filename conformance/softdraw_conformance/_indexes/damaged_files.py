@@ -25,6 +25,7 @@ _LONGEST_TRIAL_SECONDS = 30.0
 _SHORTER = "a header that gives half the length"
 # Read as integers, these bytes are a huge number, a hugely negative one, and −1. The last is NaN as a float.
 _FILLS = (0x7F, 0x80, 0xFF)
+_SHORT_RUN_BYTES = 256
 
 
 def damaged_files(plugin: IndexPlugin, seed: int) -> str:
@@ -90,12 +91,14 @@ def _damages(content: bytes) -> Iterator[tuple[str, bytes]]:
             length = str(shape[0])
             half = str(shape[0] // 2).rjust(len(length))
             yield _SHORTER, content.replace(f"'shape': ({length}".encode(), f"'shape': ({half}".encode(), 1)
-    # Both ends are spared, so that a test of only the first or the last entry is not enough.
+    # Both ends are spared, so that a test of only the first or the last entry is not enough. The short run is likely
+    # to spare the largest entry too.
     quarter = (len(content) - start) // 32 * 8
-    before = content[: start + quarter]
-    after = content[start + 3 * quarter :]
-    for fill in _FILLS:
-        yield f"the middle half set to the byte {fill:#x}", before + bytes([fill]) * (2 * quarter) + after
+    first = start + quarter
+    for n_bytes in sorted({2 * quarter, min(2 * quarter, _SHORT_RUN_BYTES)}):
+        for fill in _FILLS:
+            changed = content[:first] + bytes([fill]) * n_bytes + content[first + n_bytes :]
+            yield f"{n_bytes} bytes in the middle set to the byte {fill:#x}", changed
 
 
 def _isolated(trial: Callable[[], str]) -> str:

@@ -37,6 +37,8 @@ def read_codes(folder: Path, n_rows: int, width: int) -> Codes:
     slot_rows = read("slot_rows", "i4", None)
     n_tiles = len(slot_rows) // TILE
     require("slot_rows", len(slot_rows) == n_tiles * TILE and slot_rows.max() == n_rows - 1)
+    # Only padding may be negative: a slot that holds a code but no row would be scored outside the features.
+    require("slot_rows", slot_rows.min() >= -1 and np.count_nonzero(slot_rows >= 0) == n_rows)
     block_tiles = read("block_tiles", "i8", len(clusters) + 1)
     sizes = np.diff(block_tiles)
     require("block_tiles", block_tiles[0] == 0 and sizes.sum() == n_tiles)
