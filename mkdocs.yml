@@ -80,3 +80,4 @@ nav:
       - gumbel-mips.md
   - Project:
       - architecture.md
+      - saved-format.md

@@ -39,14 +39,16 @@ def run(tmp_path, monkeypatch):
     return as_script
 
 
-def test_the_readme_example_is_five_lines_and_draws_from_the_index(run):
-    example = python_blocks(PAGES[0])[0]
-    assert len([line for line in example.splitlines() if line]) == 5
-    draws = run(example)["draws"]
-    assert (draws.ids.shape, draws.guarantee) == ((10,), "certified")
+def test_the_readme_example_prints_what_it_shows_but_for_the_numbers(run, capsys):
+    slate = run(python_blocks(PAGES[0])[0])["slate"]
+    assert slate.diagnostics.rows_scored < 2000
+    (shown,) = re.findall(r"^```text\n(.*?)^```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    pattern = r"\[( *\d+){3}\] \[( *-\d+\.\d? *){3}\] certified\n"
+    assert re.fullmatch(pattern, shown)
+    assert re.fullmatch(pattern, capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom_and_leaves_no_plugin_behind(page, run):
     before = [status.name for status in softdraw.plugins()]
     run("\n".join(python_blocks(page)))
@@ -63,6 +65,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+
+
+def test_the_sites_menu_lists_every_page():
+    menu = (ROOT / "mkdocs.yml").read_text(encoding="utf-8").partition("\nnav:")[2]
+    assert [page.name for page in PAGES[1:] if f"- {page.name}\n" not in menu] == []
 
 
 def test_the_architecture_page_matches_the_folders():

@@ -11,7 +11,7 @@ import softdraw
 from softdraw._structures.traces import marginals
 from softdraw.torch import Structure
 from softdraw_plugins.structures.spanning_tree import SpanningTree
-from structures.catalogue import enumerate_traces, every_sampler, make, random_scores
+from structures.catalogue import enumerate_traces, every_sampler, random_scores
 
 DRAWS = 40_000
 

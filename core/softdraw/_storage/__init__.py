@@ -1,1 +1,1 @@
-"""Saving, loading and pickling models. docs/saving.md defines the format."""
+"""Saving, loading and pickling models. docs/saved-format.md defines the format."""

@@ -1,4 +1,4 @@
-"""model.json: all of a saved model that is not an array. docs/saving.md explains the fields."""
+"""model.json: all of a saved model that is not an array. docs/saved-format.md explains the fields."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Attributes as arrays of numbers. docs/saving.md has the format."""
+"""Attributes as arrays of numbers. docs/saved-format.md has the format."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from softdraw._base.attributes import LARGEST_EXACT_INTEGER
 from softdraw._base.types import Array
 from softdraw._files.source import Place, Source, quoted
 from softdraw._files.tables.cells import to_number
@@ -15,7 +16,6 @@ NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "N
 # A zip code, a telephone number, or more digits than a float keeps. As numbers they would lose their spelling.
 _CODE = re.compile(r"-?0\d.*|\+.*|-?\d{16,}")
 _KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
-_LARGEST_WHOLE_FLOAT = 2**53
 
 
 def attribute_column(source: Source, name: str, cells: list[Any], place: Place) -> Array:
@@ -33,7 +33,7 @@ def attribute_column(source: Source, name: str, cells: list[Any], place: Place) 
     if types == {int} and min(cells) >= -(2**63) and max(cells) < 2**63:
         return np.array(cells, np.int64)
     for row, cell in enumerate(cells):
-        if type(cell) is int and abs(cell) > _LARGEST_WHOLE_FLOAT:
+        if type(cell) is int and abs(cell) > LARGEST_EXACT_INTEGER:
             raise source.error(
                 f"column {quoted(name)} holds {cell}, which would be rounded; save it as text", place(row)
             )
