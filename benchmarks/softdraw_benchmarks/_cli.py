@@ -147,7 +147,12 @@ def bench(
     environment, notes = child_environment(os.environ, threads, keep_coretype)
     arrays = open_workload(workload, reading, queries, temperature, seed)
     folder = Path(out or time.strftime("bench-%Y%m%d-%H%M%S"))
-    folder.mkdir(parents=True, exist_ok=out is not None)
+    try:
+        folder.mkdir(parents=True, exist_ok=out is not None)
+    except FileExistsError:
+        if out is not None:
+            raise
+        folder = Path(tempfile.mkdtemp(prefix=f"{folder}-", dir="."))  # another run started in the same second
     load = LoadMeter()
     results = start_results(
         environment,

@@ -20,6 +20,7 @@ in the directions that strain it most. `search_is_exact` asks for the top 1, 10 
 | `outlying_rows` | 20,000 × 32, whose last 8 columns are small except in three rows |
 | `uneven_columns` | 1,200 × 37, off centre, with column scales from 1e-3 to 1e5 |
 | `sparse_rows` | 3,000 × 40 zeros and ones, with duplicates, zero rows and rare columns |
+| `sorted_rows` | 45,000 × 12, in 30 topics whose rows lie side by side |
 | `few_short_rows` | 19 × 3, of length near 1e-6 |
 | `tall`, `wide` | Those of the planted winners |
 

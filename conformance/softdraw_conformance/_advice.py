@@ -24,7 +24,7 @@ _ADVICE = {
     "uneven_norms": "Rank by inner product, not by cosine or distance. If recall is still low, raise check_options.",
     "off_centre_data": "Allow for negative scores, and for rows whose mean is far from 0.",
     "every_row_is_found": "Find where the rows that are named get lost, in the build or in the search.",
-    "tall_catalogue": "Look for a limit on the number of rows, a narrow integer type, or a last block that is dropped.",
+    "tall_catalogue": "Look for a limit on rows, a narrow integer type in memory or on disk, or a lost last block.",
     "wide_catalogue": "Look for a limit on the number of columns, or a last block of them that is dropped.",
     "search_is_exact": 'Find why the row is lost, or do not claim "exact".',
     "inputs_are_untouched": "Copy an array before you change it, or before you give it to a library that does.",
@@ -40,7 +40,7 @@ _ADVICE = {
     "removed_rows": "load must not depend on the features of removed rows. If it does, return None from without.",
     "half_precision": "Read the rows by indexing the StoredFeatures, or do not set reads_stored_features.",
     "absorbed_rows": "absorbing must index every row of the new features, under its new number.",
-    "bounds_are_offered": "Set check_options at which the bounds answer queries on small catalogues.",
+    "bounds_are_offered": f"Set check_options at which the bounds answer queries. If one is too low: {_LOW_BOUND}",
     "bounds_hold": _LOW_BOUND,
     "bounds_at_worst_queries": f"A query may point along a row's rounding error. {_LOW_BOUND}",
     "bounds_over_seeds": f"The bounds must hold under any seed. {_LOW_BOUND}",
@@ -69,6 +69,12 @@ _ADVICE = {
     "conditional_noise_gives_its_trace": _RACES,
     "conditional_noise_is_gumbel": _RACES,
 }
+
+
+SEARCH_FROM_BOUNDS = (
+    "softdraw makes your search from upper_bounds, so the fault is there. Fix the failures under bounds first, and "
+    "allow for this check's data."
+)
 
 
 def advice_for(check: str) -> str:

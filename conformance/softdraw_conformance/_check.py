@@ -27,12 +27,15 @@ class Check:
         Why the check does not apply to the plugin; empty if it does.
     group
         The heading that it is reported under.
+    advice
+        What to do about a failure, if the usual advice for this check would not suit the plugin.
     """
 
     name: str
     run: Callable[[int], str | None]
     skipped: str = ""
     group: str = ""
+    advice: str = ""
 
 
 def unless(reason: str, checks: Iterable[Check]) -> list[Check]:

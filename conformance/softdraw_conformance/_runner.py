@@ -1,6 +1,7 @@
 """Choose a plugin's checks from its declared capabilities, and run them."""
 
 import dataclasses
+import difflib
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ import softdraw
 from softdraw import IndexPlugin, SoftdrawError, StructurePlugin
 from softdraw.plugin import (
     InputError,
+    PluginError,
     as_count,
     capabilities_of,
     descriptors,
@@ -85,7 +87,7 @@ class _Case:
 
     def _failure(self, error: Exception) -> CheckFailure:
         name = self.check.name
-        advice = advice_for(name)
+        advice = self.check.advice or advice_for(name)
         if isinstance(error, Violation):
             failure = CheckFailure(name, self.plugin, self.seed, error.problem, error.numbers, advice)
         else:
@@ -167,15 +169,23 @@ def _chosen(checks: list[Check], only: Collection[str], plugin: str) -> list[Che
     wanted = {only} if isinstance(only, str) else set(only)
     families = [check.name.partition("[")[0] for check in checks]
     if unknown := sorted(wanted - {*families, *(check.name for check in checks)}):
-        raise InputError(f"{plugin!r} has no check {unknown[0]!r}: choose from {', '.join(dict.fromkeys(families))}")
+        advice = _nearest(unknown[0], families) or f": choose from {', '.join(dict.fromkeys(families))}"
+        raise InputError(f"{plugin!r} has no check {unknown[0]!r}{advice}")
     if not wanted:
         return checks
     return [check for check, family in zip(checks, families, strict=True) if wanted & {check.name, family}]
 
 
+def _nearest(typed: str, names: list[str]) -> str:
+    return "".join(f". Did you mean {name!r}?" for name in difflib.get_close_matches(typed, names, n=1))
+
+
 def _load(name: str) -> IndexPlugin | StructurePlugin:
     """Return the descriptor. A backend's then holds the capabilities that follow from its class too."""
-    plugin = find_descriptor(name)
+    try:
+        plugin = find_descriptor(name)
+    except PluginError as error:
+        raise PluginError(f"{error}{_nearest(str(name), registered_names())}") from None
     if isinstance(plugin, IndexPlugin):
         return dataclasses.replace(plugin, capabilities=capabilities_of(plugin))
     load_target(plugin)

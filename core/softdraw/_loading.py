@@ -3,12 +3,11 @@
 import os
 from typing import Any
 
-from softdraw._base.errors import InputError
+from softdraw._base.errors import InputError, PluginError
 from softdraw._base.memory import within_memory
 from softdraw._base.threads import thread_count
 from softdraw._gumbel import saving as gumbel_saving
 from softdraw._gumbel.model import GumbelMIPS, model_of_pool
-from softdraw._indexes.index import Capabilities
 from softdraw._loglinear import saving as loglinear_saving
 from softdraw._loglinear.model import LogLinear, model_of
 from softdraw._registry.descriptors import IndexPlugin
@@ -70,7 +69,12 @@ def checked_record(manifest: Manifest) -> Record:
 def _open(manifest: Manifest, threads: int, verify: bool) -> LogLinear | GumbelMIPS:
     record = checked_record(manifest)
     plugin = descriptors(IndexPlugin).get(record["backend"])
-    capabilities = plugin.capabilities if plugin else Capabilities()
+    if plugin is None:
+        raise PluginError(
+            f"{manifest.data.parent} was saved with the backend {record['backend']!r}, which is not registered here: "
+            "install its package, or see `softdraw backends` if it is broken"
+        )
+    capabilities = plugin.capabilities
     verify_contents(manifest, everything=verify or not capabilities.checks_files)
     state = restore(manifest, record, _READERS[record["model"]], threads, has_index=not capabilities.dense)
     if record["model"] == "GumbelMIPS":

@@ -308,7 +308,7 @@ class Admitting(MedianLength):
 def test_honest_bounds_pass(registered, failures, index_type):
     name = registered(index_type, bounds=True)
     checks = [case.check.name for case in cases(name, 0) if case.check.name.startswith("bounds_")]
-    assert len(checks) == 12
+    assert len(checks) == 13
     assert failures(name, *checks) == {}
 
 

@@ -58,6 +58,28 @@ class CappedK(Dense):
         return Neighbors(np.where(kept, rows, -1), np.where(kept, scores, -np.inf))
 
 
+class ShardQuota(Dense):
+    """Takes a fair share of k from each run of 8,192 rows, with some to spare. Shuffled rows would never show that."""
+
+    def search(self, queries, k):
+        starts = range(0, len(self.features), 8192)
+        parts = [
+            dense_search(self.features[start : start + 8192], queries, 2 * k // len(starts) + 32) for start in starts
+        ]
+        rows = np.hstack(
+            [np.where(part.rows < 0, -1, part.rows + start) for part, start in zip(parts, starts, strict=True)]
+        )
+        scores = np.hstack([part.scores for part in parts])
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+        return Neighbors(np.take_along_axis(rows, best, 1), np.take_along_axis(scores, best, 1))
+
+
+class SixteenBitRowsOnDisk(Dense):
+    @classmethod
+    def load(cls, folder, features, context):
+        return super().load(folder, features[: 2**16], context)
+
+
 @pytest.mark.parametrize(
     ("index_type", "check"),
     [
@@ -68,6 +90,7 @@ class CappedK(Dense):
         (TenBitColumns, "wide_catalogue"),
         (SkipsQuietColumns, "search_is_exact[outlying_rows]"),
         (CappedK, "search_is_exact[tall]"),
+        (ShardQuota, "search_is_exact[sorted_rows]"),
     ],
 )
 def test_a_false_claim_of_exactness_fails(registered, failures, index_type, check):
@@ -79,6 +102,7 @@ def test_a_false_claim_of_exactness_fails(registered, failures, index_type, chec
     [
         (FirstRows, "tall_catalogue", "first_row=4096"),
         (SixteenBitRows, "tall_catalogue", "first_row=65536"),
+        (SixteenBitRowsOnDisk, "tall_catalogue", "answers change after save and load"),
         (WholeTilesOnly, "tall_catalogue", "first_row=69985"),
         (WholeBlocksOnly, "tall_catalogue", "rows=[70000]"),
         (FirstColumns, "wide_catalogue", "first_column=512"),

@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import softdraw
+import softdraw_conformance
 from softdraw._cli.main import main
 from softdraw_conformance import CheckFailure, parametrize_with_checks, run_checks
 from softdraw_conformance._advice import advice_for
@@ -59,6 +60,32 @@ def test_a_plugin_that_is_missing_or_unknown_fails(two_checks, absent):
     assert "naive: 3 passed" in result.output
 
 
+def test_a_slip_in_a_name_gets_a_suggestion():
+    assert "Did you mean 'naive'?" in CliRunner().invoke(main, ["check", "niave"]).output
+    assert "Did you mean 'threads'?" in CliRunner().invoke(main, ["check", "naive", "--only", "thread"]).output
+
+
+def test_a_low_bound_is_blamed_on_the_bounds_first(registered):
+    class TooLow(softdraw.BoundedIndex):
+        guarantee = "exact"
+
+        def upper_bounds(self, queries):
+            return queries @ self.features.T - 1
+
+    results = softdraw_conformance.run_checks(registered(TooLow), only=["order_and_scores", "bounds_hold[clustered]"])
+    assert [result.check for result in results] == ["bounds_hold[clustered]", "order_and_scores"]
+    assert "upper_bounds" in results[1].failure.advice
+
+
+def test_a_folder_whose_plugin_is_gone_names_it(tmp_path):
+    plugin = softdraw.IndexPlugin("departed", Dense)
+    softdraw.register(plugin)
+    softdraw.LogLinear([[1.0, 2.0]], backend="departed").save(tmp_path / "model")
+    softdraw.unregister(plugin)
+    with pytest.raises(softdraw.SoftdrawError, match="saved with the backend 'departed', which is not registered"):
+        softdraw.load(tmp_path / "model")
+
+
 def test_pytest_gets_a_failing_case_for_a_missing_plugin(absent):
     mark = parametrize_with_checks(absent)
     assert mark.kwargs["ids"] == ["absent-loads"]
@@ -104,7 +131,7 @@ class Slip(Dense):
 def test_a_failure_is_explained_once_and_its_command_shows_the_traceback(registered):
     arguments = ["check", registered(Slip, exact=True), "--seed", "3", "--only", "search_is_exact"]
     output = CliRunner().invoke(main, arguments).output
-    assert (output.count("To do:"), output.count(": as for search_is_exact[clustered]")) == (1, 7)
+    assert (output.count("To do:"), output.count(": as for search_is_exact[clustered]")) == (1, 8)
     assert "Traceback" not in output
     repeated = CliRunner().invoke(main, shlex.split(re.search("Repeat: softdraw (.*)", output)[1])).output
     assert "return self.fetures" in repeated

@@ -1,4 +1,4 @@
-"""Catalogues on which a false claim shows: very tall, very wide, uneven, outlying, sparse and badly scaled."""
+"""Catalogues on which a false claim shows: very tall, very wide, uneven, outlying, sparse, sorted or badly scaled."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -111,6 +111,13 @@ def sparse_rows(random: np.random.Generator) -> Catalogue:
     return Catalogue(features, np.eye(40, dtype=np.float32)[-8:])
 
 
+def sorted_rows(random: np.random.Generator) -> Catalogue:
+    """Rows are sorted by topic, as a shop's often are, so that all of a query's best rows lie side by side."""
+    topics = 3 * _unit(gaussian(random, 30, 12))
+    features = np.repeat(topics, 1500, axis=0) + gaussian(random, 45_000, 12) / 4
+    return Catalogue(features.astype(np.float32), topics)
+
+
 def few_short_rows(random: np.random.Generator) -> Catalogue:
     features = np.float32(1e-6) * gaussian(random, 19, 3)
     return Catalogue(features, features)
@@ -119,7 +126,7 @@ def few_short_rows(random: np.random.Generator) -> Catalogue:
 CATALOGUES: dict[str, Callable[[np.random.Generator], Catalogue]] = {
     **{
         make.__name__: make
-        for make in (clustered, uneven_norms, outlying_rows, uneven_columns, sparse_rows, few_short_rows)
+        for make in (clustered, uneven_norms, outlying_rows, uneven_columns, sparse_rows, sorted_rows, few_short_rows)
     },
     "tall": lambda random: planted_in_rows(random).catalogue(),
     "wide": lambda random: planted_in_columns(random).catalogue(),

@@ -1,13 +1,16 @@
 """A search must reach every part of a tall or a wide catalogue, and an exact one must be exact on awkward ones too."""
 
 import functools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
 from softdraw import BuildContext, IndexPlugin, MIPSIndex
 from softdraw.plugin import generator
+from softdraw.plugin.provisional import read_only
 from softdraw_conformance._check import Check, require, unless
-from softdraw_conformance._indexes.answers import build, named_checks, options_in_use, valid_search
+from softdraw_conformance._indexes.answers import build, named_checks, options_in_use, require_same, valid_search
 from softdraw_conformance._indexes.catalogues import (
     CATALOGUES,
     WINNERS_A_PART,
@@ -31,12 +34,16 @@ def tall_catalogue(plugin: IndexPlugin, seed: int) -> str:
     index = _built(plugin, planted, seed)
     report = _require_reach(plugin, index, planted, "row")
     _require_ends(plugin, index, planted)
+    _require_same_after_loading(plugin, index, planted, seed)
     return report
 
 
 def wide_catalogue(plugin: IndexPlugin, seed: int) -> str:
     planted = planted_in_columns(generator(seed, "wide"))
-    return _require_reach(plugin, _built(plugin, planted, seed), planted, "column")
+    index = _built(plugin, planted, seed)
+    report = _require_reach(plugin, index, planted, "column")
+    _require_same_after_loading(plugin, index, planted, seed)
+    return report
 
 
 def search_is_exact(plugin: IndexPlugin, kind: str, seed: int) -> None:
@@ -53,6 +60,17 @@ def search_is_exact(plugin: IndexPlugin, kind: str, seed: int) -> None:
 
 def _built(plugin: IndexPlugin, planted: Planted, seed: int) -> MIPSIndex:
     return build(plugin, planted.features, BuildContext(seed=seed, options=plugin.capabilities.check_options))
+
+
+def _require_same_after_loading(plugin: IndexPlugin, index: MIPSIndex, planted: Planted, seed: int) -> None:
+    """A file may hold row or column numbers in a type that is wide enough only for a small catalogue."""
+    queries = planted.queries[:, -1]
+    context = BuildContext(seed=seed, options=plugin.capabilities.check_options)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        index.save(Path(temporary))
+        loaded = type(index).load(Path(temporary), read_only(planted.features), context)
+        before, after = (one.search(queries.copy(), 10) for one in (index, loaded))
+    require_same(before, after, "answers change after save and load")
 
 
 def _require_ends(plugin: IndexPlugin, index: MIPSIndex, planted: Planted) -> None:

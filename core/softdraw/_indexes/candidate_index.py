@@ -113,7 +113,7 @@ class CandidateIndex(MIPSIndex):
         self.validate_options()
 
     def validate_options(self) -> None:
-        """Raise a ValueError for a bad value in `self.options`. It runs before every build and load, of any size."""
+        """Raise an `InputError` for a bad value in `self.options`. It runs before every build and load."""
 
     @abstractmethod
     def create(self, rows: Float32) -> None:
