@@ -1,5 +1,8 @@
 """A model never depends on memory that its caller can still change, and makes no copy that it does not need."""
 
+import copy
+import os
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -50,6 +53,67 @@ def test_only_a_read_only_map_is_borrowed(mode, is_borrowed, tmp_path):
     features = mapped(FEATURES, tmp_path, mode)
     assert np.shares_memory(softdraw.LogLinear(features[5:]).features, features) == is_borrowed
     assert not np.shares_memory(softdraw.LogLinear(features, copy=True).features, features)
+
+
+def overwrite(path, array):
+    """Save in place, a second later: some file systems keep only coarse times."""
+    later = path.stat().st_mtime + 1
+    np.save(path, array)
+    os.utime(path, (later, later))
+
+
+@pytest.mark.parametrize("backend", PATHS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("n_rows_left", [len(FEATURES), 3])
+def test_every_call_refuses_a_mapped_file_that_was_overwritten(backend, dtype, n_rows_left, tmp_path):
+    path = tmp_path / "features.npy"
+    np.save(path, FEATURES.astype(dtype))
+    model = build(softdraw.read_vectors(path).features, backend)
+    view = model.where(np.arange(500))
+    model.update(model.ids, bias=np.ones(len(model)))
+    overwrite(path, -FEATURES[:n_rows_left].astype(dtype))
+    calls = [
+        lambda: model.sample(QUERIES[0]),
+        lambda: view.log_partition(QUERIES),
+        lambda: copy.copy(model).top(QUERIES[0], 3),
+        lambda: model.features,
+        lambda: model.remove([0]),
+        lambda: model.save(tmp_path / "index"),
+        lambda: pickle.dumps(model),
+        model.compact,
+    ]
+    for call in calls:
+        with pytest.raises(softdraw.SoftdrawError, match=r"features\.npy has been overwritten.*copy=True"):
+            call()
+
+
+def test_the_papers_model_refuses_an_overwritten_file_too(tmp_path):
+    model = softdraw.GumbelMIPS(mapped(FEATURES, tmp_path, "r"), n_samples=4, seed=0)
+    overwrite(tmp_path / "features.npy", -FEATURES)
+    for call in (lambda: model.sample(QUERIES[0]), lambda: model.save(tmp_path / "index")):
+        with pytest.raises(softdraw.SoftdrawError, match="has been overwritten"):
+            call()
+
+
+def test_a_file_is_watched_for_as_long_as_it_is_mapped(tmp_path):
+    model = softdraw.LogLinear(mapped(FEATURES, tmp_path, "r"), backend="quantized", seed=0)
+    model.add(np.arange(2000, 3500), FEATURES[:1500])  # so many that the index takes them in
+    compacted = copy.copy(model)
+    compacted.compact()
+    overwrite(tmp_path / "features.npy", -FEATURES)
+    assert np.array_equal(compacted.features[:2000], FEATURES)
+    with pytest.raises(softdraw.SoftdrawError, match="has been overwritten"):
+        model.sample(QUERIES[0])
+
+
+def test_a_mapped_file_may_be_renamed_over_or_deleted(tmp_path):
+    model = softdraw.LogLinear(mapped(FEATURES, tmp_path, "r"), seed=0)
+    due = model.sample(QUERIES, 20, seed=0).ids
+    np.save(tmp_path / "new.npy", -FEATURES[:3])
+    (tmp_path / "new.npy").replace(tmp_path / "features.npy")
+    assert np.array_equal(model.sample(QUERIES, 20, seed=0).ids, due)
+    (tmp_path / "features.npy").unlink()
+    assert np.array_equal(model.sample(QUERIES, 20, seed=0).ids, due)
 
 
 def test_an_array_that_softdraw_made_is_borrowed_and_cannot_be_made_writable():

@@ -168,6 +168,7 @@ class Catalogue:
     @property
     def features(self) -> Array:
         """As the user sees them."""
+        self.base.require_intact()
         is_in_order = self.changes is None and not len(self.base.features.places)
         return as_user_matrix(self.base.features if is_in_order else self.packed_features())
 

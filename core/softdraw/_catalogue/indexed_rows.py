@@ -14,6 +14,7 @@ from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame
 from softdraw._base.lazy import cached
 from softdraw._base.memory import require_memory
+from softdraw._base.ownership import BorrowedFile
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import read_only
 from softdraw._catalogue.query_moments import QueryMoments
@@ -65,6 +66,8 @@ class IndexedRows:
         A race takes this from every bias.
     source
         The labels of the table that the rows came from, if any.
+    borrowed_file
+        The user's file that `features` map, if any.
     row_hashes
         The hash of each row's features; None if a folder was saved without them.
     known_digest
@@ -88,6 +91,7 @@ class IndexedRows:
     shift: float
     build_seconds: float
     source: SourceFrame = _NO_FRAME
+    borrowed_file: BorrowedFile | None = None
     row_hashes: Array | None = None
     known_digest: int | None = None
     extra: GrowingRows | None = None
@@ -125,6 +129,10 @@ class IndexedRows:
             shift=shift,
             build_seconds=time.perf_counter() - started,
         )
+
+    def require_intact(self) -> None:
+        if self.borrowed_file is not None:
+            self.borrowed_file.require_unchanged()
 
     @cached
     def table(self) -> RowTable:

@@ -115,7 +115,8 @@ def _on_base(catalogue: Catalogue, base: IndexedRows) -> Catalogue:
     hashes = catalogue.base.row_hashes
     if hashes is not None:
         hashes = np.concatenate([hashes, row_hashes(catalogue.table.added)])[catalogue.order]
-    base = dataclasses.replace(base, row_hashes=hashes, known_digest=catalogue.digest)
+    borrowed_file = catalogue.base.borrowed_file if is_mapped(base.features.matrix) else None
+    base = dataclasses.replace(base, borrowed_file=borrowed_file, row_hashes=hashes, known_digest=catalogue.digest)
     return Catalogue(
         base, None, catalogue.version, catalogue.earlier_sizes, catalogue.stale_sizes, compacted_values(catalogue)
     )

@@ -12,6 +12,7 @@ from softdraw._base.errors import InputError
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import rows_in_id_order
 from softdraw._base.memory import available_bytes, in_units, within_memory
+from softdraw._base.ownership import BorrowedFile
 from softdraw._base.results import Draws, Estimate
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import thread_count
@@ -103,11 +104,13 @@ class GumbelMIPS:
             context=context,
             n_samples=n_samples,
             pool_factor=pool_factor,
+            borrowed_file=BorrowedFile.behind(features),
         )
 
     @property
     def features(self) -> Float32:
         """The rows, without their noise: shape (N, d), read-only."""
+        self._pool.require_intact()
         return self._pool.features
 
     @property

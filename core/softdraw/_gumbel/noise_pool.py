@@ -8,6 +8,7 @@ import numpy as np
 from softdraw._base.errors import InputError, PluginError
 from softdraw._base.ids import IdTable
 from softdraw._base.lazy import cached
+from softdraw._base.ownership import BorrowedFile
 from softdraw._base.progress import progress
 from softdraw._base.seeds import generator, is_per_query, query_key, stream_keys
 from softdraw._base.threads import blas_threads
@@ -55,6 +56,8 @@ class NoisePool:
         the largest (if there is a bias), then k·t Gumbel variables.
     n_samples, pool_factor
         The paper's t and k.
+    borrowed_file
+        The user's file that `features` map, if any.
     """
 
     features: Float32
@@ -66,6 +69,11 @@ class NoisePool:
     context: BuildContext
     n_samples: int
     pool_factor: int
+    borrowed_file: BorrowedFile | None = None
+
+    def require_intact(self) -> None:
+        if self.borrowed_file is not None:
+            self.borrowed_file.require_unchanged()
 
     @property
     def n_columns(self) -> int:
@@ -98,6 +106,7 @@ class NoisePool:
 
         With `alone`, queries share no call to the index, so that its rounding cannot depend on the batch.
         """
+        self.require_intact()
         found = np.empty(columns.size, np.int64)
         flat = columns.ravel()
         scores = np.empty(columns.size)

@@ -13,6 +13,7 @@ from softdraw._storage.record import Field, Record
 
 
 def parts_of(pool: NoisePool) -> Parts:
+    pool.require_intact()
     rows, arrays = row_parts(pool.features, pool.bias, pool.ids)
     built = {"backend": pool.backend, "options": dict(pool.context.options), "seed": pool.context.seed}
     record = {"model": "GumbelMIPS", **rows, **built, "n_samples": pool.n_samples, "pool_factor": pool.pool_factor}

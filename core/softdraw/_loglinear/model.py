@@ -14,6 +14,7 @@ from softdraw._base.attributes import Attributes
 from softdraw._base.ids import IdTable
 from softdraw._base.labels import SourceFrame, in_dimension_order, rows_in_id_order
 from softdraw._base.memory import within_memory
+from softdraw._base.ownership import BorrowedFile
 from softdraw._base.results import Guarantee
 from softdraw._base.seeds import index_seed
 from softdraw._base.threads import ForkSafeLock, thread_count
@@ -95,8 +96,8 @@ class LogLinear(FilterableModel):
         The most that a call or the build uses. The default is every core that this process may use.
     copy
         By default the features are copied, unless they cannot change: a read-only map of a file, or an array that
-        softdraw made. False borrows any C-ordered array of these three types, which must then never change. True
-        always copies.
+        softdraw made. If such a file is later overwritten, every call is an error. False borrows any C-ordered array
+        of these three types, which must then never change. True always copies.
     seed
         Seeds the index, and is saved with it. The default is fresh entropy. "certified" holds for queries that are
         chosen without knowing this seed.
@@ -125,6 +126,7 @@ class LogLinear(FilterableModel):
         given_features = features
         features, bias = rows_in_id_order(ids, features, bias)
         matrix, max_norm = checked_stored_features(features, as_copy(copy))
+        borrowed_file = BorrowedFile.behind(matrix.matrix)
         n_rows, width = matrix.shape
         source = SourceFrame.of(ids, features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)
@@ -139,7 +141,7 @@ class LogLinear(FilterableModel):
             seed=index_seed(seed), threads=thread_count(threads), options=as_options(options, backend)
         )
         base = IndexedRows.build(matrix, offsets, table, max_norm, backend, context, moments)
-        base = dataclasses.replace(base, row_hashes=row_hashes(matrix))
+        base = dataclasses.replace(base, borrowed_file=borrowed_file, row_hashes=row_hashes(matrix))
         catalogue = Catalogue(base, attributes=Attributes(columns, attribute_digest(columns, table)))
         catalogue = catalogue.with_source(source)
         catalogue.fingerprint  # noqa: B018  (now, and not in the first request)
@@ -354,6 +356,7 @@ class LogLinear(FilterableModel):
 
     def _change(self, make_next: Callable[[Catalogue], Catalogue]) -> None:
         with self._shared.lock, within_memory("this change"):
+            self._shared.catalogue.base.require_intact()
             following = make_next(self._shared.catalogue)
             if following is not self._shared.catalogue:
                 self._shared.publish(rebuilding.tidied(following))
@@ -367,6 +370,7 @@ class LogLinear(FilterableModel):
         return LocalView(self._current, (), ())._where(wanted)
 
     def _current(self) -> RowSet:
+        self._shared.catalogue.base.require_intact()
         rows = self._shared.row_sets.get(self._settings_key)
         if rows is None:
             with self._shared.first_request:

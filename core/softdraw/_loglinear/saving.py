@@ -55,6 +55,7 @@ _OPTIONAL_FIELDS = (
 
 def parts_of(catalogue: Catalogue, settings: Mapping[str, Any] | None) -> Parts:
     """Return what to save, which holds no removed item's id or features, and no query."""
+    catalogue.base.require_intact()
     index = catalogue.base.index_without(catalogue.removed[catalogue.removed < len(catalogue.base.features)])
     if index is None:
         catalogue = dataclasses.replace(compact(catalogue), version=catalogue.version)
