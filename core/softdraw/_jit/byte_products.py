@@ -21,7 +21,7 @@ HAS_BYTE_PRODUCTS = HAS_VNNI or "+avx2" in _FEATURES
 REGISTER_LANES = 16 if _HAS_AVX512 else 8
 """The number of 32-bit lanes in a vector register."""
 _SUMS_IN_16_BITS = HAS_BYTE_PRODUCTS and not HAS_VNNI
-RUN_STEPS = 4
+RUN_STEPS = 4 if _SUMS_IN_16_BITS else 256
 """See `add_to_run`."""
 
 

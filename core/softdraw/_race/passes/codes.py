@@ -31,7 +31,10 @@ _USUAL_ERROR = 0.12
 
 @dataclass(frozen=True, eq=False)
 class ShortCodes(Bundle):
-    """What an index gives so that passes can serve it. The arrays are read-only. D is the width of the codes."""
+    """What an index gives so that passes can serve it. The arrays are read-only.
+
+    D is the width of the codes, a multiple of 16.
+    """
 
     records: Array  # uint8, flat, by slot
     slot_rows: Array  # int32: the row in each slot, −1 in padding

@@ -11,17 +11,21 @@ import numpy as np
 
 from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._jit import lanes
-from softdraw._jit.decorators import bare, helper
+from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.dense import precise_exp
 from softdraw._race.kernels.masks import places_among
 from softdraw._race.kernels.masses import TILE, log_mass
 from softdraw._race.kernels.proposals import find_place, sum_rates
-from softdraw._race.kernels.scoring import RowTable, score_into
+from softdraw._race.kernels.scoring import RowTable, fetch_row, score_into
 from softdraw._race.kernels.streams import uniform
-from softdraw._race.passes.tiles import Reader, n_tiles_for, read_tile, row_at, weigh_tiles
+from softdraw._race.passes.codes import ShortCodes
+from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, read_tile, row_at, weigh_tiles
 
 BLOCK = 32
 """The number of tiles in a block."""
+_SAMPLES_AT_ONCE = 64
+# Running sums are written and searched 8 at a time, so they need this much room after them.
+_SPARE_SUMS = 24
 _ALMOST_ONE = 1 - 2.0**-50
 # A sample may miss the few rows that hold its variance, so the standard error allows for this many more samples' worth.
 _UNSEEN_SAMPLES = 3
@@ -40,8 +44,35 @@ class Weighed(NamedTuple):
     reader: Reader
     guessed: Tree
     bounded: Tree
-    sums: Float64  # scratch for running sums
-    logits: Float32  # scratch for one tile
+
+
+class Picks(NamedTuple):
+    """Scratch for picking rows. With it the steps below allocate nothing, and so count no references."""
+
+    block_sums: Float64  # the running sums of the blocks' rates
+    tile_sums: Float64  # those of one block's tiles
+    row_sums: Float64  # those of one tile's rows
+    tile_logits: Float32
+    tiles: Int64  # from here on, an entry for each of some picks
+    shares: Float64
+    chances: Float64
+    rows: Int64
+    logits: Float64
+
+
+@helper
+def picks_for(n_blocks: int) -> Picks:
+    return Picks(
+        block_sums=np.empty(n_blocks + _SPARE_SUMS),
+        tile_sums=np.empty(BLOCK + _SPARE_SUMS),
+        row_sums=np.empty(TILE + _SPARE_SUMS),
+        tile_logits=np.empty(TILE + 8, np.float32),
+        tiles=np.empty(_SAMPLES_AT_ONCE, np.int64),
+        shares=np.empty(_SAMPLES_AT_ONCE),
+        chances=np.empty(_SAMPLES_AT_ONCE),
+        rows=np.empty(_SAMPLES_AT_ONCE, np.int64),
+        logits=np.empty(_SAMPLES_AT_ONCE),
+    )
 
 
 @bare
@@ -57,23 +88,29 @@ def log_total(tree: Tree) -> float:
 
 
 @helper
-def bar_rows(reader: Reader, rows: Int64) -> None:
-    """Mark rows as barred, if they are listed."""
-    row_slots = reader.codes.row_slots
-    listing = reader.listing
+def bar_rows(codes: ShortCodes, listing: Listing, rows: Int64, barred: Array) -> None:
+    """Mark rows in a reader's `barred`, if they are listed."""
     slots = np.empty(len(rows), np.int64)
     for at in range(len(rows)):
-        slots[at] = row_slots[rows[at]] if rows[at] < len(row_slots) else -1
+        slots[at] = codes.row_slots[rows[at]] if rows[at] < len(codes.row_slots) else -1
     first_uncoded = n_tiles_for(listing.n_coded) * TILE
-    among_coded = places_among(slots, listing.entries[: listing.n_coded])
-    uncoded = listing.entries[first_uncoded : first_uncoded + listing.n_uncoded]
-    is_own_place = len(uncoded) > 0 and uncoded[-1] == len(uncoded) - 1
-    among_uncoded = rows if is_own_place else places_among(rows, uncoded)
+    among_coded = _places(slots, listing.entries[: listing.n_coded])
+    among_uncoded = _places(rows, listing.entries[first_uncoded : first_uncoded + listing.n_uncoded])
     for at in range(len(rows)):
-        is_uncoded = 0 <= among_uncoded[at] < len(uncoded)
-        place = first_uncoded + among_uncoded[at] if is_uncoded else among_coded[at]
-        if place >= 0:
-            reader.barred[place // TILE] |= 1 << place % TILE
+        if 0 <= among_uncoded[at] < listing.n_uncoded:
+            place = first_uncoded + among_uncoded[at]
+        elif 0 <= among_coded[at] < listing.n_coded:
+            place = among_coded[at]
+        else:
+            continue
+        barred[place // TILE] |= 1 << place % TILE
+
+
+@helper
+def _places(wanted: Int64, entries: Array) -> Int64:
+    """Return each one's place among increasing entries. One that is not there gets a place outside them."""
+    counts_from_zero = len(entries) == 0 or entries[-1] == len(entries) - 1
+    return wanted if counts_from_zero else places_among(wanted, entries)
 
 
 @bare
@@ -81,42 +118,50 @@ def bar_place(weighed: Weighed, place: int) -> None:
     """Take a row out. Its tile is weighed afresh, since subtracting its weight could cancel."""
     tile = place // TILE
     weighed.reader.barred[tile] |= 1 << place % TILE
-    weigh_tiles(weighed.reader, tile, tile + 1, weighed.guessed.tiles, weighed.bounded.tiles)
+    weigh_tiles(weighed.reader, tile, tile + 1, tile, weighed.guessed.tiles, weighed.bounded.tiles)
     sum_blocks(weighed.guessed, tile // BLOCK, tile // BLOCK + 1)
     sum_blocks(weighed.bounded, tile // BLOCK, tile // BLOCK + 1)
 
 
+@bare_inline
+def _sum_blocks_rates(tree: Tree, log_whole: float, sums: Float64) -> None:
+    sum_rates(tree.blocks, 0, len(tree.tiles) // BLOCK, np.float32(log_whole), 0.0, sums)
+
+
+@bare_inline
+def _sum_tiles_rates(tree: Tree, block: int, sums: Float64) -> None:
+    sum_rates(tree.tiles, block * BLOCK, (block + 1) * BLOCK, tree.blocks[block], 0.0, sums)
+
+
 @bare
-def _pick(
-    masses: Float32, start: int, stop: int, log_whole: float, share: float, sums: Float64
-) -> tuple[int, float, float]:
-    """Return the entry that lies a `share` of the way along some log masses, the share within it, and its chance."""
-    total = sum_rates(masses, start, stop, np.float32(log_whole), 0.0, sums)
+def _pick(masses: Float32, start: int, count: int, sums: Float64, share: float) -> tuple[int, float, float]:
+    """Return the entry that lies a `share` of the way along some log masses, the share within it, and its chance.
+
+    `sums` has the running sums of their rates.
+    """
+    total = sums[count]
     if not 0 < total < np.inf:
         return start, 0.0, 0.0
     point = min(share, _ALMOST_ONE) * total
-    at = min(find_place(sums, 0, point), stop - start - 1)
+    at = min(find_place(sums, 0, point), count - 1)
     rate = sums[at + 1] - sums[at]
     if not (rate > 0 and masses[start + at] > -np.inf):  # the point fell in the rounding of the sums
         return start, 0.0, 0.0
     return start + at, max(point - sums[at], 0.0) / rate, rate / total
 
 
-@bare
-def _pick_tile(tree: Tree, log_whole: float, share: float, sums: Float64) -> tuple[int, float, float]:
-    """Do as `_pick`, over all tiles."""
-    block, share, block_chance = _pick(tree.blocks, 0, len(tree.tiles) // BLOCK, log_whole, share, sums)
-    tile, share, tile_chance = _pick(tree.tiles, block * BLOCK, (block + 1) * BLOCK, tree.blocks[block], share, sums)
-    return tile, share, block_chance * tile_chance
-
-
-@bare
-def propose(weighed: Weighed, log_whole: float, stream: Array) -> tuple[int, float]:
+@bare_inline
+def propose(weighed: Weighed, log_whole: float, stream: Array, picks: Picks) -> tuple[int, float]:
     """Pick a place in proportion to exp(bound), and return it with its chance. That is 0 if none was found."""
-    tile, share, tile_chance = _pick_tile(weighed.bounded, log_whole, uniform(stream), weighed.sums)
-    lanes.store(weighed.logits, 0, read_tile(weighed.reader, tile, tile)[1])
-    lane, _, row_chance = _pick(weighed.logits, 0, TILE, weighed.bounded.tiles[tile], share, weighed.sums)
-    return tile * TILE + lane, tile_chance * row_chance
+    tree = weighed.bounded
+    _sum_blocks_rates(tree, log_whole, picks.block_sums)
+    block, share, block_chance = _pick(tree.blocks, 0, len(tree.tiles) // BLOCK, picks.block_sums, uniform(stream))
+    _sum_tiles_rates(tree, block, picks.tile_sums)
+    tile, share, tile_chance = _pick(tree.tiles, block * BLOCK, BLOCK, picks.tile_sums, share)
+    lanes.store(picks.tile_logits, 0, read_tile(weighed.reader, tile, tile)[1])
+    sum_rates(picks.tile_logits, 0, TILE, tree.tiles[tile], 0.0, picks.row_sums)
+    lane, _, row_chance = _pick(picks.tile_logits, 0, TILE, picks.row_sums, share)
+    return tile * TILE + lane, block_chance * tile_chance * row_chance
 
 
 @bare
@@ -130,54 +175,75 @@ def sum_guesses(weighed: Weighed) -> float:
     return peak + math.log(lanes.total(sums))
 
 
-@helper
+@bare
 def sample_mass(
-    weighed: Weighed, table: RowTable, theta: Float64, scale: float, stream: Array, n_samples: int, variance: float
+    weighed: Weighed,
+    table: RowTable,
+    theta: Float64,
+    scale: float,
+    stream: Array,
+    n_samples: int,
+    variance: float,
+    picks: Picks,
 ) -> tuple[float, float]:
     """Return log Ẑ and the log of its standard error, from one row of each of `n_samples` strata of the guesses' mass.
 
     `variance` is the one expected of a sample, relative to Z².
     """
     log_whole = log_total(weighed.guessed)
-    rows, chances = _sample_rows(weighed, log_whole, stream, n_samples)
-    logits = np.empty(n_samples)
-    score_into(table, rows, theta, scale, logits)
+    _sum_blocks_rates(weighed.guessed, log_whole, picks.block_sums)
     total = 0.0
     squared_steps = 0.0
     previous = 0.0
-    for at in range(n_samples):
-        weight = math.exp(min(logits[at] - log_whole, 300.0)) / chances[at] if rows[at] >= 0 else 0.0
-        total += weight
-        squared_steps += (weight - previous) * (weight - previous) if at else 0.0
-        previous = weight
+    for first in range(0, n_samples, _SAMPLES_AT_ONCE):
+        count = min(_SAMPLES_AT_ONCE, n_samples - first)
+        for at in range(count):
+            picks.shares[at] = (first + at + uniform(stream)) / n_samples
+        _pick_tiles(weighed.guessed, weighed.reader.listing, count, picks)
+        _pick_rows(weighed, table, count, picks)
+        score_into(table, picks.rows[:count], theta, scale, picks.logits)
+        for at in range(count):
+            weight = 0.0
+            if picks.rows[at] >= 0:
+                weight = math.exp(min(picks.logits[at] - log_whole, 300.0)) / picks.chances[at]
+            total += weight
+            squared_steps += (weight - previous) * (weight - previous) if first + at else 0.0
+            previous = weight
     mean = total / n_samples
     summed_variance = squared_steps / 2 * n_samples / (n_samples - 1) + _UNSEEN_SAMPLES * variance * mean * mean
     return log_whole + math.log(mean), log_whole + math.log(summed_variance) / 2 - math.log(n_samples)
 
 
-@helper
-def _sample_rows(weighed: Weighed, log_whole: float, stream: Array, n_samples: int) -> tuple[Int64, Float64]:
-    """Return a row from each stratum, or −1, and the chance that a single sample of the whole would give it."""
-    reader = weighed.reader
-    tiles = np.empty(n_samples, np.int64)
-    shares = np.empty(n_samples)
-    chances = np.empty(n_samples)
-    for at in range(n_samples):
-        share = (at + uniform(stream)) / n_samples
-        tiles[at], shares[at], chances[at] = _pick_tile(weighed.guessed, log_whole, share, weighed.sums)
-        lanes.prefetch(reader.listing.entries, tiles[at] * TILE)
-        lanes.prefetch(reader.listing.entries, tiles[at] * TILE + TILE - 1)
-        lanes.prefetch(reader.listing.bias, tiles[at] * TILE)
-        lanes.prefetch(reader.listing.bias, tiles[at] * TILE + TILE - 1)
+@bare
+def _pick_tiles(tree: Tree, listing: Listing, count: int, picks: Picks) -> None:
+    """Follow some increasing `shares` of the whole mass to their tiles. Each becomes its share within that tile."""
+    summed_block = -1
+    for at in range(count):
+        block, share, block_chance = _pick(tree.blocks, 0, len(tree.tiles) // BLOCK, picks.block_sums, picks.shares[at])
+        if block != summed_block:
+            _sum_tiles_rates(tree, block, picks.tile_sums)
+            summed_block = block
+        tile, share, tile_chance = _pick(tree.tiles, block * BLOCK, BLOCK, picks.tile_sums, share)
+        picks.tiles[at] = tile
+        picks.shares[at] = share
+        picks.chances[at] = block_chance * tile_chance
+        for place in (tile * TILE, tile * TILE + TILE - 1):
+            lanes.prefetch(listing.entries, place)
+            lanes.prefetch(listing.bias, place)
 
-    rows = np.empty(n_samples, np.int64)
-    for at in range(n_samples):
-        tile = tiles[at]
-        if at == 0 or tile != tiles[at - 1]:
-            following = tiles[min(at + 1, n_samples - 1)]
+
+@bare
+def _pick_rows(weighed: Weighed, table: RowTable, count: int, picks: Picks) -> None:
+    """Finish `_pick_tiles`: write each row, or −1, and the chance that a single sample of the whole would give it."""
+    reader = weighed.reader
+    for at in range(count):
+        tile = picks.tiles[at]
+        if at == 0 or tile != picks.tiles[at - 1]:
+            following = picks.tiles[min(at + 1, count - 1)]
             ahead = following if following * TILE < reader.listing.n_coded else tile
-            lanes.store(weighed.logits, 0, read_tile(reader, tile, ahead)[0])
-        lane, _, chance = _pick(weighed.logits, 0, TILE, weighed.guessed.tiles[tile], shares[at], weighed.sums)
-        chances[at] *= chance
-        rows[at] = row_at(reader.codes, reader.listing, tile * TILE + lane) if chances[at] > 0 else -1
-    return rows, chances
+            lanes.store(picks.tile_logits, 0, read_tile(reader, tile, ahead)[0])
+            sum_rates(picks.tile_logits, 0, TILE, weighed.guessed.tiles[tile], 0.0, picks.row_sums)
+        lane, _, row_chance = _pick(picks.tile_logits, 0, TILE, picks.row_sums, picks.shares[at])
+        picks.chances[at] *= row_chance
+        picks.rows[at] = row_at(reader.codes, reader.listing, tile * TILE + lane) if picks.chances[at] > 0 else -1
+        fetch_row(table, picks.rows[at])

@@ -15,11 +15,13 @@ from softdraw._race.kernels.streams import exponential, uniform
 from softdraw._race.passes.codes import CodedQueries, ShortCodes, code_queries
 from softdraw._race.passes.sampling import (
     BLOCK,
+    Picks,
     Tree,
     Weighed,
     bar_place,
     bar_rows,
     log_total,
+    picks_for,
     propose,
     sample_mass,
     sum_blocks,
@@ -149,18 +151,26 @@ def _serve_one(
     at = query.at
     races.n_scored[at] += reader.listing.n_uncoded
     entry = at % (len(races.masked_starts) - 1)
-    bar_rows(reader, races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]])
+    masked = races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]]
+    bar_rows(reader.codes, reader.listing, masked, reader.barred)
 
     n_blocks = len(guessed) // BLOCK
     blocks = np.zeros((2, n_blocks + 8), np.float32)
-    sums = np.empty(max(n_blocks, BLOCK) + 24)
-    logits = np.empty(TILE + 8, np.float32)
-    weighed = Weighed(reader, Tree(guessed, blocks[0]), Tree(bounded, blocks[1]), sums, logits)
+    weighed = Weighed(reader, Tree(guessed, blocks[0]), Tree(bounded, blocks[1]))
     _finish_weighing(weighed, n_weighed)
 
-    is_drawn = _draw(weighed, table, query, goal, races)
-    if is_drawn and (goal.rtol == NO_ESTIMATE or _estimate(weighed, table, query, goal, races)):
-        races.outcomes[at] = FINISHED
+    picks = picks_for(n_blocks)
+    if not _draw(weighed, table, query, goal, races, picks):
+        return
+    drawn_rows = query.drawn.rows
+    # If the draws fell short, no row is left to estimate.
+    if goal.rtol != NO_ESTIMATE and races.n_drawn[at] == len(drawn_rows):
+        if len(drawn_rows) and not goal.distinct:  # a slate has barred its own
+            bar_rows(reader.codes, reader.listing, drawn_rows, reader.barred)
+            _finish_weighing(weighed, len(reader.barred))
+        if not _estimate(weighed, table, query, goal, races, picks):
+            return
+    races.outcomes[at] = FINISHED
 
 
 @helper
@@ -225,23 +235,34 @@ def _finish_weighing(weighed: Weighed, n_weighed: int) -> None:
     reader = weighed.reader
     guessed = weighed.guessed
     bounded = weighed.bounded
-    for tile in range(n_weighed):
-        if reader.barred[tile]:
-            weigh_tiles(reader, tile, tile + 1, guessed.tiles, bounded.tiles)
-    weigh_tiles(reader, n_weighed, len(reader.barred), guessed.tiles, bounded.tiles)
-    for tile in range(len(reader.barred), len(guessed.tiles)):
+    n_tiles = len(reader.barred)
+    tile = _next_barred(reader.barred, 0, n_weighed)
+    while tile < n_weighed:
+        following = _next_barred(reader.barred, tile + 1, n_weighed)
+        weigh_tiles(reader, tile, tile + 1, following, guessed.tiles, bounded.tiles)
+        tile = following
+    weigh_tiles(reader, n_weighed, n_tiles, n_tiles, guessed.tiles, bounded.tiles)
+    for tile in range(n_tiles, len(guessed.tiles)):
         guessed.tiles[tile] = bounded.tiles[tile] = -np.inf
     sum_blocks(guessed, 0, len(guessed.tiles) // BLOCK)
     sum_blocks(bounded, 0, len(bounded.tiles) // BLOCK)
 
 
-@helper
-def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races) -> bool:
+@bare
+def _next_barred(barred: Array, tile: int, stop: int) -> int:
+    """Return the first tile from this one on that has a barred row, or `stop`."""
+    while tile < stop and not barred[tile]:
+        tile += 1
+    return tile
+
+
+@bare
+def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races, picks: Picks) -> bool:
     """Run the race by thinning proposals, one at a time. Say whether it made all of the draws that are possible."""
     at = query.at
     drawn = query.drawn
-    row = np.empty(1, np.int64)
-    logit = np.empty(1)
+    row = picks.rows[:1]
+    logit = picks.logits[:1]
     n_proposals = 0
     log_whole = log_total(weighed.bounded)
     while races.n_drawn[at] < len(drawn.rows) and log_whole != -np.inf:
@@ -251,7 +272,7 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
         # Proposals come at this rate in all, so a row's come at its chance times this, which is over exp(its bound).
         log_rate = log_whole + _margin(query.magnitude, len(query.theta))
         races.clocks[at] = log_add(races.clocks[at], math.log(exponential(query.stream)) - log_rate)
-        place, chance = propose(weighed, log_whole, query.stream)
+        place, chance = propose(weighed, log_whole, query.stream, picks)
         if chance == 0:
             continue
         row[0] = row_at(weighed.reader.codes, weighed.reader.listing, place)
@@ -269,20 +290,15 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
     return True
 
 
-@helper
-def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races) -> bool:
+@bare
+def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races, picks: Picks) -> bool:
     """Estimate the mass of the rows that are neither barred nor drawn. Say whether that was within the budget."""
     at = query.at
     reader = weighed.reader
-    if races.n_drawn[at] < len(query.drawn.rows):  # no row is left
-        return True
     # Besides that mass, every slot's Z holds the last draw of a slate, or the likeliest of draws with replacement.
     known = races.known[at]
     for logit in query.drawn.logits:
         known = logit if goal.distinct else max(known, logit)
-    if len(query.drawn.rows) and not goal.distinct:  # a slate has barred its own
-        bar_rows(reader, query.drawn.rows)
-        _finish_weighing(weighed, len(reader.barred))
 
     log_guess = log_total(weighed.guessed)
     if not abs(log_guess) < _LARGEST_LOG_MASS:
@@ -303,7 +319,7 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
     n_samples = max(math.ceil(n_wanted), _LEAST_SAMPLES)
     if n_samples >= reader.listing.n_coded + reader.listing.n_uncoded:  # scoring them all is quicker, and exact
         return False
-    found = sample_mass(weighed, table, query.theta, query.scale, query.stream, n_samples, variance)
+    found = sample_mass(weighed, table, query.theta, query.scale, query.stream, n_samples, variance, picks)
     races.log_z[at], races.log_error[at] = found
     races.n_scored[at] += n_samples
     return True

@@ -18,7 +18,6 @@ HALF_BYTES = 0x0F0F0F0F
 # A tile's heaviest row weighs 2 to this power, so that 32 whole weights fit in an int32.
 _WEIGHT_BITS = 25
 _N_PARTIAL_SUMS = 4 * TILE
-_WORDS_AHEAD = 512
 NOT_INTERLEAVED = np.empty((0, 0, TILE), np.int32)
 _LANES = np.arange(TILE, dtype=np.int32)
 
@@ -155,28 +154,48 @@ def _word_at(values: Array, at: int) -> Any:
 
 
 @bare_inline
-def _multiply_interleaved(tiles: Array, queries: CodedQueries, at: int, tile: int, centre_logits: Float32) -> Any:
-    """Return a tile's sums of products and its factors, and write its rows' `centre_logits`."""
+def _fetch_word(tiles: Array, tile: int, word: int) -> None:
+    start = (tile * tiles.shape[1] + word) * TILE
+    lanes.prefetch(tiles, start)
+    lanes.prefetch(tiles, start + LINE // 4)
+
+
+@bare_inline
+def _add_word(run: Any, tiles: Array, start: int, weights: Array, at: int, word: int) -> Any:
+    """Add the products of one word of each row, in the interleaved tile at the flat index `start`."""
+    n_bytes = weights.shape[2]
+    packed = lanes.load(tiles, start + word * TILE, TILE)
+    low = lanes.splat(_word_at(weights, 2 * at * n_bytes + 4 * word), TILE)
+    high = lanes.splat(_word_at(weights, (2 * at + 1) * n_bytes + 4 * word), TILE)
+    return add_to_run(run, packed & HALF_BYTES, low, (packed >> 4) & HALF_BYTES, high)
+
+
+@bare_inline
+def _multiply_interleaved(
+    tiles: Array, queries: CodedQueries, at: int, tile: int, ahead: int, centre_logits: Float32
+) -> Any:
+    """Return a tile's sums of products and its factors, and write its rows' `centre_logits`. Fetch the tile `ahead`."""
     n_words = tiles.shape[1] - 2
+    _fetch_word(tiles, ahead, n_words)
+    _fetch_word(tiles, ahead, n_words + 1)
     for row in range(TILE):
         centre = np.uint64(tiles[np.uint64(tile), np.uint64(n_words + 1), np.uint64(row)])
         centre_logits[np.uint64(row)] = queries.centre_logits[centre, np.uint64(at)]
-    n_bytes = queries.weights.shape[2]
     start = tile * (n_words + 2) * TILE
     sums = lanes.splat(np.int32(0), TILE)
     word = 0
     while word < n_words:
-        run = start_run(sums)
-        stop = min(word + RUN_STEPS, n_words)
+        # Each product must wait for the one before it in its run, so two runs take turns. Words come in pairs.
+        even = start_run(sums)
+        odd = start_run(lanes.splat(np.int32(0), TILE))
+        stop = min(word + 2 * RUN_STEPS, n_words)
         while word < stop:
-            lanes.prefetch(tiles, start + word * TILE + _WORDS_AHEAD)
-            lanes.prefetch(tiles, start + word * TILE + _WORDS_AHEAD + LINE // 4)
-            packed = lanes.load(tiles, start + word * TILE, TILE)
-            low = lanes.splat(_word_at(queries.weights, 2 * at * n_bytes + 4 * word), TILE)
-            high = lanes.splat(_word_at(queries.weights, (2 * at + 1) * n_bytes + 4 * word), TILE)
-            run = add_to_run(run, packed & HALF_BYTES, low, (packed >> 4) & HALF_BYTES, high)
-            word = lanes.opaque(word + 1)
-        sums = end_run(sums, run)
+            _fetch_word(tiles, ahead, word)
+            _fetch_word(tiles, ahead, word + 1)
+            even = _add_word(even, tiles, start, queries.weights, at, word)
+            odd = _add_word(odd, tiles, start, queries.weights, at, word + 1)
+            word = lanes.opaque(word + 2)
+        sums = end_run(sums, even) + end_run(lanes.splat(np.int32(0), TILE), odd)
     return sums, lanes.reinterpret(lanes.load(tiles, start + n_words * TILE, TILE), np.float32)
 
 
@@ -209,7 +228,7 @@ def read_tile(reader: Reader, tile: int, ahead: int) -> tuple[Any, Any]:
     at = reader.at
     scratch = reader.scratch
     if len(listing.interleaved):
-        sums, factors = _multiply_interleaved(listing.interleaved, queries, at, tile, scratch.centre_logits)
+        sums, factors = _multiply_interleaved(listing.interleaved, queries, at, tile, ahead, scratch.centre_logits)
     else:
         _multiply_tile(reader.codes, listing.entries, queries, at, tile, ahead, scratch)
         sums = lanes.pair_sums(lanes.pair_sums(lanes.load(scratch.partial_sums, 0, _N_PARTIAL_SUMS)))
@@ -242,11 +261,12 @@ def _log_mass(logits: Any) -> np.float32:
 
 
 @bare
-def weigh_tiles(reader: Reader, first: int, stop: int, guessed: Float32, bounded: Float32) -> None:
-    """Write the log masses of some tiles: those of their guesses, and those of their bounds."""
+def weigh_tiles(reader: Reader, first: int, stop: int, following: int, guessed: Float32, bounded: Float32) -> None:
+    """Write the log masses of some tiles' guesses and bounds. `following` is the tile that will be read after them."""
     n_coded_tiles = n_tiles_for(reader.listing.n_coded)
     for tile in range(first, stop):
-        guesses, bounds = read_tile(reader, tile, min(tile + 2, min(stop, n_coded_tiles) - 1))
+        ahead = tile + 2 if tile + 2 < stop else following
+        guesses, bounds = read_tile(reader, tile, min(ahead, n_coded_tiles - 1))
         guessed[tile] = _log_mass(guesses)
         bounded[tile] = _log_mass(bounds) if tile < n_coded_tiles else guessed[tile]
 
