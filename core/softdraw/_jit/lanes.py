@@ -294,6 +294,17 @@ def count_at_most(_: Any, lanes: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def bits_above(_: Any, lanes: Any, limit: Any) -> Any:
+    """Return an integer with the bit set for each float lane, of up to 32, that is above `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        passing = builder.fcmp_ordered(">", values[0], _spread(context, builder, values[1], limit, lanes))
+        return builder.zext(builder.bitcast(passing, ir.IntType(lanes.count)), ir.IntType(64))
+
+    return types.int64(lanes, limit), emit
+
+
+@intrinsic
 def first_of(_: Any, lanes: Any, count: Any, other: Any) -> Any:
     """Return the first `count` of the lanes, and `other` in the rest."""
 

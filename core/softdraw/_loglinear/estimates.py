@@ -184,7 +184,10 @@ def as_items(queries: Queries, ids: Ids, *, distinct: bool, ordered: bool = Fals
     if distinct:
         for slate in np.atleast_2d(items):
             _refuse_repeats(slate.tolist(), padding(items.dtype))
-    return np.broadcast_to(items, (n_queries, np.atleast_1d(items).shape[-1])), items.ndim == 0
+    slates = np.atleast_2d(items)
+    if len(slates) != n_queries:
+        slates = np.broadcast_to(slates, (n_queries, slates.shape[1]))
+    return slates, items.ndim == 0
 
 
 def _refuse_repeats(slate: list[Any], filler: Any) -> None:

@@ -64,15 +64,15 @@ def _list_heavy(envelope: Envelope, level: np.float32, slots: Int64) -> int:
         if is_coarse or envelope.block_flat[block] > level:
             open_block(envelope, block)
         for tile in range(envelope.block_tiles[block], envelope.block_tiles[block + 1]):
-            if (
-                envelope.tile_mass[tile] > level
-                and lanes.largest(lanes.load(envelope.upper, tile * TILE, TILE)) > level
-            ):
-                if count + TILE > len(slots):
-                    return -1
-                for slot in range(tile * TILE, (tile + 1) * TILE):
-                    slots[count] = slot
-                    count += envelope.upper[np.uint64(slot)] > level
+            if not envelope.tile_mass[tile] > level:
+                continue
+            heavy_lanes = lanes.bits_above(lanes.load(envelope.upper, tile * TILE, TILE), level)
+            if heavy_lanes and count + TILE > len(slots):
+                return -1
+            while heavy_lanes:
+                slots[count] = tile * TILE + lanes.trailing_zeros(heavy_lanes)
+                count += 1
+                heavy_lanes &= heavy_lanes - 1
     return count
 
 

@@ -14,7 +14,7 @@ from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.dense import precise_exp
 from softdraw._race.kernels.masks import places_among
-from softdraw._race.kernels.masses import TILE, log_mass
+from softdraw._race.kernels.masses import TILE, log_mass, tile_log_mass
 from softdraw._race.kernels.proposals import find_place, sum_rates
 from softdraw._race.kernels.scoring import RowTable, fetch_row, score_into
 from softdraw._race.kernels.streams import uniform
@@ -78,7 +78,7 @@ def picks_for(n_blocks: int) -> Picks:
 @bare
 def sum_blocks(tree: Tree, first: int, stop: int) -> None:
     for block in range(first, stop):
-        tree.blocks[block] = log_mass(tree.tiles, block * BLOCK, (block + 1) * BLOCK)
+        tree.blocks[block] = tile_log_mass(lanes.load(tree.tiles, block * BLOCK, BLOCK))
 
 
 @bare
