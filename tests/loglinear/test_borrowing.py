@@ -95,6 +95,23 @@ def test_the_papers_model_refuses_an_overwritten_file_too(tmp_path):
             call()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("copies", [None, True])
+def test_no_model_is_built_on_a_map_that_is_out_of_date(dtype, copies, tmp_path):
+    path = tmp_path / "features.npy"
+    np.save(path, FEATURES.astype(dtype))
+    read_earlier = softdraw.read_vectors(path).features
+    overwrite(path, np.hstack([FEATURES, FEATURES]).astype(dtype))
+    with pytest.raises(softdraw.SoftdrawError, match="read it again"):
+        softdraw.LogLinear(read_earlier, copy=copies)
+
+    mapped_earlier = np.load(path, mmap_mode="r")
+    overwrite(path, FEATURES[:3].astype(dtype))
+    with pytest.raises(softdraw.SoftdrawError, match="read it again"):
+        softdraw.LogLinear(mapped_earlier, copy=copies)
+    assert len(softdraw.LogLinear(softdraw.read_vectors(path).features, copy=copies)) == 3
+
+
 def test_a_file_is_watched_for_as_long_as_it_is_mapped(tmp_path):
     model = softdraw.LogLinear(mapped(FEATURES, tmp_path, "r"), backend="quantized", seed=0)
     model.add(np.arange(2000, 3500), FEATURES[:1500])  # so many that the index takes them in

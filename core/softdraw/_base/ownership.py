@@ -5,6 +5,7 @@ A read-only flag is not enough: the array may be a view of a writable one, as th
 
 import mmap
 import os
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,24 +41,33 @@ def can_change(array: Array) -> bool:
 
 
 class BorrowedFile(NamedTuple):
-    """The file behind a model's mapped features, as it was when the model was built."""
+    """The file behind a read-only map, as it was when softdraw first met that map."""
 
     path: Path
     status: os.stat_result
 
     @classmethod
-    def behind(cls, array: Array) -> "BorrowedFile | None":
-        """Return None if the array is no map, or if its file has no name by which it could be overwritten."""
-        owner: object = array
-        while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
-            owner = owner.base
-        if not (isinstance(owner, np.memmap) and owner.filename and is_mapped(array)):
+    def watch(cls, array: Array) -> "BorrowedFile | None":
+        """Return the file behind an array, and refuse one that has been overwritten. None if it has no named file."""
+        mapping = _owner(array)
+        if not isinstance(mapping, mmap.mmap) or can_change(array):
             return None
-        path = Path(owner.filename)
-        try:
-            return cls(path, path.stat())
-        except OSError:
-            return None
+        if mapping not in _BORROWED_FILES:
+            named: object = array
+            while isinstance(named, np.ndarray) and not isinstance(named, np.memmap):
+                named = named.base
+            if not (isinstance(named, np.memmap) and named.filename):
+                return None
+            path = Path(named.filename)
+            try:
+                _BORROWED_FILES[mapping] = cls(path, path.stat())
+            except OSError:
+                return None
+        borrowed = _BORROWED_FILES[mapping]
+        borrowed.require_unchanged()
+        if mapping.size() < len(mapping):  # it was cut short before we met it
+            raise borrowed._overwritten()
+        return borrowed
 
     def require_unchanged(self) -> None:
         """Refuse to read a map whose file has been written to. The index would not match it, and it may be shorter."""
@@ -68,10 +78,16 @@ class BorrowedFile(NamedTuple):
         then = self.status
         is_written = now.st_mtime_ns != then.st_mtime_ns or now.st_size != then.st_size
         if is_written and os.path.samestat(now, then):
-            raise InputError(
-                f"{self.path} has been overwritten, and this model's features are a map of it: build the model again. "
-                "To keep a model, build it with copy=True, or write the new file under another name and rename it"
-            )
+            raise self._overwritten()
+
+    def _overwritten(self) -> InputError:
+        return InputError(
+            f"{self.path} has been overwritten since it was mapped: read it again, and build a new model. "
+            "To keep a model, build it with copy=True, or write the new file under another name and rename it"
+        )
+
+
+_BORROWED_FILES: weakref.WeakKeyDictionary[mmap.mmap, BorrowedFile] = weakref.WeakKeyDictionary()
 
 
 def is_mapped(array: Array) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.memory import require_memory
-from softdraw._base.ownership import must_copy, sealed
+from softdraw._base.ownership import BorrowedFile, must_copy, sealed
 from softdraw._base.precision import PrecisionCheck
 from softdraw._base.types import Array, Float32, Float64, RowSource
 
@@ -78,6 +78,7 @@ def checked_features(
     With `copy` None, only what the caller could change is copied. `others` are the rows that these will join.
     """
     source = as_real(values, name)
+    BorrowedFile.watch(source)
     if isinstance(values, list | tuple):  # NumPy has just copied it
         source = sealed(source)
     if source.size == 0:

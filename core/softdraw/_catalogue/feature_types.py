@@ -10,7 +10,7 @@ import numpy as np
 
 from softdraw._base.errors import InputError
 from softdraw._base.memory import require_memory
-from softdraw._base.ownership import must_copy, sealed
+from softdraw._base.ownership import BorrowedFile, must_copy, sealed
 from softdraw._base.types import Array, Float32
 from softdraw._base.validate import as_array, as_real, checked_features, longest_row, row_chunks
 from softdraw._race.kernels.stored_features import FeatureType, StoredFeatures
@@ -35,6 +35,7 @@ def checked_stored_features(values: Any, copy: bool | None) -> tuple[StoredFeatu
     if bits is None:
         matrix, max_norm = checked_features(values, "features", copy=copy)
         return StoredFeatures.of(matrix), max_norm
+    BorrowedFile.watch(bits)
     if must_copy(bits, copy) or not (bits.flags.c_contiguous and bits.flags.aligned):
         advice = "save them in C order, and map the file with np.load(path, mmap_mode='r')"
         require_memory(bits.nbytes, f"a copy of {len(bits):,} rows of features", advice)

@@ -13,7 +13,7 @@ _AT_ONCE = 1024
 
 
 def nucleus(logits: Float64, top_p: float) -> Int64:
-    """Return the items' places, in order. Among equals at the edge, the first are kept.
+    """Return the items' places, increasing, for a `top_p` under 1. Among equals at the edge, the first are kept.
 
     The logits are put in bands, from the largest down, and only the band in which the edge lies is sorted.
     """

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from softdraw._base.ownership import sealed
+from softdraw._base.ownership import BorrowedFile, sealed
 from softdraw._base.precision import PrecisionCheck
 from softdraw._base.progress import progress
 from softdraw._base.types import Array, Float32, Float64
@@ -117,6 +117,7 @@ def gather(source: Source, batches: Iterable[Batch], as_attribute: AsAttribute) 
     if not source.options.queries:
         precision.require_precision(f"{source.name}: the vectors'")
     features = sealed(features)  # so that a model can use it without a copy
+    BorrowedFile.watch(features)  # from now on, overwriting a mapped file is noticed
     bias = np.concatenate(biases) if biases else None
     attributes = {name: as_attribute(source, name, column, place) for name, column in cells.items()}
     return Vectors(ids=ids, features=features, bias=bias, attributes=attributes or None)

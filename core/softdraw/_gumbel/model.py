@@ -104,7 +104,7 @@ class GumbelMIPS:
             context=context,
             n_samples=n_samples,
             pool_factor=pool_factor,
-            borrowed_file=BorrowedFile.behind(features),
+            borrowed_file=BorrowedFile.watch(features),
         )
 
     @property

@@ -126,7 +126,7 @@ class LogLinear(FilterableModel):
         given_features = features
         features, bias = rows_in_id_order(ids, features, bias)
         matrix, max_norm = checked_stored_features(features, as_copy(copy))
-        borrowed_file = BorrowedFile.behind(matrix.matrix)
+        borrowed_file = BorrowedFile.watch(matrix.matrix)
         n_rows, width = matrix.shape
         source = SourceFrame.of(ids, features, width)
         offsets = None if bias is None else as_bias(bias, n_rows)

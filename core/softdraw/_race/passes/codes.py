@@ -72,7 +72,7 @@ class CodedQueries(NamedTuple):
     slack: Float32  # a bound is guess + f · (error units · slack + query_error)
     query_error: Float32  # for the query's rounding to bytes
     usual_slack: Float32  # about how far a bound lies above its guess
-    deviation: Float32  # about the standard deviation of a guess's error, divided by its slack
+    deviation_per_slack: Float32  # about the standard deviation of a guess's error, divided by its slack
 
 
 @bare_inline
@@ -104,7 +104,7 @@ def code_queries(codes: ShortCodes, thetas: Float64, scales: Float64, n_columns:
         slack=terms[3],
         query_error=terms[4],
         usual_slack=terms[5],
-        deviation=terms[6],
+        deviation_per_slack=terms[6],
     )
     rotated = np.empty((len(thetas), width))
     multiply_into(codes.query_map, thetas, rotated)
@@ -147,4 +147,4 @@ def _round_query(codes: ShortCodes, rotated: Float64, scale: float, queries: Cod
     queries.slack[at] = slack
     queries.query_error[at] = query_error
     queries.usual_slack[at] = codes.tail * length * _USUAL_ERROR * codes.usual_radius
-    queries.deviation[at] = error_share / (codes.tail * root_width)
+    queries.deviation_per_slack[at] = error_share / (codes.tail * root_width)

@@ -204,7 +204,7 @@ def sample_mass(
         score_into(table, picks.rows[:count], theta, scale, picks.logits)
         for at in range(count):
             weight = 0.0
-            if picks.rows[at] >= 0:
+            if picks.rows[at] >= 0:  # a logit reaches the cap only if its code is damaged, and would overflow the sums
                 weight = math.exp(min(picks.logits[at] - log_whole, 300.0)) / picks.chances[at]
             total += weight
             squared_steps += (weight - previous) * (weight - previous) if first + at else 0.0

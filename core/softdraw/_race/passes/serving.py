@@ -91,8 +91,8 @@ def serve(
         if races.outcomes[at] == DECLINED:
             continue
         column = at - start
-        place = races.places[at] if drawn.rows.size else 0
-        own_drawn = Drawn(drawn.rows[place], drawn.logits[place], drawn.log_times[place])
+        position = races.places[at] if drawn.rows.size else 0
+        own_drawn = Drawn(drawn.rows[position], drawn.logits[position], drawn.log_times[position])
         query = _Query(at, races.thetas[at], races.scales[at], magnitudes[column], races.streams[at:], own_drawn)
         own_products = all_products[column] if len(all_products) else _products(table, listing, query)
         reader = _reader(codes, listing, queries, column, query, own_products)
@@ -150,7 +150,7 @@ def _serve_one(
     """Finish one race. The masses of its first `n_weighed` tiles are in `guessed` and `bounded` already."""
     at = query.at
     races.n_scored[at] += reader.listing.n_uncoded
-    entry = at % (len(races.masked_starts) - 1)
+    entry = at % (len(races.masked_starts) - 1)  # one list may serve all of the queries
     masked = races.masked[races.masked_starts[entry] : races.masked_starts[entry + 1]]
     bar_rows(reader.codes, reader.listing, masked, reader.barred)
 
@@ -292,7 +292,7 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
 
 @bare
 def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races, picks: Picks) -> bool:
-    """Estimate the mass of the rows that are neither barred nor drawn. Say whether that was within the budget."""
+    """Estimate the mass of the rows that are neither barred nor drawn. Return false to leave it to another route."""
     at = query.at
     reader = weighed.reader
     # Besides that mass, every slot's Z holds the last draw of a slate, or the likeliest of draws with replacement.
@@ -310,7 +310,8 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
         return True
 
     # The bounds say how far off the guesses may be, so the sample needs no pilot to size it.
-    deviation = max(log_total(weighed.bounded) - log_guess, 0.0) * reader.queries.deviation[reader.at] + rounding
+    slack = max(log_total(weighed.bounded) - log_guess, 0.0)
+    deviation = slack * reader.queries.deviation_per_slack[reader.at] + rounding
     variance = math.expm1(deviation * deviation) + _WEIGHING_VARIANCE
     share = math.exp(log_guess - log_add(log_guess, known))
     n_wanted = _VARIANCE_MARGIN * variance * (share / goal.rtol) ** 2

@@ -212,7 +212,10 @@ def guesses_and_bounds(
 
 @bare_inline
 def read_tile(reader: Reader, tile: int, ahead: int) -> tuple[Any, Any]:
-    """Return a tile's guesses and bounds, with −inf where it is barred. `ahead` is a coded tile to fetch meanwhile."""
+    """Return a tile's guesses and bounds, with −inf where it is barred.
+
+    While a coded tile is read, the coded tile `ahead` is fetched. For any other tile, `ahead` is not used.
+    """
     listing = reader.listing
     bias = lanes.load(listing.bias, tile * TILE, TILE)
     if reader.barred[tile]:
@@ -242,7 +245,8 @@ def read_tile(reader: Reader, tile: int, ahead: int) -> tuple[Any, Any]:
 def whole_weights(logits: Any, peak: Any) -> Any:
     """Return integers in proportion to exp(logits − peak), each up to 7% too high. They add up alike in any order.
 
-    A float whose bits are a linear function of y is the piecewise linear function just above 2^y.
+    A float whose bits are a linear function of y is the piecewise linear function just above 2^y. If every logit is
+    −inf, the bits are NaN, and `maximum` makes them 0.
     """
     bits = lanes.multiply_add(logits - peak, 1.442695041 * 2.0**23, (127 + _WEIGHT_BITS) * 2.0**23)
     return lanes.convert(lanes.reinterpret(lanes.convert(lanes.maximum(bits, 0.0), np.int32), np.float32), np.int32)
