@@ -51,7 +51,9 @@ def as_draws(rows: Rows, queries: Queries, arrivals: Arrivals, count: int, disti
         arrivals = arrivals.widened(count)
         empty = ~arrivals.filled()
     ids = rows.ids_of(arrivals.items) if empty is None else padded_ids(rows, arrivals, count)
-    logits = arrivals.products + arrivals.biases * queries.scales[:, None]
+    logits = arrivals.products
+    if np.count_nonzero(arrivals.biases):
+        logits = logits + arrivals.biases * queries.scales[:, None]
     diagnostics = _diagnostics(queries, arrivals)
 
     log_prob = None

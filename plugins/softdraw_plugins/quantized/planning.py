@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from softdraw.plugin import Float32, Int64
-from softdraw.plugin.provisional import bare, bare_inline
+from softdraw.plugin.provisional import bare, bare_inline, lanes
 from softdraw.plugin.provisional.envelopes import ROUNDING, Envelope, log_mass
 from softdraw_plugins.quantized.scan import discount
 from softdraw_plugins.quantized.state import (
@@ -41,13 +41,14 @@ def place_blocks(setup: Setup, work: Workspace) -> None:
     middles = work.middles
     scale = work.terms.scale
     margin = work.terms.margin
+    clusters = setup.block_clusters
     for block in range(len(tops)):
-        centre = logits[np.uint64(setup.block_clusters[block])]
+        centre = logits[np.uint64(clusters[block])]
         bias = top_bias[block] * scale
         # Biases are rounded up by enough for their own part.
         tops[block] = centre + abs(centre) * ROUNDING + margin + bias
         middles[block] = centre + usual_bias[block] * scale
-        work.code_indexes[block] = 0
+    work.code_indexes[:] = 0
 
 
 @bare
@@ -111,12 +112,21 @@ def want_heaviest(work: Workspace, log_z: float) -> None:
 
 
 @bare
+def _finite_range(values: Float32) -> tuple[np.float32, np.float32]:
+    """Return the least and the largest of the values above −inf. Their buffer has 8 spare places after them."""
+    lows = lanes.splat(np.float32(np.inf), 8)
+    highs = lanes.splat(np.float32(-np.inf), 8)
+    for at in range(0, len(values), 8):
+        some = lanes.first_of(lanes.load(values, at, 8), len(values) - at, -np.inf)
+        highs = lanes.maximum(some, highs)
+        lows = lanes.minimum(some + some * 0.0, lows)  # −inf becomes NaN, which `minimum` passes over
+    return -lanes.largest(lows * -1.0), lanes.largest(highs)
+
+
+@bare
 def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
     """Return a threshold above which lie the blocks of nearly `share` of the tiles."""
-    low, high = np.float32(np.inf), np.float32(-np.inf)
-    for block in range(len(priorities)):
-        high = max(high, priorities[block])
-        low = min(low, priorities[block] if priorities[block] > -np.inf else low)
+    low, high = _finite_range(priorities)
     wanted = share * block_tiles[len(priorities)]
     for _ in range(40):
         middle = np.float32((low + high) / 2)

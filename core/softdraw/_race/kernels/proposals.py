@@ -41,11 +41,10 @@ def sum_rates(values: Float32, start: int, stop: int, level: np.float32, unit: f
 @bare_inline
 def find_place(sums: Float64, start: int, point: float) -> int:
     """Return the last place, from `start` on, whose running sum is at most `point`."""
-    while True:
-        count = int(lanes.count_at_most(lanes.load(sums, start + 1, 8), point))
-        start += count
-        if count < 8:
-            return start
+    # A branch, which the CPU runs ahead of. Adding each step's count would make the next step wait for it.
+    while sums[np.uint64(start + 8)] <= point:
+        start = lanes.opaque(start + 8)
+    return start + int(lanes.count_at_most(lanes.load(sums, start + 1, 8), point))
 
 
 @helper
