@@ -49,11 +49,13 @@ class RowFilter(NamedTuple):
 
     def count(self, among: Array) -> int:
         """Return the number of rows that `marks` would mark."""
-        if self.allowed is None or self.allowed.dtype == bool:
-            return int(np.count_nonzero(self.marks(among)))
+        if self.allowed is None:
+            marks = among
+        else:
+            marks = among & self.allowed if self.allowed.dtype == bool else among[self.allowed]
         excluded = distinct_in_order(self.excluded, len(among))
-        barred = excluded[is_among(excluded, self.allowed)]
-        return int(np.count_nonzero(among[self.allowed]) - np.count_nonzero(among[barred]))
+        barred = excluded[RowFilter(allowed=self.allowed).admits(excluded)]
+        return int(np.count_nonzero(marks) - np.count_nonzero(among[barred]))
 
     def marks(self, among: Array) -> Array:
         """Return a new mask of the rows that pass, and that are marked in `among`."""

@@ -269,14 +269,13 @@ class UniformMember(Member):
         self._possible = possible
 
     def draw(self, row_filter: RowFilter, count: int, distinct: bool) -> Int64:
-        marks = row_filter.marks(self._possible)
         # Trying rows at random is quicker than listing them, unless few pass.
-        tried = self._random.integers(len(marks), size=2 * count + 16)
-        passed = tried[marks[tried]]
+        tried = self._random.integers(len(self._possible), size=2 * count + 16)
+        passed = tried[self._possible[tried] & row_filter.admits(tried)]
         passed = passed[first_places(passed)] if distinct else passed
         if len(passed) >= count:
             return passed[:count]
-        rows = np.flatnonzero(marks)
+        rows = np.flatnonzero(row_filter.marks(self._possible))
         size = min(count, len(rows)) if distinct or not len(rows) else count
         return self._random.choice(rows, size, replace=not distinct)
 
