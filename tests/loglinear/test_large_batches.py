@@ -39,6 +39,15 @@ def test_the_memory_of_gradients_is_flat_in_the_batch(model, replace):
     assert many < 1.3 * few
 
 
+@pytest.mark.parametrize("method", ["sample", "log_partition"])
+def test_a_long_batch_on_few_rows_holds_the_products_of_only_some_queries(method):
+    features = FEATURES[:2000]
+    call = getattr(softdraw.LogLinear(features, backend="naive", threads=1), method)
+    thetas = np.tile(THETAS, (20, 1))
+    all_products = 4 * len(thetas) * len(features)
+    assert peak_bytes(lambda: call(thetas, seed=0)) < all_products / 4
+
+
 def test_chunks_change_no_gradient_and_errors_name_the_query(model, monkeypatch):
     ids = np.arange(21).reshape(7, 3)
     conditions = {

@@ -17,6 +17,8 @@ from softdraw._race.products import PRODUCTS_AT_ONCE, blas_products, suits_blas
 
 # Each needs two floats for every tile, so more would take memory and save little unpacking.
 _QUERIES_AT_ONCE = 2 * GROUP
+# BLAS gains little from more, and the products of few rows would otherwise grow with the batch.
+_QUERIES_IN_A_PRODUCT = 512
 _NO_PRODUCTS = np.empty((0, 0), np.float32)
 
 
@@ -44,13 +46,14 @@ def run_pass(
         serve(*given, 0, 1, _NO_PRODUCTS)
         return
 
-    step = max(1, PRODUCTS_AT_ONCE // listing.n_uncoded) if uses_blas else n_queries
+    step = max(1, min(PRODUCTS_AT_ONCE // listing.n_uncoded, _QUERIES_IN_A_PRODUCT)) if uses_blas else n_queries
     for start in range(0, n_queries, step):
         stop = min(start + step, n_queries)
         products = _uncoded_products(races, slice(start, stop), rows, listing, threads) if uses_blas else _NO_PRODUCTS
         size = min(_QUERIES_AT_ONCE, -(-(stop - start) // threads))
         chunks = [(at, min(at + size, stop), products[at - start :]) for at in range(start, stop, size)]
         map_threads(lambda chunk: serve(*given, *chunk), chunks, threads)
+        del products, chunks  # before the next ones are made, which would double the peak
 
 
 def run_passes_of_one_query(
