@@ -70,8 +70,7 @@ def speed_by_operation(results: Results) -> Figure:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(color="#e6e6e6", linewidth=0.7)
-    title = f"{backend} on {results['workload']['name']}: {tables.setting(results)}"
-    figure.suptitle(_plain(title), fontweight="bold", fontsize=12)
+    _add_title(figure, backend, results)
     return figure
 
 
@@ -107,8 +106,7 @@ def speed_against_error(results: Results) -> Figure:
     _dress(negligible, curves, dense)
     handles.append(Line2D([], [], label="filled: a method's default settings", color=_INK, marker="o", linestyle=""))
     figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False, handlelength=3, fontsize=9)
-    title = f"Speed against error on {_plain(results['workload']['name'])}: {_plain(tables.setting(results))}"
-    figure.suptitle(title, fontweight="bold", fontsize=12)
+    _add_title(figure, "Speed against error", results)
     if absent := [f"{_plain(one['name'])} ({one['status']})" for one in results["entries"] if not one["points"]]:
         # The empty lines lift this above the panel's own title.
         look: Style = {"fontsize": 8.5, "color": "#666666", "wrap": True}
@@ -198,6 +196,12 @@ def _style(entry: Mapping[str, Any]) -> Style:
         style["marker"] = markers[zlib.crc32(name.encode()) % len(markers)]
         style["linestyle"] = "-" if is_backend else "--"
     return style
+
+
+def _add_title(figure: Figure, subject: str, results: Results) -> None:
+    """Give the setting a line of its own, since a CPU's name can be long."""
+    lines = [f"{subject} on {results['workload']['name']}", tables.setting(results)]
+    figure.suptitle("\n".join(map(_plain, lines)), fontweight="bold", fontsize=12, wrap=True)
 
 
 def _dense_milliseconds(entries: Sequence[Mapping[str, Any]]) -> float:
