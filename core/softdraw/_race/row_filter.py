@@ -50,12 +50,12 @@ class RowFilter(NamedTuple):
     def count(self, among: Array) -> int:
         """Return the number of rows that `marks` would mark."""
         if self.allowed is None:
-            marks = among
+            if_none_excluded = among
         else:
-            marks = among & self.allowed if self.allowed.dtype == bool else among[self.allowed]
+            if_none_excluded = among & self.allowed if self.allowed.dtype == bool else among[self.allowed]
         excluded = distinct_in_order(self.excluded, len(among))
         barred = excluded[RowFilter(allowed=self.allowed).admits(excluded)]
-        return int(np.count_nonzero(marks) - np.count_nonzero(among[barred]))
+        return int(np.count_nonzero(if_none_excluded) - np.count_nonzero(among[barred]))
 
     def marks(self, among: Array) -> Array:
         """Return a new mask of the rows that pass, and that are marked in `among`."""
