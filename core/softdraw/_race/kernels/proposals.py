@@ -13,7 +13,7 @@ from softdraw._race.kernels.screen import Screen, screen_into
 from softdraw._race.kernels.streams import uniform
 
 # Room after a list of running sums, which is written and searched 8 at a time.
-_SPARE = 16
+SPARE_SUMS = 16
 
 
 class Proposals(NamedTuple):
@@ -51,7 +51,7 @@ def find_place(sums: Float64, start: int, point: float) -> int:
 def block_rates(envelope: Envelope, level: float) -> tuple[Float64, float]:
     """Return the running sums of the blocks' rates, with scratch space after them for `propose`; and their total."""
     n_blocks = len(envelope.block_flat)
-    sums = np.empty(n_blocks + MAX_BLOCK_TILES + 2 * _SPARE)
+    sums = np.empty(n_blocks + MAX_BLOCK_TILES + 2 * SPARE_SUMS)
     return sums, sum_rates(envelope.block_mass, 0, n_blocks, np.float32(level), 0.0, sums)
 
 
@@ -68,7 +68,7 @@ def _find_tiles(
     block = 0
     entered = -1
     tile = 0
-    tile_sums = sums[n_blocks + _SPARE :]
+    tile_sums = sums[n_blocks + SPARE_SUMS :]
     for at in range(len(points)):
         blocks[at] = block = find_place(sums, block, points[at])
         lanes.prefetch(envelope.tile_shares, envelope.block_tiles[np.uint64(block)])
@@ -123,14 +123,14 @@ def _find_slots(
         # The slots are taken as 8 columns of 4, so that a search is short.
         columns = lanes.running_sums(lanes.fold(lanes.fold(rates)))
         lanes.store(sums, 1, columns)
-        lanes.store(sums, _SPARE, rates)
+        lanes.store(sums, SPARE_SUMS, rates)
         lane = column = lanes.count_at_most(columns, point)
         before = sums[np.uint64(column)]
         for step in range(3):
-            before += sums[np.uint64(_SPARE + column + 8 * step)]
+            before += sums[np.uint64(SPARE_SUMS + column + 8 * step)]
             lane += 8 * (before <= point)
         slots[at] = first + lane if column < 8 else -1
-        points[at] = sums[np.uint64(_SPARE + lane)]
+        points[at] = sums[np.uint64(SPARE_SUMS + lane)]
         lanes.prefetch(envelope.slot_rows, first + lane)
 
 

@@ -15,7 +15,7 @@ from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.dense import precise_exp
 from softdraw._race.kernels.masks import places_among
 from softdraw._race.kernels.masses import TILE, log_mass, tile_log_mass
-from softdraw._race.kernels.proposals import find_place, sum_rates
+from softdraw._race.kernels.proposals import SPARE_SUMS, find_place, sum_rates
 from softdraw._race.kernels.scoring import RowTable, fetch_row, score_into
 from softdraw._race.kernels.streams import uniform
 from softdraw._race.passes.codes import ShortCodes
@@ -24,8 +24,6 @@ from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, read_tile,
 BLOCK = 32
 """The number of tiles in a block."""
 _SAMPLES_AT_ONCE = 64
-# Running sums are written and searched 8 at a time, so they need this much room after them.
-_SPARE_SUMS = 24
 _ALMOST_ONE = 1 - 2.0**-50
 # A sample may miss the few rows that hold its variance, so the standard error allows for this many more samples' worth.
 _UNSEEN_SAMPLES = 3
@@ -63,9 +61,9 @@ class Picks(NamedTuple):
 @helper
 def picks_for(n_blocks: int) -> Picks:
     return Picks(
-        block_sums=np.empty(n_blocks + _SPARE_SUMS),
-        tile_sums=np.empty(BLOCK + _SPARE_SUMS),
-        row_sums=np.empty(TILE + _SPARE_SUMS),
+        block_sums=np.empty(n_blocks + SPARE_SUMS),
+        tile_sums=np.empty(BLOCK + SPARE_SUMS),
+        row_sums=np.empty(TILE + SPARE_SUMS),
         tile_logits=np.empty(TILE + 8, np.float32),
         tiles=np.empty(_SAMPLES_AT_ONCE, np.int64),
         shares=np.empty(_SAMPLES_AT_ONCE),
