@@ -12,7 +12,7 @@ from softdraw._race.bounds import NO_ROWS, Need, Query
 from softdraw._race.costs import row_cost, screen_cost
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.masks import change_bits, drop_masked, extend_mask
-from softdraw._race.kernels.masses import EXCLUDED, cost_at
+from softdraw._race.kernels.masses import EXCLUDED, cost_at, has_overflowed
 from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_GROWTH, estimate_mass, play_pilot
 from softdraw._race.kernels.progress import (
     BOUND_BROKEN,
@@ -38,8 +38,6 @@ _SHARE_BEFORE_GIVING_UP = 0.02
 _HEAVY_ONLY_DISCOUNT = 2.0
 # Light rows cost such a round nothing, so the level that is sure to fit its budget is far too high.
 _HEAVY_ONLY_REACH = 12.0
-# Levels are float32, and a round would search for ever for one above a bound that is much higher than this.
-_HIGHEST_BOUND = 1e36
 
 
 class Rounds:
@@ -78,7 +76,7 @@ class Rounds:
         if listed is None:
             return False
         self._listed = listed
-        if self._has_overflowed():
+        if has_overflowed(self._scratch.envelope):
             return False
         self.n_scored += len(listed)
         self._start(need.leeway, allowance)
@@ -93,7 +91,7 @@ class Rounds:
         """Take bounds from one pass over the allowed rows' codes. Rounds may then cost up to `allowance`."""
         products, slack = self.rows.bounds_from_codes(self._query, self._row_filter.allowed)
         self.rows.fill_from_products(self._scratch.envelope, self._query, products)
-        if self._has_overflowed():
+        if has_overflowed(self._scratch.envelope):
             ceiling = np.float32(2 * self._query.magnitude)  # above every product
             self.rows.fill_from_products(self._scratch.envelope, self._query, np.fmin(products, ceiling))
         self._is_from_codes = True
@@ -188,12 +186,6 @@ class Rounds:
             return None
         progress.reach = max(progress.reach, _HEAVY_ONLY_REACH)
         return self._play(stream, 0, level, budget)
-
-    def _has_overflowed(self) -> bool:
-        """Say whether a bound is above any level that a round can have, as one from damaged codes may be."""
-        envelope = self._scratch.envelope
-        masses = envelope.block_mass[: len(envelope.block_flat)]
-        return not masses.item(masses.argmax()) < _HIGHEST_BOUND
 
     def _start(self, leeway: float, allowance: float) -> None:
         """Begin the rounds afresh, on bounds that have just been filled or relaxed."""

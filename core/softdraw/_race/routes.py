@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,8 +78,9 @@ def _on_index(groups: list[_Group], rows: BoundedRows, execution: Execution) -> 
     is_worth_threads = min(rows.bounds.fill_cost or math.inf, tasks[0].allowance) > WORTH_A_THREAD
     threads = execution.threads if is_worth_threads else 1
     if len(tasks) == 1:  # it has the threads to itself, for its scan
-        return _play_together(rows, threads, tasks)[0]
-    play = functools.partial(_play_together, rows, 1)
+        is_finished, _ = _play(rows, tasks[0], threads, None)
+        return [] if is_finished else tasks
+    play = functools.partial(_play_together, rows)
     most_together = 1 if execution.independent and rows.bounds.depends_on_batch else rows.bounds.together
     n_trial = len(tasks) if execution.independent else _TRIAL_QUERIES
     left: list[Task] = []
@@ -95,34 +96,45 @@ def _on_index(groups: list[_Group], rows: BoundedRows, execution: Execution) -> 
     return left
 
 
-def _play_together(rows: BoundedRows, threads: int, tasks: list[Task]) -> tuple[list[Task], float]:
+def _play_together(rows: BoundedRows, tasks: list[Task]) -> tuple[list[Task], float]:
     """Play each task's rounds on the index. Return those that are unfinished, and what all will have cost."""
     prepared = rows.bounds.prepare([task.query for task in tasks]) if len(tasks) > 1 else [None]
     unfinished = []
     cost = 0.0
     for task, own_prepared in zip(tasks, prepared, strict=True):
-        demand = task.demand + (0.0 if task.held is None or task.leeway else task.held.later_demand)
-        if task.row_filter.allowed is not None:
-            # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
-            demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
-        rounds = None if task.held is None else task.held.resumed(task.masked, task.leeway, task.allowance)
-        is_filled = True
-        if rounds is None:
-            rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=False)
-            is_filled = rounds.fill_from_index(Need(task.leeway, demand, threads, own_prepared), task.allowance)
-        if not is_filled:  # even the bounds from its codes would be useless
-            task.work = task.work.closing(Step.PASS_OVER_CODES, Step.ROUNDS_ON_CODES)
-        is_finished = is_filled and task.on_index(rounds)
+        is_finished, rounds_cost = _play(rows, task, 1, own_prepared)
         if not is_finished:
             unfinished.append(task)
             cost += task.allowance  # it still has another step to pay for
-        if is_finished and task.held is not None and not task.leeway:
-            task.held.keep(rounds, task.masked)
-        else:
-            rounds.give_back(task.masked)
-        task.n_scored += rounds.n_scored
-        cost += scan_cost(rows.shape, demand) + rounds.cost
+        cost += scan_cost(rows.shape, _demand_on_index(rows, task)) + rounds_cost
     return unfinished, cost
+
+
+def _play(rows: BoundedRows, task: Task, threads: int, prepared: Any) -> tuple[bool, float]:
+    """Scan the index for a task, and play its rounds. Return whether they finished it, and what they cost."""
+    rounds = None if task.held is None else task.held.resumed(task.masked, task.leeway, task.allowance)
+    is_filled = True
+    if rounds is None:
+        rounds = Rounds(rows, task.query, task.row_filter, task.masked, dense=False)
+        need = Need(task.leeway, _demand_on_index(rows, task), threads, prepared)
+        is_filled = rounds.fill_from_index(need, task.allowance)
+    if not is_filled:  # even the bounds from its codes would be useless
+        task.work = task.work.closing(Step.PASS_OVER_CODES, Step.ROUNDS_ON_CODES)
+    is_finished = is_filled and task.on_index(rounds)
+    if is_finished and task.held is not None and not task.leeway:
+        task.held.keep(rounds, task.masked)
+    else:
+        rounds.give_back(task.masked)
+    task.n_scored += rounds.n_scored
+    return is_finished, rounds.cost
+
+
+def _demand_on_index(rows: BoundedRows, task: Task) -> float:
+    demand = task.demand + (0.0 if task.held is None or task.leeway else task.held.later_demand)
+    if task.row_filter.allowed is not None:
+        # The index guesses Z for all rows, so the rounds will go that much lower than it expects.
+        demand *= rows.n_base / max(task.row_filter.n_allowed(), 1)
+    return demand
 
 
 def _on_passes(groups: list[_Group], rows: BoundedRows, execution: Execution) -> list[Task]:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from softdraw.plugin import Float32, Int64
+from softdraw.plugin import Array, Float32, Int64
 from softdraw.plugin.provisional import bare, bare_inline, lanes
 from softdraw.plugin.provisional.envelopes import ROUNDING, Envelope, log_mass
 from softdraw_plugins.quantized.scan import discount
@@ -42,8 +42,11 @@ def place_blocks(setup: Setup, work: Workspace) -> None:
     scale = work.terms.scale
     margin = work.terms.margin
     clusters = setup.block_clusters
+    centres = work.block_centres
+    for block in range(len(tops)):  # apart from the arithmetic, which can then be vector code
+        centres[block] = logits[np.uint64(clusters[block])]
     for block in range(len(tops)):
-        centre = logits[np.uint64(clusters[block])]
+        centre = centres[block]
         bias = top_bias[block] * scale
         # Biases are rounded up by enough for their own part.
         tops[block] = centre + abs(centre) * ROUNDING + margin + bias
@@ -124,15 +127,17 @@ def _finite_range(values: Float32) -> tuple[np.float32, np.float32]:
 
 
 @bare
-def _quantile(priorities: Float32, block_tiles: Int64, share: float) -> float:
-    """Return a threshold above which lie the blocks of nearly `share` of the tiles."""
+def _quantile(priorities: Float32, block_tiles: Int64, share: float, sizes: Array) -> float:
+    """Return a threshold above which lie the blocks of nearly `share` of the tiles. `sizes` is int32 scratch."""
     low, high = _finite_range(priorities)
     wanted = share * block_tiles[len(priorities)]
+    for block in range(len(priorities)):
+        sizes[block] = block_tiles[block + 1] - block_tiles[block]
     for _ in range(40):
         middle = np.float32((low + high) / 2)
-        n_tiles = 0
+        n_tiles = np.int32(0)
         for block in range(len(priorities)):
-            n_tiles += (block_tiles[block + 1] - block_tiles[block]) * (priorities[block] > middle)
+            n_tiles = np.int32(n_tiles + sizes[block] * (priorities[block] > middle))
         low, high = (middle, high) if n_tiles > wanted else (low, middle)
         if 0.97 * wanted <= n_tiles <= wanted or not high - low > 0.01:
             break
@@ -148,7 +153,8 @@ def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     reach = np.float32(_BEST_ROW * work.terms.norm / math.sqrt(len(work.rotated)))
     for block in range(len(tops)):
         scores[block] = tops[block] + reach * radii[block]
-    want_above(work, _quantile(scores[: len(tops)], envelope.block_tiles, setup.share) if setup.share > 0 else np.inf)
+    least = _quantile(scores[: len(tops)], envelope.block_tiles, setup.share, work.wanted) if setup.share > 0 else np.inf
+    want_above(work, least)
 
 
 @bare

@@ -28,7 +28,9 @@ from softdraw_plugins.quantized.state import (
 )
 from softdraw_plugins.quantized.tables import sign_sums
 
-_BYTES_AHEAD = 4096
+# A queue is read at this many places in turn, since memory serves several stretches at once faster than one.
+_N_STRETCHES = 4
+_BYTES_AHEAD = 2048
 _COUNTING = np.arange(QUEUE_STEP)
 _LOW_HALF = 0xFFFFFFFF
 _LANES = np.arange(TILE, dtype=np.int32)
@@ -117,7 +119,11 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
     offset = np.float32(work.offsets[code_index])
     lead = 1 + _BYTES_AHEAD // size
     scale = np.float32(work.terms.scale)
-    for at in range(start + 1, queue[start]):
+    last = queue[start] - 1
+    stretch = (last - start + _N_STRETCHES - 1) // _N_STRETCHES
+    for turn in range(stretch * _N_STRETCHES):
+        # Where the stretches overshoot the queue, its last tile is scanned again, which does no harm.
+        at = min(start + 1 + turn % _N_STRETCHES * stretch + turn // _N_STRETCHES, last)
         tile = queue[np.uint64(at)] & _LOW_HALF
         own = np.uint64(queue[np.uint64(at)] >> 32)
         ahead = queue[np.uint64(at + lead)] & _LOW_HALF

@@ -97,7 +97,8 @@ class Workspace(Bundle):
     tables: Array  # uint8 (D / 16, 2, 64): for each line, the tables of its low and of its high half bytes
     terms: QueryTerms
     offsets: Float64  # by code index: what turns a sum of table entries into the bracket of a bound
-    tops: Float32  # by block: the centre's logit with the top bias, rounded up
+    block_centres: Float64  # by block: its centre's logit
+    tops: Float32  # by block: that with the top bias, rounded up
     middles: Float32  # likewise, with the usual bias
     grids: ByteGrids
     scores: Float32  # by block: scratch
@@ -118,6 +119,7 @@ class Workspace(Bundle):
             tables=aligned_zeros(8 * width, np.uint8),
             terms=QueryTerms(),
             offsets=np.zeros(n_codes),
+            block_centres=np.zeros(n_blocks),
             tops=np.zeros(n_blocks, np.float32),
             middles=np.zeros(n_blocks, np.float32),
             grids=ByteGrids(

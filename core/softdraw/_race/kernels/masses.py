@@ -26,6 +26,8 @@ ROUNDING = 2.0**-20
 # Bounds are float32, so past these sizes only float64 logits will do.
 MAX_MAGNITUDE = 1e20
 MIN_SCALE = 1e-10
+# Levels are float32 too, and a round would search for ever for one above a bound that is much higher than this.
+_HIGHEST_BOUND = np.float32(1e36)
 
 _TAIL = np.repeat(np.array([np.inf, -np.inf], np.float32), 8)
 
@@ -202,6 +204,16 @@ def cost_at(envelope: Envelope, level: float, enough: float) -> float:
     """Return `rows_at`; or a quick bound on that, if it is under `enough`."""
     bound = math.exp(total_mass(envelope) - level)
     return bound if bound < enough and bound < 1e4 else rows_at(envelope, level)
+
+
+@kernel
+def has_overflowed(envelope: Envelope) -> bool:
+    """Say whether a bound is NaN, or above any level that a round can have, as one from damaged codes may be."""
+    masses = envelope.block_mass
+    n_usable = 0
+    for block in range(len(envelope.block_flat)):
+        n_usable += masses[block] < _HIGHEST_BOUND
+    return n_usable < len(envelope.block_flat)
 
 
 @kernel

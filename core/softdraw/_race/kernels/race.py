@@ -131,18 +131,24 @@ def _propose_light(envelope: Envelope, screen: Screen, level: float, stream: Arr
 def _poisson_points(stream: Array, length: float) -> Float64:
     """Return the points, up to `length`, of a Poisson process of rate 1."""
     points = np.empty(int(length) + 16)
-    count = 0
-    position = exponential(stream)
-    while position < length:
-        if count == len(points):
-            full = points
-            points = np.empty(2 * count)
-            for at in range(count):
-                points[at] = full[at]
-        points[count] = position
-        count += 1
-        position += exponential(stream)
+    points[0] = exponential(stream)
+    count = _extend_points(points, 0, length, stream)
+    while points[count] < length:  # they did not all fit
+        full = points
+        points = np.empty(2 * len(full))
+        for at in range(len(full)):
+            points[at] = full[at]
+        count = _extend_points(points, count, length, stream)
     return points[:count]
+
+
+@bare
+def _extend_points(points: Float64, last: int, length: float, stream: Array) -> int:
+    """Add points after the one at `last`, until one passes `length` or the array is full. Return the new `last`."""
+    while points[last] < length and last + 1 < len(points):
+        points[last + 1] = points[last] + exponential(stream)
+        last += 1
+    return last
 
 
 @helper
