@@ -20,14 +20,15 @@ def index_only(monkeypatch):
     """Fail if a model with an index of its own turns to the dense product."""
 
     from softdraw._race import routes
+    from softdraw._race.planning import Step
 
-    on_products = routes._on_products
+    on_products = routes._STEPS[Step.DENSE]
 
-    def guarded(tasks, rows, execution):
+    def guarded(groups, rows, execution):
         assert rows.bounds.fill_cost == math.inf, "the dense fallback was taken"
-        on_products(tasks, rows, execution)
+        return on_products(groups, rows, execution)
 
-    monkeypatch.setattr(routes, "_on_products", guarded)
+    monkeypatch.setitem(routes._STEPS, Step.DENSE, guarded)
 
 
 @pytest.fixture(scope="module")

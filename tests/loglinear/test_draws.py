@@ -113,7 +113,7 @@ def test_an_impossible_item_is_never_drawn_even_by_an_extreme_uniform(backend, d
         routes.run([draw], rows, Execution(threads=1, forced_route=model.kept_route))
         assert draw.n_drawn == 3
         assert (drawn.rows % 3 == 1).all()
-        assert np.isfinite(drawn.log_times).all()
+        assert np.isfinite(drawn.noise).all()
 
 
 def test_the_forced_uniforms_are_extreme_and_still_inside_the_interval():

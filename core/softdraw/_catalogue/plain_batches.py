@@ -50,9 +50,7 @@ def draw_by_pass(
     if min(lengths) < count:
         biases[np.arange(count) >= races.n_drawn[:, None]] = -math.inf
     rest = None if rtol is None else _masses(queries, races, guarantee, routes, rows_scored)
-    return Arrivals(
-        drawn.rows, drawn.logits, biases, drawn.log_times + drawn.logits, lengths, routes, rows_scored, rest
-    )
+    return Arrivals(drawn.rows, drawn.logits, biases, drawn.noise, lengths, routes, rows_scored, rest)
 
 
 def sum_by_pass(

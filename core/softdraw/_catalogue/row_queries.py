@@ -109,7 +109,7 @@ class RowQueries:
 
     def row_filter(self, at: int) -> RowFilter:
         row_filter = self.common_filter or self._without_list(at)
-        excluded = self.excluded.entry(at)
+        excluded = None if self.excluded is NO_LISTS else self.excluded.entry(at)
         return row_filter if excluded is None or excluded.dtype.kind == "b" else row_filter.without(excluded)
 
     def boost(self, at: int) -> RowBoost:

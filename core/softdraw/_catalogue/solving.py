@@ -36,7 +36,6 @@ def draw_parts(
             tasks.append(Draw(part.query, part.row_filter, part.key, distinct, rtol, given.is_seeded, drawn, at))
     routes, rows_scored = run_parts(queries, parts, tasks)
 
-    noise = drawn.log_times + drawn.logits
     lengths = []
     for at, task in enumerate(tasks):
         if type(task) is Draw:
@@ -47,9 +46,10 @@ def draw_parts(
             lengths.append(length)
             drawn.rows[at, :length] = best_rows
             drawn.logits[at, :length] = best_logits
-            noise[at, :length] = tie_breakers
+            drawn.noise[at, :length] = tie_breakers
     rest = None if rtol is None else _masses(parts, tasks, guarantee, routes, rows_scored)
-    return Arrivals(drawn.rows, drawn.logits, _biases(parts, lengths, count), noise, lengths, routes, rows_scored, rest)
+    biases = _biases(parts, lengths, count)
+    return Arrivals(drawn.rows, drawn.logits, biases, drawn.noise, lengths, routes, rows_scored, rest)
 
 
 def best_of_parts(queries: RowQueries, parts: list[Part], k: int, margin: float) -> Arrivals:

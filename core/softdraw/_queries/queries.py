@@ -214,7 +214,7 @@ def check_queries(
     labels = None if is_single else labels_of(theta) if mixture is None else mixture._query_labels
     is_seeded = seed is not None
     queries = Queries(thetas, is_single, labels, is_seeded, is_seeded and is_per_query(seed), forced_route())
-    if mixture is not None or not conditions.keys() <= DEFAULTS.keys():
+    if mixture is not None or (conditions and not conditions.keys() <= DEFAULTS.keys()):
         _take_rules(queries, cast(SlateConditions, conditions), mixture, purpose, catalogue)
 
     temperatures = [1.0] * len(thetas)

@@ -126,7 +126,7 @@ class Draw(Task):
 
     def _own_arrays(self, stop: int) -> Drawn:
         place = self._place
-        return Drawn(self.drawn.rows[place, :stop], self.drawn.logits[place], self.drawn.log_times[place])
+        return Drawn(self.drawn.rows[place, :stop], self.drawn.logits[place], self.drawn.noise[place])
 
     def _race(self, rounds: Rounds) -> bool:
         """Play rounds, and say whether they made all of the draws."""
@@ -154,11 +154,11 @@ class Draw(Task):
         mask = np.zeros(len(logits), np.uint8)
         while self.n_drawn < self.n_slots:
             stop = min(self.n_drawn + DRAWS_AT_ONCE, self.n_slots)
-            own = self._own_arrays(stop)
-            self.n_drawn = race_on_logits(logits, self.stream, mask, self.distinct, self._clock, self.n_drawn, *own)
+            self.n_drawn, self._clock = race_on_logits(
+                logits, self.stream, mask, self.distinct, self._clock, self.n_drawn, *self._own_arrays(stop)
+            )
             if self.n_drawn < stop:
                 break
-            self._clock = float(own.log_times[self.n_drawn - 1])
         if rows is not None:  # the kernel drew places in `rows`
             places = self.drawn.rows[self._place, first : self.n_drawn]
             places[:] = rows[places]

@@ -19,10 +19,10 @@ from softdraw._race.kernels.progress import (
     FINISHED,
     FIRST_REACH,
     LEAST_DESCENT,
-    MAX_ROUNDS,
     NEEDS_TIGHTENING,
     ROWS_BEFORE_TIGHTENING,
     Round,
+    may_play,
     round_budget,
 )
 from softdraw._race.kernels.race import race
@@ -76,8 +76,6 @@ class Rounds:
         if listed is None:
             return False
         self._listed = listed
-        if has_overflowed(self._scratch.envelope):
-            return False
         self.n_scored += len(listed)
         self._start(need.leeway, allowance)
         return True
@@ -177,7 +175,7 @@ class Rounds:
         The budget starts at `least` rows, and grows with the rows looked at so far.
         """
         progress = self._progress
-        if progress.n_rounds == MAX_ROUNDS or progress.spent > progress.allowance:
+        if not may_play(self._scratch.envelope):
             return None
         terms = (progress.allowance, progress.look_cost, progress.n_looked_at, least)
         budget = round_budget.py_func(*terms)  # type: ignore[attr-defined]

@@ -111,6 +111,7 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
     """Scan all tiles that want one code length. A loop for each block would end in a mispredicted branch."""
     signs = setup.signs
     bias = setup.bias
+    removed = setup.removed
     grids = work.grids
     queue = work.queues[code_index]
     size = setup.code_lengths.n_lines[code_index] * LINE
@@ -140,8 +141,8 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
             gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks.top_bias[own]
             steps = lanes.multiply_add(gaps, scale * per_step, steps)
         whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
-        if len(setup.removed):  # a removed row goes to the floor, whatever its code
-            is_removed = (lanes.splat(setup.removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
+        if len(removed):  # a removed row goes to the floor, whatever its code
+            is_removed = (lanes.splat(removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
             whole = whole & (is_removed - 1)
         write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.grids.units[own])
 

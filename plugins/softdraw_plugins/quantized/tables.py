@@ -79,9 +79,8 @@ def sign_sums(signs: Array, start: int, n_bytes: int, tables: Array, fetch_at: i
     while True:
         lanes.prefetch(signs, fetch_at + at)
         packed = lanes.load(signs, start + at, LINE)
-        shifted = lanes.reinterpret(lanes.reinterpret(packed, np.uint16) >> 4, np.uint8)
         low = lanes.lookup(lanes.load(tables, 2 * at, LINE), packed & 15)
-        high = lanes.lookup(lanes.load(tables, 2 * at + LINE, LINE), shifted & 15)
+        high = lanes.lookup(lanes.load(tables, 2 * at + LINE, LINE), packed >> 4)
         words = lanes.reinterpret(low + high, np.uint16)
         whole = whole + words
         odd = odd + (words >> 8)

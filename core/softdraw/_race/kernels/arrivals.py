@@ -17,7 +17,7 @@ class Drawn(NamedTuple):
 
     rows: Int64
     logits: Float64
-    log_times: Float64
+    noise: Float64  # an arrival's log time plus its logit, as in `Arrivals`
 
 
 @bare
@@ -80,11 +80,13 @@ def _heap_of_arrivals(window: Round, first: int, origin: float, stream: Array, t
 @helper
 def append_arrivals(
     window: Round, stream: Array, mask: Array, distinct: bool, clock: float, n_drawn: int, drawn: Drawn
-) -> int:
-    """Append the arrivals of a window exp(−level) long, which opens at log time `clock`. Return the new `n_drawn`.
+) -> tuple[int, float]:
+    """Append the arrivals of a window exp(−level) long, which opens at log time `clock`.
 
     With `distinct`, a row arrives once and is then masked. A row above its bound arrives at the bound's rate, heavy or
     not, so that an approximate envelope gives one distribution however the rounds fall.
+
+    Returns the new `n_drawn`, and the log time of the last arrival: `clock` if there was none.
     """
     peak = -np.inf
     for at in range(window.n_heavy):
@@ -92,7 +94,7 @@ def append_arrivals(
     # Log times are relative to this, where float64 resolves them best.
     origin = window.level if window.level > -np.inf else peak
     if origin == -np.inf:
-        return n_drawn
+        return n_drawn, clock
     closing = origin - window.level
 
     times = np.empty(len(window.rows))
@@ -111,6 +113,7 @@ def append_arrivals(
         elapsed = exponential(stream) / heavy_rate
         next_heavy_time = math.log(elapsed) - (peak - origin)
 
+    last_time = clock
     while n_drawn < len(drawn.rows):
         if size and times[0] <= next_heavy_time:
             time = times[0]
@@ -133,6 +136,7 @@ def append_arrivals(
             mask[row] |= EXCLUDED
         drawn.rows[n_drawn] = row
         drawn.logits[n_drawn] = window.logits[at]
-        drawn.log_times[n_drawn] = log_add(clock, time - origin)
+        last_time = log_add(clock, time - origin)
+        drawn.noise[n_drawn] = last_time + window.logits[at]
         n_drawn += 1
-    return n_drawn
+    return n_drawn, last_time

@@ -68,7 +68,7 @@ def play_pilot(
     first_round = progress.n_rounds
     if first_round == 0:
         progress.log_z = envelope.forecast.likely_log_z
-    while may_play(progress):
+    while may_play(envelope):
         mass = total_mass(envelope)
         log_samples = math.log(_PILOT_SAMPLES) + progress.stretch
         progress.level = log_add(min(progress.log_z, mass), known) - log_samples

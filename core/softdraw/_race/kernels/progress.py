@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from softdraw._base.types import Float64, Int64
-from softdraw._jit.decorators import bare
-from softdraw._race.kernels.masses import Envelope, rows_at
+from softdraw._jit.decorators import bare, kernel
+from softdraw._race.kernels.masses import Envelope, has_overflowed, rows_at
 from softdraw._race.kernels.state import Progress
 
 MAX_ROUNDS = 60
@@ -36,9 +36,11 @@ class Round(NamedTuple):
     size_variance: float  # the variance that a first, screened sample adds to the size of the scored one
 
 
-@bare
-def may_play(progress: Progress) -> bool:
-    return progress.n_rounds < MAX_ROUNDS and progress.spent <= progress.allowance
+@kernel
+def may_play(envelope: Envelope) -> bool:
+    """Say whether another round is within the query's limits, and has bounds that it can use."""
+    progress = envelope.progress
+    return progress.n_rounds < MAX_ROUNDS and progress.spent <= progress.allowance and not has_overflowed(envelope)
 
 
 @bare

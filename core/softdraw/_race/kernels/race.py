@@ -43,18 +43,18 @@ def race(
     n_drawn: int,
     rows: Int64,
     logits: Float64,
-    log_times: Float64,
+    noise: Float64,
 ) -> tuple[int, int]:
-    """Fill `rows`, `logits` and `log_times` with arrivals, from place `n_drawn` on.
+    """Fill `rows`, `logits` and `noise` with arrivals, from place `n_drawn` on.
 
     Returns the new `n_drawn`, and why it stopped.
     """
     progress = envelope.progress
-    drawn = Drawn(rows, logits, log_times)
+    drawn = Drawn(rows, logits, noise)
     first_round = progress.n_rounds
     if first_round == 0:
         progress.log_z = envelope.forecast.likely_log_z
-    while may_play(progress):
+    while may_play(envelope):
         n_needed = len(rows) - n_drawn
         mass = total_mass(envelope)
         aim = _choose_window(progress, n_needed, mass, distinct)
@@ -70,9 +70,9 @@ def race(
             return n_drawn, BOUND_BROKEN
 
         n_before = n_drawn
-        n_drawn = append_arrivals(window, stream, envelope.mask, distinct, progress.clock, n_drawn, drawn)
+        n_drawn, last_time = append_arrivals(window, stream, envelope.mask, distinct, progress.clock, n_drawn, drawn)
         if n_drawn == len(rows):
-            progress.clock = log_times[n_drawn - 1]
+            progress.clock = last_time
             return n_drawn, FINISHED
         if window.level == -np.inf:  # every possible row has been drawn
             break
@@ -90,16 +90,16 @@ def race_on_logits(
     n_drawn: int,
     places: Int64,
     logits: Float64,
-    log_times: Float64,
-) -> int:
-    """Do as `race`, given every logit. What is drawn, and masked, is places in `all_logits`."""
+    noise: Float64,
+) -> tuple[int, float]:
+    """Do as `append_arrivals`, given every logit. What is drawn, and masked, is places in `all_logits`."""
     n_rows = len(all_logits)
     every_place = np.empty(n_rows, np.int64)
     for at in range(n_rows):
         every_place[at] = at
     # One window of infinite length, in which every row is heavy.
     window = Round(every_place, all_logits, all_logits, n_rows, -np.inf, -np.inf, n_rows, 0.0)
-    return append_arrivals(window, stream, mask, distinct, clock, n_drawn, Drawn(places, logits, log_times))
+    return append_arrivals(window, stream, mask, distinct, clock, n_drawn, Drawn(places, logits, noise))
 
 
 @bare

@@ -24,6 +24,7 @@ from softdraw._race.kernels.stored_features import (
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
 _ROWS_IN_CACHE = 16
+_PAGES_AT_ONCE = 16
 _GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 
 
@@ -216,6 +217,21 @@ def fetch_row(table: RowTable, row: int) -> None:
             lanes.prefetch(table.bias, row)
 
 
+@bare_inline
+def fetch_ahead(table: RowTable, rows: Int64, at: int) -> None:
+    """Fetch `rows[at]`, if there is one. Call this for each place in turn.
+
+    Now and then it touches the next few rows as well, so that the waits for their pages' addresses overlap.
+    """
+    if at % _PAGES_AT_ONCE == 0:
+        for later in range(at, min(at + _PAGES_AT_ONCE, len(rows))):
+            matrix, place, is_half = _locate(table, max(rows[later], 0))
+            if not is_half:
+                lanes.prefetch(matrix, place * matrix.shape[1])
+    if at < len(rows):
+        fetch_row(table, rows[at])
+
+
 @bare
 def multiply_into(matrix: Float32, vectors: Float64, found: Float64) -> None:
     """Write `vectors @ matrix.T`. Each entry is that of `dot`, whatever the number of vectors."""
@@ -229,8 +245,7 @@ def products_into(table: RowTable, rows: Int64, theta: Float64, found: Float64) 
     """Write θ·x for each row but −1. Rows are fetched well ahead, since waiting for them is the main cost."""
     ahead = 1 + _LINES_AHEAD // (1 + table.added.shape[1] // _LINE)
     for at in range(-ahead, len(rows)):
-        if at + ahead < len(rows):
-            fetch_row(table, rows[at + ahead])
+        fetch_ahead(table, rows, at + ahead)
         if at >= 0 and rows[at] >= 0:
             matrix, place, is_half = _locate(table, rows[at])
             found[at] = _dot_halves(table.features, place, theta) if is_half else dot(matrix, place, theta)

@@ -92,7 +92,7 @@ def serve(
             continue
         column = at - start
         position = races.places[at] if drawn.rows.size else 0
-        own_drawn = Drawn(drawn.rows[position], drawn.logits[position], drawn.log_times[position])
+        own_drawn = Drawn(drawn.rows[position], drawn.logits[position], drawn.noise[position])
         query = _Query(at, races.thetas[at], races.scales[at], magnitudes[column], races.streams[at:], own_drawn)
         own_products = all_products[column] if len(all_products) else _products(table, listing, query)
         reader = _reader(codes, listing, queries, column, query, own_products)
@@ -282,7 +282,7 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
             slot = races.n_drawn[at]
             drawn.rows[slot] = row[0]
             drawn.logits[slot] = logit[0]
-            drawn.log_times[slot] = races.clocks[at]
+            drawn.noise[slot] = races.clocks[at] + logit[0]
             races.n_drawn[at] += 1
             if goal.distinct:
                 bar_place(weighed, place)
