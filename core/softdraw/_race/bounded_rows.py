@@ -145,7 +145,7 @@ class BoundedRows:
         return found, product_bounds(self.short_codes, listing, query.theta[None], np.array([query.scale]), found)
 
     def query(self, theta: Float64, scale: float) -> Query:
-        return Query(theta, scale, math.sqrt(theta.dot(theta)) * self.max_norm * scale)
+        return Query(theta, scale, math.sqrt(np.vdot(theta, theta)) * self.max_norm * scale)
 
     def fits_float32(self, query: Query) -> bool:
         """Say whether the query's scale, its scaled θ and its logits are all well within the range of float32."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from softdraw.plugin import Array, Float32, Int64
 from softdraw.plugin.provisional import bare, bare_inline, lanes
-from softdraw.plugin.provisional.envelopes import ROUNDING, Envelope, log_mass
+from softdraw.plugin.provisional.envelopes import ROUNDING, TILE, Envelope, log_mass
 from softdraw_plugins.quantized.scan import discount
 from softdraw_plugins.quantized.state import (
     Setup,
@@ -116,11 +116,11 @@ def want_heaviest(work: Workspace, log_z: float) -> None:
 
 @bare
 def _finite_range(values: Float32) -> tuple[np.float32, np.float32]:
-    """Return the least and the largest of the values above −inf. Their buffer has 8 spare places after them."""
-    lows = lanes.splat(np.float32(np.inf), 8)
-    highs = lanes.splat(np.float32(-np.inf), 8)
-    for at in range(0, len(values), 8):
-        some = lanes.first_of(lanes.load(values, at, 8), len(values) - at, -np.inf)
+    """Return the least and the largest of the values above −inf. Their buffer has TILE spare places after them."""
+    lows = lanes.splat(np.float32(np.inf), TILE)
+    highs = lanes.splat(np.float32(-np.inf), TILE)
+    for at in range(0, len(values), TILE):
+        some = lanes.first_of(lanes.load(values, at, TILE), len(values) - at, -np.inf)
         highs = lanes.maximum(some, highs)
         lows = lanes.minimum(some + some * 0.0, lows)  # −inf becomes NaN, which `minimum` passes over
     return -lanes.largest(lows * -1.0), lanes.largest(highs)
@@ -153,7 +153,9 @@ def want_share(setup: Setup, work: Workspace, envelope: Envelope) -> None:
     reach = np.float32(_BEST_ROW * work.terms.norm / math.sqrt(len(work.rotated)))
     for block in range(len(tops)):
         scores[block] = tops[block] + reach * radii[block]
-    least = _quantile(scores[: len(tops)], envelope.block_tiles, setup.share, work.wanted) if setup.share > 0 else np.inf
+    least = (
+        _quantile(scores[: len(tops)], envelope.block_tiles, setup.share, work.wanted) if setup.share > 0 else np.inf
+    )
     want_above(work, least)
 
 

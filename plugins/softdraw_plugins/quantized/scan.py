@@ -53,30 +53,21 @@ def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     return price * TILE
 
 
-@bare
-def choose_grids(setup: Setup, work: Workspace) -> None:
-    """Choose each block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
-    radii = setup.blocks.radius
-    spreads = setup.blocks.bias_spread
-    tops = work.tops
-    floors = work.grids.floor
-    steps = work.grids.step
-    starts = work.grids.start
-    per_steps = work.grids.per_step
-    units = work.grids.units
-    norm = np.float32(work.terms.norm)
-    scale = np.float32(work.terms.scale)
+@bare_inline
+def _choose_grid(setup: Setup, work: Workspace, block: np.uint64) -> None:
+    """Choose a block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
+    grids = work.grids
     depth = np.float32(work.terms.depth)
-    for block in range(len(tops)):
-        reach = norm * radii[block]
-        span = reach + spreads[block] * scale + depth
-        step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
-        span = step * np.float32(COARSE_STEPS)
-        floors[block] = tops[block] + (reach - span * np.float32(1 - ROUNDING))
-        steps[block] = step
-        per_steps[block] = np.float32(1) / step
-        units[block] = step_units(step)
-        starts[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_steps[block]
+    reach = np.float32(work.terms.norm) * setup.blocks.radius[block]
+    span = reach + setup.blocks.bias_spread[block] * np.float32(work.terms.scale) + depth
+    step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
+    span = step * np.float32(COARSE_STEPS)
+    per_step = np.float32(1) / step
+    grids.floor[block] = work.tops[block] + (reach - span * np.float32(1 - ROUNDING))
+    grids.step[block] = step
+    grids.per_step[block] = per_step
+    grids.units[block] = step_units(step)
+    grids.start[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_step
 
 
 @bare
@@ -156,10 +147,12 @@ def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, own_slice: in
     start = envelope.block_tiles[first] + QUEUE_STEP * first
     leeway = np.float32(work.terms.leeway)
     _queue(work.wanted, envelope.block_tiles, first, stop, work.queues, start)
+    blocks = work.queues[0, start + 1 : work.queues[0, start]]
+    for block in blocks:
+        _choose_grid(setup, work, np.uint64(block))
     for code_index in range(1, len(work.queues)):
         _scan_code_length(setup, work, envelope, code_index, start)
-    for at in range(start + 1, work.queues[0, start]):
-        block = work.queues[0, np.uint64(at)]
+    for block in blocks:
         own = np.uint64(block)
         work.code_indexes[own] = code_index = work.wanted[own]
         slack = np.float32(setup.code_lengths.rise[np.uint64(code_index)] * work.terms.norm) * setup.blocks.radius[own]

@@ -51,7 +51,7 @@ class CodeLengths(NamedTuple):
 
 
 class ByteGrids(NamedTuple):
-    """For each block, how one query's bounds are rounded to bytes: a bound is `floor + step * byte`."""
+    """For each block that is scanned, how one query's bounds are rounded to bytes: a bound is `floor + step * byte`."""
 
     floor: Float32
     step: Float32
@@ -129,7 +129,7 @@ class Workspace(Bundle):
                 start=np.zeros(n_blocks, np.float32),
                 units=np.zeros(n_blocks, np.int32),
             ),
-            scores=np.zeros(n_blocks + 8, np.float32),
+            scores=np.zeros(n_blocks + TILE, np.float32),
             code_indexes=np.zeros(n_blocks, np.int32),
             wanted=np.zeros(n_blocks, np.int32),
             queues=np.zeros((n_codes, codes.block_tiles[-1] + QUEUE_STEP * n_blocks + LINE), np.int64),

@@ -110,15 +110,30 @@ def load_before(values: Float32, start: int, stop: int) -> Any:
     return lanes.minimum(lanes.load(values, start, 8), lanes.load(_TAIL, max(8 - (stop - start), 0), 8))
 
 
+@bare_inline
+def _peak_of_tiles(values: Float32, start: int, stop: int) -> np.float32:
+    """Return the largest of some values, whose number is a multiple of TILE. As in `load_before`, NaN counts as inf."""
+    peaks = lanes.splat(np.float32(-np.inf), TILE)
+    for at in range(start, stop, TILE):
+        peaks = lanes.maximum(lanes.minimum(lanes.load(values, at, TILE), np.inf), peaks)
+    return np.float32(lanes.largest(peaks))
+
+
 @bare
 def log_mass(values: Float32, start: int, stop: int) -> np.float32:
     """Return a little over log Σ exp(values[start:stop])."""
+    end_of_tiles = stop - (stop - start) % TILE
     peaks = lanes.splat(np.float32(-np.inf), 8)
-    for at in range(start, stop, 8):
+    if end_of_tiles > start:
+        peaks = lanes.splat(_peak_of_tiles(values, start, end_of_tiles), 8)
+    for at in range(end_of_tiles, stop, 8):
         peaks = lanes.maximum(load_before(values, at, stop), peaks)
     peak = lanes.largest(peaks)
+
     sums = lanes.splat(np.float32(0), 8)
-    for at in range(start, stop, 8):
+    for at in range(start, end_of_tiles, 8):
+        sums = sums + exp_above(lanes.load(values, at, 8) - peak)
+    for at in range(end_of_tiles, stop, 8):
         sums = sums + exp_above(load_before(values, at, stop) - peak)
     return add_log(peak, lanes.total(sums))
 
