@@ -15,7 +15,7 @@ from support.models import build
 SCRIPT = """
 import numpy as np
 from softdraw._jit import byte_products, lanes
-from softdraw._jit.byte_products import RUN_STEPS, add_byte_products, add_to_run, end_run, start_run
+from softdraw._jit.byte_products import RUN_STEPS, add_byte_products, add_to_run, end_run, start_long_run, start_run
 import numba
 
 @numba.njit
@@ -30,11 +30,16 @@ def add(operands, sums):
 def add_whole_run(codes, weights, sums):
     before = lanes.load(sums, 0, 32)
     run = start_run(before)
+    long_run = start_long_run(before)
     for step in range(RUN_STEPS):
         low = lanes.load(codes, 64 * step, 32)
         high = lanes.load(codes, 64 * step + 32, 32)
-        run = add_to_run(run, low, lanes.load(weights, 64 * step, 32), high, lanes.load(weights, 64 * step + 32, 32))
+        low_weights = lanes.load(weights, 64 * step, 32)
+        high_weights = lanes.load(weights, 64 * step + 32, 32)
+        run = add_to_run(run, low, low_weights, high, high_weights)
+        long_run = add_to_run(long_run, low, low_weights, high, high_weights)
     lanes.store(sums, 0, end_run(before, run))
+    lanes.store(sums, 32, end_run(before, long_run))
 
 random = np.random.default_rng(0)
 for trial in range(200):
@@ -45,8 +50,9 @@ for trial in range(200):
         weights[:] = (-127, 127)[trial]
     sums = random.integers(-10**9, 10**9, 32).astype(np.int32)
     due = sums + (codes.astype(int) * weights).sum(axis=(0, 2))
+    sums = np.stack([sums, sums])
     add_whole_run(codes.reshape(-1).view(np.int32), weights.reshape(-1).view(np.int32), sums)
-    assert np.array_equal(sums, due)
+    assert (sums == due).all()
 
 for trial in range(200):
     operands = random.integers(-128, 128, (4, 32, 4)).astype(np.int8)

@@ -15,7 +15,7 @@ from softdraw._catalogue.row_queries import RowQueries
 from softdraw._queries.arrivals import Arrivals
 from softdraw._queries.masses import Masses, NamedItems
 from softdraw._race.draw import Draw, draw_work
-from softdraw._race.estimate import Sum, sum_work
+from softdraw._race.estimate import ONLY_Z, ROUGH_MEAN, Statistics, Sum, WeightedSum, rough_mean_work, sum_work
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.pass_batches import run_pass
 from softdraw._race.passes.state import FINISHED, NO_DRAWS, NO_ESTIMATE, Races
@@ -54,10 +54,12 @@ def draw_by_pass(
 
 
 def sum_by_pass(
-    queries: RowQueries, rtol: float, guarantee: Guarantee, named_rows: Int64 | None, replace: bool
+    queries: RowQueries, rtol: float, wanted: Statistics, guarantee: Guarantee, named_rows: Int64 | None, replace: bool
 ) -> Masses | None:
-    """Do as `Rows.estimate` for Z; or return None, having done nothing, if the batch is not to start with a pass."""
-    plan = _plan(queries, sum_work(rtol)) if rtol * rtol > 0 else None
+    """Do as `Rows.estimate`; or return None, having done nothing, if the batch is not to start with a pass."""
+    if wanted not in (ONLY_Z, ROUGH_MEAN) or rtol * rtol == 0:
+        return None
+    plan = _plan(queries, rough_mean_work(rtol) if wanted.mean else sum_work(rtol))
     # One long list of exclusions would be copied for every query that names rows.
     is_shared_list = queries.excluded.n_entries < len(queries.keys)
     if plan is None or (named_rows is not None and is_shared_list and len(queries.excluded.rows) > _MOST_COPIED_ROWS):
@@ -65,9 +67,11 @@ def sum_by_pass(
     given = queries.given
     masked = queries.excluded if named_rows is None else queries.excluded.extended(named_rows)
     races = Races.start(given.thetas, given.scales, masked.rows, masked.starts, queries.keys)
+    if wanted.mean:
+        races = races._replace(means=np.zeros(given.thetas.shape))
     named = None
     if named_rows is not None:
-        named = score_named(queries, dict.fromkeys(range(len(named_rows))), named_rows, with_features=False)
+        named = score_named(queries, dict.fromkeys(range(len(named_rows))), named_rows, with_features=wanted.mean)
         races.known[:] = least_named_masses(named, named_rows, queries.bounded.table.shift, given.scales, replace)
         races.n_scored[:] = (named.biases > -math.inf).sum(axis=1)
 
@@ -75,7 +79,11 @@ def sum_by_pass(
         row_filter = queries.row_filter(at)
         if named_rows is not None:
             row_filter = row_filter.without(named_rows[at][named_rows[at] >= 0])
-        return Sum(queries.query(at), row_filter, 0, rtol, races.known.item(at))
+        known = races.known.item(at)
+        if wanted.mean:
+            table = queries.bounded.table
+            return WeightedSum(queries.query(at), row_filter, 0, rtol, known, wanted, table, queries.columns)
+        return Sum(queries.query(at), row_filter, 0, rtol, known)
 
     routes = _solve(queries, races, plan, NO_DRAWS, False, rtol, task_for)
     return _masses(queries, races, guarantee, routes, races.n_scored.tolist(), named)
@@ -117,6 +125,8 @@ def _solve(
         for at, task in tasks.items():
             races.set_state(at, task.state())
             routes[at] = task.route
+            if isinstance(task, WeightedSum):
+                races.means[at] = task.mean
     return routes
 
 
@@ -129,4 +139,5 @@ def _masses(
     named: NamedItems | None = None,
 ) -> Masses:
     shifts = np.array([queries.bounded.table.shift] * len(routes))
-    return Masses(races.log_z, races.log_error, shifts, [guarantee] * len(routes), routes, rows_scored, named)
+    means = races.means if len(races.means) else None
+    return Masses(races.log_z, races.log_error, shifts, [guarantee] * len(routes), routes, rows_scored, named, means)

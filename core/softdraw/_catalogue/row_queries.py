@@ -117,10 +117,9 @@ class RowQueries:
 
     def logit_terms(self, at: int, rows: Int64) -> tuple[Float64, Float64]:
         """Return the rows' products, and their biases with any boosts. A logit is `products + biases * scale`."""
-        query = self.query(at)
-        products, biases = score_parts(
-            self.bounded.table, np.require(rows, requirements=["C", "W"]), query.theta, query.scale
-        )
+        given = self.given
+        plain_rows = rows.copy()  # so that the kernel meets one kind of array
+        products, biases = score_parts(self.bounded.table, plain_rows, given.thetas[at], given.scales.item(at))
         boost = self.boost(at)
         if len(boost.rows):
             is_boosted = is_among(rows, boost.rows)

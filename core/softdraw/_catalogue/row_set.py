@@ -86,10 +86,10 @@ class RowSet:
         queries.require_positive_temperature()
         in_rows = RowQueries(self, queries)
         named_rows = None if catalogue_rows is None else self.own_rows(catalogue_rows)
-        columns = in_rows.columns if wanted.mean else None
         guarantee = self.estimate_guarantee(queries, rtol)
-        if wanted == ONLY_Z and (masses := sum_by_pass(in_rows, rtol, guarantee, named_rows, replace)) is not None:
+        if (masses := sum_by_pass(in_rows, rtol, wanted, guarantee, named_rows, replace)) is not None:
             return masses
+        columns = in_rows.columns if wanted.mean else None
         answers = []
         for parts in _chunks(in_rows, 1, named_rows):
             named = None

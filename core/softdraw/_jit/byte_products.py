@@ -68,6 +68,11 @@ def _by_widening(builder: Any, sums: Any, pairs: list[tuple[Any, Any]]) -> Any:
     return sums
 
 
+def _halves(builder: Any, whole: Any) -> tuple[Any, Any]:
+    count = whole.type.count
+    return shuffle(builder, whole, range(count // 2)), shuffle(builder, whole, range(count // 2, count))
+
+
 def _by_register(builder: Any, values: Any, operate: Callable[..., Any]) -> Any:
     """Apply `operate` to as many lanes of the `values` at a time as one instruction takes."""
     step = 8 if HAS_VNNI and not _HAS_WIDE_VNNI else REGISTER_LANES
@@ -91,6 +96,22 @@ def start_run(_: Any, sums: Any) -> Any:
 
 
 @intrinsic
+def start_long_run(_: Any, sums: Any) -> Any:
+    """Do as `start_run`, for a loop in which each product would wait for the one before it.
+
+    Where there are registers to spare, the run is twice as wide, and sums the `low` and the `high` products apart.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zeros = ir.Constant(values[0].type, None)
+        if _HAS_WIDE_VNNI:
+            return join(builder, [values[0], zeros])
+        return zeros if _SUMS_IN_16_BITS else values[0]
+
+    return Lanes(types.int32, 2 * sums.count if _HAS_WIDE_VNNI else sums.count)(sums), emit
+
+
+@intrinsic
 def add_to_run(_: Any, run: Any, low: Any, low_weights: Any, high: Any, high_weights: Any) -> Any:
     """Add to each lane of a run the eight products of its bytes in `low` and `high` with those in their weights.
 
@@ -100,10 +121,17 @@ def add_to_run(_: Any, run: Any, low: Any, low_weights: Any, high: Any, high_wei
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         add = _by_vnni if HAS_VNNI else _by_short_sums if HAS_BYTE_PRODUCTS else _by_widening
-        return _by_register(builder, values, lambda own, *operands: add(builder, own, [operands[:2], operands[2:]]))
+        if run.count == low.count:
+            return _by_register(builder, values, lambda own, *operands: add(builder, own, [operands[:2], operands[2:]]))
+        first, second = _halves(builder, values[0])
+        sums = [
+            _by_register(builder, own_values, lambda own, *operands: add(builder, own, [operands]))
+            for own_values in ([first, *values[1:3]], [second, *values[3:]])
+        ]
+        return join(builder, sums)
 
-    due = Lanes(types.int32, run.count)
-    return due(due, due, due, due, due), emit
+    due = Lanes(types.int32, low.count)
+    return run(run, due, due, due, due), emit
 
 
 @intrinsic
@@ -111,6 +139,8 @@ def end_run(_: Any, sums: Any, run: Any) -> Any:
     """Return `sums` plus the products of a run that was started from them."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if run.count > sums.count:
+            return builder.add(*_halves(builder, values[1]))
         if not _SUMS_IN_16_BITS:
             return values[1]
         return _by_register(builder, values, lambda own, own_run: builder.add(own, _widened(builder, own_run)))

@@ -17,7 +17,7 @@ from softdraw._queries.masses import Masses
 from softdraw._queries.probabilities import ItemProbabilities, WithErrors, inverse_of, of_prefixes
 from softdraw._queries.queries import Queries
 from softdraw._queries.rows import Rows
-from softdraw._race.estimate import ONLY_Z, Statistics
+from softdraw._race.estimate import ONLY_Z, ROUGH_MEAN, Statistics
 
 _PRECISE_MEAN = Statistics(mean=True, precise_mean=True)
 # A gradient needs the features of every item named. This many values of them are held at a time.
@@ -121,7 +121,7 @@ def slot_gradients(rows: Rows, queries: Queries, ids: Ids, replace: bool, rtol: 
     empty = _empty_slots(rows, items)
     if queries.has_rules:
         return ruled.slot_gradients(rows, queries, items, empty, replace, rtol)
-    masses = rows.estimate(queries, rtol, Statistics(mean=True), items, replace)
+    masses = rows.estimate(queries, rtol, ROUGH_MEAN, items, replace)
     probabilities = _probabilities(queries, masses, items, empty, replace)
     return probabilities.log_prob().values, probabilities.slot_gradients()
 

@@ -33,7 +33,7 @@ class Masses(NamedTuple):
     guarantee, route, rows_scored
         As in `Estimate` and `Diagnostics`.
     mean, variance
-        Shape (B, d): E[x] over the same items, and the variance of that estimate.
+        Shape (B, d): E[x] over the same items, and the variance of that estimate. A rough mean may come without one.
     replicates
         Shape (B, repeats): independent unbiased estimates of Z, each divided by their mean.
     entropy, entropy_spread, entropy_error

@@ -37,9 +37,7 @@ class ItemProbabilities:
         self._scales = scales
         self._replace = replace
         self._empty = empty
-        self._counted = (
-            np.array([first_places(own) for own in ids], bool).reshape(ids.shape) if replace else _NO_REPEATS
-        )
+        self._counted = _first_in_each(ids) if replace else _NO_REPEATS
         self._log_probs, self._errors, self._log_norms = slot_log_probs(
             named.products, named.biases, self._counted, rest.log_z, rest.log_error, rest.shift, scales, replace
         )
@@ -136,6 +134,13 @@ def product_correction(deviations: Callable[[int], Float64], n_repeats: int) -> 
     """
     n_turns = min(n_repeats, _MOST_TURNS)
     return np.asarray(sum((1 + deviations(turn)).cumprod(axis=-1) for turn in range(n_turns)) / n_turns)
+
+
+def _first_in_each(ids: Array) -> Array:
+    """Return `first_places` for each row of `ids`."""
+    if ids.shape[1] == 1:
+        return np.ones(ids.shape, bool)
+    return np.array([first_places(own) for own in ids], bool).reshape(ids.shape)
 
 
 def first_places(ids: Array) -> Array:

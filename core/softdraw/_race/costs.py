@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from softdraw._jit.byte_products import HAS_BYTE_PRODUCTS, HAS_VNNI
 from softdraw._race.kernels.screen import TRAILER
-from softdraw._race.passes.together import GROUP, LEAST_TOGETHER
+from softdraw._race.passes.codes import GROUP
+from softdraw._race.passes.together import LEAST_TOGETHER
 
 WORTH_A_THREAD = 1 << 21
 """Below about this cost, a query is mostly Python, and a second thread would only wait for the GIL."""
@@ -129,6 +130,11 @@ def rounds_on_codes_cost(shape: Shape, n_rows: int, demand: float) -> float:
 def pick_cost(width: int, is_coded: bool) -> float:
     """The time for a pass to pick one row and score it. Picking computes the row's tile again."""
     return row_cost(width) + (12.0 * width + 2000 if is_coded else 0.0)
+
+
+def averaged_pick_cost(width: int, n_sharing: int) -> float:
+    """The same for one of the many rows that E[x] takes. Queries that are weighed together keep their rows' weights."""
+    return pick_cost(width, n_sharing < LEAST_TOGETHER)
 
 
 def _product_cost(width: int, n_sharing: int) -> float:

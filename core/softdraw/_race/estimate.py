@@ -18,17 +18,17 @@ from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.bounds import Query
 from softdraw._race.columns import ColumnScales
 from softdraw._race.kernels.dense import sum_of_weights
+from softdraw._race.kernels.moments import ROUGH_MEAN_ERROR
 from softdraw._race.kernels.partition import MAX_UNDERSHOOT_NATS, PILOT_VARIANCE, VARIANCE_MARGIN
 from softdraw._race.kernels.progress import Round
 from softdraw._race.kernels.scoring import RowTable
-from softdraw._race.planning import PASSES, Work
+from softdraw._race.planning import PASSES, Step, Work
 from softdraw._race.rounds import Rounds
 from softdraw._race.row_filter import RowFilter
 from softdraw._race.task import Task
 from softdraw._race.weighted_sample import Entropy, Shares, WeightedSample, weighted_row_sums
 
 _MAX_DILUTION = 4
-_ROUGH_MEAN_ERROR = 1.5
 # With more independent estimates than this, the sample grows, so that none of them is too noisy.
 _REPEATS_PER_SAMPLE = 16
 
@@ -41,6 +41,12 @@ def samples_for(rtol: float) -> float:
 
 def sum_work(rtol: float) -> Work:
     return Work(samples_for(rtol))
+
+
+def rough_mean_work(rtol: float) -> Work:
+    """Return the work of `ROUGH_MEAN` for a plain batch. A pass over floats takes no sample, and so cannot do it."""
+    n_averaged = 1 / (ROUGH_MEAN_ERROR * max(rtol, 1e-9)) ** 2
+    return Work(samples_for(rtol), n_averaged=n_averaged, closed=frozenset({Step.PASS_OVER_FLOATS}))
 
 
 class Sum(Task):
@@ -129,6 +135,7 @@ class Statistics(NamedTuple):
 
 
 ONLY_Z = Statistics()
+ROUGH_MEAN = Statistics(mean=True)
 
 
 class WeightedSum(Sum):
@@ -251,7 +258,7 @@ class WeightedSum(Sum):
             # Under tight bounds a few samples are enough for Z, but E[x] is still only an average of that many rows.
             sampled = pilot.weights[pilot.n_exact :]
             squared_shares = float(sampled @ sampled) * math.exp(2 * (pilot.log_scale - log_z))
-            return z_variance, squared_shares / _ROUGH_MEAN_ERROR**2
+            return z_variance, squared_shares / ROUGH_MEAN_ERROR**2
         mean, variances = pilot.expectation(self._table, self._columns.for_sizing())
         variance = float(variances.sum())
         # Noise adds its variance, on average, to the squared distance as seen.

@@ -1,4 +1,4 @@
-"""Serve queries that share their allowed rows by one pass: hand the kernel a few dozen at a time, on each thread."""
+"""Serve queries that share their allowed rows by one pass: hand the kernel many at a time, on each thread."""
 
 import numpy as np
 
@@ -7,16 +7,18 @@ from softdraw._base.types import Array, Float32
 from softdraw._race.bounded_rows import BoundedRows
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.listings import whole_tiles
-from softdraw._race.passes.codes import NO_CODES
+from softdraw._race.passes.codes import GROUP, NO_CODES
 from softdraw._race.passes.serving import serve, serve_listings
 from softdraw._race.passes.state import Goal, Races
 from softdraw._race.passes.tiles import Listing
-from softdraw._race.passes.together import GROUP
 from softdraw._race.planning import Execution, Plan, Step
 from softdraw._race.products import PRODUCTS_AT_ONCE, blas_products, suits_blas
 
-# Each needs two floats for every tile, so more would take memory and save little unpacking.
-_QUERIES_AT_ONCE = 2 * GROUP
+# Queries that are served at once share the unpacking of the codes, but each needs two floats for every tile, and four
+# words more for E[x]. So fewer are served over many rows.
+_QUERIES_OVER_FEW_ROWS = 4 * GROUP
+_QUERIES_OVER_MANY_ROWS = 2 * GROUP
+_FEW_ROWS = 1 << 17
 # BLAS gains little from more, and the products of few rows would otherwise grow with the batch.
 _QUERIES_IN_A_PRODUCT = 512
 _NO_PRODUCTS = np.empty((0, 0), np.float32)
@@ -47,10 +49,11 @@ def run_pass(
         return
 
     step = max(1, min(PRODUCTS_AT_ONCE // listing.n_uncoded, _QUERIES_IN_A_PRODUCT)) if uses_blas else n_queries
+    most_at_once = _QUERIES_OVER_FEW_ROWS if listing.n_coded <= _FEW_ROWS else _QUERIES_OVER_MANY_ROWS
     for start in range(0, n_queries, step):
         stop = min(start + step, n_queries)
         products = _uncoded_products(races, slice(start, stop), rows, listing, threads) if uses_blas else _NO_PRODUCTS
-        size = min(_QUERIES_AT_ONCE, -(-(stop - start) // threads))
+        size = min(most_at_once, -(-(stop - start) // threads))
         chunks = [(at, min(at + size, stop), products[at - start :]) for at in range(start, stop, size)]
         map_threads(lambda chunk: serve(*given, *chunk), chunks, threads)
         del products, chunks  # before the next ones are made, which would double the peak

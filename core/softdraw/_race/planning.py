@@ -38,7 +38,7 @@ class Step(enum.IntEnum):
 
 
 PASSES = frozenset({Step.PASS_OVER_CODES, Step.PASS_OVER_FLOATS})
-"""The steps that use the sampler of `passes/`. It cannot do `top`, nor estimate more than Z."""
+"""The steps that use the sampler of `passes/`. It cannot do `top`, nor estimate more than Z and a rough E[x]."""
 
 
 def pass_route(step: Step) -> Route:
@@ -69,6 +69,7 @@ class Work(NamedTuple):
     n_slots: int = 0  # the number of draws
     dense_passes: int = 1  # how many times the dense route reads the features
     closed: frozenset[Step] = frozenset()  # the steps that cannot do it, or that have given up
+    n_averaged: float = 0.0  # the rows that a sample for E[x] will read
 
     def closing(self, *steps: Step) -> "Work":
         return self._replace(closed=self.closed.union(steps))
@@ -110,11 +111,12 @@ def _prices(
     n_rows = shape.n_rows if n_allowed is None else n_allowed
     product = costs.dense_cost(shape, n_tasks) * work.dense_passes
     prices = {Step.DENSE: product + costs.ROUNDS_COST, Step.FLOAT64: costs.float64_cost(shape, n_allowed)}
+    averaging = min(work.n_averaged, n_rows) * costs.row_cost(shape.width)
     if shape.fill_cost < math.inf:
         # If a pass has given up, θ is probably long and few rows hold the mass, so the index will need few samples.
         has_pass_given_up = work.closed & PASSES == {Step.PASS_OVER_CODES}
         demand = 0.0 if has_pass_given_up else work.demand
-        prices[Step.INDEX] = costs.index_cost(shape, demand, n_allowed is not None)
+        prices[Step.INDEX] = costs.index_cost(shape, demand, n_allowed is not None) + averaging
     if not shape.can_be_listed:
         return prices
 
@@ -127,7 +129,8 @@ def _prices(
             shared = math.sqrt(alone * costs.pass_cost(shape, None, _USUAL_BATCH))
         n_picks = _PICKS_PER_DRAW * work.n_slots + _USUAL_SAMPLES
         prices[Step.PASS_OVER_CODES] = shared + n_picks * costs.pick_cost(shape.width, True)
-        prices[Step.ROUNDS_ON_CODES] = alone + costs.rounds_on_codes_cost(shape, n_rows, work.demand)
+        prices[Step.PASS_OVER_CODES] += work.n_averaged * costs.averaged_pick_cost(shape.width, n_alike)
+        prices[Step.ROUNDS_ON_CODES] = alone + costs.rounds_on_codes_cost(shape, n_rows, work.demand) + averaging
     return prices
 
 

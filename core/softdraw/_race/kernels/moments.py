@@ -7,6 +7,24 @@ from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, kernel
 from softdraw._race.kernels.scoring import RowTable, fetch_row, locate_floats
 
+ROUGH_MEAN_ERROR = 1.5
+"""Unless E[x] must be precise, its error is at most about this many times `rtol` of the rows' spread around it."""
+
+
+@bare
+def add_weighted_row(table: RowTable, row: int, weight: float, sums: Float64, scratch: Float32) -> None:
+    """Add weight · x to `sums`. `scratch` has room for one row."""
+    matrix, place = locate_floats(table, row, scratch, 0)
+    values = matrix[place]
+    column = 0
+    while column + 16 <= len(values):
+        some = lanes.convert(lanes.load(values, column, 16), np.float64)
+        lanes.store(sums, column, lanes.multiply_add(some, weight, lanes.load(sums, column, 16)))
+        column = lanes.opaque(column + 16)
+    while column < len(values):
+        sums[column] += weight * values[column]
+        column = lanes.opaque(column + 1)
+
 
 @bare
 def _add_one(table: RowTable, row: int, weight: float, origin: Float64, sums: Float64, scratch: Float32) -> None:

@@ -23,7 +23,7 @@ from softdraw._race.kernels.stored_features import (
 
 _LINE = 16  # float32 values in a cache line
 _LINES_AHEAD = 64
-_ROWS_IN_CACHE = 16
+_ROWS_IN_CACHE = 64
 _PAGES_AT_ONCE = 16
 _GATHERED_VALUES = 1 << 18  # few enough to stay in the cache
 
@@ -167,6 +167,40 @@ def _dot_four_rows(matrix: Float32, first: int, vector: Float64, found: Float64)
         found[np.uint64(first + number)] = _finish_dot(matrix, first + number, vector, total)
 
 
+@bare_inline
+def _add_to_four(sums: Any, matrix: Float32, at: int, weights: Any) -> Any:
+    values = lanes.convert(lanes.load(matrix, at, 16), np.float64)
+    return (
+        lanes.multiply_add(values, weights[0], sums[0]),
+        lanes.multiply_add(values, weights[1], sums[1]),
+        lanes.multiply_add(values, weights[2], sums[2]),
+        lanes.multiply_add(values, weights[3], sums[3]),
+    )
+
+
+@bare_inline
+def _dot_block(matrix: Float32, row: int, vectors: Float64, first: int, found: Float64) -> None:
+    """Write `dot` of two rows with four vectors, from `row` and `first` on. Each value is loaded and widened once."""
+    width = matrix.shape[1]
+    zeros = lanes.splat(0.0, 16)
+    upper = lower = (zeros, zeros, zeros, zeros)
+    column = 0
+    while column + 16 <= width:
+        weights = (
+            lanes.load(vectors, first * width + column, 16),
+            lanes.load(vectors, (first + 1) * width + column, 16),
+            lanes.load(vectors, (first + 2) * width + column, 16),
+            lanes.load(vectors, (first + 3) * width + column, 16),
+        )
+        upper = _add_to_four(upper, matrix, row * width + column, weights)
+        lower = _add_to_four(lower, matrix, (row + 1) * width + column, weights)
+        column = lanes.opaque(column + 16)
+    for number in range(4):
+        vector = vectors[first + number]
+        found[first + number, row] = _finish_dot(matrix, row, vector, lanes.total(upper[number]))
+        found[first + number, row + 1] = _finish_dot(matrix, row + 1, vector, lanes.total(lower[number]))
+
+
 @bare
 def _dot_rows(matrix: Float32, first: int, stop: int, vector: Float64, found: Float64) -> None:
     """Write `dot` for a run of rows, to their places in `found`."""
@@ -218,6 +252,12 @@ def fetch_row(table: RowTable, row: int) -> None:
 
 
 @bare_inline
+def rows_ahead(table: RowTable) -> int:
+    """Return how many places ahead of the row in use to fetch one."""
+    return int(1 + _LINES_AHEAD // (1 + table.added.shape[1] // _LINE))
+
+
+@bare_inline
 def fetch_ahead(table: RowTable, rows: Int64, at: int) -> None:
     """Fetch `rows[at]`, if there is one. Call this for each place in turn.
 
@@ -235,20 +275,36 @@ def fetch_ahead(table: RowTable, rows: Int64, at: int) -> None:
 @bare
 def multiply_into(matrix: Float32, vectors: Float64, found: Float64) -> None:
     """Write `vectors @ matrix.T`. Each entry is that of `dot`, whatever the number of vectors."""
+    n_in_blocks = len(vectors) // 4 * 4 if len(matrix) % 2 == 0 else 0
     for top in range(0, len(matrix), _ROWS_IN_CACHE):
-        for number in range(len(vectors)):
-            _dot_rows(matrix, top, min(top + _ROWS_IN_CACHE, len(matrix)), vectors[number], found[number])
+        bottom = min(top + _ROWS_IN_CACHE, len(matrix))
+        for first in range(0, n_in_blocks, 4):
+            for row in range(top, bottom, 2):
+                _dot_block(matrix, row, vectors, first, found)
+        for number in range(n_in_blocks, len(vectors)):
+            _dot_rows(matrix, top, bottom, vectors[number], found[number])
+
+
+@bare_inline
+def _product(table: RowTable, row: int, theta: Float64) -> float:
+    matrix, place, is_half = _locate(table, row)
+    return _dot_halves(table.features, place, theta) if is_half else dot(matrix, place, theta)
+
+
+@bare_inline
+def logit_of(table: RowTable, row: int, theta: Float64, scale: float) -> float:
+    """Return one row's logit, without fetching it first."""
+    return (_product(table, row, theta) + (_bias(table, row) - table.shift)) * scale
 
 
 @bare
 def products_into(table: RowTable, rows: Int64, theta: Float64, found: Float64) -> None:
     """Write θ·x for each row but −1. Rows are fetched well ahead, since waiting for them is the main cost."""
-    ahead = 1 + _LINES_AHEAD // (1 + table.added.shape[1] // _LINE)
+    ahead = rows_ahead(table)
     for at in range(-ahead, len(rows)):
         fetch_ahead(table, rows, at + ahead)
         if at >= 0 and rows[at] >= 0:
-            matrix, place, is_half = _locate(table, rows[at])
-            found[at] = _dot_halves(table.features, place, theta) if is_half else dot(matrix, place, theta)
+            found[at] = _product(table, rows[at], theta)
 
 
 @bare

@@ -18,11 +18,14 @@ import numpy as np
 from softdraw._base.types import Array, Float32, Float64
 from softdraw._base.validate import read_only
 from softdraw._jit.bundles import Bundle
+from softdraw._jit.byte_products import REGISTER_LANES
 from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.byte_rows import ByteRows, products_above
 from softdraw._race.kernels.scoring import multiply_into
 from softdraw._race.kernels.screen import ERROR_BITS, LARGEST_VALUE, LINE, LONGEST_CODE, SCALE_ERROR, TRAILER
 
+GROUP = 2 * REGISTER_LANES
+"""The number of queries that are multiplied together. With four rows, their runs take half of the registers."""
 _LARGEST_WEIGHT = 127
 # A usual code's error, in the units that its record stores, and relative to its row's distance from the centre.
 _USUAL_ERROR_UNITS = 50
@@ -107,7 +110,11 @@ def code_queries(codes: ShortCodes, thetas: Float64, scales: Float64, n_columns:
         deviation_per_slack=terms[6],
     )
     rotated = np.empty((len(thetas), width))
-    multiply_into(codes.query_map, thetas, rotated)
+    aligned = aligned_bytes(8 * thetas.size).view(np.float64).reshape(thetas.shape)  # so that no load spans two lines
+    for at in range(len(thetas)):
+        for column in range(thetas.shape[1]):
+            aligned[at, column] = thetas[at, column]
+    multiply_into(codes.query_map, aligned, rotated)
     centre_logits = np.empty(n_centres)
     scratch = aligned_bytes(4 * width).view(np.float32)
     for at in range(len(thetas) if n_centres else 0):

@@ -5,7 +5,7 @@ of that path is known exactly, however rough the masses were, and every acceptan
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,17 @@ from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.dense import precise_exp
 from softdraw._race.kernels.masks import places_among
 from softdraw._race.kernels.masses import TILE, log_mass, tile_log_mass
+from softdraw._race.kernels.moments import add_weighted_row
 from softdraw._race.kernels.proposals import SPARE_SUMS, find_place, sum_rates
-from softdraw._race.kernels.scoring import RowTable, fetch_row, score_into
+from softdraw._race.kernels.scoring import RowTable, fetch_ahead, logit_of, rows_ahead
 from softdraw._race.kernels.streams import uniform
-from softdraw._race.passes.codes import ShortCodes
+from softdraw._race.passes.codes import ShortCodes, aligned_bytes
+from softdraw._race.passes.powers import read_powers
 from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, read_tile, row_at, weigh_tiles
 
 BLOCK = 32
 """The number of tiles in a block."""
-_SAMPLES_AT_ONCE = 64
+_SAMPLES_AT_ONCE = 256
 _ALMOST_ONE = 1 - 2.0**-50
 # A sample may miss the few rows that hold its variance, so the standard error allows for this many more samples' worth.
 _UNSEEN_SAMPLES = 3
@@ -42,6 +44,7 @@ class Weighed(NamedTuple):
     reader: Reader
     guessed: Tree
     bounded: Tree
+    powers: Array  # see `powers.py`; empty if the pass kept none
 
 
 class Picks(NamedTuple):
@@ -51,25 +54,29 @@ class Picks(NamedTuple):
     tile_sums: Float64  # those of one block's tiles
     row_sums: Float64  # those of one tile's rows
     tile_logits: Float32
+    mean: Float64  # the samples' weighted mean; empty if it is not wanted
+    row_floats: Float32  # room for one row
     tiles: Int64  # from here on, an entry for each of some picks
     shares: Float64
     chances: Float64
     rows: Int64
-    logits: Float64
+    weights: Float64
 
 
 @helper
-def picks_for(n_blocks: int) -> Picks:
+def picks_for(n_blocks: int, mean_width: int) -> Picks:
     return Picks(
         block_sums=np.empty(n_blocks + SPARE_SUMS),
         tile_sums=np.empty(BLOCK + SPARE_SUMS),
         row_sums=np.empty(TILE + SPARE_SUMS),
         tile_logits=np.empty(TILE + 8, np.float32),
+        mean=aligned_bytes(8 * mean_width).view(np.float64),
+        row_floats=np.empty((1, mean_width), np.float32),
         tiles=np.empty(_SAMPLES_AT_ONCE, np.int64),
         shares=np.empty(_SAMPLES_AT_ONCE),
         chances=np.empty(_SAMPLES_AT_ONCE),
         rows=np.empty(_SAMPLES_AT_ONCE, np.int64),
-        logits=np.empty(_SAMPLES_AT_ONCE),
+        weights=np.empty(_SAMPLES_AT_ONCE),
     )
 
 
@@ -186,7 +193,7 @@ def sample_mass(
 ) -> tuple[float, float]:
     """Return log Ẑ and the log of its standard error, from one row of each of `n_samples` strata of the guesses' mass.
 
-    `variance` is the one expected of a sample, relative to Z².
+    `variance` is the one expected of a sample, relative to Z². If E[x] is wanted, the same rows give `picks.mean`.
     """
     log_whole = log_total(weighed.guessed)
     _sum_blocks_rates(weighed.guessed, log_whole, picks.block_sums)
@@ -197,24 +204,26 @@ def sample_mass(
         count = min(_SAMPLES_AT_ONCE, n_samples - first)
         for at in range(count):
             picks.shares[at] = (first + at + uniform(stream)) / n_samples
-        _pick_tiles(weighed.guessed, weighed.reader.listing, count, picks)
-        _pick_rows(weighed, table, count, picks)
-        score_into(table, picks.rows[:count], theta, scale, picks.logits)
+        _pick_tiles(weighed, count, picks)
+        _pick_rows(weighed, count, picks)
+        _weigh_picks(table, theta, scale, log_whole, count, picks)
         for at in range(count):
-            weight = 0.0
-            if picks.rows[at] >= 0:  # a logit reaches the cap only if its code is damaged, and would overflow the sums
-                weight = math.exp(min(picks.logits[at] - log_whole, 300.0)) / picks.chances[at]
+            weight = picks.weights[at]
             total += weight
             squared_steps += (weight - previous) * (weight - previous) if first + at else 0.0
             previous = weight
+    for column in range(len(picks.mean) if total else 0):
+        picks.mean[column] /= total
     mean = total / n_samples
     summed_variance = squared_steps / 2 * n_samples / (n_samples - 1) + _UNSEEN_SAMPLES * variance * mean * mean
     return log_whole + math.log(mean), log_whole + math.log(summed_variance) / 2 - math.log(n_samples)
 
 
 @bare
-def _pick_tiles(tree: Tree, listing: Listing, count: int, picks: Picks) -> None:
+def _pick_tiles(weighed: Weighed, count: int, picks: Picks) -> None:
     """Follow some increasing `shares` of the whole mass to their tiles. Each becomes its share within that tile."""
+    tree = weighed.guessed
+    listing = weighed.reader.listing
     summed_block = -1
     for at in range(count):
         block, share, block_chance = _pick(tree.blocks, 0, len(tree.tiles) // BLOCK, picks.block_sums, picks.shares[at])
@@ -225,23 +234,63 @@ def _pick_tiles(tree: Tree, listing: Listing, count: int, picks: Picks) -> None:
         picks.tiles[at] = tile
         picks.shares[at] = share
         picks.chances[at] = block_chance * tile_chance
+        if tile < len(weighed.powers):
+            lanes.prefetch(weighed.powers, tile * weighed.powers.shape[1])
+            continue
         for place in (tile * TILE, tile * TILE + TILE - 1):
             lanes.prefetch(listing.entries, place)
             lanes.prefetch(listing.bias, place)
 
 
 @bare
-def _pick_rows(weighed: Weighed, table: RowTable, count: int, picks: Picks) -> None:
+def _pick_rows(weighed: Weighed, count: int, picks: Picks) -> None:
     """Finish `_pick_tiles`: write each row, or −1, and the chance that a single sample of the whole would give it."""
     reader = weighed.reader
     for at in range(count):
         tile = picks.tiles[at]
         if at == 0 or tile != picks.tiles[at - 1]:
             following = picks.tiles[min(at + 1, count - 1)]
-            ahead = following if following * TILE < reader.listing.n_coded else tile
-            lanes.store(picks.tile_logits, 0, read_tile(reader, tile, ahead)[0])
+            lanes.store(picks.tile_logits, 0, _tile_guesses(weighed, tile, following))
             sum_rates(picks.tile_logits, 0, TILE, weighed.guessed.tiles[tile], 0.0, picks.row_sums)
         lane, _, row_chance = _pick(picks.tile_logits, 0, TILE, picks.row_sums, picks.shares[at])
         picks.chances[at] *= row_chance
-        picks.rows[at] = row_at(reader.codes, reader.listing, tile * TILE + lane) if picks.chances[at] > 0 else -1
-        fetch_row(table, picks.rows[at])
+        picks.rows[at] = tile * TILE + lane  # a place, for now
+        lanes.prefetch(reader.listing.entries, picks.rows[at])
+    # Apart from the picking, so that the waits for these overlap.
+    for at in range(count):
+        picks.rows[at] = row_at(reader.codes, reader.listing, picks.rows[at]) if picks.chances[at] > 0 else -1
+
+
+@bare
+def _weigh_picks(table: RowTable, theta: Float64, scale: float, log_whole: float, count: int, picks: Picks) -> None:
+    """Write each pick's exp(logit − log_whole) / chance, and add its row to `picks.mean` with that weight."""
+    rows = picks.rows[:count]
+    ahead = rows_ahead(table)
+    for at in range(ahead):
+        fetch_ahead(table, rows, at)
+    weight = 0.0
+    n_repeats = 0
+    for at in range(count):
+        fetch_ahead(table, rows, at + ahead)
+        # Picks are in order, so those of a heavy row follow one another, and it is read once.
+        if n_repeats == 0:
+            weight = 0.0
+            if rows[at] >= 0:  # a logit reaches the cap only if its code is damaged, and would overflow the sums
+                weight = math.exp(min(logit_of(table, rows[at], theta, scale) - log_whole, 300.0)) / picks.chances[at]
+        picks.weights[at] = weight
+        n_repeats += 1
+        if at + 1 == count or rows[at + 1] != rows[at]:
+            if len(picks.mean) and weight:
+                add_weighted_row(table, rows[at], n_repeats * weight, picks.mean, picks.row_floats)
+            n_repeats = 0
+
+
+@bare_inline
+def _tile_guesses(weighed: Weighed, tile: int, following: int) -> Any:
+    """Return a tile's guesses, or logits that are roughly in step with them. The tile `following` will be next."""
+    reader = weighed.reader
+    # Powers were taken before any row was barred. Beside a heavy one, the others may all have had the least power.
+    if tile < len(weighed.powers) and not reader.barred[tile]:
+        return read_powers(weighed.powers, tile) + weighed.guessed.tiles[tile]
+    is_read_next = following * TILE < reader.listing.n_coded and not len(weighed.powers)
+    return read_tile(reader, tile, following if is_read_next else tile)[0]

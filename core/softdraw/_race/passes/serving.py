@@ -9,10 +9,12 @@ from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._jit.decorators import bare, helper, kernel
 from softdraw._race.kernels.arrivals import Drawn
 from softdraw._race.kernels.masses import MAX_MAGNITUDE, MIN_SCALE, ROUNDING, TILE, log_add
-from softdraw._race.kernels.scoring import RowTable, products, products_into, score_into
+from softdraw._race.kernels.moments import ROUGH_MEAN_ERROR
+from softdraw._race.kernels.scoring import RowTable, fetch_row, logit_of, products, products_into
 from softdraw._race.kernels.stored_features import n_in_order
 from softdraw._race.kernels.streams import exponential, uniform
-from softdraw._race.passes.codes import CodedQueries, ShortCodes, code_queries
+from softdraw._race.passes.codes import GROUP, CodedQueries, ShortCodes, code_queries
+from softdraw._race.passes.powers import POWER_VARIANCE, empty_powers
 from softdraw._race.passes.sampling import (
     BLOCK,
     Picks,
@@ -29,7 +31,7 @@ from softdraw._race.passes.sampling import (
 )
 from softdraw._race.passes.state import DECLINED, FINISHED, NO_ESTIMATE, UNFINISHED, Goal, Races
 from softdraw._race.passes.tiles import Listing, Reader, n_tiles_for, row_at, tile_scratch, weigh_tiles
-from softdraw._race.passes.together import GROUP, LEAST_TOGETHER, weigh_together
+from softdraw._race.passes.together import LEAST_TOGETHER, weigh_together
 
 # A query is declined if its bounds' usual slack, or their margin for float32, is over this many nats. Most proposals
 # would then be wasted on rows that rounds would score once and set aside.
@@ -84,8 +86,9 @@ def serve(
     n_tiles = n_tiles_for(listing.n_coded) + n_tiles_for(listing.n_uncoded)
     n_blocks = n_tiles // BLOCK + 1
     masses = np.empty((2, n_queries if is_together else 1, n_blocks * BLOCK), np.float32)
+    powers = empty_powers(masses.shape[1], n_tiles_for(listing.n_coded) if is_together and len(races.means) else 0)
     if is_together and n_admitted:
-        weigh_together(codes, listing, queries, masses[0], masses[1])
+        weigh_together(codes, listing, queries, masses[0], masses[1], powers)
 
     for at in range(start, stop):
         if races.outcomes[at] == DECLINED:
@@ -98,7 +101,7 @@ def serve(
         reader = _reader(codes, listing, queries, column, query, own_products)
         own = column if is_together else 0
         n_weighed = n_tiles_for(listing.n_coded) if is_together else 0
-        _serve_one(reader, masses[0, own], masses[1, own], n_weighed, table, query, goal, races)
+        _serve_one(reader, masses[0, own], masses[1, own], powers[own], n_weighed, table, query, goal, races)
 
 
 @kernel
@@ -114,6 +117,7 @@ def serve_listings(
     queries, magnitudes, n_admitted = _admit(codes, goal, races, 0, 1, 1)
     no_draws = Drawn(np.empty(0, np.int64), np.empty(0), np.empty(0))
     not_interleaved = np.empty((0, 0, TILE), np.int32)
+    no_powers = empty_powers(1, 0)[0]
     stop = 0
     for at in range(len(sizes)):
         races.outcomes[at] = UNFINISHED if n_admitted else DECLINED
@@ -125,7 +129,7 @@ def serve_listings(
             query = _Query(at, races.thetas[0], races.scales[0], magnitudes[0], races.streams[at:], no_draws)
             reader = _reader(codes, listing, queries, 0, query, _products(table, listing, query))
             masses = np.empty((2, (n_tiles // BLOCK + 1) * BLOCK), np.float32)
-            _serve_one(reader, masses[0], masses[1], 0, table, query, goal, races)
+            _serve_one(reader, masses[0], masses[1], no_powers, 0, table, query, goal, races)
 
 
 @helper
@@ -141,6 +145,7 @@ def _serve_one(
     reader: Reader,
     guessed: Float32,
     bounded: Float32,
+    powers: Array,
     n_weighed: int,
     table: RowTable,
     query: _Query,
@@ -156,10 +161,10 @@ def _serve_one(
 
     n_blocks = len(guessed) // BLOCK
     blocks = np.zeros((2, n_blocks + 8), np.float32)
-    weighed = Weighed(reader, Tree(guessed, blocks[0]), Tree(bounded, blocks[1]))
+    weighed = Weighed(reader, Tree(guessed, blocks[0]), Tree(bounded, blocks[1]), powers)
     _finish_weighing(weighed, n_weighed)
 
-    picks = picks_for(n_blocks)
+    picks = picks_for(n_blocks, races.means.shape[1])
     if not _draw(weighed, table, query, goal, races, picks):
         return
     drawn_rows = query.drawn.rows
@@ -261,8 +266,6 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
     """Run the race by thinning proposals, one at a time. Say whether it made all of the draws that are possible."""
     at = query.at
     drawn = query.drawn
-    row = picks.rows[:1]
-    logit = picks.logits[:1]
     n_proposals = 0
     log_whole = log_total(weighed.bounded)
     while races.n_drawn[at] < len(drawn.rows) and log_whole != -np.inf:
@@ -275,14 +278,15 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
         place, chance = propose(weighed, log_whole, query.stream, picks)
         if chance == 0:
             continue
-        row[0] = row_at(weighed.reader.codes, weighed.reader.listing, place)
-        score_into(table, row, query.theta, query.scale, logit)
+        row = row_at(weighed.reader.codes, weighed.reader.listing, place)
+        fetch_row(table, row)
+        logit = logit_of(table, row, query.theta, query.scale)
         races.n_scored[at] += 1
-        if uniform(query.stream) * chance < math.exp(logit[0] - log_rate):
+        if uniform(query.stream) * chance < math.exp(logit - log_rate):
             slot = races.n_drawn[at]
-            drawn.rows[slot] = row[0]
-            drawn.logits[slot] = logit[0]
-            drawn.noise[slot] = races.clocks[at] + logit[0]
+            drawn.rows[slot] = row
+            drawn.logits[slot] = logit
+            drawn.noise[slot] = races.clocks[at] + logit
             races.n_drawn[at] += 1
             if goal.distinct:
                 bar_place(weighed, place)
@@ -304,7 +308,8 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
     if not abs(log_guess) < _LARGEST_LOG_MASS:
         return False
     rounding = 2.0**-23 * (query.magnitude + abs(log_guess) + 4)
-    if reader.listing.n_coded == 0 and rounding < min(goal.rtol / 10, 1e-3):
+    wants_mean = len(races.means) > 0
+    if reader.listing.n_coded == 0 and not wants_mean and rounding < min(goal.rtol / 10, 1e-3):
         races.log_z[at] = sum_guesses(weighed)
         races.log_error[at] = races.log_z[at] + math.log(rounding)
         return True
@@ -312,9 +317,11 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
     # The bounds say how far off the guesses may be, so the sample needs no pilot to size it.
     slack = max(log_total(weighed.bounded) - log_guess, 0.0)
     deviation = slack * reader.queries.deviation_per_slack[reader.at] + rounding
-    variance = math.expm1(deviation * deviation) + _WEIGHING_VARIANCE
+    variance = math.expm1(deviation * deviation) + _WEIGHING_VARIANCE + (POWER_VARIANCE if len(weighed.powers) else 0.0)
     share = math.exp(log_guess - log_add(log_guess, known))
     n_wanted = _VARIANCE_MARGIN * variance * (share / goal.rtol) ** 2
+    if wants_mean:  # however well the guesses follow the logits, E[x] is only an average of the samples
+        n_wanted = max(n_wanted, (1 + variance) * (share / (ROUGH_MEAN_ERROR * goal.rtol)) ** 2)
     if not (goal.may_sample and goal.rtol > 0 and n_wanted <= goal.budget):
         return False
     n_samples = max(math.ceil(n_wanted), _LEAST_SAMPLES)
@@ -322,5 +329,7 @@ def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, race
         return False
     found = sample_mass(weighed, table, query.theta, query.scale, query.stream, n_samples, variance, picks)
     races.log_z[at], races.log_error[at] = found
+    for column in range(len(picks.mean)):
+        races.means[at, column] = picks.mean[column]
     races.n_scored[at] += n_samples
     return True

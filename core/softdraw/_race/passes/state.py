@@ -13,6 +13,7 @@ DECLINED, UNFINISHED, FINISHED = range(3)
 NO_ESTIMATE = -1.0
 NO_DRAWS = Drawn(np.empty((1, 0), np.int64), np.empty((1, 0)), np.empty((1, 0)))
 """The arrays of draws for a call that wants only estimates."""
+_NO_MEANS = np.empty((0, 0))
 
 
 class Goal(NamedTuple):
@@ -46,6 +47,7 @@ class Races(NamedTuple):
     scales: Float64
     masked: Int64  # each query's barred rows in turn; or one list for them all
     masked_starts: Int64  # where each list starts, and then where the last ends
+    means: Float64  # shape (B, d), for a rough E[x]; or empty, if that is not wanted
     places: Int64
     known: Float64
     streams: Array  # uint64
@@ -66,6 +68,7 @@ class Races(NamedTuple):
             scales=scales,
             masked=masked,
             masked_starts=masked_starts,
+            means=_NO_MEANS,
             places=np.arange(n_queries),
             known=known,
             streams=np.array(keys, np.uint64),
@@ -83,7 +86,7 @@ class Races(NamedTuple):
     ) -> "Races":
         """Return races that have got as far as `states` say."""
         columns: list[Array] = list(map(np.array, zip(*states, strict=True), _STATE_TYPES))
-        return cls(thetas, scales, masked, masked_starts, *columns)
+        return cls(thetas, scales, masked, masked_starts, _NO_MEANS, *columns)
 
     def states(self) -> list[State]:
         columns = [column.tolist() for column in self[_FIRST_OF_STATE:]]

@@ -11,11 +11,12 @@ import numpy as np
 
 from softdraw._base.types import Array, Float32
 from softdraw._jit import lanes
-from softdraw._jit.byte_products import REGISTER_LANES, RUN_STEPS, add_to_run, end_run, start_run
+from softdraw._jit.byte_products import RUN_STEPS, add_to_run, end_run, start_long_run
 from softdraw._jit.decorators import bare, bare_inline, helper
 from softdraw._race.kernels.masses import TILE
 from softdraw._race.kernels.screen import ERROR_BITS, LINE
-from softdraw._race.passes.codes import CodedQueries, ShortCodes, aligned_bytes, record_size
+from softdraw._race.passes.codes import GROUP, CodedQueries, ShortCodes, aligned_bytes, record_size
+from softdraw._race.passes.powers import WORDS_OF_POWERS, pack_powers
 from softdraw._race.passes.tiles import (
     HALF_BYTES,
     Listing,
@@ -27,8 +28,6 @@ from softdraw._race.passes.tiles import (
     whole_weights,
 )
 
-GROUP = 2 * REGISTER_LANES
-"""The number of queries that are multiplied together. With four rows, their sums take eight registers."""
 LEAST_TOGETHER = GROUP // 5
 """With fewer queries than this, each is quicker alone than in a group of empty lanes."""
 _WORDS_IN_LINE = LINE // 4
@@ -43,13 +42,17 @@ class _Tile(NamedTuple):
     centres: Array  # int32
     guesses: Float32  # (32, GROUP), for one group of queries
     bounds: Float32
+    powers: Array  # int32 (words, GROUP)
 
 
 @helper
 def weigh_together(
-    codes: ShortCodes, listing: Listing, queries: CodedQueries, guessed: Float32, bounded: Float32
+    codes: ShortCodes, listing: Listing, queries: CodedQueries, guessed: Float32, bounded: Float32, powers: Array
 ) -> None:
-    """Write each coded tile's log masses, in shape (B, tiles). `queries` has columns for whole groups."""
+    """Write each coded tile's log masses, in shape (B, tiles), and its `powers` if that array has room for any.
+
+    `queries` has columns for whole groups.
+    """
     weights = _weights_by_word(queries, len(codes.query_map) // 8)
     n_words = queries.weights.shape[2] // 4
     unpacked = _Tile(
@@ -59,8 +62,10 @@ def weigh_together(
         centres=np.empty(TILE, np.int32),
         guesses=aligned_bytes(4 * TILE * GROUP).view(np.float32),
         bounds=aligned_bytes(4 * TILE * GROUP).view(np.float32),
+        powers=np.empty((WORDS_OF_POWERS, GROUP), np.int32),
     )
-    _weigh_every_tile(codes, listing, queries, weights, unpacked, np.empty(2 * GROUP, np.float32), guessed, bounded)
+    masses = np.empty(2 * GROUP, np.float32)
+    _weigh_every_tile(codes, listing, queries, weights, unpacked, masses, guessed, bounded, powers)
 
 
 @helper
@@ -86,6 +91,7 @@ def _weigh_every_tile(
     masses: Float32,
     guessed: Float32,
     bounded: Float32,
+    powers: Array,
 ) -> None:
     n_tiles = n_tiles_for(listing.n_coded)
     for tile in range(n_tiles):
@@ -93,12 +99,24 @@ def _weigh_every_tile(
         for group in range(len(weights)):
             ahead = min(tile + 1, n_tiles - 1) if group == 0 else -1
             _multiply(codes, listing, queries, weights, group, tile, ahead, unpacked)
-            lanes.store(masses, 0, _column_masses(unpacked.guesses))
-            lanes.store(masses, GROUP, _column_masses(unpacked.bounds))
+            peaks = _column_peaks(unpacked.guesses)
+            if powers.size:
+                _keep_powers(unpacked, peaks, powers[group * GROUP :], tile)
+            lanes.store(masses, 0, _column_masses(unpacked.guesses, peaks))
+            lanes.store(masses, GROUP, _column_masses(unpacked.bounds, _column_peaks(unpacked.bounds)))
             for lane in range(min(GROUP, len(guessed) - group * GROUP)):
                 at = np.uint64(group * GROUP + lane)
                 guessed[at, np.uint64(tile)] = masses[np.uint64(lane)]
                 bounded[at, np.uint64(tile)] = masses[np.uint64(GROUP + lane)]
+
+
+@bare_inline
+def _keep_powers(unpacked: _Tile, peaks: Any, powers: Array, tile: int) -> None:
+    """Write the tile's powers for one group of queries, which are the first in `powers`."""
+    pack_powers(unpacked.guesses, peaks, unpacked.powers)
+    for lane in range(min(GROUP, len(powers))):
+        for word in range(WORDS_OF_POWERS):
+            powers[np.uint64(lane), np.uint64(tile), np.uint64(word)] = unpacked.powers[word, np.uint64(lane)]
 
 
 @bare
@@ -154,10 +172,10 @@ def _multiply(
         one = two = three = four = lanes.splat(np.int32(0), GROUP)
         word = 0
         while word < n_words:
-            run_one = start_run(one)
-            run_two = start_run(two)
-            run_three = start_run(three)
-            run_four = start_run(four)
+            run_one = start_long_run(one)
+            run_two = start_long_run(two)
+            run_three = start_long_run(three)
+            run_four = start_long_run(four)
             stop = min(word + RUN_STEPS, n_words)
             while word < stop:
                 low = lanes.load(weights, (group * n_words + word) * 2 * GROUP, GROUP)
@@ -199,11 +217,16 @@ def _write_row(
 
 
 @bare_inline
-def _column_masses(logits: Float32) -> Any:
-    """Return the log mass of each column of a tile's logits."""
+def _column_peaks(logits: Float32) -> Any:
     peaks = lanes.load(logits, 0, GROUP)
     for row in range(1, TILE):
         peaks = lanes.maximum(lanes.load(logits, row * GROUP, GROUP), peaks)
+    return peaks
+
+
+@bare_inline
+def _column_masses(logits: Float32, peaks: Any) -> Any:
+    """Return the log mass of each column of a tile's logits, given its largest."""
     totals = lanes.splat(np.int32(0), GROUP)
     for row in range(TILE):
         totals = totals + whole_weights(lanes.load(logits, row * GROUP, GROUP), peaks)
