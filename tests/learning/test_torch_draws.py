@@ -66,7 +66,7 @@ def test_draws_and_rankings_follow_the_weights_as_they_are_now(change, backend):
 @pytest.mark.parametrize("change", ["a few rows", "every other row"])
 def test_a_layer_that_trusts_its_stale_index_is_rejected(change, monkeypatch):
     layer, queries = changed_layer(change)
-    monkeypatch.setattr(_drift, "_squared_distances", lambda then, now: np.zeros(len(now)))
+    monkeypatch.setattr(_drift, "squared_distances", lambda then, now, hashes: np.zeros(len(now)))
     with pytest.raises(Violation):
         require_current_law(layer, queries)
 

@@ -52,7 +52,7 @@ def test_a_few_risen_rows_are_found_among_many_that_moved_further(n_noisy, n_aff
 
 def test_a_layer_that_trusts_its_stale_index_is_rejected(monkeypatch):
     layer, queries, targets = layer_with_a_hidden_rise(15_000, 128)
-    monkeypatch.setattr(_drift, "_squared_distances", lambda then, now: np.zeros(len(now)))
+    monkeypatch.setattr(_drift, "squared_distances", lambda then, now, hashes: np.zeros(len(now)))
     with pytest.raises(Violation):
         require_good_to_rtol(layer, queries, targets)
 

@@ -40,7 +40,7 @@ class Workload(NamedTuple):
 
     def cost_with_index(self, moved_share: float) -> float:
         """To compare the rows with their copy, score those that have moved, and search the index for the rest."""
-        comparing = 2 * _READING * self.n_classes * self.width  # on one thread
+        comparing = _READING * self.n_classes * self.width  # on one thread
         gathering = self._over_rows(2 * _READING * self.width)
         searching = self._over_rows(_SCANNED * self.width) + _SEARCH + self._terms_cost()
         return comparing + moved_share * (gathering + self._scoring_cost()) + self.n_queries * searching

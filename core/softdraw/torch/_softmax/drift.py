@@ -7,11 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Float32, Float64, Int64
+from softdraw._base.types import Array, Float32, Float64, Int64
 from softdraw._base.validate import as_array, read_only
-from softdraw._jit import lanes
-from softdraw._jit.decorators import kernel
 from softdraw._loglinear.model import LogLinear, current_rows
+from softdraw.torch._softmax.distances import NO_HASHES, squared_distances
 from softdraw.torch._softmax.parameters import Parameters
 
 _MAX_SLACK_NATS = 0.25
@@ -57,9 +56,12 @@ class LayerRows(NamedTuple):
         features, bias = cls.of(parameters, slice(None, None, step))
         return cls(read_only(features.copy()), bias)
 
-    def changes_since(self, then: "LayerRows", tolerance: Tolerance) -> tuple[Float64, bool]:
-        """Bound the change in each row's logit, by Cauchy-Schwarz. Also say whether any value has changed at all."""
-        distances = np.sqrt(_squared_distances(then.features, self.features))
+    def changes_since(self, then: "LayerRows", tolerance: Tolerance, hashes: Array = NO_HASHES) -> tuple[Float64, bool]:
+        """Bound the change in each row's logit, by Cauchy-Schwarz. Also say whether any value has changed at all.
+
+        Any `hashes` are those of `then.features`.
+        """
+        distances = np.sqrt(squared_distances(then.features, self.features, hashes))
         old = 0.0 if then.bias is None else then.bias
         new = 0.0 if self.bias is None else self.bias
         with np.errstate(invalid="ignore"):  # for a class that was and is impossible
@@ -99,7 +101,7 @@ class Drift(NamedTuple):
         return cls(None, np.arange(n_rows))
 
     @classmethod
-    def since(cls, model: LogLinear, parameters: Parameters, tolerance: Tolerance) -> "Drift":
+    def since(cls, model: LogLinear, hashes: Array, parameters: Parameters, tolerance: Tolerance) -> "Drift":
         """Compare every row with its copy. A tensor's version counter would not do: it misses writes to `.data`."""
         catalogue = current_rows(model).catalogue
         then = LayerRows(read_only(np.asarray(catalogue.features, np.float32)), catalogue.bias)
@@ -107,29 +109,9 @@ class Drift(NamedTuple):
         if then.features.shape != now.features.shape:
             shapes = f"{then.features.shape} to {now.features.shape}"
             raise InputError(f"the layer's weight has changed shape from {shapes}; call refresh()")
-        changes, has_changed = now.changes_since(then, tolerance)
+        changes, has_changed = now.changes_since(then, tolerance, hashes)
         is_still = changes <= tolerance.nats  # never true of NaN
         return cls(model, np.flatnonzero(~is_still), float(changes[is_still].max(initial=0.0)), has_changed)
 
     def with_moved(self, rows: Int64) -> "Drift":
         return self._replace(moved=np.union1d(self.moved, rows)) if len(rows) else self
-
-
-@kernel
-def _squared_distances(first: Float32, second: Float32) -> Float64:
-    n_rows, width = first.shape
-    result = np.empty(n_rows)
-    for row in range(n_rows):
-        wide = lanes.splat(0.0, 16)
-        column = 0
-        start = row * width
-        while column + 16 <= width:
-            gap = lanes.load(first, start + column, 16) - lanes.load(second, start + column, 16)
-            gaps = lanes.convert(gap, np.float64)
-            wide = lanes.multiply_add(gaps, gaps, wide)
-            column += 16
-        total = lanes.total(wide)
-        for rest in range(column, width):
-            total += np.float64(first[row, rest] - second[row, rest]) ** 2
-        result[row] = total
-    return result

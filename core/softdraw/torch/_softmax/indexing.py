@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 
 from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Float64, Seed
+from softdraw._base.validate import read_only
 from softdraw._catalogue.indexed_rows import choose_backend
 from softdraw._loglinear.model import LogLinear
 from softdraw._registry.discovery import dense_backend, is_dense
 from softdraw.torch._softmax.autograd import records_gradient
 from softdraw.torch._softmax.costs import Workload
 from softdraw.torch._softmax.dense import require_finite_rows
+from softdraw.torch._softmax.distances import NO_HASHES, row_hashes
 from softdraw.torch._softmax.drift import NO_TOLERANCE, Drift, LayerRows, Tolerance
 from softdraw.torch._softmax.parameters import Parameters
 from softdraw.torch._softmax.seeds import root_seed
@@ -49,12 +51,14 @@ class LayerIndex:
         self.backend = backend
         self.model: LogLinear | None = None
         self.n_avoidable_logits = 0
+        self._hashes = NO_HASHES  # of the model's rows
         self._probe_at_build: LayerRows | None = None
         self._probe_at_count: LayerRows | None = None
 
     def build(self, parameters: Parameters, typical_queries: ArrayLike | None, seed: Seed) -> None:
+        rows = parameters.weight.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         self.model = LogLinear(
-            parameters.weight.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format),
+            rows,
             bias=parameters.bias,
             backend=self.backend,
             typical_queries=typical_queries,
@@ -62,6 +66,7 @@ class LayerIndex:
             copy=False,
             seed=derive_seed(root_seed(seed), "torch index") >> 1,
         )
+        self._hashes = row_hashes(read_only(rows.numpy()))
         self.n_avoidable_logits = 0
         self._probe_at_build = self._probe_at_count = LayerRows.probe(parameters)
 
@@ -103,7 +108,7 @@ class LayerIndex:
         if self.model is not None and self._probe_at_build is not None:
             probed_share = LayerRows.probe(parameters).moved_share(self._probe_at_build, tolerance)
             if is_usable(probed_share):
-                found = Drift.since(self.model, parameters, tolerance)
+                found = Drift.since(self.model, self._hashes, parameters, tolerance)
                 drift = found if is_usable(len(found.moved) / workload.n_classes) else drift
         n_products = _PRODUCTS_IN_TRAINING if workload.n_products > 1 else 1
         self.n_avoidable_logits += n_products * workload.n_queries * len(drift.moved)
