@@ -10,10 +10,8 @@ from softdraw.torch._softmax.autograd import without_autocast
 from softdraw.torch._softmax.parameters import Parameters
 
 
-def checked_weights(weight: Any, parameters: Parameters, dtype: torch.dtype) -> Tensor | None:
+def checked_weights(weight: Any, parameters: Parameters, dtype: torch.dtype) -> Tensor:
     """Return the classes' weights, shape (N,), in the dtype of the loss."""
-    if weight is None:
-        return None
     n_classes = len(parameters.weight)
     device = parameters.weight.device
     if not isinstance(weight, Tensor) or not weight.is_floating_point():

@@ -46,30 +46,51 @@ def in_full(parameters: Parameters, queries: Tensor, targets: Tensor | None, nar
     return torch.cat(results)
 
 
-def pytorchs_loss(parameters: Parameters, queries: Tensor, target: Any, **options: Any) -> Tensor | None:
+def pytorchs_loss(
+    parameters: Parameters,
+    queries: Tensor,
+    target: Any,
+    class_weights: Tensor | None,
+    ignore_index: Any,
+    reduction: str,
+    smoothing: float,
+) -> Tensor | None:
     """Return PyTorch's own loss for a CPU batch. On a small layer, our checks would take longer than it does.
 
     None means that the call is unusual, or that something is wrong, and so it needs those checks after all.
     """
     weight = parameters.weight
+    n_classes = weight.shape[0]
     is_usual = (
         isinstance(target, Tensor)
-        and (target.dtype, target.shape, target.device) == (torch.int64, queries.shape[:-1], weight.device)
-        and weight.dtype == queries.dtype == working_dtype(queries)
-        and target.numel() * len(weight) <= _LOGITS_AT_ONCE
+        and target.is_cpu
+        and target.dtype == torch.int64
+        and target.shape == queries.shape[:-1]
+        and weight.dtype == queries.dtype
+        and weight.dtype in (torch.float32, torch.float64)
+        and target.numel() * n_classes <= _LOGITS_AT_ONCE
         and not (parameters.sparse_weight or parameters.sparse_bias or torch.is_autocast_enabled("cpu"))
     )
-    # Even an ignored query's NaN would reach the rows' gradient.
-    if not (is_usual and math.isfinite(queries.detach().sum())):
+    if not is_usual:
+        return None
+    is_flat = target.ndim == 1
+    targets = target if is_flat else target.reshape(-1)
+    # A NaN in any other query shows in the loss, but that of an ignored one would reach only the rows' gradient.
+    if ignore_index in targets.tolist() and not math.isfinite(queries.detach().sum()):
         return None
     logits = functional.linear(queries, weight, parameters.bias)
-    if logits.ndim != 2:
-        logits = logits.reshape(-1, len(weight))
     try:
-        loss = functional.cross_entropy(logits, target.reshape(-1), **options)
+        loss = functional.cross_entropy(
+            logits if is_flat else logits.reshape(-1, n_classes),
+            targets,
+            class_weights,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            label_smoothing=smoothing,
+        )
     except IndexError:
         return None
-    if loss.ndim:
+    if reduction == "none":
         return loss.reshape(target.shape) if math.isfinite(loss.detach().sum()) else None
     return loss if math.isfinite(loss.item()) else None
 

@@ -137,15 +137,10 @@ def _cross_entropy(
             "label_smoothing, weight and n_candidates need an IndexedLinear, not a LogLinear; "
             "for fixed rows, load them into one and call its requires_grad_(False)"
         )
-    weights = None if parameters is None else checked_weights(weight, parameters, working_dtype(flat))
+    weights = None if parameters is None or weight is None else checked_weights(weight, parameters, working_dtype(flat))
     if n_candidates is None and seed is None and isinstance(source, Trained) and is_always_dense(source, flat, rtol):
-        options = {
-            "weight": weights,
-            "ignore_index": ignore_index,
-            "reduction": reduction,
-            "label_smoothing": smoothing,
-        }
-        if (loss := pytorchs_loss(source.parameters, queries, target, **options)) is not None:
+        loss = pytorchs_loss(source.parameters, queries, target, weights, ignore_index, reduction, smoothing)
+        if loss is not None:
             return loss
 
     shape = queries.shape[:-1]

@@ -39,13 +39,15 @@ class Parameters(NamedTuple):
 
 def parameters_of(layer: Any, *, sparse: bool = False) -> Parameters:
     """Read the layer's tensors once, recomputing those that are pruned or parametrised, and check their shapes."""
-    _run_reparametrising_hooks(layer)
+    if layer._forward_pre_hooks:
+        _run_reparametrising_hooks(layer)
     weight = layer.weight
     bias = layer.bias
-    due = ("weight", weight, (layer.out_features, layer.in_features)), ("bias", bias, (layer.out_features,))
-    for name, values, shape in due:
-        if values is not None and values.shape != shape:
-            raise InputError(f"the layer's {name} must have shape {shape}, not {tuple(values.shape)}")
+    shape = (layer.out_features, layer.in_features)
+    if weight.shape != shape:
+        raise InputError(f"the layer's weight must have shape {shape}, not {tuple(weight.shape)}")
+    if bias is not None and bias.shape != shape[:1]:
+        raise InputError(f"the layer's bias must have shape {shape[:1]}, not {tuple(bias.shape)}")
     if bias is not None and bias.device != weight.device:
         raise InputError(f"the layer's weight is on {weight.device}, but its bias is on {bias.device}")
     if not sparse:

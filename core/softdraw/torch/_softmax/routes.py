@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from softdraw._base.seeds import derive_seed
 from softdraw._base.types import Array, Float64, Int64
 from softdraw._base.validate import as_bias, as_queries
 from softdraw._catalogue.row_set import RowSet
@@ -39,7 +40,10 @@ _MOST_SAMPLING_COST_IF_SPARSE = 2.0
 
 def over_fixed_rows(rows: RowSet, queries: Tensor, target_ids: Array | None, rtol: float, seed: int) -> Tensor:
     thetas = as_queries(queries, queries.shape[1], "queries")[0]
-    checked = check_queries(thetas, {}, np.random.default_rng(stream_seed(seed, thetas)), "torch", rows)
+    checked = check_queries(thetas, {}, None, "torch", rows)
+    # With no conditions, one seed for the queries and the rows does what a seeded call's hash of each query would.
+    random = np.random.default_rng(derive_seed(stream_seed(seed, thetas), rows.digest))
+    checked.keys = random.integers(2**63, size=len(thetas)).tolist()
     if target_ids is None:
         return fixed_log_partition(rows, queries, checked, rtol)
     return -fixed_log_prob(rows, queries, checked, target_ids[:, None], True, rtol)[:, 0]
@@ -80,9 +84,9 @@ def over_layer(
 
 def is_always_dense(trained: Trained, queries: Tensor, rtol: float) -> bool:
     """Say whether a call of these sizes takes the dense route, whatever the state of the index."""
-    if rtol == 0 or not len(queries):
-        return True
     workload = _workload(trained, queries, rtol)
+    if rtol == 0 or not workload.n_queries:
+        return True
     if trained.layer._index.backend == "auto" and workload.is_small():  # for which even choosing would take too long
         return True
     return not (trained.layer._index.could_serve(workload) or _is_worth_sampling(trained, workload))
@@ -108,7 +112,7 @@ def _workload(trained: Trained, queries: Tensor, rtol: float) -> Workload:
     weight = trained.parameters.weight
     n_classes, width = weight.shape
     n_products = 1 + queries.requires_grad + weight.requires_grad if torch.is_grad_enabled() else 1
-    return Workload(n_classes, width, len(queries), n_products, rtol, torch.get_num_threads())
+    return Workload(n_classes, width, queries.shape[0], n_products, rtol, torch.get_num_threads())
 
 
 def _is_worth_sampling(trained: Trained, workload: Workload) -> bool:

@@ -15,6 +15,7 @@ from softdraw.torch._softmax.parameters import Parameters, parameters_of
 from softdraw.torch._softmax.wrapped import refuse_unused_in_ddp
 
 Source: TypeAlias = IndexedLinear | LogLinear | View
+_CPU = torch.device("cpu")
 
 
 class Trained(NamedTuple):
@@ -44,8 +45,8 @@ def checked_source(source: Any, queries: Any, name: str, *, any_device: bool) ->
     else:
         held = source._current()
         width = held.catalogue.width
-        device = torch.device("cpu")
-    if device.type != "cpu" and not any_device:
+        device = _CPU
+    if not any_device and device != _CPU:
         raise InputError(
             f"the layer must be on the CPU to use its index, not on {device}; "
             "cross_entropy(..., n_candidates=2048) runs on any device"
@@ -55,4 +56,4 @@ def checked_source(source: Any, queries: Any, name: str, *, any_device: bool) ->
         raise InputError(f"queries must be a dense {due}, not {queries.layout} on {queries.device}")
     if queries.shape[-1:] != (width,):
         raise InputError(f"queries must have shape (..., {width}), not {tuple(queries.shape)}")
-    return held, queries.reshape(-1, width)
+    return held, queries if queries.ndim == 2 else queries.reshape(-1, width)
