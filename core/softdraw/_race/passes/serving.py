@@ -1,4 +1,4 @@
-"""The kernel that serves a batch by one pass: weigh the tiles, then make each query's draws and its estimate of Z."""
+"""The kernel that serves a batch by one pass: weigh the tiles, then make each query's draws and estimates."""
 
 import math
 from typing import Any, NamedTuple
@@ -296,7 +296,10 @@ def _draw(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: R
 
 @bare
 def _estimate(weighed: Weighed, table: RowTable, query: _Query, goal: Goal, races: Races, picks: Picks) -> bool:
-    """Estimate the mass of the rows that are neither barred nor drawn. Return false to leave it to another route."""
+    """Estimate the mass of the rows that are neither barred nor drawn, and their mean if it is wanted.
+
+    Return false to leave that to another route.
+    """
     at = query.at
     reader = weighed.reader
     # Besides that mass, every slot's Z holds the last draw of a slate, or the likeliest of draws with replacement.
