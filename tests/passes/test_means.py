@@ -100,6 +100,12 @@ def test_a_query_that_the_pass_declines_gets_its_mean_by_another_route():
     np.testing.assert_allclose(found.mean[7], due, atol=1e-4)
 
 
+@pytest.mark.parametrize("rtol", [0.0, 1e-200, 1e-9, 1.0, 1e200])
+def test_any_rtol_gives_a_mean(rtol):
+    features, _, queries = catalogue("flat", N_ROWS, 100)
+    assert np.isfinite(estimate(build(features), queries, rtol=rtol).mean).all()
+
+
 def test_only_a_batch_takes_a_pass_for_its_means():
     features, _, queries = catalogue("flat", 60_000, 128)
     rows = current_rows(build(features))

@@ -133,7 +133,7 @@ def pick_cost(width: int, is_coded: bool) -> float:
 
 
 def averaged_pick_cost(width: int, n_sharing: int) -> float:
-    """The same for one of the many rows that E[x] takes. Queries that are weighed together keep their rows' weights."""
+    """The same for one of the many rows that E[x] takes. A batch keeps powers, and so computes no tile again."""
     return pick_cost(width, n_sharing < LEAST_TOGETHER)
 
 

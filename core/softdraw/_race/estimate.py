@@ -44,8 +44,8 @@ def sum_work(rtol: float) -> Work:
 
 
 def rough_mean_work(rtol: float) -> Work:
-    """Return the work of `ROUGH_MEAN` for a plain batch. A pass over floats takes no sample, and so cannot do it."""
-    n_averaged = 1 / (ROUGH_MEAN_ERROR * max(rtol, 1e-9)) ** 2
+    """Return the work of `ROUGH_MEAN` for a plain batch. Without codes, one product finds every mean sooner."""
+    n_averaged = 1 / (ROUGH_MEAN_ERROR * min(max(rtol, 1e-9), 1.0)) ** 2
     return Work(samples_for(rtol), n_averaged=n_averaged, closed=frozenset({Step.PASS_OVER_FLOATS}))
 
 

@@ -261,7 +261,7 @@ def rows_ahead(table: RowTable) -> int:
 def fetch_ahead(table: RowTable, rows: Int64, at: int) -> None:
     """Fetch `rows[at]`, if there is one. Call this for each place in turn.
 
-    Now and then it touches the next few rows as well, so that the waits for their pages' addresses overlap.
+    Now and then it touches the next few rows as well, so that their misses in the page tables' cache (TLB) overlap.
     """
     if at % _PAGES_AT_ONCE == 0:
         for later in range(at, min(at + _PAGES_AT_ONCE, len(rows))):

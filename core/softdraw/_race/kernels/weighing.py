@@ -105,7 +105,7 @@ def step_units(step: np.float32) -> np.int32:
 @bare_inline
 def write_coarse_tile(envelope: Envelope, tile: int, steps: Any, units: np.int32) -> None:
     """Write a tile's bytes, given as uint16 lanes. Its share is just over 2^−126 Σ exp(byte · units · _UNIT)."""
-    # No step is over the limit, but with it LLVM chooses a quicker instruction to narrow them.
+    # The `minimum` changes no value. It makes LLVM choose a quicker instruction to narrow the lanes to bytes.
     lanes.store(envelope.coarse, tile * TILE, lanes.convert(lanes.minimum(steps, COARSE_STEPS), np.uint8))
     # Each lane is a 16-bit float, and so the upper half of a float32.
     pairs = lanes.reinterpret(steps * units + 128, np.int32)

@@ -1,8 +1,8 @@
 """Keep each row's guessed weight from a batch's pass, rounded to a power of two, in half a byte.
 
 E[x] takes thousands of samples, and computing each one's tile again would take longer than the pass did. A row is then
-picked within its tile by these *powers*. Its weight divides by the chance that they gave it, so the rounding adds a
-little variance and no bias.
+picked within its tile by these *powers*, which are exponents relative to the tile's heaviest row. A sample is divided
+by the chance that it really had, so the rounding adds variance but no bias.
 """
 
 import math

@@ -1,7 +1,8 @@
 """Draw from one query's weighed tiles, and estimate its Z.
 
-A row is picked in three steps: a block of 32 tiles, a tile, and then, from the tile computed again, the row. The chance
-of that path is known exactly, however rough the masses were, and every acceptance and weight divides by it.
+A row is picked in three steps: a block of 32 tiles, a tile, and a row. For the last, the tile is computed again, unless
+the pass kept its rows' powers. The chance of that path is known exactly, however rough the masses were, and every
+acceptance and weight divides by it.
 """
 
 import math
@@ -54,7 +55,7 @@ class Picks(NamedTuple):
     tile_sums: Float64  # those of one block's tiles
     row_sums: Float64  # those of one tile's rows
     tile_logits: Float32
-    mean: Float64  # the samples' weighted mean; empty if it is not wanted
+    mean: Float64  # the samples' weighted mean, which starts as zeros; empty if it is not wanted
     row_floats: Float32  # room for one row
     tiles: Int64  # from here on, an entry for each of some picks
     shares: Float64
@@ -289,7 +290,7 @@ def _weigh_picks(table: RowTable, theta: Float64, scale: float, log_whole: float
 def _tile_guesses(weighed: Weighed, tile: int, following: int) -> Any:
     """Return a tile's guesses, or logits that are roughly in step with them. The tile `following` will be next."""
     reader = weighed.reader
-    # Powers were taken before any row was barred. Beside a heavy one, the others may all have had the least power.
+    # Powers were taken before any row was barred. If a heavy row is, the others may all have the least power.
     if tile < len(weighed.powers) and not reader.barred[tile]:
         return read_powers(weighed.powers, tile) + weighed.guessed.tiles[tile]
     is_read_next = following * TILE < reader.listing.n_coded and not len(weighed.powers)

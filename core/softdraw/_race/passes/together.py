@@ -1,8 +1,8 @@
 """Weigh the coded tiles for many queries at once.
 
 A batch is bound by arithmetic, so a tile's half bytes are unpacked only once, and the queries lie in the lanes of the
-vectors. Every step is then lane by lane, and only a tile's two masses are written. They are those of `weigh_tiles`, bit
-for bit, so that a query's result need not depend on its batch.
+vectors. Every step is then lane by lane. A tile's two masses are those of `weigh_tiles`, bit for bit, so that a query's
+draws and Z need not depend on its batch. For E[x] the powers are written too, and that estimate does depend on it.
 """
 
 from typing import Any, NamedTuple

@@ -1,9 +1,9 @@
 """How far each row lies from its copy. Reading the copy would double the time, so a hash shows which rows are equal.
 
-The hash is NH (Black et al., 1999) under two keys. Two different rows share it with a chance of at most 2⁻⁶⁴.
+The hash is NH (Black et al., 1999) under two random keys. Two different rows share it with a chance of at most 2⁻⁶⁴.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,22 +11,27 @@ from softdraw._base.types import Array, Float32, Float64
 from softdraw._jit import lanes
 from softdraw._jit.decorators import bare, bare_inline, kernel
 
-NO_HASHES = np.empty((0, 2), np.uint64)
 _VALUES_AHEAD = 1024
 
 
-def row_hashes(rows: Float32) -> Array:
-    """Return uint64 of shape (N, 2)."""
-    return _hashes(rows, _keys(rows.shape[1]))
+class RowHashes(NamedTuple):
+    """The hashes of some rows, and the keys that made them."""
+
+    values: Array  # uint64 (N, 2)
+    keys: Array  # uint32 (2, padded width)
+
+    @classmethod
+    def of(cls, rows: Float32, random: np.random.Generator) -> "RowHashes":
+        keys = random.integers(2**32, size=(2, rows.shape[1] + 16), dtype=np.uint32)
+        return cls(_hashes(rows, keys), keys)
 
 
-def squared_distances(copy: Float32, rows: Float32, hashes: Array) -> Float64:
-    """Return |copy[i] − rows[i]|² for each i. `hashes` are the `row_hashes` of the copy, or `NO_HASHES`."""
-    return _squared_distances(copy, rows, hashes, _keys(rows.shape[1]))
+NO_HASHES = RowHashes(np.empty((0, 2), np.uint64), np.empty((2, 0), np.uint32))
 
 
-def _keys(width: int) -> Array:
-    return np.random.default_rng(0).integers(2**32, size=(2, width + 16), dtype=np.uint32)
+def squared_distances(copy: Float32, rows: Float32, hashes: RowHashes) -> Float64:
+    """Return |copy[i] − rows[i]|² for each i. `hashes` are those of the copy, or `NO_HASHES`."""
+    return _squared_distances(copy, rows, hashes.values, hashes.keys)
 
 
 @kernel

@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from softdraw._base.errors import InputError
-from softdraw._base.types import Array, Float32, Float64, Int64
+from softdraw._base.types import Float32, Float64, Int64
 from softdraw._base.validate import as_array, read_only
 from softdraw._loglinear.model import LogLinear, current_rows
-from softdraw.torch._softmax.distances import NO_HASHES, squared_distances
+from softdraw.torch._softmax.distances import NO_HASHES, RowHashes, squared_distances
 from softdraw.torch._softmax.parameters import Parameters
 
 _MAX_SLACK_NATS = 0.25
@@ -56,7 +56,9 @@ class LayerRows(NamedTuple):
         features, bias = cls.of(parameters, slice(None, None, step))
         return cls(read_only(features.copy()), bias)
 
-    def changes_since(self, then: "LayerRows", tolerance: Tolerance, hashes: Array = NO_HASHES) -> tuple[Float64, bool]:
+    def changes_since(
+        self, then: "LayerRows", tolerance: Tolerance, hashes: RowHashes = NO_HASHES
+    ) -> tuple[Float64, bool]:
         """Bound the change in each row's logit, by Cauchy-Schwarz. Also say whether any value has changed at all.
 
         Any `hashes` are those of `then.features`.
@@ -101,7 +103,7 @@ class Drift(NamedTuple):
         return cls(None, np.arange(n_rows))
 
     @classmethod
-    def since(cls, model: LogLinear, hashes: Array, parameters: Parameters, tolerance: Tolerance) -> "Drift":
+    def since(cls, model: LogLinear, hashes: RowHashes, parameters: Parameters, tolerance: Tolerance) -> "Drift":
         """Compare every row with its copy. A tensor's version counter would not do: it misses writes to `.data`."""
         catalogue = current_rows(model).catalogue
         then = LayerRows(read_only(np.asarray(catalogue.features, np.float32)), catalogue.bias)

@@ -17,7 +17,7 @@ from softdraw._registry.discovery import dense_backend, is_dense
 from softdraw.torch._softmax.autograd import records_gradient
 from softdraw.torch._softmax.costs import Workload
 from softdraw.torch._softmax.dense import require_finite_rows
-from softdraw.torch._softmax.distances import NO_HASHES, row_hashes
+from softdraw.torch._softmax.distances import NO_HASHES, RowHashes
 from softdraw.torch._softmax.drift import NO_TOLERANCE, Drift, LayerRows, Tolerance
 from softdraw.torch._softmax.parameters import Parameters
 from softdraw.torch._softmax.seeds import root_seed
@@ -66,7 +66,7 @@ class LayerIndex:
             copy=False,
             seed=derive_seed(root_seed(seed), "torch index") >> 1,
         )
-        self._hashes = row_hashes(read_only(rows.numpy()))
+        self._hashes = RowHashes.of(read_only(rows.numpy()), np.random.default_rng())  # no result depends on the keys
         self.n_avoidable_logits = 0
         self._probe_at_build = self._probe_at_count = LayerRows.probe(parameters)
 

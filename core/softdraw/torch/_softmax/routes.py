@@ -41,7 +41,7 @@ _MOST_SAMPLING_COST_IF_SPARSE = 2.0
 def over_fixed_rows(rows: RowSet, queries: Tensor, target_ids: Array | None, rtol: float, seed: int) -> Tensor:
     thetas = as_queries(queries, queries.shape[1], "queries")[0]
     checked = check_queries(thetas, {}, None, "torch", rows)
-    # With no conditions, one seed for the queries and the rows does what a seeded call's hash of each query would.
+    # A seeded call would hash each query with its conditions. There are none here, so one quicker hash serves them all.
     random = np.random.default_rng(derive_seed(stream_seed(seed, thetas), rows.digest))
     checked.keys = random.integers(2**63, size=len(thetas)).tolist()
     if target_ids is None:
