@@ -70,7 +70,7 @@ def _with_padding(ids: Array, name: str) -> Array:
 def _objects(values: list[Any], name: str) -> Array:
     try:
         return np.array(values, dtype=object)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:  # the first for tensors that are not on the CPU
         raise InputError(f"{name} is not a rectangular array: {error}") from None
 
 

@@ -19,8 +19,14 @@ def as_numpy(tensor: Tensor) -> Array:
 
 
 def on_cpu(values: Any) -> Any:
-    """Bring a tensor to the CPU, where the kernels run; leave anything else as it is."""
-    return values.cpu() if isinstance(values, Tensor) else values
+    """Bring a tensor to the CPU, where the kernels run, even from inside lists and dicts. Leave all else as it is."""
+    if isinstance(values, Tensor):
+        return values.cpu()
+    if type(values) is dict:
+        return {key: on_cpu(value) for key, value in values.items()}
+    if type(values) in (list, tuple) and not set(map(type, values)) <= {int, float, str}:
+        return type(values)(map(on_cpu, values))
+    return values
 
 
 def resolve_seed(seed: Seed) -> Seed:
