@@ -21,7 +21,7 @@ from softdraw_plugins.quantized.planning import (
     want_heaviest,
     want_share,
 )
-from softdraw_plugins.quantized.scan import discount, price_of_wanted, scan_wanted
+from softdraw_plugins.quantized.scan import choose_grids, discount, price_of_wanted, scan_wanted
 from softdraw_plugins.quantized.state import (
     Setup,
     Workspace,
@@ -79,6 +79,7 @@ def _prepare(
     screen.aim_screen(work.screen, work.rotated, setup.tail, terms.margin, scale)
     products_above(setup.centres, theta, scale, work.weights, work.screen.centre_logits)
     place_blocks(setup, work)
+    choose_grids(setup, work)
     return True
 
 

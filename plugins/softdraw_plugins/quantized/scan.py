@@ -5,6 +5,8 @@ row scale · (q·signs + C |q| √m). The constant C, `CodeLengths.slack`, makes
 docs/guarantee.md derives it.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from softdraw.plugin import Array, Int64
@@ -31,9 +33,18 @@ from softdraw_plugins.quantized.tables import sign_sums
 # A queue is read at this many places in turn, since memory serves several stretches at once faster than one.
 _N_STRETCHES = 4
 _BYTES_AHEAD = 2048
+_BLOCKS_AT_ONCE = 32
 _COUNTING = np.arange(QUEUE_STEP)
 _LOW_HALF = 0xFFFFFFFF
 _LANES = np.arange(TILE, dtype=np.int32)
+
+
+class _Terms(NamedTuple):
+    """One query's numbers for one code length: see `fill_tables`."""
+
+    sum_step: np.float32
+    offset: np.float32
+    scale: np.float32  # 1 / temperature
 
 
 @bare_inline
@@ -53,21 +64,30 @@ def price_of_wanted(setup: Setup, work: Workspace, envelope: Envelope) -> float:
     return price * TILE
 
 
-@bare_inline
-def _choose_grid(setup: Setup, work: Workspace, block: np.uint64) -> None:
-    """Choose a block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
-    grids = work.grids
+@bare
+def choose_grids(setup: Setup, work: Workspace) -> None:
+    """Choose each block's bytes. No row is over their ceiling, by Cauchy-Schwarz; under their floor none matters."""
+    radii = setup.blocks.radius
+    spreads = setup.blocks.bias_spread
+    tops = work.tops
+    floors = work.grids.floor
+    steps = work.grids.step
+    starts = work.grids.start
+    per_steps = work.grids.per_step
+    units = work.grids.units
+    norm = np.float32(work.terms.norm)
+    scale = np.float32(work.terms.scale)
     depth = np.float32(work.terms.depth)
-    reach = np.float32(work.terms.norm) * setup.blocks.radius[block]
-    span = reach + setup.blocks.bias_spread[block] * np.float32(work.terms.scale) + depth
-    step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
-    span = step * np.float32(COARSE_STEPS)
-    per_step = np.float32(1) / step
-    grids.floor[block] = work.tops[block] + (reach - span * np.float32(1 - ROUNDING))
-    grids.step[block] = step
-    grids.per_step[block] = per_step
-    grids.units[block] = step_units(step)
-    grids.start[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_step
+    for block in range(len(tops)):
+        reach = norm * radii[block]
+        span = reach + spreads[block] * scale + depth
+        step = coarse_step(span) if depth else span * np.float32(1 / (COARSE_STEPS - 1)) + np.float32(1e-9)
+        span = step * np.float32(COARSE_STEPS)
+        floors[block] = tops[block] + (reach - span * np.float32(1 - ROUNDING))
+        steps[block] = step
+        per_steps[block] = np.float32(1) / step
+        units[block] = step_units(step)
+        starts[block] = np.float32(COARSE_STEPS + 1.001) - reach * per_steps[block]
 
 
 @bare
@@ -79,9 +99,13 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
     blocks = queues[0]
     end = start + 1
     width = queues.shape[1]
-    for block in range(first, stop):
-        blocks[np.uint64(end)] = block
-        end += wanted[np.uint64(block)] > 0
+    for some in range(first, stop, _BLOCKS_AT_ONCE):
+        # Most scans but a query's main one want very few blocks.
+        if some + _BLOCKS_AT_ONCE <= stop and not lanes.largest(lanes.load(wanted, some, _BLOCKS_AT_ONCE)):
+            continue
+        for block in range(some, min(some + _BLOCKS_AT_ONCE, stop)):
+            blocks[np.uint64(end)] = block
+            end += wanted[np.uint64(block)] > 0
     for code_index in range(len(queues)):
         queues[code_index, start] = start + 1 if code_index else end
     for at in range(start + 1, end):
@@ -101,41 +125,49 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
 def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_index: int, start: int) -> None:
     """Scan all tiles that want one code length. A loop for each block would end in a mispredicted branch."""
     signs = setup.signs
-    bias = setup.bias
-    removed = setup.removed
-    grids = work.grids
     queue = work.queues[code_index]
     size = setup.code_lengths.n_lines[code_index] * LINE
     base = setup.code_lengths.first_line[code_index] * LINE
-    sum_step = np.float32(work.terms.step)
-    offset = np.float32(work.offsets[code_index])
+    terms = _Terms(np.float32(work.terms.step), np.float32(work.offsets[code_index]), np.float32(work.terms.scale))
     lead = 1 + _BYTES_AHEAD // size
-    scale = np.float32(work.terms.scale)
     last = queue[start] - 1
     stretch = (last - start + _N_STRETCHES - 1) // _N_STRETCHES
-    for turn in range(stretch * _N_STRETCHES):
-        # Where the stretches overshoot the queue, its last tile is scanned again, which does no harm.
-        at = min(start + 1 + turn % _N_STRETCHES * stretch + turn // _N_STRETCHES, last)
-        tile = queue[np.uint64(at)] & _LOW_HALF
-        own = np.uint64(queue[np.uint64(at)] >> 32)
-        ahead = queue[np.uint64(at + lead)] & _LOW_HALF
-        run = base + tile * size
-        lanes.prefetch(signs, base + ahead * size)
-        sums = sign_sums(signs, run + LINE, size - LINE, work.tables, base + ahead * size + LINE)
-        pairs = lanes.reinterpret(lanes.load(signs, run, LINE), np.int32)
-        row_scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
-        per_step = grids.per_step[own]
-        steps = lanes.multiply_add(lanes.multiply_add(sums, sum_step, offset), row_scales * per_step, grids.start[own])
-        if len(bias):
-            lanes.prefetch(bias, ahead * TILE)
-            lanes.prefetch(bias, ahead * TILE + TILE // 2)
-            gaps = lanes.load(bias, tile * TILE, TILE) - setup.blocks.top_bias[own]
-            steps = lanes.multiply_add(gaps, scale * per_step, steps)
-        whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
-        if len(removed):  # a removed row goes to the floor, whatever its code
-            is_removed = (lanes.splat(removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
-            whole = whole & (is_removed - 1)
-        write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), work.grids.units[own])
+    for turn in range(0, stretch * _N_STRETCHES, 2):
+        # A tile from each of two stretches. Where those overshoot the queue, its last tile is harmlessly scanned again.
+        one = min(start + 1 + turn % _N_STRETCHES * stretch + turn // _N_STRETCHES, last)
+        other = min(one + stretch, last)
+        entries = (queue[np.uint64(one)], queue[np.uint64(other)])
+        ahead = (queue[np.uint64(one + lead)] & _LOW_HALF, queue[np.uint64(other + lead)] & _LOW_HALF)
+        runs = (base + (entries[0] & _LOW_HALF) * size, base + (entries[1] & _LOW_HALF) * size)
+        later = (base + ahead[0] * size, base + ahead[1] * size)
+        sums = sign_sums(signs, runs, size, work.tables, later)
+        _bound_tile(setup, work, envelope, terms, entries[0], runs[0], sums[0], ahead[0])
+        _bound_tile(setup, work, envelope, terms, entries[1], runs[1], sums[1], ahead[1])
+
+
+@bare_inline
+def _bound_tile(
+    setup: Setup, work: Workspace, envelope: Envelope, terms: _Terms, entry: int, run: int, sums: Any, ahead: int
+) -> None:
+    """Write the bounds of a queue's `entry`, from its `sign_sums` and the scales at `run`. Fetch the bias `ahead`."""
+    tile = entry & _LOW_HALF
+    block = np.uint64(entry >> 32)
+    grids = work.grids
+    pairs = lanes.reinterpret(lanes.load(setup.signs, run, LINE), np.int32)
+    row_scales = lanes.reinterpret(lanes.concatenate(pairs << 16, pairs & -0x10000), np.float32)
+    per_step = grids.per_step[block]
+    brackets = lanes.multiply_add(sums, terms.sum_step, terms.offset)
+    steps = lanes.multiply_add(brackets, row_scales * per_step, grids.start[block])
+    if len(setup.bias):
+        lanes.prefetch(setup.bias, ahead * TILE)
+        lanes.prefetch(setup.bias, ahead * TILE + TILE // 2)
+        gaps = lanes.load(setup.bias, tile * TILE, TILE) - setup.blocks.top_bias[block]
+        steps = lanes.multiply_add(gaps, terms.scale * per_step, steps)
+    whole = lanes.convert(lanes.maximum(lanes.minimum(steps, COARSE_STEPS), 0), np.int32)
+    if len(setup.removed):  # a removed row goes to the floor, whatever its code
+        is_removed = (lanes.splat(setup.removed[np.uint64(tile)], TILE) >> lanes.load(_LANES, 0, TILE)) & 1
+        whole = whole & (is_removed - 1)
+    write_coarse_tile(envelope, tile, lanes.convert(whole, np.uint16), grids.units[block])
 
 
 @bare
@@ -147,12 +179,9 @@ def scan_wanted(setup: Setup, work: Workspace, envelope: Envelope, own_slice: in
     start = envelope.block_tiles[first] + QUEUE_STEP * first
     leeway = np.float32(work.terms.leeway)
     _queue(work.wanted, envelope.block_tiles, first, stop, work.queues, start)
-    blocks = work.queues[0, start + 1 : work.queues[0, start]]
-    for block in blocks:
-        _choose_grid(setup, work, np.uint64(block))
     for code_index in range(1, len(work.queues)):
         _scan_code_length(setup, work, envelope, code_index, start)
-    for block in blocks:
+    for block in work.queues[0, start + 1 : work.queues[0, start]]:
         own = np.uint64(block)
         work.code_indexes[own] = code_index = work.wanted[own]
         slack = np.float32(setup.code_lengths.rise[np.uint64(code_index)] * work.terms.norm) * setup.blocks.radius[own]

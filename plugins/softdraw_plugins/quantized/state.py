@@ -51,7 +51,7 @@ class CodeLengths(NamedTuple):
 
 
 class ByteGrids(NamedTuple):
-    """For each block that is scanned, how one query's bounds are rounded to bytes: a bound is `floor + step * byte`."""
+    """For each block, how one query's bounds are rounded to bytes: a bound is `floor + step * byte`."""
 
     floor: Float32
     step: Float32

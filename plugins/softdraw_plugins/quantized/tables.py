@@ -68,23 +68,39 @@ def fill_tables(rotated: Float64, norm: float, code_lengths: CodeLengths, tables
 
 
 @bare_inline
-def sign_sums(signs: Array, start: int, n_bytes: int, tables: Array, fetch_at: int) -> Any:
-    """Return Σ of the table entries that each of a tile's rows picks, from the bytes at flat index `start`.
+def sign_sums(signs: Array, runs: tuple[int, int], size: int, tables: Array, later: tuple[int, int]) -> Any:
+    """For each of two tiles, return Σ of the table entries that each row picks. They share the loads of the tables.
 
-    Meanwhile fetch as many from `fetch_at` on.
+    `runs` are the flat indices of their codes, each `size` bytes long. Meanwhile fetch the two runs `later`.
     """
-    # Two running sums: of whole 16-bit words, and of their odd bytes.
-    whole = odd = lanes.splat(np.uint16(0), TILE)
-    at = 0
+    zeros = lanes.splat(np.uint16(0), TILE)
+    first = second = (zeros, zeros)
+    lanes.prefetch(signs, later[0])
+    lanes.prefetch(signs, later[1])
+    at = LINE  # past a run's line of scales
     while True:
-        lanes.prefetch(signs, fetch_at + at)
-        packed = lanes.load(signs, start + at, LINE)
-        low = lanes.lookup(lanes.load(tables, 2 * at, LINE), packed & 15)
-        high = lanes.lookup(lanes.load(tables, 2 * at + LINE, LINE), packed >> 4)
-        words = lanes.reinterpret(low + high, np.uint16)
-        whole = whole + words
-        odd = odd + (words >> 8)
+        lanes.prefetch(signs, later[0] + at)
+        lanes.prefetch(signs, later[1] + at)
+        low_table = lanes.load(tables, 2 * (at - LINE), LINE)
+        high_table = lanes.load(tables, 2 * (at - LINE) + LINE, LINE)
+        first = _add_line(first, lanes.load(signs, runs[0] + at, LINE), low_table, high_table)
+        second = _add_line(second, lanes.load(signs, runs[1] + at, LINE), low_table, high_table)
         at = lanes.opaque(at + LINE)
-        if at == n_bytes:
-            second = lanes.fold(odd)
-            return lanes.convert(lanes.concatenate(lanes.fold(whole) - (second << 8), second), np.float32)
+        if at == size:
+            return _row_sums(first), _row_sums(second)
+
+
+@bare_inline
+def _add_line(sums: Any, packed: Any, low_table: Any, high_table: Any) -> Any:
+    """Add a line's entries to two running sums: of whole 16-bit words, and of their odd bytes."""
+    whole, odd = sums
+    words = lanes.reinterpret(lanes.lookup(low_table, packed & 15) + lanes.lookup(high_table, packed >> 4), np.uint16)
+    return whole + words, odd + (words >> 8)
+
+
+@bare_inline
+def _row_sums(sums: Any) -> Any:
+    """Turn the sums of `_add_line` into one float for each row."""
+    whole, odd = sums
+    odd_rows = lanes.fold(odd)
+    return lanes.convert(lanes.concatenate(lanes.fold(whole) - (odd_rows << 8), odd_rows), np.float32)
