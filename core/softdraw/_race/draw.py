@@ -92,22 +92,25 @@ class Draw(Task):
         return self._rest is None or self._rest.suits_products()
 
     def on_index(self, rounds: Rounds) -> bool:
-        was_drawing = self._rest is None
-        if was_drawing and not self._race(rounds):
-            return False
-        if self._rest is None:
-            return True
-        if self._rest.needs_float64:
-            return False
-        is_unmasked = was_drawing and not self.distinct  # a slate has masked its own
-        rounds.relax(self._rest.leeway, self.drawn.rows[self._place] if is_unmasked else NO_ROWS)
-        return self._rest.on_index(rounds) and self._take_estimate(self._rest)
+        if self._rest is not None:  # another route made the draws
+            if self._rest.needs_float64:
+                return False
+            rounds.relax(Sum.leeway, NO_ROWS)
+            return self._rest.on_index(rounds) and self._take_estimate(self._rest)
+
+        is_finished = self._race(rounds)
+        if is_finished and self.rtol != NO_ESTIMATE:
+            is_finished = self.rtol**2 > 0 and self._estimate_after_race(rounds)
+        if not is_finished or self.held is not None:
+            self._pause()
+        return is_finished
 
     def on_products(self, rows: BoundedRows, products: Float32) -> bool:
         if self.n_drawn < self.n_slots:
             rounds = Rounds(rows, self.query, self.row_filter, self.masked, dense=True)
             rounds.fill_from_products(products)
             is_drawn = self._race(rounds)
+            self._pause()
             rounds.give_back(self.masked)
             self.n_scored += rounds.n_scored
             if not is_drawn:
@@ -137,15 +140,27 @@ class Draw(Task):
             )
             if self.n_drawn < stop:
                 break
-        self._pause()
         return self.n_drawn == self.n_slots
 
+    def _estimate_after_race(self, rounds: Rounds) -> bool:
+        """Estimate the mass of the rows not drawn, on the rounds that drew. Say whether that was affordable."""
+        rounds.relax(
+            Sum.leeway, NO_ROWS if self.distinct else self.drawn.rows[self._place]
+        )  # a slate has masked its own
+        found = rounds.estimate_mass(self.stream, self.rtol, self._known_mass())
+        if found is not None:
+            self.log_z, self.log_error = found
+        return found is not None
+
+    def _known_mass(self) -> float:
+        """Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement."""
+        logits = self.drawn.logits[self._place]
+        return float(logits.item(-1) if self.distinct else logits.max())
+
     def _pause(self) -> None:
-        """Make ready for what follows the draws so far: more of them, or the estimate."""
+        """Make ready for another route to go on from the draws so far: with more of them, or with the estimate."""
         if self.n_drawn == self.n_slots and self.rtol != NO_ESTIMATE:
-            # Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement.
-            logits = self.drawn.logits[self._place]
-            self._start_estimate(logits.item(-1) if self.distinct else float(logits.max()))
+            self._start_estimate(self._known_mass())
         elif self.distinct:
             self.masked = self.row_filter.without(self.drawn.rows[self._place, : self.n_drawn]).excluded
 

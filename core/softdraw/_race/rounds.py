@@ -58,6 +58,7 @@ class Rounds:
     n_scored = 0
     undershoot = MAX_UNDERSHOOT_NATS
     _listed = NO_ROWS
+    _drawn = NO_ROWS  # the rows that have been masked for being drawn
     _is_unsettled = False
     _is_from_codes = False
 
@@ -98,10 +99,11 @@ class Rounds:
         self._start(0.0, allowance)
 
     def relax(self, leeway: float, masked: Int64) -> None:
-        """Turn from a draw to an estimate: mask the rows `masked` too, and let the bounds be `leeway` too low."""
+        """Turn from a draw to an estimate: mask any drawn rows `masked` too, and let the bounds be `leeway` too low."""
         envelope, workspace = self._scratch
         if len(masked):
             change_bits(envelope.mask, masked, 0xFF, EXCLUDED)
+            self._drawn = masked
         self._bounds.relax(envelope, workspace, leeway)
         self.settle()
         self._start(leeway, self._progress.allowance - self._progress.spent)
@@ -118,6 +120,7 @@ class Rounds:
             self._bounds.relax(envelope, workspace, leeway)
         self.cost = 0.0
         self.n_scored = 0
+        self._drawn = NO_ROWS  # they are among `masked` now
         self._start(leeway, allowance)
         return True
 
@@ -129,9 +132,9 @@ class Rounds:
             self._is_unsettled = False
 
     def give_back(self, masked: Int64) -> None:
-        """Return the envelope to its pool. `masked` has every row that was excluded or drawn."""
+        """Return the envelope to its pool. `masked` has every row that was masked before the rounds."""
         self.settle()
-        self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._listed)
+        self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._drawn, self._listed)
 
     def race(self, stream: Array, distinct: bool, n_drawn: int, clock: float, drawn: Drawn) -> tuple[int, float]:
         """Go on drawing from log time `clock` until `drawn` is full. Return the new `n_drawn` and `clock`."""
@@ -140,7 +143,10 @@ class Rounds:
         while True:
             n_drawn, outcome = race(*self._kernel_inputs, stream, distinct, n_drawn, *drawn)
             if outcome == FINISHED or not self._can_resume(outcome):
-                return n_drawn, progress.clock
+                break
+        if distinct:
+            self._drawn = drawn.rows[:n_drawn]
+        return n_drawn, progress.clock
 
     def estimate_mass(self, stream: Array, rtol: float, known: float) -> tuple[float, float] | None:
         """Return log Ẑ and the log of its standard error; None if that costs too much."""

@@ -111,17 +111,19 @@ def estimate_mass(
     progress = envelope.progress
     if progress.n_rounds == 0 and len(screen.records):
         progress.lift = _PILOT_LIFT
-    if not progress.is_last:
+    has_just_planned = not progress.is_last
+    if has_just_planned:
         pilot, outcome = play_pilot(envelope, screen, table, theta, scale, stream, rtol, known)
         if outcome != FINISHED or pilot.level == -np.inf:
             return outcome
         progress.log_z = log_add(pilot.log_z, known)
         _choose_last_round(progress, pilot, rtol)
-        if needs_tightening(envelope, progress, total_mass(envelope), _pilot_budget(progress)):
-            return NEEDS_TIGHTENING
 
+    mass = total_mass(envelope)
+    if has_just_planned and needs_tightening(envelope, progress, mass, _pilot_budget(progress)):
+        return NEEDS_TIGHTENING
     aim = Aim(progress.level, np.inf, progress.reach, np.inf, progress.lift)
-    played = sample_round(envelope, screen, table, theta, scale, stream, aim, 1, total_mass(envelope))
+    played = sample_round(envelope, screen, table, theta, scale, stream, aim, 1, mass)
     return FINISHED if _note_estimate(progress, played, _pilot_budget(progress)) else BOUND_BROKEN
 
 

@@ -28,6 +28,10 @@ _MOST_PICKS = 16.0
 def _strata(stream: Array, length: float, stratum: int) -> Float64:
     """Return increasing points from 0 to about `length`: `stratum` independent ones in each run of that length."""
     points = np.empty(math.ceil(length / stratum) * stratum)
+    if stratum == 1:
+        for at in range(len(points)):
+            points[at] = at + uniform(stream)
+        return points
     for first in range(0, len(points), stratum):
         # Uniforms in order, from the largest down: each is the largest of those below the last.
         share = 1.0
