@@ -197,5 +197,5 @@ def test_a_structure_gives_on_any_device_what_it_gives_on_the_cpu(device, sample
 
 def test_a_model_refuses_a_list_of_tensors_that_are_not_on_the_cpu(device):
     elsewhere = torch.zeros(2, dtype=torch.int64, device="meta" if device == "cpu" else device)
-    with pytest.raises(softdraw.InputError, match=r"ids .*Tensor\.cpu"):
+    with pytest.raises(softdraw.SoftdrawError, match=r"ids .*Tensor\.cpu"):
         softdraw.LogLinear(torch.eye(3)).log_prob(torch.zeros(1, 3), [elsewhere])

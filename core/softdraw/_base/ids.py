@@ -70,7 +70,9 @@ def _with_padding(ids: Array, name: str) -> Array:
 def _objects(values: list[Any], name: str) -> Array:
     try:
         return np.array(values, dtype=object)
-    except (TypeError, ValueError) as error:  # the first for tensors that are not on the CPU
+    except TypeError as error:  # as for a tensor that is not on the CPU
+        raise InputError(f"{name} holds something that NumPy cannot read: {error}") from None
+    except ValueError as error:
         raise InputError(f"{name} is not a rectangular array: {error}") from None
 
 

@@ -51,7 +51,7 @@ class Draw(Task):
 
     n_drawn = 0
     _clock = -math.inf
-    _rest: Sum | None = None  # the estimate, once the draws are over
+    _rest: Sum | None = None  # the estimate, unless it is made on the index's rounds that made the draws
 
     def __init__(
         self,
@@ -100,8 +100,8 @@ class Draw(Task):
 
         is_finished = self._race(rounds)
         if is_finished and self.rtol != NO_ESTIMATE:
-            is_finished = self.rtol**2 > 0 and self._estimate_after_race(rounds)
-        if not is_finished or self.held is not None:
+            is_finished = self._estimate_after_race(rounds)
+        if not is_finished or self.held is not None:  # held rounds are kept with a list of all that they mask
             self._pause()
         return is_finished
 
@@ -143,24 +143,26 @@ class Draw(Task):
         return self.n_drawn == self.n_slots
 
     def _estimate_after_race(self, rounds: Rounds) -> bool:
-        """Estimate the mass of the rows not drawn, on the rounds that drew. Say whether that was affordable."""
-        rounds.relax(
-            Sum.leeway, NO_ROWS if self.distinct else self.drawn.rows[self._place]
-        )  # a slate has masked its own
-        found = rounds.estimate_mass(self.stream, self.rtol, self._known_mass())
+        """Estimate the mass of the rows not drawn, on the rounds that drew. Say whether they could."""
+        assert self.held is None, "relaxed bounds must not be kept for later draws"
+        if self.rtol**2 == 0:  # as in `Sum`, only float64 will do
+            return False
+        still_unmasked = NO_ROWS if self.distinct else self.drawn.rows[self._place]
+        rounds.relax(Sum.leeway, still_unmasked)
+        found = rounds.estimate_mass(self.stream, self.rtol, self._known_log_mass())
         if found is not None:
             self.log_z, self.log_error = found
         return found is not None
 
-    def _known_mass(self) -> float:
+    def _known_log_mass(self) -> float:
         """Every slot's Z holds at least the last draw of a slate, or the likeliest of draws with replacement."""
         logits = self.drawn.logits[self._place]
         return float(logits.item(-1) if self.distinct else logits.max())
 
     def _pause(self) -> None:
-        """Make ready for another route to go on from the draws so far: with more of them, or with the estimate."""
+        """Bring `masked` up to date with the draws so far. If they are over, make a task of any estimate."""
         if self.n_drawn == self.n_slots and self.rtol != NO_ESTIMATE:
-            self._start_estimate(self._known_mass())
+            self._start_estimate(self._known_log_mass())
         elif self.distinct:
             self.masked = self.row_filter.without(self.drawn.rows[self._place, : self.n_drawn]).excluded
 

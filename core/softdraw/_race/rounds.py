@@ -132,7 +132,7 @@ class Rounds:
             self._is_unsettled = False
 
     def give_back(self, masked: Int64) -> None:
-        """Return the envelope to its pool. `masked` has every row that was masked before the rounds."""
+        """Return the envelope to its pool, which unmasks the rows `masked` and any that these rounds have drawn."""
         self.settle()
         self._pool.give_back(self._scratch, self.rows.hidden, self._row_filter, masked, self._drawn, self._listed)
 

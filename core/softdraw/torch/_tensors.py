@@ -22,7 +22,7 @@ def on_cpu(values: Any) -> Any:
     """Bring a tensor to the CPU, where the kernels run, even from inside lists and dicts. Leave all else as it is."""
     if isinstance(values, Tensor):
         return values.cpu()
-    if type(values) is dict:
+    if isinstance(values, dict):
         return {key: on_cpu(value) for key, value in values.items()}
     if type(values) in (list, tuple) and not set(map(type, values)) <= {int, float, str}:
         return type(values)(map(on_cpu, values))

@@ -31,6 +31,7 @@ from softdraw_plugins.quantized.state import (
 from softdraw_plugins.quantized.tables import sign_sums
 
 # A queue is read at this many places in turn, since memory serves several stretches at once faster than one.
+# They are taken in pairs, so the number must be even.
 _N_STRETCHES = 4
 _BYTES_AHEAD = 2048
 _BLOCKS_AT_ONCE = 32
@@ -100,7 +101,7 @@ def _queue(wanted: Array, block_tiles: Int64, first: int, stop: int, queues: Int
     end = start + 1
     width = queues.shape[1]
     for some in range(first, stop, _BLOCKS_AT_ONCE):
-        # Most scans but a query's main one want very few blocks.
+        # A query has several scans, and most of them want very few blocks.
         if some + _BLOCKS_AT_ONCE <= stop and not lanes.largest(lanes.load(wanted, some, _BLOCKS_AT_ONCE)):
             continue
         for block in range(some, min(some + _BLOCKS_AT_ONCE, stop)):
@@ -137,6 +138,7 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
         one = min(start + 1 + turn % _N_STRETCHES * stretch + turn // _N_STRETCHES, last)
         other = min(one + stretch, last)
         entries = (queue[np.uint64(one)], queue[np.uint64(other)])
+        # Past the queue's end these are stale, but they are only prefetched.
         ahead = (queue[np.uint64(one + lead)] & _LOW_HALF, queue[np.uint64(other + lead)] & _LOW_HALF)
         runs = (base + (entries[0] & _LOW_HALF) * size, base + (entries[1] & _LOW_HALF) * size)
         later = (base + ahead[0] * size, base + ahead[1] * size)
@@ -149,7 +151,10 @@ def _scan_code_length(setup: Setup, work: Workspace, envelope: Envelope, code_in
 def _bound_tile(
     setup: Setup, work: Workspace, envelope: Envelope, terms: _Terms, entry: int, run: int, sums: Any, ahead: int
 ) -> None:
-    """Write the bounds of a queue's `entry`, from its `sign_sums` and the scales at `run`. Fetch the bias `ahead`."""
+    """Write the bounds of a queue's `entry`, from its `sign_sums` and the scales at `run`.
+
+    Meanwhile fetch the biases of the tile `ahead`.
+    """
     tile = entry & _LOW_HALF
     block = np.uint64(entry >> 32)
     grids = work.grids

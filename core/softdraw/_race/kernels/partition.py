@@ -111,8 +111,9 @@ def estimate_mass(
     progress = envelope.progress
     if progress.n_rounds == 0 and len(screen.records):
         progress.lift = _PILOT_LIFT
-    has_just_planned = not progress.is_last
-    if has_just_planned:
+    # A call that resumes after tightening for the last round goes straight to that round.
+    needs_pilot = not progress.is_last
+    if needs_pilot:
         pilot, outcome = play_pilot(envelope, screen, table, theta, scale, stream, rtol, known)
         if outcome != FINISHED or pilot.level == -np.inf:
             return outcome
@@ -120,7 +121,7 @@ def estimate_mass(
         _choose_last_round(progress, pilot, rtol)
 
     mass = total_mass(envelope)
-    if has_just_planned and needs_tightening(envelope, progress, mass, _pilot_budget(progress)):
+    if needs_pilot and needs_tightening(envelope, progress, mass, _pilot_budget(progress)):
         return NEEDS_TIGHTENING
     aim = Aim(progress.level, np.inf, progress.reach, np.inf, progress.lift)
     played = sample_round(envelope, screen, table, theta, scale, stream, aim, 1, mass)
