@@ -8,13 +8,13 @@ import io
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import softdraw
 from softdraw.torch import IndexedLinear, RelaxCritic, Structure, cross_entropy, log_prob, surrogate_loss
 from softdraw_conformance._check import Violation
 from softdraw_conformance._statistics import require_mean
 from structures.catalogue import every_sampler, random_scores
+from structures.derivatives import first_entry, with_derivatives
 from support.layers import assert_same_gradients, dense_logits, dense_loss, problem
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -145,10 +145,6 @@ def test_targets_may_be_a_list_or_on_the_cpu(device):
         torch.testing.assert_close(loss.double(), dense_loss(layer, queries, targets), rtol=1e-5, atol=0)
 
 
-def first_entry(values):
-    return values.flatten(2)[..., 1]
-
-
 def every_result(sampler, dtype, device, critic):
     """Return the result of every method of a structure, and the gradients of those that have one."""
     torch.manual_seed(0)
@@ -175,13 +171,7 @@ def every_result(sampler, dtype, device, critic):
     ]
     if sampler.score_ndim == 1:
         differentiable.append(law.log_prob(drawn.value))
-    for result in differentiable:
-        sources = [scores, *critic.parameters()]
-        results += [result, *torch.autograd.grad(result.sum(), sources, materialize_grads=True)]
-    with forward_ad.dual_level():
-        dual = Structure(sampler, forward_ad.make_dual(scores, scores.detach()))
-        results.append(forward_ad.unpack_dual(dual.draw().trace_log_prob + dual.trace_entropy(2)).tangent)
-    return results
+    return results + with_derivatives(differentiable, sampler, scores, critic)
 
 
 @every_sampler

@@ -2,21 +2,17 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import softdraw
 from softdraw.torch import RelaxCritic, Structure, surrogate_loss
 from structures.catalogue import every_sampler, random_scores
+from structures.derivatives import first_entry, with_derivatives
 
 
 @pytest.fixture
 def use_meta():
     yield lambda: torch.set_default_device("meta")
     torch.set_default_device(None)
-
-
-def first_entry(values):
-    return values.flatten(2)[..., 1]
 
 
 def everything(sampler, dtype):
@@ -46,13 +42,7 @@ def everything(sampler, dtype):
     ]
     if sampler.score_ndim == 1:
         differentiable += [law.log_prob(drawn.value), law.log_prob(torch.zeros_like(drawn.value))]
-    for result in differentiable:
-        sources = [scores, *critic.parameters()]
-        results += [result, *torch.autograd.grad(result.sum(), sources, materialize_grads=True)]
-    with forward_ad.dual_level():
-        dual = Structure(sampler, forward_ad.make_dual(scores, scores.detach()))
-        results.append(forward_ad.unpack_dual(dual.draw().trace_log_prob + dual.trace_entropy(2)).tangent)
-    return results
+    return results + with_derivatives(differentiable, sampler, scores, critic)
 
 
 @every_sampler

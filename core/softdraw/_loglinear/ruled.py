@@ -12,7 +12,7 @@ from softdraw._loglinear.shaping import Effort, as_draws, as_estimate
 from softdraw._queries.probabilities import WithErrors
 from softdraw._queries.queries import Queries
 from softdraw._queries.rows import Rows
-from softdraw._race.estimate import ONLY_Z, Statistics
+from softdraw._race.estimate import ONLY_Z, ROUGH_MEAN, Statistics
 from softdraw._slates.batch import RuledBatch
 
 
@@ -56,7 +56,7 @@ def slot_gradients(
     rows: Rows, queries: Queries, items: Array, empty: Array, replace: bool, rtol: float
 ) -> tuple[Float64, Float64]:
     batch = RuledBatch(_local(rows), queries, not replace, items.shape[1])
-    chances = batch.chances(items, empty, rtol, Statistics(mean=True))
+    chances = batch.chances(items, empty, rtol, ROUGH_MEAN)
     log_probs = np.reshape([one.log_probs for one in chances], items.shape)
     return log_probs, np.reshape([one.gradients for one in chances], (*items.shape, queries.thetas.shape[1]))
 

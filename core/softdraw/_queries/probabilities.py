@@ -37,7 +37,7 @@ class ItemProbabilities:
         self._scales = scales
         self._replace = replace
         self._empty = empty
-        self._counted = _first_in_each(ids) if replace else _NO_REPEATS
+        self._counted = first_in_each(ids) if replace else _NO_REPEATS
         self._log_probs, self._errors, self._log_norms = slot_log_probs(
             named.products, named.biases, self._counted, rest.log_z, rest.log_error, rest.shift, scales, replace
         )
@@ -136,7 +136,7 @@ def product_correction(deviations: Callable[[int], Float64], n_repeats: int) -> 
     return np.asarray(sum((1 + deviations(turn)).cumprod(axis=-1) for turn in range(n_turns)) / n_turns)
 
 
-def _first_in_each(ids: Array) -> Array:
+def first_in_each(ids: Array) -> Array:
     """Return `first_places` for each row of `ids`."""
     if ids.shape[1] == 1:
         return np.ones(ids.shape, bool)

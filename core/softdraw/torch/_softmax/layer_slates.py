@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from softdraw._base.types import Array, Int64
-from softdraw._queries.probabilities import first_places
+from softdraw._queries.probabilities import first_in_each
 from softdraw.torch._softmax.autograd import working_dtype
 from softdraw.torch._softmax.dense import no_mass
 from softdraw.torch._softmax.narrowing import Narrowing, read_slates
@@ -58,7 +58,7 @@ def _needs_float64(named_logits: Tensor, narrowing: Narrowing) -> bool:
 
 def _separate_items(terms: Tensor, named: Int64) -> Tensor:
     """`terms` has each named class's logit, and then the log mass of the rest. A repeated class counts once in Z."""
-    is_repeat = np.array([[*~first_places(own), False] for own in named], bool).reshape(terms.shape)
+    is_repeat = np.pad(~first_in_each(named), ((0, 0), (0, 1)))
     counted = terms.masked_fill(torch.tensor(is_repeat, device=terms.device), no_mass(terms.dtype))
     peaks = counted.detach().amax(1, keepdim=True)
     return (terms[:, :-1] - peaks) - (counted - peaks).logsumexp(1, keepdim=True)
